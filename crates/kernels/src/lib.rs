@@ -1,0 +1,3 @@
+//! Vector kernels on plain slices, and their registry.
+//!
+//! This crate is internal to Sardonyx: depend on `sardonyx` instead.

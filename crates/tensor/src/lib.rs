@@ -1,0 +1,3 @@
+//! Element types, buffers and tensor views.
+//!
+//! This crate is internal to Sardonyx: depend on `sardonyx` instead.
