@@ -1,0 +1,191 @@
+//! The handle through which work is run in parallel.
+
+use std::{
+    fmt,
+    num::NonZero,
+    ops::Range,
+    panic::Location,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use super::{
+    Collector, RegionEvent,
+    ambient::Ambient,
+    lazy_pool::LazyPool,
+    pool::{Attendance, Body},
+    share::MAX_CHUNKS,
+};
+
+const MAX_THREADS: usize = 1024;
+
+/// With a token installed, it is checked each time this fraction of a region has been done.
+const CANCEL_CHECKS: usize = 32;
+
+/// Runs parallel regions on the calling thread and a pool of workers. Clones share the pool, and
+/// dropping the last one ends the workers.
+///
+/// The pool serves one region at a time. A caller that finds it busy does its work alone, so sharing an
+/// executor between threads never blocks. It keeps working in the child of a `fork`.
+#[derive(Clone)]
+pub struct Executor {
+    id: u64,
+    threads: usize,
+    pool: Option<Arc<LazyPool>>,
+}
+
+impl Executor {
+    /// An executor of `threads` threads (at most 1024), counting the caller. Zero means as many as the
+    /// affinity mask and the cgroup quota allow.
+    ///
+    /// Workers start at the first region that can use them. If they cannot, it only costs speed.
+    pub fn new(threads: usize) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let threads = NonZero::new(threads).or_else(|| std::thread::available_parallelism().ok());
+        let threads = threads.map_or(1, NonZero::get).min(MAX_THREADS);
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            threads,
+            pool: (threads > 1).then(|| Arc::new(LazyPool::new())),
+        }
+    }
+
+    /// The executor that runs everything on the calling thread.
+    pub fn serial() -> &'static Self {
+        static SERIAL: Executor = Executor { id: 0, threads: 1, pool: None };
+        &SERIAL
+    }
+
+    /// The most threads that work on a region, counting the caller.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// A number that clones share and other executors do not. That of [`Self::serial`] is zero.
+    pub fn instance_id(&self) -> u64 {
+        self.id
+    }
+
+    /// Calls `body` on non-empty ranges that together cover `0..total` once, and waits for them all.
+    ///
+    /// `grain` is the fewest iterations worth handing to a thread. Each range starts at a multiple of
+    /// it, and may be many grains long. How the ranges fall varies, so results must not depend on it.
+    ///
+    /// If `total <= grain`, this is a plain call of `body`, which may start parallel regions of its
+    /// own. Otherwise regions inside `body` run inline, and a [`Cancel`](super::Cancel) token can cut
+    /// the work short. A panic in `body` reaches the caller once the other threads have stopped.
+    #[track_caller]
+    #[inline]
+    pub fn parallel_for(
+        &self,
+        label: &'static str,
+        total: usize,
+        grain: usize,
+        body: impl Fn(Range<usize>) + Sync,
+    ) {
+        self.region(label, total, grain, &body);
+    }
+
+    /// Like [`Self::parallel_for`], over the units of `data`, which are `unit` elements long except
+    /// perhaps the last. `grain` counts units. `body` gets the index of its first unit, and its units.
+    ///
+    /// # Panics
+    /// If `unit` is zero and `data` is not empty.
+    #[track_caller]
+    #[inline]
+    pub fn parallel_chunks<T: Send>(
+        &self,
+        label: &'static str,
+        data: &mut [T],
+        unit: usize,
+        grain: usize,
+        body: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        struct Base<T>(*mut T);
+        // SAFETY: threads make only disjoint slices from the pointer, which amounts to sending them `T`s.
+        unsafe impl<T: Send> Sync for Base<T> {}
+
+        let len = data.len();
+        if len == 0 {
+            return;
+        }
+        let base = &Base(data.as_mut_ptr());
+        self.region(label, len.div_ceil(unit), grain, &move |units| {
+            let Range { start, end } = scale(units.clone(), unit, len);
+            // SAFETY: the ranges of a region are disjoint and `scale` keeps them so and within `data`,
+            // which is borrowed exclusively until the region has ended.
+            body(units.start, unsafe { std::slice::from_raw_parts_mut(base.0.add(start), end - start) });
+        });
+    }
+
+    #[track_caller]
+    fn region(&self, label: &'static str, total: usize, grain: usize, body: Body) {
+        if total == 0 {
+            return;
+        }
+        let grain = grain.max(1);
+        if total <= grain && Ambient::with(|ambient| ambient.collector.is_none()) {
+            return body(0..total);
+        }
+        let ambient = Ambient::current();
+        let start_ns = ambient.collector.as_ref().map_or(0, Collector::now_ns);
+        let attendance = self.divide(total, grain, &ambient, body);
+        if let Some(collector) = &ambient.collector {
+            collector.record(RegionEvent {
+                label,
+                location: Location::caller(),
+                total_iterations: total,
+                grain_size: grain,
+                requested_threads: self.threads,
+                admitted_threads: attendance.admitted,
+                observed_threads: attendance.observed,
+                start_ns,
+                wall_time_ns: collector.now_ns().saturating_sub(start_ns),
+                executor_instance_id: self.id,
+                nested_inline: ambient.nested,
+                node: ambient.node,
+            });
+        }
+    }
+
+    fn divide(&self, total: usize, grain: usize, ambient: &Ambient, body: Body) -> Attendance {
+        const ALONE: Attendance = Attendance { admitted: 1, observed: 1 };
+        if total <= grain {
+            body(0..total);
+            return ALONE;
+        }
+        let (mut chunk, mut chunks) = (grain, total.div_ceil(grain));
+        if chunks > MAX_CHUNKS {
+            chunk *= chunks.div_ceil(MAX_CHUNKS);
+            chunks = total.div_ceil(chunk);
+        }
+        let cancel = ambient.cancel.as_ref();
+        let run = move |claimed: Range<usize>| {
+            let Some(cancel) = cancel else { return body(scale(claimed, chunk, total)) };
+            let step = chunks.div_ceil(CANCEL_CHECKS);
+            for first in claimed.clone().step_by(step).take_while(|_| !cancel.is_cancelled()) {
+                body(scale(first..claimed.end.min(first + step), chunk, total));
+            }
+        };
+        let pool = self.pool.as_ref().filter(|_| !ambient.nested);
+        pool.and_then(|pool| pool.try_with(self.threads, |pool| pool.run(chunks, ambient, &run)))
+            .unwrap_or_else(|| {
+                ambient.run_nested(|| run(0..chunks));
+                ALONE
+            })
+    }
+}
+
+/// The items in a range of groups of `size`, when there are `total` items.
+#[inline]
+fn scale(groups: Range<usize>, size: usize, total: usize) -> Range<usize> {
+    groups.start * size..groups.end.saturating_mul(size).min(total)
+}
+
+impl fmt::Debug for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Executor").field("instance_id", &self.id).field("threads", &self.threads).finish()
+    }
+}

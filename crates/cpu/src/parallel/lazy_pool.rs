@@ -1,0 +1,99 @@
+//! Lends a pool to one caller at a time, starting it on first use and again after a `fork`.
+
+use std::mem::ManuallyDrop;
+
+use super::{
+    pool::Pool,
+    sync::{
+        UnsafeCell,
+        atomic::{AtomicUsize, Ordering::*},
+    },
+};
+
+const LENT: usize = 1;
+
+pub(super) struct LazyPool {
+    /// The fork generation to which `pool` belongs, times two, plus [`LENT`].
+    state: AtomicUsize,
+    /// A pool of an earlier generation has lost its threads, perhaps halfway through something. It is
+    /// never read or dropped.
+    pool: UnsafeCell<ManuallyDrop<Option<Pool>>>,
+}
+
+// SAFETY: `pool` is used only by the thread that set `LENT` in this generation, and a pool is `Send`.
+unsafe impl Sync for LazyPool {}
+
+impl LazyPool {
+    pub fn new() -> Self {
+        fork::watch();
+        Self {
+            state: AtomicUsize::new(fork::generation() * 2),
+            pool: UnsafeCell::new(ManuallyDrop::new(None)),
+        }
+    }
+
+    /// Calls `borrower` with the pool, unless another thread has it.
+    pub fn try_with<R>(&self, threads: usize, borrower: impl FnOnce(&mut Pool) -> R) -> Option<R> {
+        struct Loan<'a>(&'a AtomicUsize, usize);
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                self.0.store(self.1, Release);
+            }
+        }
+
+        let free = fork::generation() * 2;
+        let state = self.state.load(Relaxed);
+        if state == free | LENT {
+            return None;
+        }
+        self.state.compare_exchange(state, free | LENT, Acquire, Relaxed).ok()?;
+        let _loan = Loan(&self.state, free);
+        Some(self.pool.with_mut(|pool| {
+            // SAFETY: we set `LENT`, so the cell is ours, and what an earlier generation left is overwritten unread.
+            let pool = unsafe {
+                if state != free {
+                    pool.write(ManuallyDrop::new(None));
+                }
+                &mut *pool
+            };
+            borrower(pool.get_or_insert_with(|| Pool::new(threads)))
+        }))
+    }
+}
+
+impl Drop for LazyPool {
+    fn drop(&mut self) {
+        if self.state.load(Relaxed) == fork::generation() * 2 {
+            // SAFETY: we have `self` exclusively, and the pool is of this generation and not used again.
+            self.pool.with_mut(|pool| unsafe { ManuallyDrop::drop(&mut *pool) });
+        }
+    }
+}
+
+mod fork {
+    use std::sync::atomic::{AtomicUsize, Ordering::*};
+
+    static GENERATION: AtomicUsize = AtomicUsize::new(0);
+
+    /// A number that differs between a process and its forked children, once `watch` has been called.
+    pub fn generation() -> usize {
+        GENERATION.load(Relaxed)
+    }
+
+    #[cfg(unix)]
+    pub fn watch() {
+        extern "C" fn in_child() {
+            GENERATION.fetch_add(1, Relaxed);
+        }
+        // A fork in the middle of a `Once` would hang the child, whereas registering twice is harmless.
+        static WATCHING: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+        if !WATCHING.load(Acquire) {
+            // SAFETY: the handler only touches an atomic, which is allowed between `fork` and `exec`.
+            let status = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+            WATCHING.store(status == 0, Release);
+        }
+    }
+
+    #[cfg(not(unix))]
+    pub fn watch() {}
+}

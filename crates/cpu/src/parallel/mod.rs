@@ -1,0 +1,15 @@
+//! Parallel regions: the executor, its pool, and what a thread installs around a region.
+
+mod ambient;
+mod cancel;
+mod collector;
+mod executor;
+mod lazy_pool;
+mod pool;
+mod share;
+mod sleeper;
+mod sync;
+
+pub use cancel::{Cancel, CancelScope};
+pub use collector::{Collector, CollectorScope, RegionEvent};
+pub use executor::Executor;

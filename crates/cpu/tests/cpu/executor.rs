@@ -1,0 +1,155 @@
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc, Barrier, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use sardonyx_cpu::{Cancel, Executor};
+
+/// Runs `body` once on each of the executor's threads. It would hang if one stayed away.
+pub fn on_every_thread(executor: &Executor, body: impl Fn() + Sync) {
+    let barrier = Barrier::new(executor.threads());
+    executor.parallel_for("everyone", executor.threads(), 1, |_| {
+        barrier.wait();
+        body();
+    });
+}
+
+fn assert_covers(executor: &Executor, total: usize, grain: usize) {
+    let ranges = Mutex::new(Vec::new());
+    executor.parallel_for("cover", total, grain, |range| ranges.lock().unwrap().push(range));
+    let mut ranges = ranges.into_inner().unwrap();
+    ranges.sort_by_key(|range| range.start);
+    let mut end = 0;
+    for range in ranges {
+        assert!(range.start == end && range.end > end && end % grain.max(1) == 0, "{range:?} of {total}");
+        end = range.end;
+    }
+    assert_eq!(end, total);
+}
+
+#[test]
+fn ranges_cover_the_total_once() {
+    for executor in [1, 2, 3, 7].map(Executor::new) {
+        for token in [None, Some(Cancel::new())] {
+            let _scope = token.as_ref().map(Cancel::install);
+            for total in [0, 1, 2, 5, 64, 1001, 1 << 25, usize::MAX] {
+                for grain in [0, 1, 3, 64, usize::MAX / 2 + 9, usize::MAX] {
+                    assert_covers(&executor, total, grain);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn chunks_are_whole_units_with_their_index() {
+    let executor = Executor::new(3);
+    for (len, unit) in [(0, 0), (1, 4), (100, 7), (98, 7), (5, usize::MAX)] {
+        let mut data = vec![0; len];
+        executor.parallel_chunks("fill", &mut data, unit, 2, |first, chunk| {
+            chunk.iter_mut().enumerate().for_each(|(i, value)| *value += first * unit + i + 1);
+        });
+        assert!(data.into_iter().eq(1..=len));
+    }
+}
+
+#[test]
+fn sleeping_workers_wake() {
+    let executor = Executor::new(3);
+    let calls = AtomicUsize::new(0);
+    for _ in 0..3 {
+        on_every_thread(&executor, || _ = calls.fetch_add(1, Relaxed));
+        thread::sleep(Duration::from_millis(5));
+    }
+    assert_eq!(calls.into_inner(), 9);
+}
+
+#[test]
+fn many_callers_share_an_executor() {
+    let executor = Executor::new(2);
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..5000).for_each(|round| assert_covers(&executor, round % 9, 1)));
+        }
+    });
+}
+
+#[test]
+fn a_panic_reaches_the_caller_and_the_pool_survives() {
+    let executor = Executor::new(2);
+    let caller = thread::current().id();
+    for panics in [[true, false], [false, true], [true, true]] {
+        let body = || assert!(!panics[usize::from(thread::current().id() == caller)], "broken body");
+        let payload = catch_unwind(AssertUnwindSafe(|| on_every_thread(&executor, body))).unwrap_err();
+        assert_eq!(payload.downcast_ref(), Some(&"broken body"));
+        assert_covers(&executor, 100, 1);
+    }
+}
+
+#[test]
+fn dropping_the_last_handle_ends_the_workers() {
+    thread_local!(static HELD: Mutex<Option<Arc<()>>> = const { Mutex::new(None) });
+    let witness = Arc::new(());
+    let executor = Executor::new(3);
+    on_every_thread(&executor, || HELD.with(|held| *held.lock().unwrap() = Some(witness.clone())));
+    drop(executor.clone());
+    assert_eq!(Arc::strong_count(&witness), 4);
+    drop(executor);
+    assert_eq!(Arc::strong_count(&witness), 2);
+}
+
+#[test]
+fn a_cancelled_region_stops_early() {
+    for executor in [1, 2].map(Executor::new) {
+        let (token, done) = (Cancel::new(), AtomicUsize::new(0));
+        let scope = token.install();
+        executor.parallel_for("long", 3200, 1, |range| {
+            done.fetch_add(range.len(), Relaxed);
+            token.cancel();
+            assert!(Cancel::requested());
+        });
+        assert!((1..=200).contains(&done.into_inner()));
+        drop(scope);
+        assert_covers(&executor, 100, 1);
+    }
+}
+
+#[test]
+fn a_deadline_cancels_only_its_own_token() {
+    let token = Cancel::new();
+    let expired =
+        token.with_deadline(Instant::now()).with_deadline(Instant::now() + Duration::from_secs(9999));
+    let _scope = expired.install();
+    Executor::serial().parallel_for("late", 10, 1, |_| panic!("ran after the deadline"));
+    assert!(!token.is_cancelled());
+}
+
+#[cfg(unix)]
+#[test]
+fn the_pool_works_after_fork() {
+    let (used, unused) = (Executor::new(2), Executor::new(2));
+    on_every_thread(&used, || ());
+    on_every_thread(&unused, || ());
+    let mut status = -1;
+    // SAFETY: the child uses only the executors and the allocator, and leaves by `_exit`.
+    unsafe {
+        match libc::fork() {
+            -1 => panic!("cannot fork"),
+            0 => {
+                libc::alarm(60);
+                let outcome = catch_unwind(AssertUnwindSafe(|| {
+                    on_every_thread(&used, || ());
+                    drop((used, unused));
+                }));
+                libc::_exit(outcome.is_err().into());
+            }
+            child => libc::waitpid(child, &mut status, 0),
+        }
+    };
+    assert_eq!(status, 0);
+}
