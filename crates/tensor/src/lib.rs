@@ -1,3 +1,28 @@
 //! Element types, buffers and tensor views.
 //!
+//! Every tensor is dense and row-major. Types narrower than a byte take one byte per element in memory,
+//! with the code in the low bits, as `ml_dtypes` stores them; only files pack them.
+//!
 //! This crate is internal to Sardonyx: depend on `sardonyx` instead.
+#![warn(missing_docs)]
+
+mod buffer;
+mod bytes;
+mod dtype;
+mod element;
+mod error;
+mod pages;
+mod tensor;
+mod value;
+mod view;
+
+pub use buffer::{ALIGNMENT, Buffer};
+pub use bytes::Bytes;
+pub use dtype::DType;
+pub use element::{Element, Item};
+pub use error::{OutOfMemory, TensorError};
+pub use half::{bf16, f16};
+pub use pages::Pages;
+pub use tensor::{Shape, Tensor, TensorBuf, byte_count, element_count};
+pub use value::{Map, Sequence, Value, ValueRef};
+pub use view::{TensorView, TensorViewMut};

@@ -1,0 +1,132 @@
+//! Tensors whose contents are fixed at load but need not be in memory yet.
+
+use std::any::Any;
+use std::fmt;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use sardonyx_tensor::{DType, Shape, Tensor};
+
+use crate::{Result, ensure};
+
+/// Where a [`Constant`]'s elements come from: bytes in a file, or a computation on other constants.
+pub trait Source: Any + Send + Sync {
+    /// Produces the elements. The result is not kept, so a large tensor lives only as long as it is used.
+    fn load(&self) -> Result<Tensor>;
+}
+
+impl Source for Tensor {
+    fn load(&self) -> Result<Tensor> {
+        Ok(self.clone())
+    }
+}
+
+/// Identifies a constant's contents: constants with one id are equal. Plans share packed weights by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ConstantId([u64; 2]);
+
+impl ConstantId {
+    fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self([0, NEXT.fetch_add(1, Ordering::Relaxed)])
+    }
+
+    /// The id of whatever is computed by `recipe`: a 128-bit hash under keys that no file can know.
+    pub fn of(recipe: &impl Hash) -> Self {
+        static KEYS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
+        Self(KEYS.each_ref().map(|key| key.hash_one(recipe)))
+    }
+}
+
+/// A tensor of known type and shape whose elements are loaded on demand. Clones share the source.
+#[derive(Clone)]
+pub struct Constant(Arc<Inner<dyn Source>>);
+
+struct Inner<S: ?Sized> {
+    id: ConstantId,
+    dtype: DType,
+    shape: Shape,
+    source: S,
+}
+
+/// Tensors up to this size are identified by their bytes, so that equal ones are seen to be equal.
+const HASHED_BYTES: usize = 1024;
+
+impl Constant {
+    /// A constant that `source` will produce. `shape` must have passed [`sardonyx_tensor::element_count`].
+    pub fn lazy(dtype: DType, shape: &[usize], source: impl Source) -> Self {
+        Self::with_id(ConstantId::unique(), dtype, shape, source)
+    }
+
+    pub(crate) fn with_id(id: ConstantId, dtype: DType, shape: &[usize], source: impl Source) -> Self {
+        Self(Arc::new(Inner { id, dtype, shape: shape.into(), source }))
+    }
+
+    /// The identity of the contents.
+    pub fn id(&self) -> ConstantId {
+        self.0.id
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.0.shape.iter().product()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The source, if it is an `S`.
+    pub fn source<S: Source>(&self) -> Option<&S> {
+        (&self.0.source as &dyn Any).downcast_ref()
+    }
+
+    /// Reads, decodes or computes the elements.
+    pub fn load(&self) -> Result<Tensor> {
+        let tensor = self.0.source.load()?;
+        let (dtype, shape) = (tensor.dtype(), tensor.shape());
+        ensure!(
+            (dtype, shape) == (self.dtype(), self.shape()),
+            Internal,
+            "{self:?} loaded as {dtype}{shape:?}"
+        );
+        Ok(tensor)
+    }
+}
+
+impl From<Tensor> for Constant {
+    fn from(tensor: Tensor) -> Self {
+        let (dtype, shape) = (tensor.dtype(), Shape::from(tensor.shape()));
+        let id = match tensor.as_bytes() {
+            bytes if dtype != DType::String && bytes.len() <= HASHED_BYTES => {
+                ConstantId::of(&(dtype, &shape, bytes))
+            }
+            _ => ConstantId::unique(),
+        };
+        Self::with_id(id, dtype, &shape, tensor)
+    }
+}
+
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl fmt::Debug for Constant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "constant {}{:?}", self.dtype(), self.shape())
+    }
+}

@@ -1,0 +1,18 @@
+//! A model as its file describes it: nodes that refer to values by name.
+
+mod attribute;
+mod extra;
+mod graph;
+mod node;
+mod types;
+
+pub use attribute::{Attribute, AttributeValue};
+pub use extra::Extra;
+pub use graph::{Function, Graph, Initializer, Model, Opset};
+pub use node::Node;
+pub use types::{DeclaredDim, TensorType, Type, ValueInfo};
+
+/// The name that a domain is looked up by: `ai.onnx` and the empty domain are the same one.
+pub fn canonical_domain(domain: &str) -> &str {
+    if domain == "ai.onnx" { "" } else { domain }
+}

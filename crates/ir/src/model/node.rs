@@ -1,0 +1,75 @@
+//! One application of an operator.
+
+use super::{Attribute, AttributeValue, Extra, Graph};
+use crate::Name;
+
+/// An operator applied to named values.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Node {
+    /// The node's own name, which may be empty.
+    pub name: Name,
+    /// The operator's domain; empty or `ai.onnx` for the standard one.
+    pub domain: Name,
+    /// The operator.
+    pub op_type: Name,
+    /// Which of the model's functions of that name is meant.
+    pub overload: Name,
+    /// The values read; an empty name skips an optional one.
+    pub inputs: Vec<Name>,
+    /// The values defined; an empty name skips an optional one.
+    pub outputs: Vec<Name>,
+    /// The attributes, in the file's order.
+    pub attributes: Vec<Attribute>,
+    /// The opset that gives the node its meaning, where that is not the model's: it is set on nodes that
+    /// come from a function or a rewrite, and is not saved.
+    pub opset: Option<u32>,
+    /// Documentation and metadata.
+    pub extra: Extra,
+}
+
+impl Node {
+    /// A node of the standard domain.
+    pub fn new(
+        op_type: impl Into<Name>,
+        inputs: impl IntoIterator<Item = impl Into<Name>>,
+        outputs: impl IntoIterator<Item = impl Into<Name>>,
+    ) -> Self {
+        Self {
+            op_type: op_type.into(),
+            inputs: inputs.into_iter().map(Into::into).collect(),
+            outputs: outputs.into_iter().map(Into::into).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Moves the node to another domain.
+    pub fn in_domain(self, domain: impl Into<Name>) -> Self {
+        Self { domain: domain.into(), ..self }
+    }
+
+    /// Sets an attribute, replacing any of the same name.
+    pub fn with(mut self, name: &str, value: impl Into<AttributeValue>) -> Self {
+        self.attributes.retain(|attribute| attribute.name != name);
+        self.attributes.push(Attribute::new(name, value));
+        self
+    }
+
+    /// The value of an attribute.
+    pub fn attribute(&self, name: &str) -> Option<&AttributeValue> {
+        self.attributes.iter().find(|attribute| attribute.name == name).map(|attribute| &attribute.value)
+    }
+
+    /// What to call the node in a message: its name, or else that of its first output.
+    pub fn label(&self) -> &Name {
+        std::iter::once(&self.name)
+            .chain(&self.outputs)
+            .find(|name| !name.is_empty())
+            .unwrap_or(&self.op_type)
+    }
+
+    /// The graphs in the node's attributes.
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        self.attributes.iter().flat_map(|attribute| attribute.value.graphs()).map(|graph| &**graph)
+    }
+}

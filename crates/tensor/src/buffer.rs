@@ -1,0 +1,106 @@
+//! Owned, aligned, writable memory.
+
+use bytemuck::Pod;
+
+use crate::{OutOfMemory, Pages};
+
+/// Every [`Buffer`] starts on a multiple of this, a cache line.
+pub const ALIGNMENT: usize = 64;
+
+/// From this size up a buffer is a mapping of its own, so that freeing it returns the memory at once.
+const MAPPED_FROM: usize = 256 << 10;
+
+/// Zero-initialised memory aligned to [`ALIGNMENT`]. Failing to allocate it is an error, not an abort.
+#[derive(Debug)]
+pub struct Buffer(Memory);
+
+#[derive(Debug)]
+enum Memory {
+    Heap { block: Box<[u8]>, start: usize, len: usize },
+    Mapped(Pages),
+}
+
+impl Buffer {
+    /// Allocates `bytes` zeros.
+    pub fn zeroed(bytes: usize) -> Result<Self, OutOfMemory> {
+        if bytes >= MAPPED_FROM {
+            return Ok(Self(Memory::Mapped(Pages::new(bytes)?)));
+        }
+        // Over-allocating is several times faster than asking the allocator for the alignment.
+        let mut block = Vec::new();
+        block.try_reserve_exact(bytes + ALIGNMENT).map_err(|_| OutOfMemory { bytes })?;
+        block.resize(bytes + ALIGNMENT, 0);
+        let block = block.into_boxed_slice();
+        let start = block.as_ptr().addr().next_multiple_of(ALIGNMENT) - block.as_ptr().addr();
+        Ok(Self(Memory::Heap { block, start, len: bytes }))
+    }
+
+    /// Allocates a copy of `bytes`.
+    pub fn copy_of(bytes: &[u8]) -> Result<Self, OutOfMemory> {
+        let mut buffer = Self::zeroed(bytes.len())?;
+        buffer.as_mut_bytes().copy_from_slice(bytes);
+        Ok(buffer)
+    }
+
+    /// The size in bytes.
+    pub fn len(&self) -> usize {
+        self.as_bytes().len()
+    }
+
+    /// Whether the size is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The memory.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        match &self.0 {
+            Memory::Heap { block, start, len } => &block[*start..][..*len],
+            Memory::Mapped(pages) => pages.as_bytes(),
+        }
+    }
+
+    /// The memory, for writing.
+    #[inline]
+    pub fn as_mut_bytes(&mut self) -> &mut [u8] {
+        match &mut self.0 {
+            Memory::Heap { block, start, len } => &mut block[*start..][..*len],
+            Memory::Mapped(pages) => pages.as_mut_bytes(),
+        }
+    }
+
+    /// The memory as the whole number of `T` that fits in it.
+    pub fn as_slice<T: Pod>(&self) -> &[T] {
+        let bytes = self.as_bytes();
+        bytemuck::cast_slice(&bytes[..bytes.len() - bytes.len() % size_of::<T>()])
+    }
+
+    /// The memory as the whole number of `T` that fits in it, for writing.
+    pub fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
+        let bytes = self.as_mut_bytes();
+        let whole = bytes.len() - bytes.len() % size_of::<T>();
+        bytemuck::cast_slice_mut(&mut bytes[..whole])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_are_aligned_zeros_of_the_size_asked_for() {
+        for bytes in [0, 1, 100, MAPPED_FROM, 5 << 20] {
+            let buffer = Buffer::zeroed(bytes).unwrap();
+            assert_eq!(buffer.as_bytes().as_ptr().addr() % ALIGNMENT, 0);
+            assert_eq!(buffer.as_bytes(), vec![0; bytes]);
+        }
+    }
+
+    #[test]
+    fn an_impossible_size_is_an_error() {
+        for bytes in [1 << 60, usize::MAX] {
+            assert_eq!(Buffer::zeroed(bytes).unwrap_err(), OutOfMemory { bytes });
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Shared, immutable bytes: part of a mapped file, a buffer, or memory that a caller owns.
+
+use std::fs::File;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use memmap2::Mmap;
+
+use crate::Buffer;
+
+/// A reference-counted range of bytes. Cloning and slicing copy nothing.
+#[derive(Clone)]
+pub struct Bytes {
+    owner: Arc<Owner>,
+    range: Range<usize>,
+}
+
+enum Owner {
+    Buffer(Buffer),
+    File(Mmap),
+    Foreign(Box<dyn AsRef<[u8]> + Send + Sync>),
+}
+
+impl Owner {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Buffer(buffer) => buffer.as_bytes(),
+            Self::File(map) => map,
+            Self::Foreign(owner) => (**owner).as_ref(),
+        }
+    }
+}
+
+impl Bytes {
+    fn whole(owner: Owner) -> Self {
+        Self { range: 0..owner.bytes().len(), owner: Arc::new(owner) }
+    }
+
+    /// Shares the bytes of `owner`, which is dropped with the last clone.
+    pub fn from_owner(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        Self::whole(Owner::Foreign(Box::new(owner)))
+    }
+
+    /// Maps a file, which must not be changed in place while any clone lives. Replacing it is fine.
+    pub fn map(file: &File) -> io::Result<Self> {
+        // SAFETY: the mapping is read-only. That no other process rewrites the file cannot be enforced;
+        // it is a documented condition of loading by mapping.
+        Ok(Self::whole(Owner::File(unsafe { Mmap::map(file) }?)))
+    }
+
+    /// A part of these bytes, or `None` if `range` reaches outside them.
+    pub fn slice(&self, range: Range<usize>) -> Option<Self> {
+        self.get(range.clone())?;
+        let start = self.range.start;
+        Some(Self { owner: self.owner.clone(), range: start + range.start..start + range.end })
+    }
+
+    /// Takes mapped bytes out of the process's resident memory; reading them again brings them back.
+    pub fn release_pages(&self) {
+        #[cfg(unix)]
+        if let Owner::File(map) = &*self.owner {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // SAFETY: a read-only file mapping reloads the same contents, so no borrower sees a change.
+            let _ = unsafe { map.unchecked_advise_range(advice, self.range.start, self.range.len()) };
+        }
+    }
+
+    /// The buffer that these bytes are the whole of, if nothing else shares it.
+    pub fn into_buffer(self) -> Result<Buffer, Self> {
+        let Self { owner, range } = self;
+        match Arc::try_unwrap(owner) {
+            Ok(Owner::Buffer(buffer)) if range.len() == buffer.len() => Ok(buffer),
+            Ok(owner) => Err(Self { owner: Arc::new(owner), range }),
+            Err(owner) => Err(Self { owner, range }),
+        }
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.owner.bytes()[self.range.clone()]
+    }
+}
+
+impl From<Buffer> for Bytes {
+    fn from(buffer: Buffer) -> Self {
+        Self::whole(Owner::Buffer(buffer))
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::from_owner(bytes)
+    }
+}
+
+impl PartialEq for Bytes {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl fmt::Debug for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{} bytes>", self.range.len())
+    }
+}

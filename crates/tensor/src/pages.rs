@@ -1,0 +1,64 @@
+//! Memory taken straight from the operating system.
+
+use memmap2::MmapMut;
+
+use crate::OutOfMemory;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// An anonymous mapping. It starts as zeros, and only the pages that are touched take up memory.
+#[derive(Debug)]
+pub struct Pages {
+    map: MmapMut,
+    start: usize,
+    len: usize,
+}
+
+impl Pages {
+    /// Maps `bytes` of page-aligned memory, on huge pages where whole ones fit.
+    pub fn new(bytes: usize) -> Result<Self, OutOfMemory> {
+        let slack = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };
+        let total = bytes.checked_add(slack).ok_or(OutOfMemory { bytes })?;
+        let map = MmapMut::map_anon(total.max(1)).map_err(|_| OutOfMemory { bytes })?;
+        let mut start = 0;
+        if slack > 0 {
+            start = map.as_ptr().addr().next_multiple_of(HUGE_PAGE) - map.as_ptr().addr();
+            // Only advice: a system without huge pages works as well.
+            #[cfg(target_os = "linux")]
+            let _ = map.advise_range(memmap2::Advice::HugePage, start, bytes - bytes % HUGE_PAGE);
+        }
+        Ok(Self { map, start, len: bytes })
+    }
+
+    /// The size in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the size is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The memory.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.map[self.start..][..self.len]
+    }
+
+    /// The memory, for writing.
+    pub fn as_mut_bytes(&mut self) -> &mut [u8] {
+        &mut self.map[self.start..][..self.len]
+    }
+
+    /// Gives the pages after the first `keep` bytes back to the system. Their addresses stay valid and
+    /// their contents become unspecified.
+    pub fn release_after(&mut self, keep: usize) {
+        let keep = keep.next_multiple_of(HUGE_PAGE);
+        #[cfg(unix)]
+        if keep < self.len {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            // SAFETY: `&mut self` proves that nothing borrows the bytes that this resets to zero.
+            let _ = unsafe { self.map.unchecked_advise_range(advice, self.start + keep, self.len - keep) };
+        }
+    }
+}
