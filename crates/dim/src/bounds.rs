@@ -45,7 +45,8 @@ impl Prover<'_> {
     }
 
     pub fn is_never(self, p: &Polynomial, value: i128) -> bool {
-        !self.values(p).contains(value)
+        let misses_by_stride = p.content() > 1 && (value - p.constant) % p.content() != 0;
+        misses_by_stride || !self.values(p).contains(value)
     }
 
     /// The range by interval arithmetic alone.

@@ -9,7 +9,7 @@ use crate::atom::Atom;
 use crate::bounds::Prover;
 use crate::cond::{Clause, Within};
 use crate::known::Known;
-use crate::polynomial::{Polynomial, Term};
+use crate::polynomial::{Polynomial, Term, gcd};
 use crate::rewrite::{Memo, Rewriter, Source};
 use crate::simplify::Simplifier;
 use crate::summary::Summary;
@@ -19,8 +19,6 @@ use crate::{Cond, Dim, Interval, Symbol};
 const MAX_HEIGHT: u32 = 24;
 /// How many of the newest facts about a symbol are looked at again when its range narrows.
 const REVISITED_FACTS: usize = 8;
-/// A known multiple of some number is recorded as a multiple of its divisors up to this.
-const MAX_IMPLIED_DIVISOR: i128 = 64;
 
 /// Conditions known to hold, with which dims and other conditions simplify further.
 ///
@@ -173,8 +171,13 @@ impl Facts {
             && k == pattern.coefficient
             && *numerator == replacement
         {
-            let divisors = (2..k.min(MAX_IMPLIED_DIVISOR + 1)).filter(|d| k % d == 0);
-            consequences.extend(divisors.map(|d| (numerator.modulo(d as i64).equals(0), None)));
+            let p = numerator.polynomial();
+            let previous = self.known.modulus(&p).unwrap_or(1);
+            if let Ok(modulus) = i64::try_from(previous / gcd(previous, k) * k) {
+                self.known.set_modulus(&p, modulus.into());
+                // Multiples of 3 and of 4 are multiples of 12, which needs a rule of its own.
+                consequences.push((numerator.modulo(modulus).equals(0), None));
+            }
         }
         self.known.add_rule(pattern, replacement);
         consequences

@@ -29,6 +29,8 @@ pub(crate) struct Known {
     slacks: Index<(Monomial, bool), Dim>,
     /// Rules under the last atom of their pattern.
     rules: Index<Atom, Rule>,
+    /// The largest number that each polynomial is known to be a multiple of.
+    moduli: HashTrieMapSync<Polynomial, i128>,
     substitutions: HashTrieMapSync<Symbol, Dim>,
     /// The longest chain of substitutions that ends in each symbol.
     heights: HashTrieMapSync<Symbol, u32>,
@@ -88,6 +90,21 @@ impl Known {
     /// Non-negative formulas that have the monomial of `term`, with the same sign.
     pub fn slacks_cancelling(&self, term: &Term) -> impl Iterator<Item = &Dim> {
         self.slacks.get(&(term.factors.clone(), term.coefficient > 0)).into_iter().flatten()
+    }
+
+    pub fn modulus(&self, p: &Polynomial) -> Option<i128> {
+        self.moduli.get(p).copied()
+    }
+
+    pub fn set_modulus(&mut self, p: &Polynomial, modulus: i128) {
+        self.moduli.insert_mut(p.clone(), modulus);
+    }
+
+    /// Whether any fact mentions a symbol of `dim`.
+    pub fn concerns(&self, dim: &Dim) -> bool {
+        let mut found = false;
+        dim.for_each_symbol(&mut |symbol| found = found || self.mentions.contains_key(symbol));
+        found
     }
 
     pub fn add_rule(&mut self, pattern: Term, replacement: Dim) {

@@ -61,6 +61,9 @@ impl<'a> Rewriter<'a> {
         if let Some(result) = self.memo.get(dim) {
             return result.clone();
         }
+        if self.known().is_some_and(|known| !known.concerns(dim)) {
+            return dim.clone();
+        }
         self.depth += 1;
         let mut result = Dim::new(self.polynomial(&dim.polynomial()));
         self.depth -= 1;

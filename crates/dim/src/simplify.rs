@@ -80,19 +80,13 @@ impl<'a> Simplifier<'a> {
         if let Some(value) = self.prover.span(&rest).floor_div(Span::point(divisor)).as_point() {
             return whole.offset(value);
         }
-        let division = |p: Polynomial| self.atom(Kind::Div([Dim::new(p), Dim::new(divisor.into())]));
-        if let Some(known) = self.prover.known.filter(|_| rest.constant != 0) {
-            // Adding less than the divisor to one of its multiples changes nothing.
-            let multiple = rest.offset(-rest.constant);
-            let exact = division(multiple.clone());
-            if known
-                .values(&multiple.plus_scaled(-divisor, &exact))
-                .is_some_and(|set| set.as_point() == Some(0))
-            {
-                return whole.plus(&exact);
-            }
-        }
-        whole.plus(&division(rest))
+        let variable = rest.offset(-rest.constant);
+        let (rest, divisor, scale) = match self.prover.known.and_then(|known| known.modulus(&variable)) {
+            // The division is exact but for the constant. All such quotients are written with one atom.
+            Some(modulus) if modulus % divisor == 0 => (variable, modulus, modulus / divisor),
+            _ => (rest, divisor, 1),
+        };
+        whole.plus_scaled(scale, &self.atom(Kind::Div([Dim::new(rest), Dim::new(divisor.into())])))
     }
 
     fn symbolic_quotient(&self, numerator: &Polynomial, divisor: &Polynomial) -> Polynomial {
@@ -129,13 +123,13 @@ impl<'a> Simplifier<'a> {
         if !operands.iter().all(Dim::is_valid) {
             return Dim::INVALID;
         }
-        let mut kept = self.undominated(which, operands.to_vec());
-        if kept.len() > 1 {
-            let flat: Vec<_> = kept.iter().flat_map(|operand| flatten(which, operand)).collect();
-            if flat.len() > kept.len() {
-                kept = self.undominated(which, flat);
-            }
-        }
+        let kept = self.undominated(which, operands.to_vec());
+        // A lone survivor may be an extreme of either kind in disguise, as `n - min(n, 1)` is.
+        let kinds = if kept.len() == 1 { &[Extreme::Min, Extreme::Max][..] } else { &[which] };
+        let mut flattened =
+            kinds.iter().filter_map(|&kind| Some((kind, self.undominated(kind, flatten(kind, &kept)?))));
+        let (which, kept) =
+            flattened.find(|(_, flat)| extreme_size(flat) < extreme_size(&kept)).unwrap_or((which, kept));
         if let [only] = &kept[..] { only.clone() } else { Dim::new(self.atom(Kind::Extreme(which, kept))) }
     }
 
@@ -235,22 +229,37 @@ fn merge_divisions(numerator: &Polynomial, divisor: i128) -> Option<(Polynomial,
     })
 }
 
-/// The operands that `operand` contributes to an enclosing extreme: `max(a, b) + 1` gives a maximum
-/// `a + 1` and `b + 1`.
-fn flatten(which: Extreme, operand: &Dim) -> Vec<Dim> {
-    let p = operand.polynomial();
-    let spread = p.linear_terms().find_map(|(coefficient, atom)| {
+/// The size of the dim that is the minimum or maximum of `operands`.
+fn extreme_size(operands: &[Dim]) -> u32 {
+    let wrapping = if operands.len() > 1 { 2 } else { 0 };
+    wrapping + operands.iter().map(|operand| operand.summary().size).sum::<u32>()
+}
+
+/// The operands of an extreme with those nested in them brought to the top, if any are.
+fn flatten(which: Extreme, operands: &[Dim]) -> Option<Vec<Dim>> {
+    let (mut flat, mut pending) = (Vec::new(), operands.to_vec());
+    while let Some(operand) = pending.pop() {
+        let has_room = flat.len() + pending.len() + 1 < MAX_COMPARED_OPERANDS || operand.as_atom().is_some();
+        match has_room.then(|| spread(which, &operand)).flatten() {
+            Some(parts) => pending.extend(parts),
+            None => flat.push(operand),
+        }
+    }
+    (flat.len() > operands.len()).then_some(flat)
+}
+
+/// Dims of which `dim` is the extreme: `max(a, b) + 1` is the maximum of `a + 1` and `b + 1`.
+fn spread(which: Extreme, dim: &Dim) -> Option<Vec<Dim>> {
+    let p = dim.polynomial();
+    p.linear_terms().find_map(|(coefficient, atom)| {
         let Kind::Extreme(inner, operands) = atom.kind() else { return None };
-        let rest = p.plus_scaled(-coefficient, &atom.clone().into());
-        if inner.sign() * coefficient.signum() != which.sign()
-            || rest.atoms().any(|a| a.as_symbol().is_none())
-        {
+        if inner.sign() * coefficient.signum() != which.sign() {
             return None;
         }
+        let rest = p.plus_scaled(-coefficient, &atom.clone().into());
         let parts = operands.iter().map(|part| Dim::new(rest.plus_scaled(coefficient, &part.polynomial())));
         parts.map(|part| part.is_valid().then_some(part)).collect()
-    });
-    spread.unwrap_or_else(|| vec![operand.clone()])
+    })
 }
 
 /// Picks one of a condition and its negation, so that a select has a single form.

@@ -66,7 +66,7 @@ impl Tape {
     ///
     /// # Panics
     ///
-    /// If the positions or the registers belong to a larger or smaller tape.
+    /// If the positions are out of range, or the registers are those of a smaller tape.
     pub fn evaluate(&self, positions: Range<usize>, registers: &mut Registers) {
         for &(target, step) in &self.steps[positions] {
             registers.0[target.0 as usize] = match step {
