@@ -155,7 +155,7 @@ fn invalid_dims_absorb() {
         -Dim::from(i64::MIN),
         Dim::from(i64::MIN).floor_div(-1),
         Dim::from(usize::MAX),
-        &invalid * 0,
+        &invalid * Dim::ZERO,
         invalid.min(0),
         invalid.broadcast(4),
         Dim::ZERO.floor_div(&invalid),
