@@ -1,3 +1,55 @@
 //! Vector kernels on plain slices, and their registry.
 //!
+//! A kernel is a small `Copy` handle, such as [`Gemm`], that exists only for instruction sets that the
+//! processor has: `select()` gives the best one. Its methods are safe. They panic if lengths and
+//! strides disagree, accept empty operands, divide their work among an executor's threads without
+//! changing a bit of the result, and allocate nothing once a thread has run them.
+//!
 //! This crate is internal to Sardonyx: depend on `sardonyx` instead.
+#![warn(missing_docs)]
+#![allow(dead_code)]
+
+mod binary;
+mod elementwise;
+mod epilogue;
+mod gemm;
+mod isa;
+mod math;
+mod norm;
+mod reduce;
+mod registry;
+mod scratch;
+mod simd;
+mod softmax;
+mod transpose;
+mod tuning;
+mod unary;
+mod view;
+
+pub use binary::{Binary, Operand};
+pub use elementwise::Elementwise;
+pub use epilogue::Epilogue;
+pub use gemm::pack::PackedMatrix;
+pub use gemm::{BatchAxis, Gemm};
+pub use isa::InstructionSet;
+pub use norm::{Norm, Normalize};
+pub use reduce::{Reduce, Reduction};
+pub use registry::{Attributes, Counters, KernelId, counting, set_counting};
+pub use softmax::Softmax;
+pub use transpose::{CopyAxis, Transpose};
+pub use tuning::Tuning;
+pub use unary::Unary;
+pub use view::{Matrix, Rows, RowsMut};
+
+macro_rules! families {
+    ($($handle:ident),*) => {
+        /// Makes sure that the registry lists every kernel of this crate.
+        fn register_all() {
+            $($handle::select();)*
+        }
+
+        #[cfg(test)]
+        const FAMILIES: &[registry::Family] = &[$($handle::FAMILY),*];
+    };
+}
+families!(Gemm, Elementwise, Softmax, Normalize, Reduce, Transpose);

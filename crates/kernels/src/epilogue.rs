@@ -1,0 +1,154 @@
+//! What is done to the sums of a product or a convolution while they are in cache.
+
+use crate::binary::{Binary, Side, zip_rows};
+use crate::isa::Isa;
+use crate::simd::{Vector, each_vector, vectorized};
+use crate::unary::{Unary, map_rows};
+use crate::view::{Grid, Rows};
+
+/// Turns each sum into `activation(alpha·sum + bias + residual)·gate + addend`.
+///
+/// The matrices have the output's rows and columns. For a convolution, a row is a pixel.
+#[derive(Clone, Copy, Debug)]
+pub struct Epilogue<'a> {
+    /// The factor of the sum.
+    pub alpha: f32,
+    /// A value for each column.
+    pub bias: Option<&'a [f32]>,
+    /// Added before the activation.
+    pub residual: Option<Rows<'a>>,
+    /// Any element-wise function.
+    pub activation: Unary,
+    /// Multiplied in after the activation.
+    pub gate: Option<Rows<'a>>,
+    /// Added last.
+    pub addend: Option<Rows<'a>>,
+}
+
+impl Default for Epilogue<'_> {
+    /// Leaves the sums as they are.
+    fn default() -> Self {
+        Self { alpha: 1.0, bias: None, residual: None, activation: Unary::Identity, gate: None, addend: None }
+    }
+}
+
+impl Epilogue<'_> {
+    #[track_caller]
+    pub(crate) fn checked(&self, rows: usize, columns: usize) -> Finish {
+        let grid = |matrix: Option<Rows>| matrix.map_or(Grid::ABSENT, |matrix| matrix.checked(rows, columns));
+        let clip = self.activation.as_clip();
+        Finish {
+            alpha: self.alpha,
+            bias: Grid::optional_row(self.bias, columns),
+            residual: grid(self.residual),
+            clip: clip.filter(|_| self.activation != Unary::Identity),
+            activation: clip.is_none().then_some(self.activation),
+            gate: grid(self.gate),
+            addend: grid(self.addend),
+        }
+    }
+}
+
+/// A checked [`Epilogue`]. Its head, up to the clip, is cheap enough to do in a tile's registers; its
+/// tail is a pass over what the tiles stored.
+#[derive(Clone, Copy)]
+pub(crate) struct Finish {
+    pub alpha: f32,
+    pub bias: Grid,
+    pub residual: Grid,
+    pub clip: Option<(f32, f32)>,
+    activation: Option<Unary>,
+    gate: Grid,
+    addend: Grid,
+}
+
+impl Finish {
+    pub const NOTHING: Self = Self {
+        alpha: 1.0,
+        bias: Grid::ABSENT,
+        residual: Grid::ABSENT,
+        clip: None,
+        activation: None,
+        gate: Grid::ABSENT,
+        addend: Grid::ABSENT,
+    };
+
+    /// The epilogue of the block whose origin is the given element.
+    #[inline(always)]
+    pub fn from(&self, row: usize, column: usize) -> Self {
+        Self {
+            bias: self.bias.from(0, column),
+            residual: self.residual.from(row, column),
+            gate: self.gate.from(row, column),
+            addend: self.addend.from(row, column),
+            ..*self
+        }
+    }
+
+    /// The epilogue of every `step`th row.
+    pub fn every(mut self, step: usize) -> Self {
+        for grid in [&mut self.residual, &mut self.gate, &mut self.addend] {
+            grid.stride *= step;
+        }
+        self
+    }
+
+    /// Applies the head to `count` sums of one row. They must be within the checked extent.
+    #[inline(always)]
+    pub unsafe fn head<V: Vector>(&self, sum: V, row: usize, column: usize, count: usize) -> V {
+        // SAFETY: the operands that are present cover the checked extent.
+        unsafe {
+            let bias = if self.bias.present() {
+                V::load_some(self.bias.at(0, column), count)
+            } else {
+                V::splat(-0.0)
+            };
+            let mut value = sum.mul_add(V::splat(self.alpha), bias);
+            if self.residual.present() {
+                value = value + V::load_some(self.residual.at(row, column), count);
+            }
+            match self.clip {
+                Some((low, high)) => value.clamp(low, high),
+                None => value,
+            }
+        }
+    }
+
+    /// Applies the tail in place to a block of the output, whose origin is that of `self`.
+    #[inline]
+    pub unsafe fn tail(&self, isa: Isa, block: Grid, rows: usize, columns: usize) {
+        // SAFETY: the caller vouches for the block, and the operands cover it.
+        unsafe {
+            if let Some(activation) = self.activation {
+                map_rows(isa, activation, block, block, rows, columns);
+            }
+            for (function, operand) in [(Binary::Mul, self.gate), (Binary::Add, self.addend)] {
+                if operand.present() {
+                    zip_rows(isa, function, &Side::rows(block), &Side::rows(operand), block, rows, columns);
+                }
+            }
+        }
+    }
+
+    /// Finishes a block of sums into the output, which may be the same memory.
+    pub unsafe fn apply(&self, isa: Isa, sums: Grid, to: Grid, rows: usize, columns: usize) {
+        // SAFETY: the caller vouches for both blocks.
+        unsafe {
+            head_rows(isa, self, sums, to, rows, columns);
+            self.tail(isa, to, rows, columns);
+        }
+    }
+}
+
+vectorized! {
+    /// Applies the head to a block of sums. The grids must hold it, and be the same or disjoint.
+    pub(crate) unsafe fn head_rows<V>(finish: &Finish, sums: Grid, to: Grid, rows: usize, columns: usize) {
+        let finish = *finish;
+        for row in 0..rows {
+            // SAFETY: the caller vouches for the block.
+            each_vector!(V, columns, |at, count| unsafe {
+                finish.head(V::load_some(sums.at(row, at), count), row, at, count).store_some(to.at(row, at), count)
+            });
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Divides a product into blocks for the caches and the threads, and feeds them to the tile.
+
+use std::ops::Range;
+
+use sardonyx_cpu::Executor;
+
+use super::tile::{Panels, Pass, RowTable, TILE_ROWS, WIDEST_TILE};
+use crate::epilogue::Finish;
+use crate::isa::Isa;
+use crate::scratch::Scratch;
+use crate::transpose::copy_matrix;
+use crate::tuning::{Tuning, balanced_block, blocks, product_grain};
+use crate::view::{Grid, Matrix};
+
+/// A right-hand side: anything that can present itself as panels.
+pub(crate) trait Right {
+    /// The length of the sums.
+    fn depth(&self) -> usize;
+
+    /// Whether its panels are ready in memory.
+    fn is_packed(&self) -> bool {
+        false
+    }
+
+    /// Panels for a range of depth and the first of `columns`, at least one panel's worth, which
+    /// `rows` rows will read. They may be built in `spare`, which has room for one in `f32`.
+    ///
+    /// # Safety
+    /// The ranges must be within the matrix, and `columns` start at a multiple of the panel width.
+    unsafe fn panels(
+        &self,
+        isa: Isa,
+        depth: Range<usize>,
+        columns: Range<usize>,
+        rows: usize,
+        spare: *mut f32,
+    ) -> Panels;
+}
+
+/// The sizes of a batch of products.
+pub(crate) struct Work {
+    pub batches: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+    /// Whether the right-hand side is packed beforehand, and so costs nothing to revisit.
+    pub prepacked: bool,
+}
+
+/// Computes the given rows and columns of one product of a batch.
+pub(crate) type BlockBody<'a> = &'a (dyn Fn(usize, Range<usize>, Range<usize>) + Sync);
+
+impl Work {
+    /// Calls `body` in parallel on disjoint blocks that cover the output. Their columns start at
+    /// multiples of the panel width.
+    #[track_caller]
+    pub fn divide(&self, executor: &Executor, label: &'static str, isa: Isa, body: BlockBody) {
+        if self.rows == 0 || self.columns == 0 {
+            return;
+        }
+        let tuning = Tuning::current();
+        let depth = balanced_block(self.depth, tuning.depth_block, 1);
+        let mut limit = (tuning.row_block_bytes / (4 * depth)).min(32 * TILE_ROWS);
+        // When the right-hand side stays in cache, short blocks write the output nearly in order.
+        let cached = self.prepacked && self.depth.saturating_mul(self.columns) <= tuning.row_block_bytes / 12;
+        if cached && self.rows >= 32 * TILE_ROWS {
+            limit = limit.min(4 * TILE_ROWS);
+        }
+        let height = balanced_block(self.rows, limit, TILE_ROWS);
+        let width = isa.panel_width() * if self.rows <= 2 { WIDEST_TILE / self.rows } else { 1 };
+        let (down, across) = (self.rows.div_ceil(height), self.columns.div_ceil(width));
+        // Short blocks are bound by reading the right-hand side, as if they had a few rows more.
+        let grain = product_grain(height.min(self.rows).max(4) * width * (self.depth + 8));
+        let grain = if 2 * grain >= across && down > 8 { grain.next_multiple_of(across) } else { grain };
+        executor.parallel_for(label, self.batches * down * across, grain, |mut units| {
+            while !units.is_empty() {
+                let (band, first) = (units.start / across, units.start % across);
+                let count = units.len().min(across - first);
+                let top = band % down * height;
+                let columns = first * width..self.columns.min((first + count) * width);
+                body(band / down, top..self.rows.min(top + height), columns);
+                units.start += count;
+            }
+        });
+    }
+}
+
+/// A block of a product, for one thread. The output and the epilogue have their origin at its first
+/// row and at column zero of the right-hand side.
+pub(crate) struct Block<'a> {
+    pub isa: Isa,
+    pub right: &'a dyn Right,
+    pub columns: Range<usize>,
+    pub output: Grid,
+    pub finish: Option<Finish>,
+}
+
+impl Block<'_> {
+    /// Adds the terms in `left`, which begin at depth `first`. Calls must cover the depth in order.
+    ///
+    /// # Safety
+    /// The table, the output and the epilogue must be valid for the block, which is within `right`.
+    pub unsafe fn accumulate(&self, left: RowTable, first: usize) {
+        let depth = first..first + left.segments * left.run;
+        let last = depth.end == self.right.depth();
+        let spare = Scratch::<f32>::new(depth.len() * self.isa.panel_width());
+        let mut columns = self.columns.clone();
+        while !columns.is_empty() {
+            // SAFETY: the caller's contract; `spare` has room for one panel.
+            unsafe {
+                let right =
+                    self.right.panels(self.isa, depth.clone(), columns.clone(), left.rows, spare.ptr());
+                let finish =
+                    self.finish.as_ref().filter(|_| last).map(|finish| finish.from(0, columns.start));
+                let output = self.output.from(0, columns.start);
+                Pass { left, right, output, resume: first > 0, finish: finish.as_ref() }.run(self.isa);
+                columns.start += right.columns;
+            }
+        }
+    }
+
+    /// Computes the block from `rows` contiguous rows. The contract is that of [`Self::accumulate`].
+    pub unsafe fn multiply_rows(&self, left: Grid, rows: usize) {
+        let table = Scratch::new(rows.next_multiple_of(TILE_ROWS));
+        for depth in depth_blocks(self.right.depth()) {
+            // SAFETY: the caller's contract.
+            unsafe {
+                self.accumulate(table_of(&table, left.from(0, depth.start), rows, depth.len()), depth.start)
+            };
+        }
+    }
+
+    /// Computes the block from some rows of a checked matrix, as [`Self::multiply_rows`] does.
+    pub unsafe fn multiply(&self, left: &Matrix, rows: Range<usize>) {
+        let origin = Grid::new(left.data.as_ptr(), left.row_stride).from(rows.start, 0);
+        if left.column_stride == 1 || left.columns <= 1 {
+            // SAFETY: the caller's contract.
+            return unsafe { self.multiply_rows(origin, rows.len()) };
+        }
+        let table = Scratch::new(rows.len().next_multiple_of(TILE_ROWS));
+        for depth in depth_blocks(left.columns) {
+            let memory = Scratch::new(rows.len() * depth.len());
+            let copy = Grid::new(memory.ptr(), depth.len());
+            let from = origin.from(0, depth.start * left.column_stride);
+            // SAFETY: the caller's contract; `copy` holds these rows at this depth.
+            unsafe {
+                copy_matrix(self.isa, from, left.column_stride, copy, rows.len(), depth.len());
+                self.accumulate(table_of(&table, copy, rows.len(), depth.len()), depth.start);
+            }
+        }
+    }
+}
+
+/// Cuts a depth into passes. A depth of zero still takes one, to write the output.
+fn depth_blocks(depth: usize) -> impl Iterator<Item = Range<usize>> {
+    let size = balanced_block(depth, Tuning::current().depth_block, 16);
+    blocks(0..depth, size).chain((depth == 0).then_some(0..0))
+}
+
+/// Lists evenly spaced rows in `table`, which must have room for them.
+unsafe fn table_of(table: &Scratch<*const f32>, left: Grid, rows: usize, run: usize) -> RowTable {
+    // SAFETY: the caller's contract.
+    (0..rows).for_each(|row| unsafe { table.ptr().add(row).write(left.at(row, 0)) });
+    RowTable { pointers: table.ptr(), rows, segments: 1, run }
+}

@@ -1,0 +1,137 @@
+//! Matrix products in `f32`.
+
+pub(crate) mod driver;
+pub(crate) mod pack;
+pub(crate) mod tile;
+
+use sardonyx_cpu::Executor;
+use sardonyx_tensor::OutOfMemory;
+
+use self::driver::{Block, Right, Work};
+use self::pack::{PackedMatrix, pack_panel};
+use crate::epilogue::Epilogue;
+use crate::registry::{kernel, probe_values};
+use crate::view::{Matrix, RowsMut, volume};
+
+kernel! {
+    /// Matrix products in `f32`.
+    Gemm: "f32_gemm", ["f32", "f16", "bf16"], tile: Some((tile::TILE_ROWS, 2)), scratch: true
+}
+
+/// An axis along which products are batched. A stride of zero broadcasts that side.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchAxis {
+    /// The number of products along it.
+    pub size: usize,
+    /// The elements from one left-hand matrix to the next.
+    pub a_stride: usize,
+    /// The elements from one right-hand matrix to the next.
+    pub b_stride: usize,
+}
+
+/// The offsets of the two sides of the product at a flat index.
+fn batch_offsets(batch: &[BatchAxis], mut index: usize) -> (usize, usize) {
+    let mut offsets = (0, 0);
+    for axis in batch.iter().rev() {
+        offsets.0 += index % axis.size * axis.a_stride;
+        offsets.1 += index % axis.size * axis.b_stride;
+        index /= axis.size;
+    }
+    offsets
+}
+
+impl Gemm {
+    /// Packs a right-hand side that will be used many times.
+    pub fn pack(self, executor: &Executor, b: Matrix) -> Result<PackedMatrix, OutOfMemory> {
+        b.check([]);
+        PackedMatrix::build(
+            executor,
+            self.isa,
+            [1, b.rows, b.columns],
+            Some(b.data),
+            &|_, column, depth, to| {
+                // SAFETY: `build` asks for parts of the matrix, and gives room for them.
+                unsafe { pack_panel(self.isa, &b, depth, column, to) }
+            },
+        )
+    }
+
+    /// Computes `c = epilogue(a·b)`, where `b` was packed by this kernel.
+    pub fn multiply_packed(
+        self,
+        executor: &Executor,
+        a: Matrix,
+        b: &PackedMatrix,
+        c: RowsMut,
+        epilogue: &Epilogue,
+    ) {
+        assert_eq!(b.isa, self.isa, "the matrix was packed for another kernel");
+        self.multiply_by(executor, a, &b.view(0), b.columns(), c, epilogue);
+    }
+
+    /// Multiplies by any right-hand side of `columns` columns that was prepared for this kernel.
+    pub(crate) fn multiply_by(
+        self,
+        executor: &Executor,
+        a: Matrix,
+        right: &(dyn Right + Sync),
+        columns: usize,
+        c: RowsMut,
+        epilogue: &Epilogue,
+    ) {
+        assert_eq!(a.columns, right.depth(), "the inner dimensions differ");
+        a.check([]);
+        let (output, finish) = (c.checked(a.rows, columns), epilogue.checked(a.rows, columns));
+        let work = Work { batches: 1, rows: a.rows, columns, depth: a.columns, prepacked: right.is_packed() };
+        work.divide(executor, "gemm", self.isa, &|_, rows, columns| {
+            let (output, finish) = (output.from(rows.start, 0), Some(finish.from(rows.start, 0)));
+            // SAFETY: the operands were checked, and blocks are disjoint.
+            unsafe { Block { isa: self.isa, right, columns, output, finish }.multiply(&a, rows) }
+        });
+    }
+
+    /// Computes `c = epilogue(a·b)` for each index of `batch`, which may be empty for a single product.
+    ///
+    /// The rows of `c`, and of the epilogue's matrices, are those of all the products in order.
+    pub fn multiply(
+        self,
+        executor: &Executor,
+        batch: &[BatchAxis],
+        a: Matrix,
+        b: Matrix,
+        c: RowsMut,
+        epilogue: &Epilogue,
+    ) {
+        assert_eq!(a.columns, b.rows, "the inner dimensions differ");
+        a.check(batch.iter().map(|axis| (axis.size, axis.a_stride)));
+        b.check(batch.iter().map(|axis| (axis.size, axis.b_stride)));
+        let batches = volume(batch.iter().map(|axis| axis.size));
+        let all_rows = volume([batches, a.rows]);
+        let (output, finish) = (c.checked(all_rows, b.columns), epilogue.checked(all_rows, b.columns));
+        let work = Work { batches, rows: a.rows, columns: b.columns, depth: a.columns, prepacked: false };
+        work.divide(executor, "gemm", self.isa, &|index, rows, columns| {
+            let ((a_offset, b_offset), top) = (batch_offsets(batch, index), index * a.rows + rows.start);
+            let (output, finish) = (output.from(top, 0), Some(finish.from(top, 0)));
+            let block = Block { isa: self.isa, right: &b.skip(b_offset), columns, output, finish };
+            // SAFETY: the operands were checked, and blocks are disjoint.
+            unsafe { block.multiply(&a.skip(a_offset), rows) }
+        });
+    }
+
+    pub(crate) fn on(isa: crate::isa::Isa) -> Self {
+        Self { isa }
+    }
+
+    fn probe(self) -> Vec<f32> {
+        let (values, mut output) = (probe_values(19 * 75), vec![0.0; 2 * 7 * 75]);
+        let eighths: Vec<f32> = values.iter().map(|value| (value * 8.0).round() / 8.0).collect();
+        let (a, b) = (Matrix::new(&values, 7, 19), Matrix::new(&values, 75, 19).transposed());
+        let epilogue = Epilogue { bias: Some(&values[..75]), ..Epilogue::default() };
+        let (first, second) = output.split_at_mut(7 * 75);
+        self.multiply(Executor::serial(), &[], a, b, RowsMut::new(first, 75), &epilogue);
+        if let Ok(b) = self.pack(Executor::serial(), Matrix::new(&eighths, 19, 75)) {
+            self.multiply_packed(Executor::serial(), a, &b, RowsMut::new(second, 75), &epilogue);
+        }
+        output
+    }
+}

@@ -1,0 +1,213 @@
+//! Right-hand sides in `f32`: packed beforehand, or as they are needed.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use sardonyx_cpu::Executor;
+use sardonyx_tensor::{Buffer, OutOfMemory};
+
+use super::driver::Right;
+use super::tile::{Format, Panels, TILE_ROWS};
+use crate::elementwise::narrow;
+use crate::isa::{InstructionSet, Isa};
+use crate::scratch::Scratch;
+use crate::simd::{MAX_LANES, vectorized};
+use crate::transpose::copy_matrix;
+use crate::tuning::{blocks, element_grain};
+use crate::view::{Grid, Matrix, volume};
+
+/// Panels in memory, each holding the whole depth.
+#[derive(Clone, Copy)]
+pub(crate) struct PanelView {
+    pub start: Grid<u8>,
+    pub format: Format,
+    pub depth: usize,
+}
+
+impl PanelView {
+    /// Views panels that follow each other without gaps.
+    pub fn dense(isa: Isa, start: *const u8, format: Format, depth: usize) -> Self {
+        Self { start: Grid::new(start, depth * isa.panel_width() * format.bytes()), format, depth }
+    }
+}
+
+impl Right for PanelView {
+    fn depth(&self) -> usize {
+        self.depth
+    }
+
+    fn is_packed(&self) -> bool {
+        true
+    }
+
+    unsafe fn panels(
+        &self,
+        isa: Isa,
+        depth: Range<usize>,
+        columns: Range<usize>,
+        _: usize,
+        _: *mut f32,
+    ) -> Panels {
+        let step = isa.panel_width() * self.format.bytes();
+        let start = self.start.at(columns.start / isa.panel_width(), depth.start * step);
+        Panels { start, format: self.format, step, stride: self.start.stride, columns: columns.len() }
+    }
+}
+
+/// A checked matrix is packed a panel at a time, or read in place if only one tile will read it.
+impl Right for Matrix<'_> {
+    fn depth(&self) -> usize {
+        self.rows
+    }
+
+    unsafe fn panels(
+        &self,
+        isa: Isa,
+        depth: Range<usize>,
+        columns: Range<usize>,
+        rows: usize,
+        spare: *mut f32,
+    ) -> Panels {
+        let (width, format) = (isa.panel_width(), Format::F32);
+        if self.column_stride == 1 && rows <= TILE_ROWS && columns.len() >= width {
+            let start = Grid::new(self.data.as_ptr(), self.row_stride).at(depth.start, columns.start).cast();
+            let columns = columns.len() / width * width;
+            return Panels { start, format, step: 4 * self.row_stride, stride: 4 * width, columns };
+        }
+        // SAFETY: the caller's contract.
+        unsafe { pack_panel(isa, self, depth, columns.start, spare) };
+        Panels { start: spare.cast(), format, step: 4 * width, stride: 0, columns: columns.len().min(width) }
+    }
+}
+
+/// Copies a range of depth of the panel at `column` of a checked matrix to `to`, padded with zeros.
+pub(crate) unsafe fn pack_panel(isa: Isa, matrix: &Matrix, depth: Range<usize>, column: usize, to: *mut f32) {
+    let width = isa.panel_width();
+    let columns = width.min(matrix.columns - column);
+    let from =
+        Grid::new(matrix.data.as_ptr(), matrix.row_stride).from(depth.start, column * matrix.column_stride);
+    // SAFETY: the caller vouches for the range and for `to`.
+    unsafe {
+        if columns < width {
+            to.write_bytes(0, depth.len() * width);
+        }
+        copy_matrix(isa, from, matrix.column_stride, Grid::new(to, width), depth.len(), columns);
+    }
+}
+
+/// A right-hand side laid out for one kernel, in 16 bits if that loses nothing.
+#[derive(Debug)]
+pub struct PackedMatrix {
+    pub(crate) isa: Isa,
+    buffer: Buffer,
+    format: Format,
+    matrices: usize,
+    rows: usize,
+    columns: usize,
+}
+
+/// Writes a range of depth of one panel, given its matrix and first column, as padded `f32`.
+pub(crate) type PanelSource<'a> = &'a (dyn Fn(usize, usize, Range<usize>, *mut f32) + Sync);
+
+impl PackedMatrix {
+    /// The depth that is packed at a time, which stays in the first-level cache.
+    const PIECE: usize = 256;
+
+    /// Packs `matrices` matrices of one size. Every value that `source` writes is among `values`,
+    /// if those are given; without them the matrices stay in `f32`.
+    pub(crate) fn build(
+        executor: &Executor,
+        isa: Isa,
+        [matrices, rows, columns]: [usize; 3],
+        values: Option<&[f32]>,
+        source: PanelSource,
+    ) -> Result<Self, OutOfMemory> {
+        let format = values.map_or(Format::F32, |values| narrowest_format(executor, isa, values));
+        let (width, panels) = (isa.panel_width(), columns.div_ceil(isa.panel_width()));
+        let mut buffer = Buffer::zeroed(volume([matrices, panels, rows, width, format.bytes()]))?;
+        let step = width * format.bytes();
+        let grain = element_grain(rows * width);
+        executor.parallel_chunks("pack", buffer.as_mut_bytes(), rows * step, grain, |first, chunk| {
+            let piece = Scratch::filled(Self::PIECE * width, 0f32);
+            for (index, panel) in (first..).zip(chunk.chunks_exact_mut(rows * step)) {
+                for depth in blocks(0..rows, Self::PIECE) {
+                    let (to, len) = (panel[depth.start * step..].as_mut_ptr(), depth.len() * width);
+                    let wide = if format == Format::F32 { to.cast() } else { piece.ptr() };
+                    source(index / panels, index % panels * width, depth, wide);
+                    if format != Format::F32 {
+                        // SAFETY: `piece` holds `len` values, and the panel has room for them.
+                        unsafe {
+                            narrow(
+                                isa,
+                                format == Format::Bf16,
+                                std::slice::from_raw_parts(wide, len),
+                                to.cast(),
+                            )
+                        };
+                    }
+                }
+            }
+        });
+        Ok(Self { isa, buffer, format, matrices, rows, columns })
+    }
+
+    /// The number of rows: the length of the sums.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of columns.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.buffer.len()
+    }
+
+    pub(crate) fn view(&self, matrix: usize) -> PanelView {
+        assert!(matrix < self.matrices);
+        let view = PanelView::dense(self.isa, self.buffer.as_bytes().as_ptr(), self.format, self.rows);
+        PanelView {
+            start: view.start.from(matrix * self.columns.div_ceil(self.isa.panel_width()), 0),
+            ..view
+        }
+    }
+}
+
+/// The smallest format that holds every value exactly. True `f32` data is told within a few elements.
+fn narrowest_format(executor: &Executor, isa: Isa, values: &[f32]) -> Format {
+    let fits = |format: Format| {
+        let (head, rest) = values.split_at(values.len().min(256));
+        let exact = AtomicBool::new(round_trips(isa, format, head));
+        if exact.load(Relaxed) {
+            executor.parallel_for("scan", rest.len(), element_grain(1), |range| {
+                if exact.load(Relaxed) && !round_trips(isa, format, &rest[range]) {
+                    exact.store(false, Relaxed);
+                }
+            });
+        }
+        exact.into_inner()
+    };
+    let widens = isa.set() != InstructionSet::Portable;
+    [Format::Bf16, Format::F16].into_iter().find(|&format| widens && fits(format)).unwrap_or(Format::F32)
+}
+
+vectorized! {
+    fn round_trips<V>(format: Format, values: &[f32]) -> bool {
+        let (mut halves, mut exact) = ([0; MAX_LANES], V::splat_bits(!0));
+        // SAFETY: the loads stay within `values`, and `halves` holds a vector.
+        crate::simd::each_vector!(V, values.len(), |at, count| unsafe {
+            let value = V::load_some(values.as_ptr().add(at), count);
+            let narrowed = if format == Format::F16 {
+                value.store_f16(halves.as_mut_ptr());
+                V::load_f16(halves.as_ptr())
+            } else {
+                value & V::splat_bits(0xffff_0000)
+            };
+            exact = exact & value.equal(narrowed)
+        });
+        !(exact ^ V::splat_bits(!0)).any()
+    }
+}

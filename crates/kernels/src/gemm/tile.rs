@@ -1,0 +1,333 @@
+//! The register tile that every matrix product, convolution and attention runs on.
+//!
+//! The left-hand side is read in place through a table of row pointers, and the right-hand side comes
+//! in panels two vectors wide. Each sum takes its terms strictly in order, whatever the tile's shape,
+//! so the way that work is divided never changes a result.
+
+use crate::epilogue::{Finish, head_rows};
+use crate::isa::Isa;
+use crate::simd::{MAX_LANES, Vector, vectorized};
+use crate::view::Grid;
+
+/// The rows of a full tile.
+pub(crate) const TILE_ROWS: usize = 6;
+/// The panels that the tile of a single row spans, to have enough independent sums.
+pub(crate) const WIDEST_TILE: usize = 4;
+/// How far ahead a tile prefetches a panel that nothing else will read.
+const STREAM_AHEAD: usize = 1024;
+
+/// How the elements of a panel are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    F32,
+    F16,
+    Bf16,
+    /// Two `i8` of consecutive depth. The left-hand side holds pairs of `i16`, and sums are `i32`.
+    I8Pairs,
+}
+
+impl Format {
+    pub const fn bytes(self) -> usize {
+        if matches!(self, Self::F32) { 4 } else { 2 }
+    }
+}
+
+/// Consecutive panels of the right-hand side, each readable at its full width.
+#[derive(Clone, Copy)]
+pub(crate) struct Panels {
+    pub start: *const u8,
+    pub format: Format,
+    /// The bytes from one depth to the next.
+    pub step: usize,
+    /// The bytes from one panel to the next.
+    pub stride: usize,
+    /// The columns that are wanted from them.
+    pub columns: usize,
+}
+
+/// The left-hand rows of a block, each in `segments` runs of `run` elements.
+///
+/// `pointers` holds [`TILE_ROWS`] pointers for each segment of each tile.
+#[derive(Clone, Copy)]
+pub(crate) struct RowTable {
+    pub pointers: *const *const f32,
+    pub rows: usize,
+    pub segments: usize,
+    pub run: usize,
+}
+
+/// One pass of some rows over some panels.
+pub(crate) struct Pass<'a> {
+    pub left: RowTable,
+    pub right: Panels,
+    pub output: Grid,
+    /// Whether the output holds sums to be continued.
+    pub resume: bool,
+    /// The epilogue, on the last pass.
+    pub finish: Option<&'a Finish>,
+}
+
+impl Pass<'_> {
+    /// Runs the pass. Every pointer must be valid for the extent described.
+    pub unsafe fn run(&self, isa: Isa) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self.right.format {
+                Format::F32 => sweep_f32(isa, isa, self),
+                Format::F16 => sweep_f16(isa, isa, self),
+                Format::Bf16 => sweep_bf16(isa, isa, self),
+                Format::I8Pairs => sweep_i8(isa, isa, self),
+            }
+        }
+    }
+}
+
+const F32: u8 = Format::F32 as u8;
+const F16: u8 = Format::F16 as u8;
+const BF16: u8 = Format::Bf16 as u8;
+const I8_PAIRS: u8 = Format::I8Pairs as u8;
+
+macro_rules! sweeps {
+    ($($name:ident: $format:ident),*) => {$(
+        vectorized! {
+            unsafe fn $name<V>(same: Isa, pass: &Pass) {
+                if const { V::LANES < 8 && matches!($format, F16 | BF16) } {
+                    unreachable!("weights are not narrowed for the portable kernel");
+                } else {
+                    // SAFETY: the contract of `Pass::run`.
+                    unsafe { sweep::<V, $format>(same, pass) }
+                }
+            }
+        }
+    )*};
+}
+sweeps!(sweep_f32: F32, sweep_f16: F16, sweep_bf16: BF16, sweep_i8: I8_PAIRS);
+
+/// Asks for a cache line. The address need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
+    };
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags))
+    };
+    let _ = address;
+}
+
+/// One tile's part of a pass.
+struct Tile<'a> {
+    pass: &'a Pass<'a>,
+    pointers: *const *const f32,
+    panel: *const u8,
+    /// Where to prefetch, and how many bytes further for each step of depth.
+    ahead: (*const u8, usize),
+    output: Grid,
+    /// The epilogue, with the tile's row and column in it.
+    finish: Option<(&'a Finish, usize, usize)>,
+}
+
+/// Takes each panel in turn over all the rows, which meanwhile prefetch the next panel between them.
+#[inline(always)]
+unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
+    let (left, right, width) = (pass.left, pass.right, 2 * V::LANES);
+    let tiles = left.rows.div_ceil(TILE_ROWS);
+    let share = right.step.div_ceil(tiles.max(1));
+    let mut spare = std::mem::MaybeUninit::<[f32; TILE_ROWS * 2 * MAX_LANES]>::uninit();
+    let spare = Grid::new(spare.as_mut_ptr().cast::<f32>(), width);
+    let mut column = 0;
+    while column < right.columns {
+        let rest = right.columns - column;
+        let columns = match left.rows {
+            1 if rest >= WIDEST_TILE * width => WIDEST_TILE * width,
+            1 | 2 if rest >= 2 * width => 2 * width,
+            _ => rest.min(width),
+        };
+        let panel = right.start.wrapping_add(column / width * right.stride);
+        for index in 0..tiles {
+            let row = index * TILE_ROWS;
+            let rows = TILE_ROWS.min(left.rows - row);
+            let vectors =
+                if rows == TILE_ROWS && columns <= V::LANES { 1 } else { columns.max(width) / V::LANES };
+            let ragged = columns < vectors * V::LANES;
+            let output = pass.output.from(row, column);
+            let tile = Tile {
+                pass,
+                pointers: left.pointers.wrapping_add(row * left.segments),
+                panel,
+                ahead: match tiles {
+                    1 => (panel.wrapping_add(STREAM_AHEAD.max(8 * right.step)), right.step),
+                    _ => (panel.wrapping_add(right.stride + index * share * left.segments * left.run), share),
+                },
+                output: if ragged { spare } else { output },
+                finish: pass.finish.filter(|_| !ragged).map(|finish| (finish, row, column)),
+            };
+            // SAFETY: the tile is within the pass, except for the columns of a ragged one, which
+            // are read from the panel's padding and written to `spare`.
+            unsafe {
+                if ragged && pass.resume {
+                    copy_sums::<V>(output, spare, rows, columns, true);
+                }
+                match (rows, vectors) {
+                    (6, 2) => tile.run::<V, FORMAT, 6, 2>(),
+                    (6, _) => tile.run::<V, FORMAT, 6, 1>(),
+                    (5, _) => tile.run::<V, FORMAT, 5, 2>(),
+                    (4, _) => tile.run::<V, FORMAT, 4, 2>(),
+                    (3, _) => tile.run::<V, FORMAT, 3, 2>(),
+                    (2, 2) => tile.run::<V, FORMAT, 2, 2>(),
+                    (2, _) => tile.run::<V, FORMAT, 2, 4>(),
+                    (_, 2) => tile.run::<V, FORMAT, 1, 2>(),
+                    (_, 4) => tile.run::<V, FORMAT, 1, 4>(),
+                    _ => tile.run::<V, FORMAT, 1, 8>(),
+                }
+                match pass.finish {
+                    _ if !ragged => {}
+                    Some(finish) => head_rows(isa, &finish.from(row, column), spare, output, rows, columns),
+                    None => copy_sums::<V>(spare, output, rows, columns, false),
+                }
+            }
+        }
+        if let Some(finish) = pass.finish {
+            // SAFETY: these columns of the output were just written.
+            unsafe { finish.from(0, column).tail(isa, pass.output.from(0, column), left.rows, columns) };
+        }
+        column += columns;
+    }
+}
+
+/// Copies the sums of a ragged tile. With `pad`, it fills each row to a panel's width with zeros.
+#[inline(always)]
+unsafe fn copy_sums<V: Vector>(from: Grid, to: Grid, rows: usize, columns: usize, pad: bool) {
+    for row in 0..rows {
+        for at in [0, V::LANES] {
+            let count = columns.saturating_sub(at).min(V::LANES);
+            // SAFETY: the caller vouches for both grids.
+            unsafe {
+                let sums = if count > 0 { V::load_some(from.at(row, at), count) } else { V::zero() };
+                if pad || count > 0 {
+                    sums.store_some(to.at(row, at), if pad { V::LANES } else { count });
+                }
+            }
+        }
+    }
+}
+
+#[allow(clippy::needless_range_loop)]
+impl Tile<'_> {
+    /// Computes `R` rows by `W` vectors.
+    #[inline(always)]
+    unsafe fn run<V: Vector, const FORMAT: u8, const R: usize, const W: usize>(&self) {
+        let (left, right) = (self.pass.left, self.pass.right);
+        let (mut panel, (mut ahead, advance)) = (self.panel, self.ahead);
+        let mut sums = [[V::zero(); W]; R];
+        macro_rules! each_sum {
+            (|$sum:ident, $row:ident, $column:ident| $body:expr) => {
+                for $row in 0..R {
+                    for vector in 0..W {
+                        let ($sum, $column) = (&mut sums[$row][vector], vector * V::LANES);
+                        $body;
+                    }
+                }
+            };
+        }
+        // SAFETY: the contract of `Pass::run` covers the table, the panels and the output.
+        unsafe {
+            if self.pass.resume {
+                each_sum!(|sum, row, column| *sum = V::load(self.output.at(row, column)));
+            } else {
+                (0..R).for_each(|row| prefetch(self.output.at(row, W * V::LANES - 1)));
+            }
+            if let Some((finish, top, first)) = self.finish
+                && finish.residual.present()
+            {
+                (0..R).for_each(|row| prefetch(finish.residual.at(top + row, first + W * V::LANES - 1)));
+            }
+            for segment in 0..left.segments {
+                let rows = self.pointers.add(segment * TILE_ROWS).cast::<[*const f32; R]>().read();
+                macro_rules! step {
+                    ($depth:expr) => {
+                        multiply_add::<V, FORMAT, R, W>(&mut sums, &rows, $depth, panel, right.stride);
+                        panel = panel.wrapping_add(right.step);
+                    };
+                }
+                let mut depth = 0;
+                while depth + 2 <= left.run {
+                    for index in 0..W.div_ceil(2) {
+                        prefetch(ahead.wrapping_add(index * right.stride));
+                        if R < TILE_ROWS && FORMAT == F32 {
+                            prefetch(ahead.wrapping_add(index * right.stride + advance));
+                        }
+                    }
+                    ahead = ahead.wrapping_add(2 * advance);
+                    step!(depth);
+                    step!(depth + 1);
+                    depth += 2;
+                }
+                if depth < left.run {
+                    step!(depth);
+                }
+            }
+            if FORMAT != I8_PAIRS
+                && let Some((finish, top, first)) = self.finish
+            {
+                // The same arithmetic as `Finish::head`, with its branches taken once for the tile.
+                let mut bias = [V::splat(-0.0); W];
+                if finish.bias.present() {
+                    for vector in 0..W {
+                        bias[vector] = V::load(finish.bias.at(0, first + vector * V::LANES));
+                    }
+                }
+                each_sum!(
+                    |sum, _row, column| *sum = sum.mul_add(V::splat(finish.alpha), bias[column / V::LANES])
+                );
+                if finish.residual.present() {
+                    each_sum!(|sum, row, column| *sum =
+                        *sum + V::load(finish.residual.at(top + row, first + column)));
+                }
+                if let Some((low, high)) = finish.clip {
+                    each_sum!(|sum, _row, _column| *sum = sum.clamp(low, high));
+                }
+            }
+            each_sum!(|sum, row, column| sum.store(self.output.at(row, column)));
+        }
+    }
+}
+
+/// Adds the terms of one depth to a tile's sums.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+unsafe fn multiply_add<V: Vector, const FORMAT: u8, const R: usize, const W: usize>(
+    sums: &mut [[V; W]; R],
+    rows: &[*const f32; R],
+    depth: usize,
+    panel: *const u8,
+    panel_stride: usize,
+) {
+    // SAFETY: the caller vouches for this depth of the rows and the panels.
+    unsafe {
+        let mut right = [V::zero(); W];
+        for vector in 0..W {
+            let (from, lane) = (panel.add(vector / 2 * panel_stride), vector % 2 * V::LANES);
+            right[vector] = match FORMAT {
+                F32 => V::load(from.cast::<f32>().add(lane)),
+                F16 => V::load_f16(from.cast::<u16>().add(lane)),
+                BF16 => V::load_bf16(from.cast::<u16>().add(lane)),
+                _ => V::load_i8_pairs(from.cast::<i8>().add(2 * lane)),
+            };
+        }
+        for row in 0..R {
+            let left = V::splat(*rows[row].add(depth));
+            for vector in 0..W {
+                let sum = &mut sums[row][vector];
+                *sum = match FORMAT {
+                    I8_PAIRS => sum.add_dot_i16(left, right[vector]),
+                    _ => left.mul_add(right[vector], *sum),
+                };
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The instruction sets that kernels are compiled for.
+
+use sardonyx_cpu::{Architecture, Feature, Processor, Selector};
+
+/// An instruction set that kernels are compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum InstructionSet {
+    /// Plain Rust, for any processor.
+    Portable,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// AVX-512 F, BW, DQ and VL.
+    Avx512,
+    /// Arm's Advanced SIMD.
+    Neon,
+    /// Plain Rust at the width of AVX-512, which tests that source on any processor.
+    #[cfg(test)]
+    Emulated16,
+}
+
+impl InstructionSet {
+    /// The sets in this build, the portable one first.
+    pub(crate) const COMPILED: &[Self] = &[
+        Self::Portable,
+        #[cfg(test)]
+        Self::Emulated16,
+        #[cfg(target_arch = "x86_64")]
+        Self::Avx2,
+        #[cfg(target_arch = "x86_64")]
+        Self::Avx512,
+        #[cfg(target_arch = "aarch64")]
+        Self::Neon,
+    ];
+
+    /// The lower-case name, which ends the names of its kernels.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            Self::Avx2 => "avx2",
+            Self::Avx512 => "avx512",
+            Self::Neon => "neon",
+            #[cfg(test)]
+            Self::Emulated16 => "emulated16",
+        }
+    }
+
+    /// The number of 32-bit lanes in a vector.
+    pub(crate) fn lanes(self) -> usize {
+        match self {
+            Self::Portable => 4,
+            Self::Avx2 | Self::Neon => 8,
+            _ => 16,
+        }
+    }
+
+    /// Matches the processors that have this set.
+    pub(crate) fn selector(self) -> Selector {
+        use Feature::*;
+        let avx2 = Selector::any().architecture(Architecture::X86_64).require(&[Avx2, Fma, F16c]);
+        match self {
+            Self::Avx2 => avx2,
+            Self::Avx512 => avx2.require(&[Avx512F, Avx512Bw, Avx512Dq, Avx512Vl]),
+            Self::Neon => Selector::any().architecture(Architecture::Aarch64).require(&[Neon]),
+            _ => Selector::any(),
+        }
+    }
+}
+
+/// An instruction set, with the proof that this processor has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Isa(InstructionSet);
+
+impl Isa {
+    pub fn detect(set: InstructionSet) -> Option<Self> {
+        set.selector().matches(Processor::usable(), None).then_some(Self(set))
+    }
+
+    #[inline(always)]
+    pub fn set(self) -> InstructionSet {
+        self.0
+    }
+
+    pub fn lanes(self) -> usize {
+        self.0.lanes()
+    }
+
+    /// The number of columns in a panel of a packed matrix: two vectors.
+    pub fn panel_width(self) -> usize {
+        2 * self.lanes()
+    }
+}

@@ -1,0 +1,140 @@
+//! Layer and RMS normalisation over rows.
+
+use sardonyx_cpu::Executor;
+
+use crate::reduce::Reduction;
+use crate::registry::{kernel, probe_values};
+use crate::simd::{each_vector, vectorized};
+use crate::tuning::element_grain;
+use crate::view::Grid;
+
+kernel! {
+    /// Layer and RMS normalisation, over rows of `f32`.
+    Normalize: "f32_normalize", ["f32"], tile: None, scratch: false
+}
+
+/// A normalisation of rows: `(x − mean)/√(variance + epsilon)·scale + bias`, where
+/// `x = input + residual`.
+#[derive(Debug, Default)]
+pub struct Norm<'a> {
+    /// The length of a row.
+    pub len: usize,
+    /// Whether to take the mean as zero, which gives RMS normalisation.
+    pub rms: bool,
+    /// Added to the variance.
+    pub epsilon: f32,
+    /// A factor for each column.
+    pub scale: Option<&'a [f32]>,
+    /// A term for each column.
+    pub bias: Option<&'a [f32]>,
+    /// Added to the input first; as long as the input.
+    pub residual: Option<&'a [f32]>,
+    /// Receives `x`; as long as the input.
+    pub sum: Option<&'a mut [f32]>,
+    /// Receives the mean of each row.
+    pub mean: Option<&'a mut [f32]>,
+    /// Receives `1/√(variance + epsilon)` for each row.
+    pub inverse_deviation: Option<&'a mut [f32]>,
+}
+
+/// A checked call.
+#[derive(Clone, Copy)]
+struct Call {
+    len: usize,
+    rms: bool,
+    epsilon: f32,
+    input: Grid,
+    residual: Grid,
+    scale: Grid,
+    bias: Grid,
+    sum: Grid,
+    mean: Grid,
+    inverse_deviation: Grid,
+    output: Grid,
+}
+
+impl Normalize {
+    /// Normalises each row of `input`, or without one of `output` in place.
+    pub fn normalize(self, executor: &Executor, norm: Norm, input: Option<&[f32]>, output: &mut [f32]) {
+        let Norm { len, rms, epsilon, .. } = norm;
+        if output.is_empty() {
+            return;
+        }
+        assert!(output.len().is_multiple_of(len), "the output is not a whole number of rows");
+        let rows = output.len() / len;
+        let read = |data: Option<&[f32]>| Grid { stride: len, ..Grid::optional_row(data, rows * len) };
+        let write = |data: Option<&mut [f32]>, width: usize| {
+            data.map_or(Grid::ABSENT, |data| {
+                assert_eq!(data.len(), rows * width, "an output differs in length from the rows");
+                Grid::new(data.as_mut_ptr(), width)
+            })
+        };
+        let output = write(Some(output), len);
+        let call = Call {
+            len,
+            rms,
+            epsilon,
+            input: if input.is_some() { read(input) } else { output },
+            residual: read(norm.residual),
+            scale: Grid::optional_row(norm.scale, len),
+            bias: Grid::optional_row(norm.bias, len),
+            sum: write(norm.sum, len),
+            mean: write(norm.mean, 1),
+            inverse_deviation: write(norm.inverse_deviation, 1),
+            output,
+        };
+        // SAFETY: the operands were checked, and each row is written by one thread.
+        executor.parallel_for("normalize", rows, element_grain(2 * len + 32), |rows| unsafe {
+            normalize_rows(self.isa, &call, rows)
+        });
+    }
+
+    fn probe(self) -> Vec<f32> {
+        let mut values = probe_values(2 * 85);
+        self.normalize(Executor::serial(), Norm { len: 85, ..Norm::default() }, None, &mut values);
+        values
+    }
+}
+
+vectorized! {
+    unsafe fn normalize_rows<V>(call: &Call, rows: std::ops::Range<usize>) {
+        let Call { len, residual, scale, bias, .. } = *call;
+        for row in rows {
+            let (mut x, output) = (call.input.at(row, 0), call.output.at(row, 0));
+            // SAFETY: the operands that are present hold this row.
+            unsafe {
+                if residual.present() || call.sum.present() {
+                    let sum = if call.sum.present() { call.sum.at(row, 0) } else { output };
+                    each_vector!(V, len, |at, count| {
+                        let mut value = V::load_some(x.add(at), count);
+                        if residual.present() {
+                            value = value + V::load_some(residual.at(row, at), count);
+                        }
+                        value.store_some(sum.add(at), count)
+                    });
+                    x = sum;
+                }
+                // The variance is taken about the mean, in a pass of its own, so nothing cancels.
+                let mean = match call.rms {
+                    true => 0.0,
+                    false => Reduction::Mean.over(len, #[inline(always)] |at, count| V::load_some(x.add(at), count)),
+                };
+                let centre = V::splat(mean);
+                let squares = Reduction::SumOfSquares
+                    .over(len, #[inline(always)] |at, count| V::load_some(x.add(at), count) - centre);
+                let inverse_deviation = 1.0 / (squares / len as f32 + call.epsilon).sqrt();
+                each_vector!(V, len, |at, count| {
+                    let value = (V::load_some(x.add(at), count) - centre) * V::splat(inverse_deviation);
+                    let scale = if scale.present() { V::load_some(scale.at(0, at), count) } else { V::splat(1.0) };
+                    let bias = if bias.present() { V::load_some(bias.at(0, at), count) } else { V::splat(-0.0) };
+                    value.mul_add(scale, bias).store_some(output.add(at), count)
+                });
+                for (grid, value) in [(call.mean, mean), (call.inverse_deviation, inverse_deviation)] {
+                    if grid.present() {
+                        *grid.at(row, 0) = value;
+                    }
+                }
+            }
+        }
+    }
+}

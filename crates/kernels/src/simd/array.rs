@@ -1,0 +1,125 @@
+//! Vectors as plain arrays, for any processor.
+
+use sardonyx_tensor::f16;
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Array<const N: usize>([f32; N]);
+
+impl<const N: usize> Array<N> {
+    #[inline(always)]
+    fn build(lane: impl Fn(usize) -> f32) -> Self {
+        let mut lanes = [0.0; N];
+        let mut i = 0;
+        while i < N {
+            lanes[i] = lane(i);
+            i += 1;
+        }
+        Self(lanes)
+    }
+
+    #[inline(always)]
+    fn zip(self, other: Self, f: impl Fn(f32, f32) -> f32) -> Self {
+        Self::build(|i| f(self.0[i], other.0[i]))
+    }
+
+    #[inline(always)]
+    fn zip_bits(self, other: Self, f: impl Fn(u32, u32) -> u32) -> Self {
+        Self::build(|i| f32::from_bits(f(self.0[i].to_bits(), other.0[i].to_bits())))
+    }
+}
+
+#[inline(always)]
+fn mask(set: bool) -> f32 {
+    f32::from_bits(u32::from(set).wrapping_neg())
+}
+
+operators!(Array<N> [const N], |a, b| {
+    Add::add => a.zip(b, f32::add),
+    Sub::sub => a.zip(b, f32::sub),
+    Mul::mul => a.zip(b, f32::mul),
+    Div::div => a.zip(b, f32::div),
+    BitAnd::bitand => a.zip_bits(b, u32::bitand),
+    BitOr::bitor => a.zip_bits(b, u32::bitor),
+    BitXor::bitxor => a.zip_bits(b, u32::bitxor),
+});
+
+/// Defines inlined methods that each consist of one expression.
+macro_rules! methods {
+    ($($name:ident($($parameters:tt)*) -> $output:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name($($parameters)*) -> $output {
+            $body
+        }
+    )*};
+}
+
+impl<const N: usize> Vector for Array<N> {
+    const LANES: usize = N;
+
+    methods! {
+        splat(value: f32) -> Self = Self([value; N]);
+        mul_add(self, factor: Self, addend: Self) -> Self = self * factor + addend;
+        sqrt(self) -> Self = Self::build(|i| self.0[i].sqrt());
+        at_least(self, bound: Self) -> Self = self.zip(bound, |x, bound| if bound > x { bound } else { x });
+        at_most(self, bound: Self) -> Self = self.zip(bound, |x, bound| if bound < x { bound } else { x });
+        less(self, other: Self) -> Self = self.zip(other, |a, b| mask(a < b));
+        equal(self, other: Self) -> Self = self.zip(other, |a, b| mask(a == b));
+        select(self, yes: Self, no: Self) -> Self = no ^ (self & (yes ^ no));
+        any(self) -> bool = self.0.iter().fold(0, |bits, lane| bits | lane.to_bits()) != 0;
+        add_i32(self, other: Self) -> Self = self.zip_bits(other, u32::wrapping_add);
+        shift_left(self, bits: i32) -> Self = self.zip_bits(self, |x, _| x << bits);
+        shift_right(self, bits: i32) -> Self = self.zip_bits(self, |x, _| x >> bits);
+        i32_to_f32(self) -> Self = Self::build(|i| self.0[i].to_bits() as i32 as f32);
+        add_dot_i16(self, a: Self, b: Self) -> Self = self.add_i32(a.zip_bits(b, |a, b| {
+            let product = |shift: u32| i32::from((a >> shift) as i16) * i32::from((b >> shift) as i16);
+            product(0).wrapping_add(product(16)) as u32
+        }));
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32) -> Self {
+        // SAFETY: the caller vouches for `N` elements.
+        Self(unsafe { from.cast::<[f32; N]>().read_unaligned() })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32) {
+        // SAFETY: the caller vouches for `N` elements.
+        unsafe { to.cast::<[f32; N]>().write_unaligned(self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for `N` elements.
+        let halves = unsafe { from.cast::<[u16; N]>().read() };
+        // Multiplying by 2^112 corrects the exponent's bias, and normalises subnormals on the way.
+        Self::build(|i| {
+            let (sign, rest) = (u32::from(halves[i] & 0x8000), u32::from(halves[i] & 0x7fff));
+            let finite = f32::from_bits(rest << 13) * f32::from_bits((127 + 112) << 23);
+            let special = if rest >= 0x7c00 { 0x7f80_0000 } else { 0 };
+            f32::from_bits(finite.to_bits() | special | sign << 16)
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut u16) {
+        // SAFETY: the caller vouches for `N` elements.
+        unsafe { to.cast::<[u16; N]>().write(self.0.map(|x| f16::from_f32(x).to_bits())) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for `N` elements.
+        let halves = unsafe { from.cast::<[u16; N]>().read() };
+        Self::build(|i| f32::from_bits(u32::from(halves[i]) << 16))
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8_pairs(from: *const i8) -> Self {
+        // SAFETY: the caller vouches for `2 * N` elements.
+        let pairs = unsafe { from.cast::<[[i8; 2]; N]>().read() };
+        Self::build(|i| f32::from_bits(u32::from(pairs[i][0] as u16) | u32::from(pairs[i][1] as u16) << 16))
+    }
+}

@@ -1,0 +1,112 @@
+//! Eight lanes on AVX2 with FMA and F16C.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx2(__m256);
+
+impl Avx2 {
+    intrinsics! {
+        [fn] bits(self) -> __m256i = _mm256_castps_si256(self.0);
+        [fn] from_bits(bits: __m256i) -> Self = Self(_mm256_castsi256_ps(bits));
+        [fn] apply(self, other: Self, f: unsafe fn(__m256, __m256) -> __m256) -> Self = Self(f(self.0, other.0));
+    }
+}
+
+operators!(Avx2, |a, b| {
+    Add::add => a.apply(b, _mm256_add_ps),
+    Sub::sub => a.apply(b, _mm256_sub_ps),
+    Mul::mul => a.apply(b, _mm256_mul_ps),
+    Div::div => a.apply(b, _mm256_div_ps),
+    BitAnd::bitand => a.apply(b, _mm256_and_ps),
+    BitOr::bitor => a.apply(b, _mm256_or_ps),
+    BitXor::bitxor => a.apply(b, _mm256_xor_ps),
+});
+
+/// An addition that the compiler cannot reassociate. Left to itself, it regroups the integer sums of
+/// an unrolled tile and runs out of registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn accumulate_i32(mut sum: __m256i, term: __m256i) -> __m256i {
+    // SAFETY: one AVX2 instruction on registers.
+    unsafe {
+        asm!("vpaddd {0}, {0}, {1}", inout(ymm_reg) sum, in(ymm_reg) term, options(pure, nomem, nostack, preserves_flags));
+    }
+    sum
+}
+
+impl Vector for Avx2 {
+    const LANES: usize = 8;
+
+    intrinsics! {
+        [fn] splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
+        [unsafe fn] load(from: *const f32) -> Self = Self(_mm256_loadu_ps(from));
+        [unsafe fn] store(self, to: *mut f32) = _mm256_storeu_ps(to, self.0);
+        [unsafe fn] load_f16(from: *const u16) -> Self = Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
+        [unsafe fn] store_f16(self, to: *mut u16) =
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
+        [unsafe fn] load_bf16(from: *const u16) -> Self =
+            Self::from_bits(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))).shift_left(16);
+        [unsafe fn] load_partial(from: *const f32, count: usize) -> Self = {
+            let indices = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            Self(_mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), indices)))
+        };
+        // A masked store takes dozens of cycles on AMD processors.
+        [unsafe fn] store_partial(self, to: *mut f32, count: usize) = {
+            let (mut to, mut rest) = (to, _mm256_castps256_ps128(self.0));
+            if count & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(self.0));
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+                (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(to, rest);
+            }
+        };
+
+        [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
+        [fn] sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
+        [fn] at_least(self, bound: Self) -> Self = Self(_mm256_max_ps(bound.0, self.0));
+        [fn] at_most(self, bound: Self) -> Self = Self(_mm256_min_ps(bound.0, self.0));
+        [fn] less(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0));
+        [fn] equal(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0));
+        [fn] select(self, yes: Self, no: Self) -> Self = Self(_mm256_blendv_ps(no.0, yes.0, self.0));
+        [fn] any(self) -> bool = _mm256_movemask_ps(self.0) != 0;
+
+        [fn] add_i32(self, other: Self) -> Self = Self::from_bits(_mm256_add_epi32(self.bits(), other.bits()));
+        [fn] shift_left(self, bits: i32) -> Self =
+            Self::from_bits(_mm256_sll_epi32(self.bits(), _mm_cvtsi32_si128(bits)));
+        [fn] shift_right(self, bits: i32) -> Self =
+            Self::from_bits(_mm256_srl_epi32(self.bits(), _mm_cvtsi32_si128(bits)));
+        [fn] i32_to_f32(self) -> Self = Self(_mm256_cvtepi32_ps(self.bits()));
+        [unsafe fn] load_i8_pairs(from: *const i8) -> Self =
+            Self::from_bits(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())));
+        [fn] add_dot_i16(self, a: Self, b: Self) -> Self =
+            Self::from_bits(accumulate_i32(self.bits(), _mm256_madd_epi16(a.bits(), b.bits())));
+
+        // Loading half rows into both halves of a register saves the shuffles that cross them.
+        [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) = {
+            for half in [0, 4] {
+                let mut rows = [_mm256_setzero_ps(); 4];
+                for (i, row) in rows.iter_mut().enumerate() {
+                    let low = from.offset(i as isize * from_stride + half);
+                    *row = _mm256_loadu2_m128(low.offset(4 * from_stride), low);
+                }
+                let [a, b, c, d] = rows;
+                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                let to = to.offset(half * to_stride);
+                _mm256_storeu_ps(to, _mm256_shuffle_ps::<0x44>(ab_low, cd_low));
+                _mm256_storeu_ps(to.offset(to_stride), _mm256_shuffle_ps::<0xee>(ab_low, cd_low));
+                _mm256_storeu_ps(to.offset(2 * to_stride), _mm256_shuffle_ps::<0x44>(ab_high, cd_high));
+                _mm256_storeu_ps(to.offset(3 * to_stride), _mm256_shuffle_ps::<0xee>(ab_high, cd_high));
+            }
+        };
+    }
+}

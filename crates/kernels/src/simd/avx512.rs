@@ -1,0 +1,71 @@
+//! Sixteen lanes on AVX-512 (F, BW, DQ and VL).
+
+use std::arch::x86_64::*;
+
+use super::Vector;
+use super::avx2::Avx2;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512(__m512);
+
+impl Avx512 {
+    intrinsics! {
+        [fn] bits(self) -> __m512i = _mm512_castps_si512(self.0);
+        [fn] from_bits(bits: __m512i) -> Self = Self(_mm512_castsi512_ps(bits));
+        [fn] mask(self) -> __mmask16 = _mm512_movepi32_mask(self.bits());
+        [fn] from_mask(mask: __mmask16) -> Self = Self::from_bits(_mm512_movm_epi32(mask));
+        [fn] apply(self, other: Self, f: unsafe fn(__m512, __m512) -> __m512) -> Self = Self(f(self.0, other.0));
+    }
+}
+
+operators!(Avx512, |a, b| {
+    Add::add => a.apply(b, _mm512_add_ps),
+    Sub::sub => a.apply(b, _mm512_sub_ps),
+    Mul::mul => a.apply(b, _mm512_mul_ps),
+    Div::div => a.apply(b, _mm512_div_ps),
+    BitAnd::bitand => a.apply(b, _mm512_and_ps),
+    BitOr::bitor => a.apply(b, _mm512_or_ps),
+    BitXor::bitxor => a.apply(b, _mm512_xor_ps),
+});
+
+impl Vector for Avx512 {
+    const LANES: usize = 16;
+
+    intrinsics! {
+        [fn] splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
+        [unsafe fn] load(from: *const f32) -> Self = Self(_mm512_loadu_ps(from));
+        [unsafe fn] store(self, to: *mut f32) = _mm512_storeu_ps(to, self.0);
+        [unsafe fn] load_f16(from: *const u16) -> Self = Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast())));
+        [unsafe fn] store_f16(self, to: *mut u16) =
+            _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0));
+        [unsafe fn] load_bf16(from: *const u16) -> Self =
+            Self::from_bits(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))).shift_left(16);
+        [unsafe fn] load_partial(from: *const f32, count: usize) -> Self =
+            Self(_mm512_maskz_loadu_ps(((1u32 << count) - 1) as u16, from));
+        [unsafe fn] store_partial(self, to: *mut f32, count: usize) =
+            _mm512_mask_storeu_ps(to, ((1u32 << count) - 1) as u16, self.0);
+
+        [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
+        [fn] sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        [fn] at_least(self, bound: Self) -> Self = Self(_mm512_max_ps(bound.0, self.0));
+        [fn] at_most(self, bound: Self) -> Self = Self(_mm512_min_ps(bound.0, self.0));
+        [fn] less(self, other: Self) -> Self = Self::from_mask(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0));
+        [fn] equal(self, other: Self) -> Self = Self::from_mask(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0));
+        [fn] select(self, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_ps(self.mask(), no.0, yes.0));
+        [fn] any(self) -> bool = self.mask() != 0;
+
+        [fn] add_i32(self, other: Self) -> Self = Self::from_bits(_mm512_add_epi32(self.bits(), other.bits()));
+        [fn] shift_left(self, bits: i32) -> Self =
+            Self::from_bits(_mm512_sll_epi32(self.bits(), _mm_cvtsi32_si128(bits)));
+        [fn] shift_right(self, bits: i32) -> Self =
+            Self::from_bits(_mm512_srl_epi32(self.bits(), _mm_cvtsi32_si128(bits)));
+        [fn] i32_to_f32(self) -> Self = Self(_mm512_cvtepi32_ps(self.bits()));
+        [unsafe fn] load_i8_pairs(from: *const i8) -> Self =
+            Self::from_bits(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())));
+        [fn] add_dot_i16(self, a: Self, b: Self) -> Self =
+            self.add_i32(Self::from_bits(_mm512_madd_epi16(a.bits(), b.bits())));
+
+        [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) =
+            Avx2::transpose_8x8(from, from_stride, to, to_stride);
+    }
+}

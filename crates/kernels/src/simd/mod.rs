@@ -1,0 +1,310 @@
+//! The vector abstraction that every kernel is written against.
+//!
+//! It is a small trait of our own rather than a portable-SIMD crate because the matrix tiles need
+//! what those lack (masked loads, `pmaddwd`, half-precision loads, transposition), and one
+//! abstraction that covers everything compiles faster than two.
+//!
+//! A vector type is named only by [`vectorized!`], behind a match on an [`Isa`], which exists only
+//! for instruction sets that the processor has. That is why arithmetic on vectors is safe.
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+/// Implements the operator traits from a list of expressions.
+macro_rules! operators {
+    ($vector:ty $([const $n:ident])?, |$a:ident, $b:ident| {}) => {};
+    ($vector:ty $([const $n:ident])?, |$a:ident, $b:ident| {
+        $trait:ident::$method:ident => $body:expr, $($rest:tt)*
+    }) => {
+        impl$(<const $n: usize>)? std::ops::$trait for $vector {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, $b: Self) -> Self {
+                let $a = self;
+                $body
+            }
+        }
+        operators!($vector $([const $n])?, |$a, $b| { $($rest)* });
+    };
+}
+
+/// Defines inlined methods that each wrap an expression of intrinsics.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($([$($qualifier:tt)*] $name:ident($($parameters:tt)*) $(-> $output:ty)? = $body:expr;)*) => {$(
+        #[inline(always)]
+        $($qualifier)* $name($($parameters)*) $(-> $output)? {
+            // SAFETY: the processor has this vector type's instructions (see `simd`), and the
+            // callers of unsafe methods vouch for their pointers.
+            #[allow(unused_unsafe)]
+            unsafe { $body }
+        }
+    )*};
+}
+
+pub(crate) mod array;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
+
+/// The most lanes that any vector has.
+pub(crate) const MAX_LANES: usize = 16;
+
+/// A vector of 32-bit lanes, read as floats unless a method says otherwise.
+///
+/// A mask is a vector whose lanes are all ones or all zeros. Unsafe methods require their pointers
+/// to be valid for the elements that they name; none needs more than the element's alignment.
+pub(crate) trait Vector:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+{
+    const LANES: usize;
+
+    fn splat(value: f32) -> Self;
+    unsafe fn load(from: *const f32) -> Self;
+    unsafe fn store(self, to: *mut f32);
+    unsafe fn load_f16(from: *const u16) -> Self;
+    unsafe fn store_f16(self, to: *mut u16);
+    unsafe fn load_bf16(from: *const u16) -> Self;
+
+    /// `self * factor + addend`, fused where the hardware can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    fn sqrt(self) -> Self;
+    /// The larger of the two. A NaN in `self` is kept; `bound` must hold none.
+    fn at_least(self, bound: Self) -> Self;
+    /// The smaller of the two. A NaN in `self` is kept; `bound` must hold none.
+    fn at_most(self, bound: Self) -> Self;
+    fn less(self, other: Self) -> Self;
+    fn equal(self, other: Self) -> Self;
+    /// Takes `yes` where the mask `self` is set and `no` elsewhere.
+    fn select(self, yes: Self, no: Self) -> Self;
+    /// Whether any lane of the mask is set.
+    fn any(self) -> bool;
+
+    fn add_i32(self, other: Self) -> Self;
+    fn shift_left(self, bits: i32) -> Self;
+    /// Shifts zeros in.
+    fn shift_right(self, bits: i32) -> Self;
+    fn i32_to_f32(self) -> Self;
+
+    /// Loads two `i8` into each lane, widened to a pair of `i16`.
+    unsafe fn load_i8_pairs(from: *const i8) -> Self;
+    /// Adds to each `i32` lane the dot product of the `i16` pairs in `a` and `b`.
+    fn add_dot_i16(self, a: Self, b: Self) -> Self;
+
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::splat(0.0)
+    }
+
+    #[inline(always)]
+    fn splat_bits(bits: u32) -> Self {
+        Self::splat(f32::from_bits(bits))
+    }
+
+    /// Loads `count <= LANES` elements; the other lanes are zero.
+    #[inline(always)]
+    unsafe fn load_partial(from: *const f32, count: usize) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for `count` elements, and `lanes` holds a whole vector.
+        unsafe {
+            from.copy_to_nonoverlapping(lanes.as_mut_ptr(), count);
+            Self::load(lanes.as_ptr())
+        }
+    }
+
+    /// Stores the first `count <= LANES` lanes.
+    #[inline(always)]
+    unsafe fn store_partial(self, to: *mut f32, count: usize) {
+        // SAFETY: the caller vouches for `count` elements.
+        unsafe { to.copy_from_nonoverlapping(self.lanes().as_ptr(), count) }
+    }
+
+    /// Loads `count <= LANES` elements, taking the fast way when that is all of them.
+    #[inline(always)]
+    unsafe fn load_some(from: *const f32, count: usize) -> Self {
+        // SAFETY: the caller vouches for `count` elements.
+        unsafe { if count == Self::LANES { Self::load(from) } else { Self::load_partial(from, count) } }
+    }
+
+    /// Stores `count <= LANES` lanes, taking the fast way when that is all of them.
+    #[inline(always)]
+    unsafe fn store_some(self, to: *mut f32, count: usize) {
+        // SAFETY: the caller vouches for `count` elements.
+        unsafe { if count == Self::LANES { self.store(to) } else { self.store_partial(to, count) } }
+    }
+
+    /// Transposes an 8×8 block of 32-bit elements between rows `*_stride` elements apart.
+    #[inline(always)]
+    unsafe fn transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
+        for i in 0..8 {
+            for j in 0..8 {
+                // SAFETY: the caller vouches for both blocks.
+                unsafe {
+                    to.offset(i * to_stride + j)
+                        .write_unaligned(from.offset(j * from_stride + i).read_unaligned())
+                }
+            }
+        }
+    }
+
+    /// The lanes, followed by zeros.
+    #[inline(always)]
+    fn lanes(self) -> [f32; MAX_LANES] {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: `lanes` holds a whole vector.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        lanes
+    }
+
+    #[inline(always)]
+    fn from_lanes(lanes: &[f32; MAX_LANES]) -> Self {
+        // SAFETY: `lanes` holds a whole vector.
+        unsafe { Self::load(lanes.as_ptr()) }
+    }
+
+    /// Keeps the first `count <= LANES` lanes and takes the others from `filler`.
+    #[inline(always)]
+    fn first(self, count: usize, filler: Self) -> Self {
+        const INDICES: [f32; MAX_LANES] =
+            [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+        if count == Self::LANES {
+            return self;
+        }
+        Self::from_lanes(&INDICES).less(Self::splat(count as i32 as f32)).select(self, filler)
+    }
+
+    /// Combines the lanes pairwise, in a fixed order.
+    #[inline(always)]
+    fn fold(self, combine: impl Fn(f32, f32) -> f32) -> f32 {
+        let mut lanes = self.lanes();
+        for width in [8, 4, 2, 1] {
+            if width < Self::LANES {
+                for i in 0..width {
+                    lanes[i] = combine(lanes[i], lanes[i + width]);
+                }
+            }
+        }
+        lanes[0]
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        self.fold(|a, b| a + b)
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self & Self::splat_bits(0x7fff_ffff)
+    }
+
+    /// The sign bit alone.
+    #[inline(always)]
+    fn sign(self) -> Self {
+        self & Self::splat(-0.0)
+    }
+
+    #[inline(always)]
+    fn negate(self) -> Self {
+        self ^ Self::splat(-0.0)
+    }
+
+    #[inline(always)]
+    fn clamp(self, low: f32, high: f32) -> Self {
+        self.at_least(Self::splat(low)).at_most(Self::splat(high))
+    }
+
+    /// The larger of the two, or NaN if either is one.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        other.equal(other).select(self.at_least(other), other)
+    }
+
+    /// The smaller of the two, or NaN if either is one.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        other.equal(other).select(self.at_most(other), other)
+    }
+}
+
+/// Runs `$body` for each vector of `$len` elements, with its offset and its number of live lanes.
+/// The body is expanded twice, so that in the main loop the count is a constant.
+macro_rules! each_vector {
+    ($vector:ty, $len:expr, |$at:ident, $count:ident| $body:expr) => {{
+        let (len, lanes): (usize, usize) = ($len, <$vector>::LANES);
+        let mut $at = 0;
+        while $at + lanes <= len {
+            let $count = lanes;
+            $body;
+            $at += lanes;
+        }
+        if $at < len {
+            let $count = len - $at;
+            $body;
+        }
+    }};
+}
+pub(crate) use each_vector;
+
+/// Compiles a function that is generic over a [`Vector`] once for each instruction set, and defines
+/// a plain function of that name which takes the [`Isa`] first.
+///
+/// Whatever the body calls with vectors must be `#[inline(always)]`, closures included, or it is
+/// compiled without the instruction set.
+macro_rules! vectorized {
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident<$v:ident>($($arg:ident: $type:ty),* $(,)?)
+        $(-> $output:ty)? $body:block) => {
+        vectorized!(@define [unsafe] $(#[$meta])* $vis $name $v ($($arg: $type),*) ($($output)?) $body);
+    };
+    ($(#[$meta:meta])* $vis:vis fn $name:ident<$v:ident>($($arg:ident: $type:ty),* $(,)?)
+        $(-> $output:ty)? $body:block) => {
+        vectorized!(@define [] $(#[$meta])* $vis $name $v ($($arg: $type),*) ($($output)?) $body);
+    };
+    (@define [$($unsafe:tt)?] $(#[$meta:meta])* $vis:vis $name:ident $v:ident ($($arg:ident: $type:ty),*)
+        ($($output:ty)?) $body:block) => {
+        $(#[$meta])*
+        #[inline]
+        $vis $($unsafe)? fn $name(isa: $crate::isa::Isa, $($arg: $type),*) $(-> $output)? {
+            use $crate::isa::InstructionSet;
+            #[inline(always)]
+            $($unsafe)? fn generic<$v: $crate::simd::Vector>($($arg: $type),*) $(-> $output)? $body
+
+            macro_rules! instance {
+                (#[$attribute:meta] $vector:ty) => {{
+                    #[$attribute]
+                    unsafe fn instance($($arg: $type),*) $(-> $output)? {
+                        // SAFETY: the contract is that of the function being defined.
+                        $($unsafe)? { generic::<$vector>($($arg),*) }
+                    }
+                    // SAFETY: an `Isa` proves that the processor has its instructions.
+                    unsafe { instance($($arg),*) }
+                }};
+            }
+            match isa.set() {
+                #[cfg(target_arch = "x86_64")]
+                InstructionSet::Avx2 => {
+                    instance!(#[target_feature(enable = "avx2,fma,f16c")] $crate::simd::avx2::Avx2)
+                }
+                #[cfg(target_arch = "x86_64")]
+                InstructionSet::Avx512 => instance!(
+                    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+                    $crate::simd::avx512::Avx512
+                ),
+                #[cfg(target_arch = "aarch64")]
+                InstructionSet::Neon => instance!(#[inline(never)] $crate::simd::neon::Neon),
+                #[cfg(test)]
+                InstructionSet::Emulated16 => instance!(#[inline(never)] $crate::simd::array::Array<16>),
+                _ => instance!(#[inline(never)] $crate::simd::array::Array<4>),
+            }
+        }
+    };
+}
+pub(crate) use vectorized;

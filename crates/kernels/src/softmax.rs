@@ -1,0 +1,118 @@
+//! Softmax over rows.
+
+use sardonyx_cpu::Executor;
+
+use crate::math::exp_nonpositive;
+use crate::reduce::Reduction;
+use crate::registry::{kernel, probe_values};
+use crate::simd::{Vector, each_vector, vectorized};
+use crate::tuning::element_grain;
+
+kernel! {
+    /// Softmax and its logarithm, over rows of `f32`.
+    Softmax: "f32_softmax", ["f32"], tile: None, scratch: false
+}
+
+impl Softmax {
+    /// Takes the softmax of each row of `len` elements of `input`, or without one of `output` in place.
+    /// A row that holds NaN or +∞, or only −∞, becomes NaN.
+    pub fn softmax(self, executor: &Executor, len: usize, input: Option<&[f32]>, output: &mut [f32]) {
+        self.run(executor, false, len, input, output);
+    }
+
+    /// Like [`Self::softmax`], but gives the logarithm.
+    pub fn log_softmax(self, executor: &Executor, len: usize, input: Option<&[f32]>, output: &mut [f32]) {
+        self.run(executor, true, len, input, output);
+    }
+
+    fn run(
+        self,
+        executor: &Executor,
+        logarithm: bool,
+        len: usize,
+        input: Option<&[f32]>,
+        output: &mut [f32],
+    ) {
+        assert!(
+            input.is_none_or(|input| input.len() == output.len()),
+            "the input and the output differ in length"
+        );
+        assert!(output.len().is_multiple_of(len), "the output is not a whole number of rows");
+        executor.parallel_chunks("softmax", output, len, element_grain(4 * len + 32), |first, chunk| {
+            let to = chunk.as_mut_ptr();
+            let from = input.map_or(to.cast_const(), |input| input[first * len..].as_ptr());
+            // SAFETY: both hold the chunk's rows.
+            unsafe { softmax_rows(self.isa, logarithm, from, to, chunk.len() / len, len) }
+        });
+    }
+
+    fn probe(self) -> Vec<f32> {
+        let mut values = probe_values(2 * 85);
+        self.softmax(Executor::serial(), 85, None, &mut values);
+        values
+    }
+}
+
+/// The largest element of a row. A NaN may be overlooked; it spoils the sum of exponentials anyway.
+#[inline(always)]
+pub(crate) unsafe fn row_peak<V: Vector>(row: *const f32, len: usize) -> f32 {
+    let lowest = V::splat(f32::NEG_INFINITY);
+    let (mut peaks, whole) = ([lowest; 2], len / (2 * V::LANES) * (2 * V::LANES));
+    // SAFETY: the caller vouches for the row.
+    unsafe {
+        for at in (0..whole).step_by(2 * V::LANES) {
+            peaks =
+                [V::load(row.add(at)).at_least(peaks[0]), V::load(row.add(at + V::LANES)).at_least(peaks[1])];
+        }
+        each_vector!(V, len - whole, |at, count| {
+            peaks[0] = V::load_some(row.add(whole + at), count).first(count, lowest).at_least(peaks[0])
+        });
+    }
+    peaks[0].at_least(peaks[1]).fold(|a, b| if a > b { a } else { b })
+}
+
+/// Returns the sum of `exp(x − peak)` over a row, and with `STORE` writes its terms.
+#[inline(always)]
+pub(crate) unsafe fn exponentiate<V: Vector, const STORE: bool>(
+    from: *const f32,
+    to: *mut f32,
+    len: usize,
+    peak: f32,
+) -> f32 {
+    Reduction::Sum.over(
+        len,
+        // SAFETY: the caller vouches for both rows.
+        #[inline(always)]
+        |at, count| unsafe {
+            let term = exp_nonpositive(V::load_some(from.add(at), count) - V::splat(peak));
+            if STORE {
+                term.store_some(to.add(at), count);
+            }
+            term
+        },
+    )
+}
+
+vectorized! {
+    /// The pointers must hold the rows, and be the same or disjoint.
+    unsafe fn softmax_rows<V>(logarithm: bool, from: *const f32, to: *mut f32, rows: usize, len: usize) {
+        for row in 0..rows {
+            // SAFETY: the caller's contract.
+            unsafe {
+                let (from, to) = (from.add(row * len), to.add(row * len));
+                let peak = row_peak::<V>(from, len);
+                if logarithm {
+                    let log_sum = V::splat(exponentiate::<V, false>(from, to, len, peak).ln());
+                    each_vector!(V, len, |at, count| {
+                        (V::load_some(from.add(at), count) - V::splat(peak) - log_sum).store_some(to.add(at), count)
+                    });
+                } else {
+                    let scale = V::splat(1.0 / exponentiate::<V, true>(from, to, len, peak));
+                    each_vector!(V, len, |at, count| {
+                        (V::load_some(to.add(at), count) * scale).store_some(to.add(at), count)
+                    });
+                }
+            }
+        }
+    }
+}
