@@ -1,3 +1,24 @@
 //! The ONNX file format, in and out.
 //!
+//! Reading interprets only the fields that a model's structures hold, and leaves each structure a view of
+//! the message that it came from. Writing lays the structure over that message. So unknown fields, empty
+//! fields, their order and the encodings of tensors all survive, and an unchanged model gives the same bytes.
+//!
 //! This crate is internal to Sardonyx: depend on `sardonyx` instead.
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod data;
+mod foreign;
+mod load;
+mod read;
+mod save;
+mod schema;
+mod wire;
+mod write;
+
+pub use load::{LoadOptions, external_files, load, load_bytes, read_tensor, verify_external_data};
+pub use save::{ExternalData, SaveOptions, save, to_bytes, to_bytes_inline, write_atomically, write_tensor};
+
+/// How deeply graphs and types may nest in a file, counted together.
+pub const MAX_NESTING: usize = 64;

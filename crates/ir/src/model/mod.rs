@@ -7,7 +7,7 @@ mod node;
 mod types;
 
 pub use attribute::{Attribute, AttributeValue};
-pub use extra::Extra;
+pub use extra::{Extra, MessageKind};
 pub use graph::{Function, Graph, Initializer, Model, Opset};
 pub use node::Node;
 pub use types::{DeclaredDim, TensorType, Type, ValueInfo};
