@@ -88,29 +88,56 @@ impl Finish {
     /// The epilogue of every `step`th row.
     pub fn every(mut self, step: usize) -> Self {
         for grid in [&mut self.residual, &mut self.gate, &mut self.addend] {
-            grid.stride *= step;
+            grid.stride = grid.stride.wrapping_mul(step);
         }
         self
     }
 
-    /// Applies the head to `count` sums of one row. They must be within the checked extent.
+    /// Applies the head to a tile of sums at the given element, whose vectors have `count` live lanes.
+    /// The tile must be within the checked extent.
     #[inline(always)]
-    pub unsafe fn head<V: Vector>(&self, sum: V, row: usize, column: usize, count: usize) -> V {
-        // SAFETY: the operands that are present cover the checked extent.
+    #[allow(clippy::needless_range_loop)]
+    pub unsafe fn head<V: Vector, const R: usize, const W: usize>(
+        &self,
+        sums: &mut [[V; W]; R],
+        top: usize,
+        first: usize,
+        count: usize,
+    ) {
+        for vector in 0..W {
+            let mut bias = V::splat(-0.0);
+            if self.bias.present() {
+                // SAFETY: the operands that are present cover the checked extent.
+                bias = unsafe { V::load_some(self.bias.at(0, first + vector * V::LANES), count) };
+            }
+            for row in 0..R {
+                sums[row][vector] = sums[row][vector].mul_add(V::splat(self.alpha), bias);
+            }
+        }
+        if self.residual.present() {
+            for row in 0..R {
+                for vector in 0..W {
+                    let residual = self.residual.at(top + row, first + vector * V::LANES);
+                    // SAFETY: as above.
+                    sums[row][vector] = sums[row][vector] + unsafe { V::load_some(residual, count) };
+                }
+            }
+        }
+        if let Some((low, high)) = self.clip {
+            for row in 0..R {
+                for vector in 0..W {
+                    sums[row][vector] = sums[row][vector].clamp(low, high);
+                }
+            }
+        }
+    }
+
+    /// Finishes a block of sums into the output, which may be the same memory.
+    pub unsafe fn apply(&self, isa: Isa, sums: Grid, to: Grid, rows: usize, columns: usize) {
+        // SAFETY: the caller vouches for both blocks.
         unsafe {
-            let bias = if self.bias.present() {
-                V::load_some(self.bias.at(0, column), count)
-            } else {
-                V::splat(-0.0)
-            };
-            let mut value = sum.mul_add(V::splat(self.alpha), bias);
-            if self.residual.present() {
-                value = value + V::load_some(self.residual.at(row, column), count);
-            }
-            match self.clip {
-                Some((low, high)) => value.clamp(low, high),
-                None => value,
-            }
+            head_rows(isa, self, sums, to, rows, columns);
+            self.tail(isa, to, rows, columns);
         }
     }
 
@@ -129,15 +156,6 @@ impl Finish {
             }
         }
     }
-
-    /// Finishes a block of sums into the output, which may be the same memory.
-    pub unsafe fn apply(&self, isa: Isa, sums: Grid, to: Grid, rows: usize, columns: usize) {
-        // SAFETY: the caller vouches for both blocks.
-        unsafe {
-            head_rows(isa, self, sums, to, rows, columns);
-            self.tail(isa, to, rows, columns);
-        }
-    }
 }
 
 vectorized! {
@@ -147,7 +165,9 @@ vectorized! {
         for row in 0..rows {
             // SAFETY: the caller vouches for the block.
             each_vector!(V, columns, |at, count| unsafe {
-                finish.head(V::load_some(sums.at(row, at), count), row, at, count).store_some(to.at(row, at), count)
+let mut sum = [[V::load_some(sums.at(row, at), count)]];
+finish.head(&mut sum, row, at, count);
+sum[0][0].store_some(to.at(row, at), count)
             });
         }
     }

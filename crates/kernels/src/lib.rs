@@ -7,9 +7,9 @@
 //!
 //! This crate is internal to Sardonyx: depend on `sardonyx` instead.
 #![warn(missing_docs)]
-#![allow(dead_code)]
 
 mod binary;
+mod conv;
 mod elementwise;
 mod epilogue;
 mod gemm;
@@ -21,12 +21,17 @@ mod registry;
 mod scratch;
 mod simd;
 mod softmax;
+#[cfg(test)]
+mod tests;
 mod transpose;
 mod tuning;
 mod unary;
 mod view;
 
 pub use binary::{Binary, Operand};
+pub use conv::pool::{Pool, Pooling};
+pub use conv::window::WindowAxis;
+pub use conv::{Conv, ConvShape, ConvWeights};
 pub use elementwise::Elementwise;
 pub use epilogue::Epilogue;
 pub use gemm::pack::PackedMatrix;
@@ -52,4 +57,4 @@ macro_rules! families {
         const FAMILIES: &[registry::Family] = &[$($handle::FAMILY),*];
     };
 }
-families!(Gemm, Elementwise, Softmax, Normalize, Reduce, Transpose);
+families!(Gemm, Conv, Pool, Elementwise, Softmax, Normalize, Reduce, Transpose);

@@ -153,9 +153,4 @@ impl<T> Grid<T> {
     pub fn from(self, row: usize, column: usize) -> Self {
         if self.present() { Self::new(self.at(row, column), self.stride) } else { self }
     }
-
-    #[inline(always)]
-    pub fn cast<U>(self) -> Grid<U> {
-        Grid { ptr: self.ptr.cast(), stride: self.stride }
-    }
 }

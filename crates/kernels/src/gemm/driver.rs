@@ -121,7 +121,7 @@ impl Block<'_> {
 
     /// Computes the block from `rows` contiguous rows. The contract is that of [`Self::accumulate`].
     pub unsafe fn multiply_rows(&self, left: Grid, rows: usize) {
-        let table = Scratch::new(rows.next_multiple_of(TILE_ROWS));
+        let table = Scratch::new(rows);
         for depth in depth_blocks(self.right.depth()) {
             // SAFETY: the caller's contract.
             unsafe {
@@ -137,7 +137,7 @@ impl Block<'_> {
             // SAFETY: the caller's contract.
             return unsafe { self.multiply_rows(origin, rows.len()) };
         }
-        let table = Scratch::new(rows.len().next_multiple_of(TILE_ROWS));
+        let table = Scratch::new(rows.len());
         for depth in depth_blocks(left.columns) {
             let memory = Scratch::new(rows.len() * depth.len());
             let copy = Grid::new(memory.ptr(), depth.len());

@@ -118,10 +118,6 @@ impl Gemm {
         });
     }
 
-    pub(crate) fn on(isa: crate::isa::Isa) -> Self {
-        Self { isa }
-    }
-
     fn probe(self) -> Vec<f32> {
         let (values, mut output) = (probe_values(19 * 75), vec![0.0; 2 * 7 * 75]);
         let eighths: Vec<f32> = values.iter().map(|value| (value * 8.0).round() / 8.0).collect();

@@ -47,7 +47,7 @@ pub(crate) struct Panels {
 
 /// The left-hand rows of a block, each in `segments` runs of `run` elements.
 ///
-/// `pointers` holds [`TILE_ROWS`] pointers for each segment of each tile.
+/// `pointers` holds the start of every row for the first segment, then for the second, and so on.
 #[derive(Clone, Copy)]
 pub(crate) struct RowTable {
     pub pointers: *const *const f32,
@@ -135,8 +135,10 @@ struct Tile<'a> {
 #[inline(always)]
 unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
     let (left, right, width) = (pass.left, pass.right, 2 * V::LANES);
-    let tiles = left.rows.div_ceil(TILE_ROWS);
-    let share = right.step.div_ceil(tiles.max(1));
+    let tiles = left.rows.div_ceil(TILE_ROWS).max(1);
+    let share = right.step.div_ceil(tiles);
+    // Tiles of even height, because one of a row or two has too few sums to hide the latency.
+    let (short, taller) = (left.rows / tiles, left.rows % tiles);
     let mut spare = std::mem::MaybeUninit::<[f32; TILE_ROWS * 2 * MAX_LANES]>::uninit();
     let spare = Grid::new(spare.as_mut_ptr().cast::<f32>(), width);
     let mut column = 0;
@@ -148,16 +150,15 @@ unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
             _ => rest.min(width),
         };
         let panel = right.start.wrapping_add(column / width * right.stride);
+        let mut row = 0;
         for index in 0..tiles {
-            let row = index * TILE_ROWS;
-            let rows = TILE_ROWS.min(left.rows - row);
-            let vectors =
-                if rows == TILE_ROWS && columns <= V::LANES { 1 } else { columns.max(width) / V::LANES };
+            let rows = short + usize::from(index < taller);
+            let vectors = if rows >= 5 && columns <= V::LANES { 1 } else { columns.max(width) / V::LANES };
             let ragged = columns < vectors * V::LANES;
             let output = pass.output.from(row, column);
             let tile = Tile {
                 pass,
-                pointers: left.pointers.wrapping_add(row * left.segments),
+                pointers: left.pointers.wrapping_add(row),
                 panel,
                 ahead: match tiles {
                     1 => (panel.wrapping_add(STREAM_AHEAD.max(8 * right.step)), right.step),
@@ -175,7 +176,8 @@ unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
                 match (rows, vectors) {
                     (6, 2) => tile.run::<V, FORMAT, 6, 2>(),
                     (6, _) => tile.run::<V, FORMAT, 6, 1>(),
-                    (5, _) => tile.run::<V, FORMAT, 5, 2>(),
+                    (5, 2) => tile.run::<V, FORMAT, 5, 2>(),
+                    (5, _) => tile.run::<V, FORMAT, 5, 1>(),
                     (4, _) => tile.run::<V, FORMAT, 4, 2>(),
                     (3, _) => tile.run::<V, FORMAT, 3, 2>(),
                     (2, 2) => tile.run::<V, FORMAT, 2, 2>(),
@@ -190,6 +192,7 @@ unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
                     None => copy_sums::<V>(spare, output, rows, columns, false),
                 }
             }
+            row += rows;
         }
         if let Some(finish) = pass.finish {
             // SAFETY: these columns of the output were just written.
@@ -247,7 +250,7 @@ impl Tile<'_> {
                 (0..R).for_each(|row| prefetch(finish.residual.at(top + row, first + W * V::LANES - 1)));
             }
             for segment in 0..left.segments {
-                let rows = self.pointers.add(segment * TILE_ROWS).cast::<[*const f32; R]>().read();
+                let rows = self.pointers.add(segment * left.rows).cast::<[*const f32; R]>().read();
                 macro_rules! step {
                     ($depth:expr) => {
                         multiply_add::<V, FORMAT, R, W>(&mut sums, &rows, $depth, panel, right.stride);
@@ -274,23 +277,7 @@ impl Tile<'_> {
             if FORMAT != I8_PAIRS
                 && let Some((finish, top, first)) = self.finish
             {
-                // The same arithmetic as `Finish::head`, with its branches taken once for the tile.
-                let mut bias = [V::splat(-0.0); W];
-                if finish.bias.present() {
-                    for vector in 0..W {
-                        bias[vector] = V::load(finish.bias.at(0, first + vector * V::LANES));
-                    }
-                }
-                each_sum!(
-                    |sum, _row, column| *sum = sum.mul_add(V::splat(finish.alpha), bias[column / V::LANES])
-                );
-                if finish.residual.present() {
-                    each_sum!(|sum, row, column| *sum =
-                        *sum + V::load(finish.residual.at(top + row, first + column)));
-                }
-                if let Some((low, high)) = finish.clip {
-                    each_sum!(|sum, _row, _column| *sum = sum.clamp(low, high));
-                }
+                finish.head(&mut sums, top, first, V::LANES);
             }
             each_sum!(|sum, row, column| sum.store(self.output.at(row, column)));
         }

@@ -1,0 +1,352 @@
+//! Convolution of channels-last images, with any number of spatial axes.
+//!
+//! The matrix tile reads windows straight from the input through a table of pointers, so nothing is
+//! unfolded in memory.
+
+mod phase;
+pub(crate) mod pool;
+mod stencil;
+pub(crate) mod window;
+
+use std::ops::Range;
+
+use sardonyx_cpu::Executor;
+use sardonyx_tensor::OutOfMemory;
+use smallvec::SmallVec;
+
+use self::phase::Taps;
+use self::stencil::Stencil;
+use self::window::{Walk, WindowAxis, Windows};
+use crate::epilogue::{Epilogue, Finish};
+use crate::gemm::driver::{Block, Work};
+use crate::gemm::pack::PackedMatrix;
+use crate::gemm::tile::TILE_ROWS;
+use crate::isa::Isa;
+use crate::registry::{kernel, probe_values};
+use crate::scratch::Scratch;
+use crate::tuning::{Tuning, balanced_block, blocks, element_grain};
+use crate::view::{Grid, Rows, RowsMut, volume};
+
+kernel! {
+    /// Convolution and transposed convolution of channels-last `f32` images.
+    Conv: "f32_conv", ["f32"], tile: Some((TILE_ROWS, 2)), scratch: true
+}
+
+/// What is known of a convolution before its input is.
+#[derive(Clone, Copy, Debug)]
+pub struct ConvShape<'a> {
+    /// The channels of the input, over all groups.
+    pub input_channels: usize,
+    /// The channels of the output, over all groups.
+    pub output_channels: usize,
+    /// The number of groups, which divides both.
+    pub groups: usize,
+    /// The taps on each spatial axis.
+    pub kernel: &'a [usize],
+    /// The stride on each spatial axis.
+    pub strides: &'a [usize],
+    /// The dilation on each spatial axis.
+    pub dilations: &'a [usize],
+    /// Whether it is a transposed convolution.
+    pub transposed: bool,
+    /// The pixels of one output image, if known. It only guides the choice of algorithm.
+    pub output_pixels: Option<usize>,
+}
+
+/// The weights of a convolution, laid out for one kernel.
+#[derive(Debug)]
+pub struct ConvWeights {
+    isa: Isa,
+    /// The kernel, stride and dilation of each axis.
+    steps: Vec<[usize; 3]>,
+    groups: usize,
+    /// The input and output channels of one group.
+    channels: [usize; 2],
+    transposed: bool,
+    phases: Vec<(Vec<Taps>, PackedMatrix)>,
+}
+
+impl ConvWeights {
+    /// The memory that they take.
+    pub fn bytes(&self) -> usize {
+        self.phases.iter().map(|(_, matrix)| matrix.bytes()).sum()
+    }
+
+    fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.channels == [1, 1]
+    }
+}
+
+/// Checks a window, and gives the pixels of a batch of inputs and of outputs.
+fn checked_pixels(images: usize, window: &[WindowAxis]) -> (usize, usize) {
+    assert!(!window.is_empty(), "a window needs a spatial axis");
+    window.iter().for_each(WindowAxis::check);
+    let pixels = |size: fn(&WindowAxis) -> usize| volume(window.iter().map(size).chain([images]));
+    (pixels(|axis| axis.input), pixels(|axis| axis.output))
+}
+
+fn probe_window(size: usize) -> WindowAxis {
+    WindowAxis { input: size, output: size, kernel: 3, stride: 1, dilation: 1, pad_begin: 1, pad_end: 1 }
+}
+
+/// Every way to take one item from each list.
+fn combinations<T: Clone>(lists: impl Iterator<Item = Vec<T>>) -> Vec<Vec<T>> {
+    lists.fold(vec![Vec::new()], |heads, list| {
+        heads
+            .iter()
+            .flat_map(|head| list.iter().map(move |item| [head, std::slice::from_ref(item)].concat()))
+            .collect()
+    })
+}
+
+impl Conv {
+    /// Packs weights of shape `[outputs, inputs/groups, kernel…]`, or for a transposed convolution
+    /// `[inputs, outputs/groups, kernel…]`.
+    pub fn pack(
+        self,
+        executor: &Executor,
+        shape: &ConvShape,
+        weights: &[f32],
+    ) -> Result<ConvWeights, OutOfMemory> {
+        let ConvShape { groups, kernel, strides, dilations, transposed, .. } = *shape;
+        let totals = [shape.input_channels, shape.output_channels];
+        assert!(
+            groups > 0 && totals.iter().all(|total| total % groups == 0),
+            "the groups do not divide the channels"
+        );
+        assert!(
+            kernel.len() == strides.len() && kernel.len() == dilations.len(),
+            "the axes differ in number"
+        );
+        let steps: Vec<_> =
+            (0..kernel.len()).map(|axis| [kernel[axis], strides[axis], dilations[axis]]).collect();
+        assert!(!steps.as_flattened().contains(&0), "a window's steps must be positive");
+        let ([inputs, outputs], taps) = (totals.map(|total| total / groups), volume(kernel.iter().copied()));
+        assert_eq!(
+            weights.len(),
+            volume([groups, inputs, outputs, taps]),
+            "the weights differ from their shape"
+        );
+
+        let mut packed = ConvWeights {
+            isa: self.isa,
+            steps,
+            groups,
+            channels: [inputs, outputs],
+            transposed,
+            phases: Vec::new(),
+        };
+        if weights.is_empty() {
+            return Ok(packed);
+        }
+        let (matrices, columns) = if packed.is_depthwise() { (1, groups) } else { (groups, outputs) };
+        let (input_stride, output_stride) =
+            if transposed { (outputs * taps, taps) } else { (taps, inputs * taps) };
+        let phases = packed.steps.iter().map(|&[kernel, stride, dilation]| match transposed {
+            true => Taps::phases(kernel, stride, dilation).collect(),
+            false => vec![Taps::all(kernel)],
+        });
+        for phase in combinations(phases) {
+            let used = phase.iter().zip(kernel).fold(vec![0], |outer, (taps, size)| {
+                let within =
+                    move |outer| (0..taps.count).map(move |tap| outer * size + taps.first + tap * taps.step);
+                outer.into_iter().flat_map(within).collect()
+            });
+            let (width, values) = (self.isa.panel_width(), (!packed.is_depthwise()).then_some(weights));
+            let source = |group: usize, column: usize, depth: Range<usize>, to: *mut f32| {
+                // SAFETY: `build` gives initialised room for this depth of one panel.
+                let rows = unsafe { std::slice::from_raw_parts_mut(to, depth.len() * width) }
+                    .chunks_exact_mut(width);
+                let panel = &weights[group * inputs * outputs * taps + column * output_stride..];
+                for (index, row) in depth.zip(rows) {
+                    let from = &panel[index % inputs * input_stride + used[index / inputs]..];
+                    let (live, padding) = row.split_at_mut(width.min(columns - column));
+                    live.iter_mut()
+                        .enumerate()
+                        .for_each(|(lane, weight)| *weight = from[lane * output_stride]);
+                    padding.fill(0.0);
+                }
+            };
+            let matrix = PackedMatrix::build(
+                executor,
+                self.isa,
+                [matrices, used.len() * inputs, columns],
+                values,
+                &source,
+            )?;
+            packed.phases.push((phase, matrix));
+        }
+        Ok(packed)
+    }
+
+    /// Convolves `images` images. The rows of `input`, `output` and the epilogue's matrices are pixels.
+    /// The window's kernel, strides and dilations are those that the weights were packed for.
+    #[allow(clippy::too_many_arguments)]
+    pub fn convolve(
+        self,
+        executor: &Executor,
+        weights: &ConvWeights,
+        images: usize,
+        window: &[WindowAxis],
+        input: Rows,
+        output: RowsMut,
+        epilogue: &Epilogue,
+    ) {
+        let steps = window.iter().map(|axis| [axis.kernel, axis.stride, axis.dilation]);
+        assert!(
+            weights.isa == self.isa && steps.eq(weights.steps.iter().copied()),
+            "the weights were packed for another convolution"
+        );
+        let (inputs, outputs) = checked_pixels(images, window);
+        let [input_channels, output_channels] = weights.channels.map(|channels| channels * weights.groups);
+        let call = Call {
+            executor,
+            weights,
+            images,
+            window,
+            input: input.checked(inputs, input_channels),
+            output: output.checked(outputs, output_channels),
+            finish: epilogue.checked(outputs, output_channels),
+        };
+        if outputs == 0 || output_channels == 0 {
+            return;
+        }
+        let phases = if weights.transposed { volume(window.iter().map(|axis| axis.stride)) } else { 1 };
+        if weights.phases.len() < phases {
+            call.finish_zeros(outputs, output_channels);
+        }
+        for (taps, matrix) in &weights.phases {
+            call.phase(taps, matrix);
+        }
+    }
+
+    fn probe(self) -> Vec<f32> {
+        let (values, mut output) = (probe_values(9 * 37 * 37), vec![0.0; 2 * 25 * 37]);
+        for (groups, output) in [1, 37].into_iter().zip(output.chunks_mut(25 * 37)) {
+            let (kernel, ones) = (&[3, 3], &[1, 1]);
+            let shape = ConvShape {
+                input_channels: 37,
+                output_channels: 37,
+                groups,
+                kernel,
+                strides: ones,
+                dilations: ones,
+                transposed: false,
+                output_pixels: None,
+            };
+            if let Ok(weights) = self.pack(Executor::serial(), &shape, &values[..values.len() / groups]) {
+                let (from, to) = (Rows::new(&values, 37), RowsMut::new(output, 37));
+                let epilogue = Epilogue { alpha: 0.1, ..Epilogue::default() };
+                self.convolve(Executor::serial(), &weights, 1, &[probe_window(5); 2], from, to, &epilogue);
+            }
+        }
+        output
+    }
+}
+
+/// A convolution whose operands have been checked.
+struct Call<'a> {
+    executor: &'a Executor,
+    weights: &'a ConvWeights,
+    images: usize,
+    window: &'a [WindowAxis],
+    input: Grid,
+    output: Grid,
+    finish: Finish,
+}
+
+/// Below this many channels, a tap is too short to be a segment of its own.
+const FEW_CHANNELS: usize = 16;
+
+impl Call<'_> {
+    /// Gives every output the value that it has if no tap reaches it.
+    fn finish_zeros(&self, pixels: usize, channels: usize) {
+        let filler = Scratch::filled(channels, 0f32);
+        let zeros = Grid::new(filler.ptr(), 0);
+        self.executor.parallel_for("conv", pixels, element_grain(channels), |pixels| {
+            let (finish, output) = (self.finish.from(pixels.start, 0), self.output.from(pixels.start, 0));
+            // SAFETY: the output was checked, and the ranges are disjoint.
+            unsafe { finish.apply(self.weights.isa, zeros, output, pixels.len(), channels) }
+        });
+    }
+
+    fn phase(&self, taps: &[Taps], matrix: &PackedMatrix) {
+        let Self { executor, weights, window, .. } = *self;
+        let (isa, [inputs, outputs]) = (weights.isa, weights.channels);
+        let walk = |(axis, taps): (&WindowAxis, &Taps)| {
+            if weights.transposed { taps.walk(axis) } else { (0, axis.walk()) }
+        };
+        let (firsts, axes): (SmallVec<[usize; 4]>, SmallVec<[Walk; 4]>) =
+            window.iter().zip(taps).map(walk).unzip();
+        let (last, pixels) =
+            (axes[axes.len() - 1], volume(axes.iter().map(|axis| axis.outputs)) * self.images);
+        if pixels == 0 {
+            return;
+        }
+        // A phase's outputs are evenly spaced only within a line.
+        let scattered = weights.transposed && window.iter().any(|axis| axis.stride > 1);
+        let (line_len, spacing) =
+            if scattered { (last.outputs, window[window.len() - 1].stride) } else { (pixels, 1) };
+        let pointwise = axes.iter().all(Walk::is_identity);
+        // The output and the epilogue from a pixel of a line on.
+        let place = |mut line: usize, pixel: usize, channel: usize| {
+            let mut row = pixel;
+            if scattered {
+                let (mut size, outer) = (window[window.len() - 1].output, window.len() - 1);
+                row = firsts[outer] + pixel * spacing;
+                for index in (0..outer).rev() {
+                    row += (firsts[index] + line % axes[index].outputs * window[index].stride) * size;
+                    (size, line) = (size * window[index].output, line / axes[index].outputs);
+                }
+                row += line * size;
+            }
+            let output = Grid::new(self.output.at(row, channel), self.output.stride.wrapping_mul(spacing));
+            (output, self.finish.from(row, channel).every(spacing))
+        };
+
+        let channels = if weights.is_depthwise() { weights.groups } else { inputs };
+        let adjacent = last.taps > 1 && last.tap_step == 1 && self.input.stride == inputs;
+        let merged = adjacent && weights.groups == 1 && inputs < FEW_CHANNELS;
+        let mut windows = Windows { axes: &axes, input: self.input, channels, filler: Grid::ABSENT, merged };
+        let (segments, run) = windows.segments();
+        let filler = Scratch::filled(if pointwise { 0 } else { run }, 0f32);
+        windows.filler = Grid::new(filler.ptr(), 0);
+
+        if weights.is_depthwise() {
+            let panels = matrix.view(0).start;
+            let stencil = Stencil::Weighted(Grid::new(panels.ptr.cast(), panels.stride / 4));
+            let grain = element_grain(segments * channels / 2).next_multiple_of(TILE_ROWS);
+            return executor.parallel_for("depthwise", pixels, grain, |mut pixels| {
+                while !pixels.is_empty() {
+                    let (line, pixel) = (pixels.start / line_len, pixels.start % line_len);
+                    let (end, (output, finish)) =
+                        (pixels.end.min((line + 1) * line_len), place(line, pixel, 0));
+                    // SAFETY: the operands were checked, and each pixel is written by one thread.
+                    unsafe { stencil.run(isa, &windows, pixels.start..end, output, &finish) };
+                    pixels.start = end;
+                }
+            });
+        }
+        let batches = pixels / line_len * weights.groups;
+        let work = Work { batches, rows: line_len, columns: outputs, depth: matrix.rows(), prepacked: true };
+        work.divide(executor, "conv", isa, &|batch, rows, columns| {
+            let (line, group) = (batch / weights.groups, batch % weights.groups);
+            let (output, finish) = place(line, rows.start, group * outputs);
+            let block = Block { isa, right: &matrix.view(group), columns, output, finish: Some(finish) };
+            let windows = Windows { input: self.input.from(0, group * inputs), ..windows };
+            let pixels = line * line_len + rows.start..line * line_len + rows.end;
+            // SAFETY: the operands were checked, and blocks are disjoint.
+            unsafe {
+                if pointwise {
+                    return block.multiply_rows(windows.input.from(pixels.start, 0), pixels.len());
+                }
+                for part in
+                    blocks(0..segments, balanced_block(segments, Tuning::current().depth_block / run, 1))
+                {
+                    let first = part.start * run;
+                    windows.with_table(isa, pixels.clone(), part, |table| block.accumulate(table, first));
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,107 @@
+//! Pooling of channels-last images.
+
+use std::ops::Range;
+
+use sardonyx_cpu::Executor;
+use smallvec::SmallVec;
+
+use super::stencil::Stencil;
+use super::window::{WindowAxis, Windows};
+use super::{checked_pixels, probe_window};
+use crate::binary::{Binary, Side, zip_rows};
+use crate::epilogue::Finish;
+use crate::gemm::tile::TILE_ROWS;
+use crate::registry::{kernel, probe_values};
+use crate::scratch::Scratch;
+use crate::tuning::{blocks, element_grain};
+use crate::view::{Grid, Rows, RowsMut, volume};
+
+kernel! {
+    /// Pooling of channels-last `f32` images. Global pooling is a [`Reduce`](crate::Reduce).
+    Pool: "f32_pool", ["f32"], tile: Some((TILE_ROWS, 2)), scratch: true
+}
+
+/// How a window is pooled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pooling {
+    /// The largest element, or NaN if there is one. A window of nothing but padding gives −∞.
+    Max,
+    /// The mean.
+    Average {
+        /// Whether padding counts as zeros. What overhangs the padding never does.
+        count_padding: bool,
+    },
+    /// The sum.
+    Sum,
+}
+
+impl Pool {
+    /// Pools a batch of shape `[images, channels]`. The rows of `input` and `output` are pixels.
+    pub fn pool(
+        self,
+        executor: &Executor,
+        pooling: Pooling,
+        [images, channels]: [usize; 2],
+        window: &[WindowAxis],
+        input: Rows,
+        output: RowsMut,
+    ) {
+        let (inputs, outputs) = checked_pixels(images, window);
+        let (input, output) = (input.checked(inputs, channels), output.checked(outputs, channels));
+        let (stencil, padding) =
+            if pooling == Pooling::Max { (Stencil::Max, f32::NEG_INFINITY) } else { (Stencil::Sum, 0.0) };
+        let axes: SmallVec<[_; 4]> = window.iter().map(WindowAxis::walk).collect();
+        let filler = Scratch::filled(if outputs > 0 { channels } else { 0 }, padding);
+        let windows =
+            Windows { axes: &axes, input, channels, filler: Grid::new(filler.ptr(), 0), merged: false };
+        let grain = element_grain(volume([windows.segments().0, channels]) / 2).next_multiple_of(TILE_ROWS);
+        executor.parallel_for("pool", if channels > 0 { outputs } else { 0 }, grain, |pixels| {
+            for pixels in blocks(pixels, 8 * TILE_ROWS) {
+                let output = output.from(pixels.start, 0);
+                // SAFETY: the images were checked, and each pixel is written by one thread.
+                unsafe { stencil.run(self.isa, &windows, pixels.clone(), output, &Finish::NOTHING) };
+                if let Pooling::Average { count_padding } = pooling {
+                    let mut counts = [0.0; 8 * TILE_ROWS];
+                    for (count, pixel) in counts.iter_mut().zip(pixels.clone()) {
+                        *count = counted_taps(window, pixel, count_padding);
+                    }
+                    let divisor = Side { grid: Grid::new(counts.as_ptr(), 1), splat: true };
+                    // SAFETY: these pixels were just written, and each has a count.
+                    unsafe {
+                        zip_rows(
+                            self.isa,
+                            Binary::Div,
+                            &Side::rows(output),
+                            &divisor,
+                            output,
+                            pixels.len(),
+                            channels,
+                        )
+                    };
+                }
+            }
+        });
+    }
+
+    fn probe(self) -> Vec<f32> {
+        let (input, mut output) = (probe_values(9 * 53), vec![0.0; 9 * 53]);
+        let (from, to) = (Rows::new(&input, 53), RowsMut::new(&mut output, 53));
+        self.pool(Executor::serial(), Pooling::Max, [1, 53], &[probe_window(9)], from, to);
+        output
+    }
+}
+
+/// The number of taps of an output that an average divides by.
+fn counted_taps(window: &[WindowAxis], mut pixel: usize, count_padding: bool) -> f32 {
+    let mut count = 1.0;
+    for axis in window.iter().rev() {
+        let (before, after) = if count_padding { (axis.pad_begin, axis.pad_end) } else { (0, 0) };
+        let Range { start, end } = -before..axis.input as isize + after;
+        let first = axis.walk().position(pixel % axis.output, 0);
+        let taps_below =
+            |limit: isize| ((limit - first).max(0) as usize).div_ceil(axis.dilation).min(axis.kernel);
+        count *= taps_below(end).saturating_sub(taps_below(start)) as f32;
+        pixel /= axis.output;
+    }
+    count
+}

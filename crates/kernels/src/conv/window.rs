@@ -1,0 +1,201 @@
+//! Sliding windows, and the tables of pointers through which kernels read them.
+
+use std::ops::Range;
+
+use crate::gemm::tile::RowTable;
+use crate::isa::Isa;
+use crate::scratch::Scratch;
+use crate::simd::vectorized;
+use crate::view::{Grid, volume};
+
+/// One spatial axis of a sliding window, with every size resolved.
+///
+/// Output `o` reads inputs `o·stride + k·dilation − pad_begin` for `k` below `kernel`. In a transposed
+/// convolution it is the other way round. Positions outside the input are padding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WindowAxis {
+    /// The size of the input.
+    pub input: usize,
+    /// The size of the output.
+    pub output: usize,
+    /// The number of taps.
+    pub kernel: usize,
+    /// The distance between windows.
+    pub stride: usize,
+    /// The distance between taps.
+    pub dilation: usize,
+    /// The padding before the input; a negative one crops it.
+    pub pad_begin: isize,
+    /// The padding after the input. It matters only to an average that counts padding.
+    pub pad_end: isize,
+}
+
+impl WindowAxis {
+    /// Panics unless every position can be computed without overflow.
+    pub(crate) fn check(&self) {
+        assert!(self.kernel > 0 && self.stride > 0 && self.dilation > 0, "a window's steps must be positive");
+        let spans = [
+            volume([self.input.max(self.output), self.stride]),
+            volume([self.kernel, self.dilation]),
+            self.pad_begin.unsigned_abs(),
+            self.pad_end.unsigned_abs(),
+        ];
+        assert!(spans.iter().all(|&span| span <= isize::MAX as usize / 4), "a window is too large");
+    }
+
+    pub(crate) fn walk(&self) -> Walk {
+        Walk {
+            input: self.input,
+            outputs: self.output,
+            taps: self.kernel,
+            origin: -self.pad_begin,
+            stride: self.stride as isize,
+            tap_step: self.dilation as isize,
+        }
+    }
+}
+
+/// An axis on which tap `t` of output `o` reads input `origin + o·stride + t·tap_step`.
+#[derive(Clone, Copy)]
+pub(crate) struct Walk {
+    pub input: usize,
+    pub outputs: usize,
+    pub taps: usize,
+    pub origin: isize,
+    pub stride: isize,
+    pub tap_step: isize,
+}
+
+impl Walk {
+    /// Whether each output reads just the input of its own index.
+    pub fn is_identity(&self) -> bool {
+        self.taps == 1 && self.origin == 0 && self.stride == 1 && self.input == self.outputs
+    }
+
+    #[inline(always)]
+    pub fn position(&self, output: usize, tap: usize) -> isize {
+        self.origin + output as isize * self.stride + tap as isize * self.tap_step
+    }
+}
+
+/// The windows over a batch of channels-last images. Outputs and taps are numbered in row-major order.
+#[derive(Clone, Copy)]
+pub(crate) struct Windows<'a> {
+    /// At least one.
+    pub axes: &'a [Walk],
+    /// The pixels of the input.
+    pub input: Grid,
+    pub channels: usize,
+    /// Stands for padding; as long as a segment.
+    pub filler: Grid,
+    /// Whether a segment is a whole row of adjacent taps, rather than one tap.
+    pub merged: bool,
+}
+
+impl Windows<'_> {
+    fn last(&self) -> &Walk {
+        &self.axes[self.axes.len() - 1]
+    }
+
+    /// The segments of each window, and the elements of each.
+    pub fn segments(&self) -> (usize, usize) {
+        let taps = volume(self.axes.iter().map(|axis| axis.taps));
+        let joined = if self.merged { self.last().taps } else { 1 };
+        (taps / joined, joined * self.channels)
+    }
+
+    /// Lists some segments of some outputs' windows, and passes the table to `body`.
+    ///
+    /// # Safety
+    /// The input must hold the images that the outputs belong to.
+    pub unsafe fn with_table(
+        &self,
+        isa: Isa,
+        outputs: Range<usize>,
+        segments: Range<usize>,
+        body: impl FnOnce(RowTable),
+    ) {
+        let (rows, run) = (outputs.len(), self.segments().1);
+        let pointers = Scratch::new(rows * segments.len());
+        let patches = Scratch::new(if self.merged { rows * segments.len() * run } else { 0 });
+        let table = RowTable { pointers: pointers.ptr(), rows, segments: segments.len(), run };
+        // SAFETY: there is room for a pointer and a patch for each segment of each output.
+        unsafe { fill_table(isa, self, outputs, segments, pointers.ptr(), patches.ptr()) };
+        body(table);
+    }
+
+    /// The first pixel of the input line that a row of taps reads for a line of outputs.
+    #[inline(always)]
+    fn line(&self, mut line: usize, mut tap_row: usize) -> Option<*const f32> {
+        let (mut pixel, mut pixels) = (0, self.last().input);
+        for axis in self.axes[..self.axes.len() - 1].iter().rev() {
+            let position = axis.position(line % axis.outputs, tap_row % axis.taps);
+            if position as usize >= axis.input {
+                return None;
+            }
+            pixel += position as usize * pixels;
+            (pixels, line, tap_row) = (pixels * axis.input, line / axis.outputs, tap_row / axis.taps);
+        }
+        Some(self.input.at(line * pixels + pixel, 0))
+    }
+}
+
+vectorized! {
+    unsafe fn fill_table<V>(
+        windows: &Windows,
+        outputs: Range<usize>,
+        segments: Range<usize>,
+        table: *mut *const f32,
+        patches: *mut f32,
+    ) {
+        let (axis, pitch, mut patch) = (*windows.last(), windows.input.stride as isize, patches);
+        let (per_row, joined) = if windows.merged { (1, axis.taps) } else { (axis.taps, 1) };
+        let first_taps = (segments.start / per_row, segments.start % per_row);
+        let (mut line, mut x) = (outputs.start / axis.outputs, outputs.start % axis.outputs);
+        let mut done = 0;
+        while done < outputs.len() {
+            let count = (outputs.len() - done).min(axis.outputs - x);
+            let ((mut tap_row, mut tap), mut source) = (first_taps, None);
+            for segment in 0..segments.len() {
+                if segment == 0 || tap == 0 {
+                    source = windows.line(line, tap_row);
+                }
+                let first = axis.position(x, tap);
+                (tap_row, tap) = if tap + 1 == per_row { (tap_row + 1, 0) } else { (tap_row, tap + 1) };
+                // SAFETY: the table has an entry for each segment of each output.
+                let entries = unsafe { table.add(segment * outputs.len() + done) };
+                // SAFETY: `i` is below `count`.
+                let set = |i: usize, pointer: *const f32| unsafe { entries.add(i).write(pointer) };
+                let Some(source) = source else {
+                    (0..count).for_each(|i| set(i, windows.filler.ptr));
+                    continue;
+                };
+                // Write all as if they were inside, which vectorises, and then mend both ends.
+                let (mut pointer, step) = (source.wrapping_offset(first.wrapping_mul(pitch)), axis.stride.wrapping_mul(pitch));
+                for i in 0..count {
+                    set(i, pointer);
+                    pointer = pointer.wrapping_offset(step);
+                }
+                let position = |i: usize| first + i as isize * axis.stride;
+                let before = (0..count).take_while(|&i| position(i) < 0).count();
+                let after = (before..count).rev().take_while(|&i| position(i) + joined as isize > axis.input as isize);
+                for i in (0..before).chain(after) {
+                    if !windows.merged {
+                        set(i, windows.filler.ptr);
+                        continue;
+                    }
+                    set(i, patch);
+                    for element in (0..joined as isize * pitch).map(|offset| position(i).saturating_mul(pitch).saturating_add(offset)) {
+                        let inside = (element as usize) < axis.input * pitch as usize;
+                        // SAFETY: the element is in the line, and there is a patch for each entry.
+                        unsafe {
+                            patch.write(if inside { *source.offset(element) } else { 0.0 });
+                            patch = patch.add(1);
+                        }
+                    }
+                }
+            }
+            (line, x, done) = (line + 1, 0, done + count);
+        }
+    }
+}

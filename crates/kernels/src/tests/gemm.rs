@@ -1,0 +1,125 @@
+use sardonyx_tensor::{bf16, f16};
+
+use super::*;
+use crate::{BatchAxis, Gemm, InstructionSet, Matrix, RowsMut};
+
+pub const ROWS: [usize; 14] = [0, 1, 1, 2, 3, 4, 5, 6, 7, 11, 16, 25, 49, 200];
+pub const COLUMNS: [usize; 13] = [0, 1, 3, 7, 8, 9, 16, 17, 24, 33, 64, 100, 131];
+
+/// A matrix in a random layout, without its elements, and how many it spans.
+pub fn layout<T>(random: &mut Random, rows: usize, columns: usize) -> (Matrix<'static, T>, usize) {
+    let (row_stride, column_stride) =
+        random.pick(&[(columns, 1), (columns + 3, 1), (1, rows + 1), (2 * columns, 2)]);
+    let len =
+        if rows * columns == 0 { 0 } else { (rows - 1) * row_stride + (columns - 1) * column_stride + 1 };
+    (Matrix { data: &[], rows, columns, row_stride, column_stride }, len)
+}
+
+pub fn element<T: Copy>(matrix: &Matrix<T>, row: usize, column: usize) -> T {
+    matrix.data[row * matrix.row_stride + column * matrix.column_stride]
+}
+
+fn dot(a: Matrix, b: Matrix, row: usize, column: usize) -> f64 {
+    (0..a.columns).map(|k| f64::from(element(&a, row, k)) * f64::from(element(&b, k, column))).sum()
+}
+
+#[test]
+fn products_match_naive_ones_packed_or_not() {
+    let random = &mut Random(1);
+    for _ in 0..400 {
+        let (m, n, k) =
+            (random.pick(&ROWS), random.pick(&COLUMNS), random.pick(&[0, 1, 2, 5, 8, 19, 70, 300]));
+        let ((a, a_len), (b, b_len)) = (layout(random, m, k), layout(random, k, n));
+        let round = random.pick::<fn(f32) -> f32>(&[
+            |x| x,
+            |x| f16::from_f32(x).into(),
+            |x| bf16::from_f32(x).into(),
+        ]);
+        let (a_data, b_data): (_, Vec<_>) =
+            (random.values(a_len), random.values(b_len).into_iter().map(round).collect());
+        let (a, b) = (Matrix { data: &a_data, ..a }, Matrix { data: &b_data, ..b });
+        let (epilogue, stride) = (OwnedEpilogue::new(random, m, n), n + random.below(3));
+        let expected =
+            with_gaps(m, n, stride, |row, column| epilogue.apply(dot(a, b, row, column), row, column));
+        for kernel in Gemm::supported() {
+            let results = [false, true].map(|packed| {
+                on_any_threads(|executor| {
+                    let mut c = vec![GAP; expected.len()];
+                    let to = RowsMut::new(&mut c, stride);
+                    match packed {
+                        true => kernel.multiply_packed(
+                            executor,
+                            a,
+                            &kernel.pack(executor, b).unwrap(),
+                            to,
+                            &epilogue.borrow(),
+                        ),
+                        false => kernel.multiply(executor, &[], a, b, to, &epilogue.borrow()),
+                    }
+                    c
+                })
+            });
+            assert_close(&results[0], &expected, 2e-5, &(kernel, m, n, k));
+            assert_eq!(results[0], results[1]);
+        }
+    }
+}
+
+#[test]
+fn batches_broadcast() {
+    let (random, [m, n, k]) = (&mut Random(2), [7, 19, 5]);
+    let (a, b, epilogue) =
+        (random.values(2 * m * k), random.values(3 * k * n), OwnedEpilogue::new(random, 6 * m, n));
+    let (a, b) = (Matrix::new(&a, m, k), Matrix::new(&b, k, n));
+    let batch = [
+        BatchAxis { size: 2, a_stride: m * k, b_stride: 0 },
+        BatchAxis { size: 3, a_stride: 0, b_stride: k * n },
+    ];
+    let expected = with_gaps(6 * m, n, n, |row, column| {
+        epilogue.apply(
+            dot(a.skip(row / m / 3 * m * k), b.skip(row / m % 3 * k * n), row % m, column),
+            row,
+            column,
+        )
+    });
+    for kernel in Gemm::supported() {
+        let c = on_any_threads(|executor| {
+            let mut c = vec![GAP; expected.len()];
+            kernel.multiply(executor, &batch, a, b, RowsMut::new(&mut c, n), &epilogue.borrow());
+            c
+        });
+        assert_close(&c, &expected, 1e-6, &kernel);
+    }
+}
+
+#[test]
+fn weights_are_narrowed_only_if_all_are_exact() {
+    for kernel in Gemm::supported()
+        .filter(|kernel| kernel.id().attributes().instruction_set != InstructionSet::Portable)
+    {
+        for (last, bytes) in
+            [(1e30f32.log2().floor().exp2(), 2), (1.0 + 1.0 / 1024.0, 2), (0.1, 4), (f32::NAN, 4)]
+        {
+            let mut values = vec![0.5; 32 * 32];
+            values[32 * 32 - 1] = last;
+            assert_eq!(
+                kernel.pack(Executor::serial(), Matrix::new(&values, 32, 32)).unwrap().bytes(),
+                32 * 32 * bytes
+            );
+        }
+    }
+}
+
+#[test]
+#[should_panic(expected = "reaches element 3 of a slice of 3")]
+fn a_short_operand_is_refused() {
+    let (a, b) = (Matrix::new(&[0.0; 4], 2, 2), Matrix::new(&[0.0; 3], 2, 2));
+    Gemm::select().multiply(
+        Executor::serial(),
+        &[],
+        a,
+        b,
+        RowsMut::new(&mut [0.0; 4], 2),
+        &Epilogue::default(),
+    );
+}
