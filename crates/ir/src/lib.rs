@@ -1,14 +1,42 @@
 //! Graphs, operators and shape inference.
 //!
+//! A [`model::Model`] is what a file says. [`ShapesContext`] takes it through the shape rule of each [`Op`] to
+//! a [`ShapedGraph`], which [`apply_rewrites`] improves and a planner or the [`Evaluator`] runs.
+//!
 //! This crate is internal to Sardonyx: depend on `sardonyx` instead.
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod builder;
 mod constant;
+mod context;
+mod descriptor;
+pub mod elements;
 mod error;
+mod eval;
+pub mod limits;
 pub mod model;
 mod name;
+mod op;
+mod operation;
+mod order;
+mod rename;
+mod rewrite;
+mod scope;
+mod shapes;
+mod weights;
 
+pub use builder::{Builder, PendingNode};
 pub use constant::{Constant, ConstantId, Source};
+pub use context::{Context, ContextBuilder, Diagnostic, Diagnostics, Dialect, HandlerGuard, Severity};
+pub use descriptor::{Content, Descriptor, SequenceDescriptor, TensorDescriptor, mentions};
 pub use error::{Error, ErrorKind, Location, Result};
+pub use eval::{Evaluator, Operand};
 pub use name::{Name, NameMap, NameSet, Names};
+pub use op::*;
+pub use operation::Operation;
+pub use order::{captures, execution_order, reads};
+pub use rewrite::{NodeRef, Rewrite, Rule, Val, apply_rewrites};
+pub use scope::{LATEST_OPSET, Scope};
+pub use shapes::*;
+pub use weights::Weights;

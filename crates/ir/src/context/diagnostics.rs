@@ -1,0 +1,89 @@
+//! Messages that do not stop the work, and where they go.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use crate::Location;
+
+/// How much a [`Diagnostic`] matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// Something that explains a choice, such as a declined fusion.
+    Remark,
+    /// Something that works but is probably a mistake.
+    Warning,
+    /// Something that cannot work.
+    Error,
+}
+
+/// A message about a model or a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// How much it matters.
+    pub severity: Severity,
+    /// What it says.
+    pub message: String,
+    /// What it is about.
+    pub location: Location,
+    /// Further explanation.
+    pub notes: Vec<String>,
+}
+
+impl Diagnostic {
+    /// A message about no place in particular.
+    pub fn new(severity: Severity, message: impl Into<String>) -> Self {
+        Self { severity, message: message.into(), location: Location::default(), notes: Vec::new() }
+    }
+
+    /// The cause, place and notes of `error` as a message.
+    pub fn from_error(severity: Severity, error: &crate::Error) -> Self {
+        let (location, notes) = (error.location().clone(), error.notes().to_vec());
+        Self { severity, message: error.message().to_owned(), location, notes }
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let severity = match self.severity {
+            Severity::Remark => "remark",
+            Severity::Warning => "warning",
+            Severity::Error => "error",
+        };
+        write!(f, "{severity}: {}{}", self.location, self.message)?;
+        self.notes.iter().try_for_each(|note| write!(f, "\n  note: {note}"))
+    }
+}
+
+type Handler = dyn Fn(&Diagnostic) -> bool + Send + Sync;
+
+/// Sends diagnostics to the newest handler that takes them. Warnings and errors that none takes go to
+/// standard error.
+#[derive(Default)]
+pub struct Diagnostics {
+    handlers: Mutex<Vec<Weak<Handler>>>,
+}
+
+/// Keeps a handler installed until it is dropped.
+#[must_use = "the handler is removed when this is dropped"]
+pub struct HandlerGuard(#[allow(dead_code, reason = "the engine holds only a weak reference")] Arc<Handler>);
+
+impl Diagnostics {
+    /// Installs a handler, which returns whether it has dealt with a diagnostic.
+    pub fn add_handler(&self, handler: impl Fn(&Diagnostic) -> bool + Send + Sync + 'static) -> HandlerGuard {
+        let handler: Arc<Handler> = Arc::new(handler);
+        let mut handlers = self.handlers.lock().unwrap_or_else(PoisonError::into_inner);
+        handlers.retain(|old| old.strong_count() > 0);
+        handlers.push(Arc::downgrade(&handler));
+        HandlerGuard(handler)
+    }
+
+    /// Reports a diagnostic.
+    pub fn emit(&self, diagnostic: &Diagnostic) {
+        let handlers = self.handlers.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let taken = handlers.iter().rev().filter_map(Weak::upgrade).any(|handler| handler(diagnostic));
+        if !taken && diagnostic.severity >= Severity::Warning {
+            eprintln!("{diagnostic}");
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Sweeping rules over a graph while keeping it in order and free of dead nodes.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+
+use super::{NodeRef, Rewrite};
+use crate::builder::Patch;
+use crate::elements::MAX_VALUES;
+use crate::model::Node;
+use crate::{Builder, Diagnostic, Form, Name, NameMap, NameSet, Result, Severity, ShapedGraph, ShapedNode};
+use crate::{ShapesContext, ensure, error, flatten};
+
+pub(super) type NodeId = usize;
+
+/// Sweeps end when nothing changes, or after this many.
+const MAX_SWEEPS: usize = 8;
+
+/// A graph with the indexes that rules need.
+pub(super) struct Editor {
+    pub shapes: ShapesContext,
+    pub producers: NameMap<NodeId>,
+    pub users: NameMap<Vec<NodeId>>,
+    /// Every node that there has been; a removed one leaves `None`.
+    nodes: Vec<Option<ShapedNode>>,
+    /// Whether this sweep has passed each node.
+    passed: Vec<bool>,
+    outputs: NameSet,
+    /// The rule being tried, for remarks.
+    rule: RefCell<String>,
+}
+
+/// Flattens `graph` and applies each of `stages` in turn until none of its rules fits, in subgraphs too.
+pub fn apply_rewrites(graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -> ShapedGraph {
+    let ShapedGraph { inputs, outputs, nodes, shapes } = graph;
+    let (producers, users, rule) = Default::default();
+    let pinned = outputs.iter().cloned().collect();
+    let mut editor =
+        Editor { shapes, producers, users, nodes: Vec::new(), passed: Vec::new(), outputs: pinned, rule };
+    let mut order: Vec<NodeId> =
+        flatten(nodes).into_iter().map(|node| editor.insert(with_bodies_rewritten(node, stages))).collect();
+    editor.remove_dead(order.clone());
+    for rules in stages {
+        for _ in 0..MAX_SWEEPS {
+            let count = editor.nodes.len();
+            order = editor.sweep(order, rules);
+            if editor.nodes.len() == count {
+                break;
+            }
+        }
+    }
+    let nodes = order.into_iter().filter_map(|id| editor.nodes[id].take()).collect();
+    ShapedGraph { inputs, outputs, nodes, shapes: editor.shapes }
+}
+
+fn with_bodies_rewritten(mut node: ShapedNode, stages: &[&[&dyn Rewrite]]) -> ShapedNode {
+    if let Form::Direct(direct) = &mut node.form {
+        for mut body in std::mem::take(&mut direct.bodies) {
+            body.graph = body.graph.map(|graph| apply_rewrites(graph, stages));
+            direct.bodies.push(body);
+        }
+    }
+    node
+}
+
+impl Editor {
+    pub fn node(&self, id: NodeId) -> Option<NodeRef<'_>> {
+        self.nodes[id].as_ref().map(|shaped| NodeRef { editor: self, id, shaped })
+    }
+
+    pub fn is_pinned(&self, name: &Name) -> bool {
+        self.outputs.contains(name) || !self.shapes.origins(name).is_empty()
+    }
+
+    pub fn is_available(&self, name: &Name) -> bool {
+        self.shapes.describe(name).constant().is_some()
+            || self.producers.get(name).is_none_or(|&id| self.passed[id])
+    }
+
+    pub fn remark(&self, node: &Node, reason: &dyn Display) {
+        let message = error!(Unsupported, "{} was declined: {reason}", self.rule.borrow()).at(node);
+        self.shapes.scope().context().diagnostics().emit(&Diagnostic::from_error(Severity::Remark, &message));
+    }
+
+    fn insert(&mut self, node: ShapedNode) -> NodeId {
+        let id = self.nodes.len();
+        self.producers.extend(node.results().map(|name| (name.clone(), id)));
+        for name in node.operands().filter(|name| !name.is_empty()) {
+            self.users.entry(name.clone()).or_default().push(id);
+        }
+        self.nodes.push(Some(node));
+        self.passed.push(false);
+        id
+    }
+
+    /// Takes a node out, and gives the producers that it may have left dead.
+    fn remove(&mut self, id: NodeId) -> Vec<NodeId> {
+        let Some(node) = self.nodes[id].take() else { return Vec::new() };
+        for name in node.results() {
+            self.producers.remove(name);
+        }
+        node.operands().filter_map(|name| self.producers.get(name).copied()).collect()
+    }
+
+    /// Whether a run needs nothing of a node: each output is unread, or is a formula or a small constant.
+    fn is_dead(&mut self, id: NodeId) -> bool {
+        let Some(node) = &self.nodes[id] else { return false };
+        let mut is_dead = true;
+        for name in node.results() {
+            // Removed users are forgotten here rather than searched for, which keeps removal linear.
+            let users = self.users.entry(name.clone()).or_default();
+            while users.last().is_some_and(|&user| self.nodes[user].is_none()) {
+                users.pop();
+            }
+            let is_read = !users.is_empty() || self.is_pinned(name);
+            let is_large =
+                self.shapes.describe(name).constant().is_some_and(|constant| constant.len() > MAX_VALUES);
+            is_dead &= !is_read || (self.shapes.is_known(name) && !is_large);
+        }
+        is_dead
+    }
+
+    fn remove_dead(&mut self, mut candidates: Vec<NodeId>) {
+        while let Some(id) = candidates.pop() {
+            if self.is_dead(id) {
+                candidates.extend(self.remove(id));
+            }
+        }
+    }
+
+    /// Offers each node to the rules, and then the nodes that replace it. Gives the new order.
+    fn sweep(&mut self, order: Vec<NodeId>, rules: &[&dyn Rewrite]) -> Vec<NodeId> {
+        // Rules that undo each other must not run for ever.
+        let most_nodes = self.nodes.len() + 64 * order.len() + 1024;
+        self.passed.fill(false);
+        let mut pending: Vec<NodeId> = order.into_iter().rev().collect();
+        let mut done = Vec::with_capacity(pending.len());
+        while let Some(id) = pending.pop() {
+            if self.bypass_identity(id) {
+                continue;
+            }
+            let in_budget = self.nodes.len() < most_nodes;
+            match rules.iter().filter(|_| in_budget).find_map(|rule| self.try_rule(*rule, id)) {
+                Some(replacements) => pending.extend(replacements.into_iter().rev()),
+                None => {
+                    self.passed[id] = true;
+                    done.push(id);
+                }
+            }
+        }
+        done.retain(|&id| self.nodes[id].is_some());
+        done
+    }
+
+    /// Makes the users of an Identity read its input, unless its output is needed by name.
+    fn bypass_identity(&mut self, id: NodeId) -> bool {
+        let identity = self.node(id).and_then(|node| node.only("Identity"));
+        let Some((from, to)) = identity.and_then(|node| node.input(0).zip(node.output(0))) else {
+            return false;
+        };
+        if to.is_pinned() || to.users().any(|user| user.shaped.captures.contains(to.name())) {
+            return false;
+        }
+        let (from, to) = (from.name().clone(), to.name().clone());
+        let users = self.users.remove(&to).unwrap_or_default();
+        for user in &users {
+            let inputs = self.nodes[*user].iter_mut().flat_map(|user| &mut user.node.inputs);
+            inputs.filter(|input| **input == to).for_each(|input| *input = from.clone());
+        }
+        self.users.entry(from).or_default().extend(users);
+        self.remove(id);
+        true
+    }
+
+    fn try_rule(&mut self, rule: &dyn Rewrite, id: NodeId) -> Option<Vec<NodeId>> {
+        let root =
+            self.node(id).filter(|root| !root.shaped.results().all(|name| self.shapes.is_known(name)))?;
+        rule.name().clone_into(&mut self.rule.borrow_mut());
+        let builder = Builder::new(self.shapes.scope(), root.node());
+        rule.apply(root, &builder)?;
+        let (patch, node) = (builder.finish()?, root.node().clone());
+        self.apply(patch).map_err(|error| self.remark(&node, &error.message())).ok()
+    }
+
+    fn apply(&mut self, patch: Patch) -> Result<Vec<NodeId>> {
+        let replaced = self.replaced_by(&patch)?;
+        let added = flatten(self.shapes.try_patch(patch)?);
+        ensure!(
+            !added.iter().any(|node| matches!(node.form, Form::Late)),
+            Unsupported,
+            "a shape would be unknown"
+        );
+        let mut candidates: Vec<NodeId> = replaced.into_iter().flat_map(|id| self.remove(id)).collect();
+        let ids: Vec<NodeId> = added.into_iter().map(|node| self.insert(node)).collect();
+        candidates.extend(&ids);
+        self.remove_dead(candidates);
+        Ok(ids)
+    }
+
+    /// The nodes that `patch` takes the place of, if it can stand where the first of them does.
+    fn replaced_by(&self, patch: &Patch) -> Result<Vec<NodeId>> {
+        let own: NameSet = patch.nodes.iter().flat_map(|node| &node.outputs).cloned().collect();
+        for name in patch.nodes.iter().flat_map(|node| &node.inputs).filter(|name| !own.contains(name)) {
+            ensure!(self.is_available(name), Unsupported, "`{name}` is computed too late");
+        }
+        let mut replaced = Vec::new();
+        for name in &patch.defined {
+            let node = self.producers.get(name).filter(|&&id| !self.passed[id]).and_then(|&id| self.node(id));
+            let node =
+                node.ok_or_else(|| error!(Internal, "`{name}` is computed before the node being replaced"))?;
+            for output in (0..node.node().outputs.len()).filter_map(|index| node.output(index)) {
+                let is_needed = output.is_pinned() || output.users().next().is_some();
+                ensure!(
+                    !is_needed || own.contains(output.name()),
+                    Unsupported,
+                    "`{}` is also needed",
+                    output.name()
+                );
+            }
+            replaced.push(node.id);
+        }
+        Ok(replaced)
+    }
+}

@@ -1,0 +1,183 @@
+//! What gives the nodes of one model their meaning.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use sardonyx_cpu::Executor;
+
+use crate::context::Definition;
+use crate::model::{Function, Model, Node, Opset, canonical_domain};
+use crate::{Context, Name, Result, Weights, bail, ensure, error};
+
+/// As a node's [`opset`](Node::opset): the newest that the node's dialect implements.
+pub const LATEST_OPSET: u32 = u32::MAX;
+
+/// A context, with one model's opsets and functions and one session's threads and weights.
+#[derive(Clone)]
+pub struct Scope {
+    context: Context,
+    pub(crate) imports: Arc<Imports>,
+    executor: Executor,
+    weights: Arc<Weights>,
+    names_made: Arc<AtomicUsize>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Imports {
+    pub opsets: BTreeMap<String, u32>,
+    /// By domain, name and overload.
+    pub functions: BTreeMap<(Name, Name, Name), Arc<Function>>,
+}
+
+/// What a node's operator is.
+pub(crate) enum Meaning {
+    Operator(Arc<Definition>, u32),
+    Function(Arc<Function>),
+}
+
+/// The version that `opsets` give `domain`; the highest, if it is imported twice.
+pub(crate) fn imported_version(opsets: &[Opset], domain: &str) -> Option<u32> {
+    let imports = opsets.iter().filter(|opset| canonical_domain(&opset.domain) == canonical_domain(domain));
+    imports.map(|opset| opset.version.clamp(0, i64::from(LATEST_OPSET - 1)) as u32).max()
+}
+
+impl Scope {
+    /// A scope with no opsets or functions.
+    pub fn new(context: &Context, executor: &Executor) -> Self {
+        let (imports, weights, names_made) = Default::default();
+        Self { context: context.clone(), imports, executor: executor.clone(), weights, names_made }
+    }
+
+    /// Takes on a model's opsets and functions.
+    pub fn import(&mut self, model: &Model) {
+        let imports = Arc::make_mut(&mut self.imports);
+        for opset in &model.opsets {
+            let version = imported_version(&model.opsets, &opset.domain).unwrap_or_default();
+            imports.opsets.insert(canonical_domain(&opset.domain).to_owned(), version);
+        }
+        for function in &model.functions {
+            let key =
+                (canonical_domain(&function.domain).into(), function.name.clone(), function.overload.clone());
+            imports.functions.insert(key, Arc::new(function.clone()));
+        }
+    }
+
+    /// The context.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// The threads that fold, pack and run.
+    pub fn executor(&self) -> &Executor {
+        &self.executor
+    }
+
+    /// The weights loaded so far.
+    pub fn weights(&self) -> &Weights {
+        &self.weights
+    }
+
+    /// The version of `domain` that the model imports.
+    pub fn opset(&self, domain: &str) -> Option<u32> {
+        self.imports.opsets.get(canonical_domain(domain)).copied()
+    }
+
+    /// This scope with a store of weights of its own, for work whose weights should not outlive it.
+    pub(crate) fn detached(&self) -> Self {
+        Self { weights: Arc::default(), ..self.clone() }
+    }
+
+    /// A value name that this scope has not given out before.
+    pub(crate) fn fresh_name(&self, hint: &str) -> Name {
+        let stem = hint.split('·').next().unwrap_or_default();
+        format!("{stem}·{}", self.names_made.fetch_add(1, Ordering::Relaxed)).into()
+    }
+
+    fn function(&self, node: &Node) -> Option<&Arc<Function>> {
+        if self.imports.functions.is_empty() {
+            return None;
+        }
+        self.imports.functions.get(&(
+            canonical_domain(&node.domain).into(),
+            node.op_type.clone(),
+            node.overload.clone(),
+        ))
+    }
+
+    /// Finds a node's operator. One that is not registered is an `Unsupported` error.
+    pub(crate) fn resolve(&self, node: &Node) -> Result<Meaning> {
+        if let Some(function) = self.function(node) {
+            return Ok(Meaning::Function(function.clone()));
+        }
+        let found = self
+            .context
+            .dialect(&node.domain)
+            .and_then(|dialect| Some((dialect, dialect.find(&node.op_type)?)));
+        let Some((dialect, definition)) = found else {
+            bail!(Unsupported, "unsupported operator {}", qualified(node))
+        };
+        let domain = if dialect.domain().is_empty() { "ai.onnx" } else { dialect.domain() };
+        let (latest, since) = (dialect.latest_opset(), definition.schema.since);
+        let opset = match node.opset.or_else(|| self.opset(domain)) {
+            Some(LATEST_OPSET) => latest,
+            Some(opset) => opset,
+            None => bail!(
+                InvalidModel,
+                "the model imports no opset for `{domain}`, so the operator has no meaning"
+            ),
+        };
+        ensure!(
+            opset <= latest,
+            Unsupported,
+            "opset {opset} of `{domain}` is newer than the supported {latest}"
+        );
+        ensure!(
+            opset >= since,
+            InvalidModel,
+            "the operator is in `{domain}` from opset {since}, not in opset {opset}"
+        );
+        Ok(Meaning::Operator(definition.clone(), opset))
+    }
+
+    /// Fails with one error that lists every operator in `nodes`, their subgraphs and the functions that
+    /// they call, which is not registered.
+    pub fn check_supported(&self, nodes: &[Node]) -> Result<()> {
+        let mut unknown: BTreeMap<String, (usize, &Name)> = BTreeMap::new();
+        let mut visited = BTreeSet::new();
+        let mut pending: Vec<&Node> = nodes.iter().rev().collect();
+        while let Some(node) = pending.pop() {
+            pending.extend(node.subgraphs().flat_map(|graph| graph.nodes.iter().rev()));
+            if let Some(function) = self.function(node) {
+                pending.extend(
+                    visited.insert(Arc::as_ptr(function)).then_some(&function.nodes).into_iter().flatten(),
+                );
+            } else if self
+                .context
+                .dialect(&node.domain)
+                .and_then(|dialect| dialect.find(&node.op_type))
+                .is_none()
+            {
+                unknown.entry(qualified(node)).or_insert((0, node.label())).0 += 1;
+            }
+        }
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        let (plural, names) =
+            (if unknown.len() > 1 { "s" } else { "" }, Vec::from_iter(unknown.keys().cloned()));
+        let error = error!(Unsupported, "unsupported operator{plural}: {}", names.join(", "));
+        Err(unknown.iter().fold(error, |error, (operator, (count, first))| match count {
+            1 => error.with_note(format!("{operator} is used by node `{first}`")),
+            _ => error.with_note(format!("{operator} is used by {count} nodes, such as `{first}`")),
+        }))
+    }
+}
+
+/// A node's operator with its domain, unless that is the standard one.
+fn qualified(node: &Node) -> String {
+    match canonical_domain(&node.domain) {
+        "" => node.op_type.to_string(),
+        domain => format!("{domain}.{}", node.op_type),
+    }
+}

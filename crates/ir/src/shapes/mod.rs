@@ -1,0 +1,131 @@
+//! Shape inference: what is known about every value of a graph, and what its inputs must satisfy.
+
+mod analysis;
+mod conditions;
+mod fold;
+mod graph;
+mod node;
+mod shaped;
+mod symbols;
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use analysis::Analysis;
+pub use analysis::is_narrowing_back;
+pub use conditions::{Assume, Requirement};
+use sardonyx_dim::{Cond, Dim, Facts, Symbol};
+pub use shaped::{Body, Direct, Form, ShapedGraph, ShapedNode, flatten};
+pub use symbols::Origin;
+
+use crate::{Descriptor, Name, NameMap, Scope};
+
+/// The descriptors of one graph's values, and what has been learned about the sizes in them.
+#[derive(Clone)]
+pub struct ShapesContext {
+    scope: Scope,
+    values: NameMap<Descriptor>,
+    facts: Facts,
+    requirements: Vec<Requirement>,
+    required: HashSet<Cond>,
+    /// Each size that depends on the data, with the most that it can be.
+    upper_bounds: Vec<(Dim, Dim)>,
+    /// The symbols that are read off each value during a run.
+    origins: NameMap<Vec<(Symbol, Origin)>>,
+    /// How many subgraphs and expansions enclose the node being inferred.
+    depth: usize,
+    /// Set while a rewrite's nodes are inferred: they may rely only on what is already known.
+    on_trial: bool,
+    shared: Arc<Mutex<Shared>>,
+}
+
+/// What a graph has in common with its subgraphs.
+#[derive(Default)]
+struct Shared {
+    policy: Assume,
+    assumptions: Vec<Cond>,
+    symbol_names: symbols::SymbolNames,
+    nodes_visited: usize,
+}
+
+impl ShapesContext {
+    /// A context that knows no value yet.
+    pub fn new(scope: &Scope, policy: Assume) -> Self {
+        Self::sharing(
+            scope,
+            Facts::default(),
+            0,
+            Arc::new(Mutex::new(Shared { policy, ..Shared::default() })),
+        )
+    }
+
+    fn sharing(scope: &Scope, facts: Facts, depth: usize, shared: Arc<Mutex<Shared>>) -> Self {
+        let (values, requirements, required, upper_bounds, origins) = Default::default();
+        let scope = scope.clone();
+        Self {
+            scope,
+            values,
+            facts,
+            requirements,
+            required,
+            upper_bounds,
+            origins,
+            depth,
+            on_trial: false,
+            shared,
+        }
+    }
+
+    /// A context for inferring one node on real values, `depth` expansions and subgraphs down.
+    pub(crate) fn nested(scope: &Scope, depth: usize) -> Self {
+        Self::sharing(scope, Facts::default(), depth, Arc::default())
+    }
+
+    /// A context for a subgraph. It starts from this one's facts, and what it learns stays in it.
+    fn child(&self) -> Self {
+        Self::sharing(&self.scope, self.facts.clone(), self.depth + 1, self.shared.clone())
+    }
+
+    fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The opsets, functions and operators that nodes are read with.
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    /// What is known to hold about the symbols.
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    /// The descriptor of a value.
+    pub fn get(&self, name: &Name) -> Option<&Descriptor> {
+        self.values.get(name)
+    }
+
+    /// The descriptor of a value, which is [`Descriptor::Unknown`] if there is none.
+    pub fn describe(&self, name: &Name) -> &Descriptor {
+        self.get(name).unwrap_or(&Descriptor::Unknown)
+    }
+
+    /// Sets the descriptor of a value.
+    pub fn set(&mut self, name: Name, descriptor: Descriptor) {
+        if !name.is_empty() {
+            self.values.insert(name, descriptor);
+        }
+    }
+
+    /// `descriptor` in the simplest form that the facts allow.
+    fn simplified(&self, descriptor: &Descriptor) -> Descriptor {
+        descriptor.map_dims(&mut |dim| Some(self.facts.simplify(dim)).filter(Dim::is_valid))
+    }
+
+    /// Restates every descriptor under all that has been learned since it was made.
+    fn simplify_all(&mut self) {
+        let mut values = std::mem::take(&mut self.values);
+        values.values_mut().for_each(|descriptor| *descriptor = self.simplified(descriptor));
+        self.values = values;
+    }
+}

@@ -1,0 +1,125 @@
+//! Making symbols, and recording where a run finds their values.
+
+use std::collections::{HashMap, HashSet};
+
+use sardonyx_dim::{Dim, Symbol};
+
+use super::ShapesContext;
+use crate::{Content, Descriptor, Name, mentions};
+
+/// The part of a value that gives a symbol its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The size of this axis.
+    Axis(usize),
+    /// The element at this flat position.
+    Element(usize),
+}
+
+/// Keeps the symbols of one model distinct, and numbers them in the order in which they are made.
+#[derive(Default)]
+pub(super) struct SymbolNames {
+    /// Each name in use, with the last suffix that was tried for it.
+    taken: HashMap<String, usize>,
+    epoch: u32,
+}
+
+impl SymbolNames {
+    /// Takes `name` as it is; false if it was taken already.
+    pub fn reserve(&mut self, name: &str) -> bool {
+        !self.taken.contains_key(name) && self.taken.insert(name.to_owned(), 1).is_none()
+    }
+
+    /// An unused identifier like `hint`: `n`, `n_2`, `n_3`.
+    pub fn unique(&mut self, hint: &str) -> String {
+        let words =
+            hint.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+        let mut stem = words.collect::<Vec<_>>().join("_");
+        if !stem.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') {
+            stem.insert(0, 'n');
+        }
+        let mut name = stem.clone();
+        while !self.reserve(&name) {
+            let suffix = self.taken.entry(stem.clone()).or_default();
+            *suffix += 1;
+            name = format!("{stem}_{suffix}");
+        }
+        name
+    }
+
+    fn make(&mut self, kind: fn(&str) -> Symbol, hint: &str) -> Symbol {
+        self.epoch += 1;
+        kind(&self.unique(hint)).at_epoch(self.epoch)
+    }
+}
+
+impl ShapesContext {
+    /// The symbols that a run reads off a value.
+    pub fn origins(&self, name: &Name) -> &[(Symbol, Origin)] {
+        self.origins.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a run needs no node for this value, because every element is a constant or a formula of
+    /// other values.
+    pub fn is_known(&self, name: &Name) -> bool {
+        self.describe(name).is_known() && self.origins(name).is_empty()
+    }
+
+    /// The symbols that are read off this graph's values, rather than those of an enclosing graph.
+    pub fn own_symbols(&self) -> HashSet<Symbol> {
+        self.origins.values().flatten().map(|(symbol, _)| symbol.clone()).collect()
+    }
+
+    pub(super) fn add_origin(&mut self, name: &Name, symbol: Symbol, origin: Origin) {
+        self.origins.entry(name.clone()).or_default().push((symbol, origin));
+    }
+
+    pub(crate) fn fresh_size(&mut self, hint: &str) -> Symbol {
+        self.shared().symbol_names.make(Symbol::size, hint)
+    }
+
+    /// The elements of a small integer tensor, as new symbols if they are not known otherwise.
+    pub(crate) fn read_at_run_time(&mut self, name: &Name, hint: &str) -> Option<Vec<Dim>> {
+        let mut tensor = self.get(name)?.as_tensor()?.clone();
+        if let Some(values) = tensor.values() {
+            return Some(values);
+        }
+        let len = tensor.trackable_len().filter(|_| !self.on_trial)?;
+        let mut values = Vec::new();
+        for position in 0..len {
+            let symbol = self.shared().symbol_names.make(Symbol::integer, hint);
+            values.push(Dim::from(&symbol));
+            self.add_origin(name, symbol, Origin::Element(position));
+        }
+        tensor.content = Content::Dims(values.as_slice().into());
+        self.set(name.clone(), tensor.into());
+        Some(values)
+    }
+
+    /// Sets the descriptors of `values`, and has each of the `fresh` symbols read off the first axis that
+    /// it is. One that is no axis cannot be read, so whatever mentions it becomes unknown.
+    pub(super) fn set_with_origins(
+        &mut self,
+        values: Vec<(Name, Descriptor)>,
+        fresh: &[(Symbol, Option<Dim>)],
+    ) {
+        let mut unread: Vec<&(Symbol, Option<Dim>)> = fresh.iter().collect();
+        for (name, descriptor) in values.into_iter().filter(|(name, _)| !name.is_empty()) {
+            for (axis, dim) in descriptor.shape().unwrap_or_default().iter().enumerate() {
+                let Some(found) = unread.iter().position(|(symbol, _)| Some(symbol) == dim.as_symbol())
+                else {
+                    continue;
+                };
+                let (symbol, bound) = unread.swap_remove(found);
+                self.add_origin(&name, symbol.clone(), Origin::Axis(axis));
+                if let Some(bound) = bound.as_ref().filter(|bound| bound.is_valid()) {
+                    self.facts.learn(&dim.le(bound));
+                    self.upper_bounds.push((dim.clone(), bound.clone()));
+                }
+            }
+            let is_unread = |symbol: &Symbol| unread.iter().any(|(other, _)| other == symbol);
+            let readable = descriptor.map_dims(&mut |dim| (!mentions(dim, is_unread)).then(|| dim.clone()));
+            self.set(name, self.simplified(&readable));
+        }
+    }
+}
