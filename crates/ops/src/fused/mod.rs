@@ -1,0 +1,8 @@
+//! The internal dialect that expansions and fusions produce. It is never saved.
+
+use crate::support::prelude::*;
+
+pub(crate) fn register(_dialect: &mut Dialect) {}
+
+/// The name of the dialect.
+pub const DOMAIN: &str = "sardonyx";

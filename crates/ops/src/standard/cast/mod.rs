@@ -1,0 +1,5 @@
+//! Conversions between element types.
+
+use crate::support::prelude::*;
+
+pub(crate) fn register(_dialect: &mut Dialect) {}

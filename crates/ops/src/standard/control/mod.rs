@@ -1,0 +1,5 @@
+//! Control flow.
+
+use crate::support::prelude::*;
+
+pub(crate) fn register(_dialect: &mut Dialect) {}

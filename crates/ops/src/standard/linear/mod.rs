@@ -1,0 +1,5 @@
+//! Matrix products.
+
+use crate::support::prelude::*;
+
+pub(crate) fn register(_dialect: &mut Dialect) {}

@@ -1,0 +1,5 @@
+//! Softmax, normalisations and losses.
+
+use crate::support::prelude::*;
+
+pub(crate) fn register(_dialect: &mut Dialect) {}

@@ -1,0 +1,5 @@
+//! Recurrent layers.
+
+use crate::support::prelude::*;
+
+pub(crate) fn register(_dialect: &mut Dialect) {}

@@ -1,0 +1,5 @@
+//! Sequences and optionals.
+
+use crate::support::prelude::*;
+
+pub(crate) fn register(_dialect: &mut Dialect) {}

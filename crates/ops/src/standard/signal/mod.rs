@@ -1,0 +1,5 @@
+//! Fourier transforms and windows.
+
+use crate::support::prelude::*;
+
+pub(crate) fn register(_dialect: &mut Dialect) {}

@@ -1,0 +1,5 @@
+//! What several operators share.
+
+pub mod axes;
+pub mod number;
+pub mod prelude;

@@ -1,0 +1,14 @@
+//! The names that nearly every operator needs.
+
+pub use sardonyx_dim::{Cond, Dim};
+pub use sardonyx_ir::{
+    Attrs, Builder, Composite, Constant, Descriptor, Dialect, Infer, Io, Lower, Lowered, Moves, Name, Op,
+    Operands, Result, Schema, TensorDescriptor, bail, ensure, error,
+};
+pub use sardonyx_tensor::{
+    DType, Element, Item, Shape, Tensor, TensorBuf, TensorView, TensorViewMut, by_size,
+};
+
+pub use super::axes::{around_axis, resolve_axes, resolve_axis};
+pub use super::number::{Number, Real};
+pub(crate) use super::number::{by_number, by_real};
