@@ -13,6 +13,7 @@ const SPIN: Duration = Duration::from_micros(200);
 
 /// Where one thread waits for a condition that others make true.
 pub(super) struct Sleeper {
+    /// Written only under `lock`.
     asleep: AtomicBool,
     lock: Mutex<()>,
     wakeup: Condvar,
@@ -44,9 +45,11 @@ impl Sleeper {
     pub fn wake<'a>(sleepers: impl IntoIterator<Item = &'a Self>) {
         fence(SeqCst);
         for sleeper in sleepers {
-            // Clearing the flag spares later wakers the system call while the thread waits for a core.
-            if sleeper.asleep.load(Relaxed) && sleeper.asleep.swap(false, Relaxed) {
-                drop(sleeper.lock.lock());
+            if sleeper.asleep.load(Relaxed) {
+                let guard = sleeper.lock.lock();
+                // This spares later wakers the system call while the thread waits for a core.
+                sleeper.asleep.store(false, Relaxed);
+                drop(guard);
                 sleeper.wakeup.notify_one();
             }
         }

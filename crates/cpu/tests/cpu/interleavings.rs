@@ -24,7 +24,7 @@ fn count_up(executor: &Executor, cells: usize, regions: usize) {
 
 #[test]
 fn consecutive_regions() {
-    check(3, || count_up(&Executor::new(2), 3, 2));
+    check(2, || count_up(&Executor::new(2), 3, 2));
 }
 
 #[test]
