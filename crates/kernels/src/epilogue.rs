@@ -73,6 +73,10 @@ impl Finish {
         addend: Grid::ABSENT,
     };
 
+    pub fn scaling(alpha: f32) -> Self {
+        Self { alpha, ..Self::NOTHING }
+    }
+
     /// The epilogue of the block whose origin is the given element.
     #[inline(always)]
     pub fn from(&self, row: usize, column: usize) -> Self {

@@ -8,6 +8,7 @@
 //! This crate is internal to Sardonyx: depend on `sardonyx` instead.
 #![warn(missing_docs)]
 
+mod attention;
 mod binary;
 mod conv;
 mod elementwise;
@@ -16,6 +17,7 @@ mod gemm;
 mod isa;
 mod math;
 mod norm;
+mod quantized;
 mod reduce;
 mod registry;
 mod scratch;
@@ -28,6 +30,7 @@ mod tuning;
 mod unary;
 mod view;
 
+pub use attention::{Attention, AttentionSpec, Heads, Mask};
 pub use binary::{Binary, Operand};
 pub use conv::pool::{Pool, Pooling};
 pub use conv::window::WindowAxis;
@@ -38,6 +41,10 @@ pub use gemm::pack::PackedMatrix;
 pub use gemm::{BatchAxis, Gemm};
 pub use isa::InstructionSet;
 pub use norm::{Norm, Normalize};
+pub use quantized::Quantization;
+pub use quantized::block::{BlockGemm, BlockWeights, BlockZeroPoints, PackedBlocks};
+pub use quantized::convert::Quantize;
+pub use quantized::integer::{IntegerGemm, IntegerMatrix, IntegerOutput, IntegerProduct, PackedIntegers};
 pub use reduce::{Reduce, Reduction};
 pub use registry::{Attributes, Counters, KernelId, counting, set_counting};
 pub use softmax::Softmax;
@@ -57,4 +64,17 @@ macro_rules! families {
         const FAMILIES: &[registry::Family] = &[$($handle::FAMILY),*];
     };
 }
-families!(Gemm, Conv, Pool, Elementwise, Softmax, Normalize, Reduce, Transpose);
+families!(
+    Gemm,
+    IntegerGemm,
+    BlockGemm,
+    Attention,
+    Conv,
+    Pool,
+    Quantize,
+    Elementwise,
+    Softmax,
+    Normalize,
+    Reduce,
+    Transpose
+);

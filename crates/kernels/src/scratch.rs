@@ -23,8 +23,8 @@ thread_local! {
     };
 }
 
-/// Aligned memory with unspecified contents. Keep it in a local variable, so that scratch is released
-/// in the reverse of the order in which it was taken.
+/// Aligned memory with unspecified contents, which are never dropped. Keep it in a local variable, so
+/// that scratch is released in the reverse of the order in which it was taken.
 pub(crate) struct Scratch<T> {
     start: *mut u8,
     /// Set if the stack had no room.
@@ -32,14 +32,17 @@ pub(crate) struct Scratch<T> {
     element: PhantomData<T>,
 }
 
-impl<T: Copy> Scratch<T> {
+impl<T> Scratch<T> {
     pub fn new(len: usize) -> Self {
         let layout = Layout::array::<T>(len.max(1)).and_then(|layout| layout.align_to(ALIGNMENT));
         let (start, heap) = take(layout.expect("scratch is bounded by its kernel's operands").pad_to_align());
         Self { start, heap, element: PhantomData }
     }
 
-    pub fn filled(len: usize, value: T) -> Self {
+    pub fn filled(len: usize, value: T) -> Self
+    where
+        T: Copy,
+    {
         let scratch = Self::new(len);
         // SAFETY: the memory has room for `len` elements.
         (0..len).for_each(|i| unsafe { scratch.ptr().add(i).write(value) });

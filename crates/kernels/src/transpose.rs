@@ -6,7 +6,7 @@ use crate::isa::Isa;
 use crate::registry::{kernel, probe_values};
 use crate::simd::{each_vector, vectorized};
 use crate::tuning::{blocks, element_grain};
-use crate::view::{Grid, check_extent, volume};
+use crate::view::{Grid, check_disjoint, check_extent, volume};
 
 kernel! {
     /// Copies arrays between any strides: transposition, slicing, broadcasting and concatenation.
@@ -146,11 +146,7 @@ fn simplify<'a>(given: &mut dyn Iterator<Item = CopyAxis>, axes: &'a mut [CopyAx
         len += 1;
     }
     axes[..len].sort_unstable_by_key(|axis| std::cmp::Reverse(axis.to));
-    let mut span = 0usize;
-    for axis in axes[..len].iter().rev() {
-        assert!(axis.to > span, "elements of the destination overlap");
-        span = span.saturating_add(axis.to.saturating_mul(axis.size - 1));
-    }
+    check_disjoint(axes[..len].iter().rev().map(|axis| (axis.size, axis.to)));
     let mut kept = 0usize;
     for index in 0..len {
         let inner = axes[index];

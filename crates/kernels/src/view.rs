@@ -98,6 +98,16 @@ pub(crate) fn check_extent(len: usize, axes: impl IntoIterator<Item = (usize, us
     assert!(last < len, "an operand reaches element {last} of a slice of {len}");
 }
 
+/// Panics unless the elements of an array are all distinct, given its axes by rising stride.
+#[track_caller]
+pub(crate) fn check_disjoint(axes: impl IntoIterator<Item = (usize, usize)>) {
+    let mut span = 0usize;
+    for (size, stride) in axes.into_iter().filter(|axis| axis.0 > 1) {
+        assert!(stride > span, "elements of the output overlap");
+        span = span.saturating_add(stride.saturating_mul(size - 1));
+    }
+}
+
 /// The product of sizes. It saturates, so that an overflow fails the checks of lengths.
 pub(crate) fn volume(sizes: impl IntoIterator<Item = usize>) -> usize {
     sizes.into_iter().fold(1, usize::saturating_mul)

@@ -7,6 +7,7 @@ mod phase;
 pub(crate) mod pool;
 mod stencil;
 pub(crate) mod window;
+mod winograd;
 
 use std::ops::Range;
 
@@ -17,6 +18,7 @@ use smallvec::SmallVec;
 use self::phase::Taps;
 use self::stencil::Stencil;
 use self::window::{Walk, WindowAxis, Windows};
+use self::winograd::Winograd;
 use crate::epilogue::{Epilogue, Finish};
 use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PackedMatrix;
@@ -63,13 +65,16 @@ pub struct ConvWeights {
     /// The input and output channels of one group.
     channels: [usize; 2],
     transposed: bool,
+    /// Empty if `winograd` is used instead.
     phases: Vec<(Vec<Taps>, PackedMatrix)>,
+    winograd: Option<Winograd>,
 }
 
 impl ConvWeights {
     /// The memory that they take.
     pub fn bytes(&self) -> usize {
-        self.phases.iter().map(|(_, matrix)| matrix.bytes()).sum()
+        let direct = self.phases.iter().map(|(_, matrix)| matrix.bytes());
+        direct.chain(self.winograd.as_ref().map(Winograd::bytes)).sum()
     }
 
     fn is_depthwise(&self) -> bool {
@@ -135,8 +140,13 @@ impl Conv {
             channels: [inputs, outputs],
             transposed,
             phases: Vec::new(),
+            winograd: None,
         };
         if weights.is_empty() {
+            return Ok(packed);
+        }
+        if Winograd::suits(shape) {
+            packed.winograd = Some(Winograd::pack(executor, self.isa, packed.channels, weights)?);
             return Ok(packed);
         }
         let (matrices, columns) = if packed.is_depthwise() { (1, groups) } else { (groups, outputs) };
@@ -211,6 +221,9 @@ impl Conv {
         if outputs == 0 || output_channels == 0 {
             return;
         }
+        if let Some(winograd) = &weights.winograd {
+            return winograd.convolve(&call);
+        }
         let phases = if weights.transposed { volume(window.iter().map(|axis| axis.stride)) } else { 1 };
         if weights.phases.len() < phases {
             call.finish_zeros(outputs, output_channels);
@@ -221,8 +234,9 @@ impl Conv {
     }
 
     fn probe(self) -> Vec<f32> {
-        let (values, mut output) = (probe_values(9 * 37 * 37), vec![0.0; 2 * 25 * 37]);
-        for (groups, output) in [1, 37].into_iter().zip(output.chunks_mut(25 * 37)) {
+        let (values, mut output) = (probe_values(9 * 37 * 37), vec![0.0; 3 * 25 * 37]);
+        let cases = [(1, None), (1, Some(25)), (37, None)];
+        for ((groups, output_pixels), output) in cases.into_iter().zip(output.chunks_mut(25 * 37)) {
             let (kernel, ones) = (&[3, 3], &[1, 1]);
             let shape = ConvShape {
                 input_channels: 37,
@@ -232,7 +246,7 @@ impl Conv {
                 strides: ones,
                 dilations: ones,
                 transposed: false,
-                output_pixels: None,
+                output_pixels,
             };
             if let Ok(weights) = self.pack(Executor::serial(), &shape, &values[..values.len() / groups]) {
                 let (from, to) = (Rows::new(&values, 37), RowsMut::new(output, 37));

@@ -101,6 +101,12 @@ impl Block<'_> {
     /// # Safety
     /// The table, the output and the epilogue must be valid for the block, which is within `right`.
     pub unsafe fn accumulate(&self, left: RowTable, first: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { self.pass(left, first, first > 0) }
+    }
+
+    /// Like [`Self::accumulate`], but is told whether the output holds sums to be continued.
+    pub unsafe fn pass(&self, left: RowTable, first: usize, resume: bool) {
         let depth = first..first + left.segments * left.run;
         let last = depth.end == self.right.depth();
         let spare = Scratch::<f32>::new(depth.len() * self.isa.panel_width());
@@ -113,7 +119,7 @@ impl Block<'_> {
                 let finish =
                     self.finish.as_ref().filter(|_| last).map(|finish| finish.from(0, columns.start));
                 let output = self.output.from(0, columns.start);
-                Pass { left, right, output, resume: first > 0, finish: finish.as_ref() }.run(self.isa);
+                Pass { left, right, output, resume, finish: finish.as_ref() }.run(self.isa);
                 columns.start += right.columns;
             }
         }

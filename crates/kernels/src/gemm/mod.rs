@@ -10,6 +10,7 @@ use sardonyx_tensor::OutOfMemory;
 use self::driver::{Block, Right, Work};
 use self::pack::{PackedMatrix, pack_panel};
 use crate::epilogue::Epilogue;
+use crate::isa::Isa;
 use crate::registry::{kernel, probe_values};
 use crate::view::{Matrix, RowsMut, volume};
 
@@ -66,28 +67,7 @@ impl Gemm {
         epilogue: &Epilogue,
     ) {
         assert_eq!(b.isa, self.isa, "the matrix was packed for another kernel");
-        self.multiply_by(executor, a, &b.view(0), b.columns(), c, epilogue);
-    }
-
-    /// Multiplies by any right-hand side of `columns` columns that was prepared for this kernel.
-    pub(crate) fn multiply_by(
-        self,
-        executor: &Executor,
-        a: Matrix,
-        right: &(dyn Right + Sync),
-        columns: usize,
-        c: RowsMut,
-        epilogue: &Epilogue,
-    ) {
-        assert_eq!(a.columns, right.depth(), "the inner dimensions differ");
-        a.check([]);
-        let (output, finish) = (c.checked(a.rows, columns), epilogue.checked(a.rows, columns));
-        let work = Work { batches: 1, rows: a.rows, columns, depth: a.columns, prepacked: right.is_packed() };
-        work.divide(executor, "gemm", self.isa, &|_, rows, columns| {
-            let (output, finish) = (output.from(rows.start, 0), Some(finish.from(rows.start, 0)));
-            // SAFETY: the operands were checked, and blocks are disjoint.
-            unsafe { Block { isa: self.isa, right, columns, output, finish }.multiply(&a, rows) }
-        });
+        multiply_by(executor, self.isa, a, &b.view(0), b.columns(), c, epilogue);
     }
 
     /// Computes `c = epilogue(a·b)` for each index of `batch`, which may be empty for a single product.
@@ -130,4 +110,25 @@ impl Gemm {
         }
         output
     }
+}
+
+/// Multiplies by any right-hand side of `columns` columns that was prepared for `isa`.
+pub(crate) fn multiply_by(
+    executor: &Executor,
+    isa: Isa,
+    a: Matrix,
+    right: &(dyn Right + Sync),
+    columns: usize,
+    c: RowsMut,
+    epilogue: &Epilogue,
+) {
+    assert_eq!(a.columns, right.depth(), "the inner dimensions differ");
+    a.check([]);
+    let (output, finish) = (c.checked(a.rows, columns), epilogue.checked(a.rows, columns));
+    let work = Work { batches: 1, rows: a.rows, columns, depth: a.columns, prepacked: right.is_packed() };
+    work.divide(executor, "gemm", isa, &|_, rows, columns| {
+        let (output, finish) = (output.from(rows.start, 0), Some(finish.from(rows.start, 0)));
+        // SAFETY: the operands were checked, and blocks are disjoint.
+        unsafe { Block { isa, right, columns, output, finish }.multiply(&a, rows) }
+    });
 }

@@ -72,6 +72,11 @@ impl<const N: usize> Vector for Array<N> {
         shift_left(self, bits: i32) -> Self = self.zip_bits(self, |x, _| x << bits);
         shift_right(self, bits: i32) -> Self = self.zip_bits(self, |x, _| x >> bits);
         i32_to_f32(self) -> Self = Self::build(|i| self.0[i].to_bits() as i32 as f32);
+        finish_dot(self) -> Self = self;
+        add_partial_dot(self, nibbles: Self, bytes: Self) -> Self = self.add_i32(nibbles.zip_bits(bytes, |a, b| {
+            let product = |shift: u32| i32::from((a >> shift) as u8) * i32::from((b >> shift) as i8);
+            (product(0) + product(8) + product(16) + product(24)) as u32
+        }));
         add_dot_i16(self, a: Self, b: Self) -> Self = self.add_i32(a.zip_bits(b, |a, b| {
             let product = |shift: u32| i32::from((a >> shift) as i16) * i32::from((b >> shift) as i16);
             product(0).wrapping_add(product(16)) as u32
@@ -114,6 +119,12 @@ impl<const N: usize> Vector for Array<N> {
         // SAFETY: the caller vouches for `N` elements.
         let halves = unsafe { from.cast::<[u16; N]>().read() };
         Self::build(|i| f32::from_bits(u32::from(halves[i]) << 16))
+    }
+
+    #[inline(always)]
+    unsafe fn store_low_bytes(self, to: *mut u8) {
+        // SAFETY: the caller vouches for `N` elements.
+        unsafe { to.cast::<[u8; N]>().write(self.0.map(|lane| lane.to_bits() as u8)) }
     }
 
     #[inline(always)]

@@ -26,17 +26,22 @@ operators!(Avx2, |a, b| {
     BitXor::bitxor => a.apply(b, _mm256_xor_ps),
 });
 
-/// An addition that the compiler cannot reassociate. Left to itself, it regroups the integer sums of
-/// an unrolled tile and runs out of registers.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn accumulate_i32(mut sum: __m256i, term: __m256i) -> __m256i {
-    // SAFETY: one AVX2 instruction on registers.
-    unsafe {
-        asm!("vpaddd {0}, {0}, {1}", inout(ymm_reg) sum, in(ymm_reg) term, options(pure, nomem, nostack, preserves_flags));
-    }
-    sum
+/// Defines additions that the compiler cannot reassociate. Left to itself, it regroups the integer sums
+/// of an unrolled tile and runs out of registers.
+macro_rules! accumulators {
+    ($($name:ident: $instruction:literal),*) => {$(
+        #[inline]
+        #[target_feature(enable = "avx2")]
+        fn $name(mut sum: __m256i, term: __m256i) -> __m256i {
+            // SAFETY: one AVX2 instruction on registers.
+            unsafe {
+                asm!($instruction, inout(ymm_reg) sum, in(ymm_reg) term, options(pure, nomem, nostack, preserves_flags));
+            }
+            sum
+        }
+    )*};
 }
+accumulators!(accumulate_i32: "vpaddd {0}, {0}, {1}", accumulate_i16: "vpaddw {0}, {0}, {1}");
 
 impl Vector for Avx2 {
     const LANES: usize = 8;
@@ -89,6 +94,15 @@ impl Vector for Avx2 {
             Self::from_bits(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())));
         [fn] add_dot_i16(self, a: Self, b: Self) -> Self =
             Self::from_bits(accumulate_i32(self.bits(), _mm256_madd_epi16(a.bits(), b.bits())));
+
+        [fn] add_partial_dot(self, nibbles: Self, bytes: Self) -> Self =
+            Self::from_bits(accumulate_i16(self.bits(), _mm256_maddubs_epi16(nibbles.bits(), bytes.bits())));
+        [fn] finish_dot(self) -> Self = Self::from_bits(_mm256_madd_epi16(self.bits(), _mm256_set1_epi16(1)));
+        [unsafe fn] store_low_bytes(self, to: *mut u8) = {
+            let halves = _mm256_shuffle_epi8(self.bits(), _mm256_set1_epi32(0x0c08_0400));
+            let both = _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));
+            _mm_storeu_si64(to, both)
+        };
 
         // Loading half rows into both halves of a register saves the shuffles that cross them.
         [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) = {

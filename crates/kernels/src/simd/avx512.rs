@@ -65,6 +65,11 @@ impl Vector for Avx512 {
         [fn] add_dot_i16(self, a: Self, b: Self) -> Self =
             self.add_i32(Self::from_bits(_mm512_madd_epi16(a.bits(), b.bits())));
 
+        [fn] add_partial_dot(self, nibbles: Self, bytes: Self) -> Self =
+            Self::from_bits(_mm512_add_epi16(self.bits(), _mm512_maddubs_epi16(nibbles.bits(), bytes.bits())));
+        [fn] finish_dot(self) -> Self = Self::from_bits(_mm512_madd_epi16(self.bits(), _mm512_set1_epi16(1)));
+        [unsafe fn] store_low_bytes(self, to: *mut u8) = _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.bits()));
+
         [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) =
             Avx2::transpose_8x8(from, from_stride, to, to_stride);
     }

@@ -99,6 +99,13 @@ pub(crate) trait Vector:
     unsafe fn load_i8_pairs(from: *const i8) -> Self;
     /// Adds to each `i32` lane the dot product of the `i16` pairs in `a` and `b`.
     fn add_dot_i16(self, a: Self, b: Self) -> Self;
+    /// Adds to each lane the dot product of four nibbles, one in each byte, with four `i8` above −128.
+    /// The sum is in a form of the vector's own, which holds eight such steps and starts as zero.
+    fn add_partial_dot(self, nibbles: Self, bytes: Self) -> Self;
+    /// Turns the sums of [`Self::add_partial_dot`] into `i32`.
+    fn finish_dot(self) -> Self;
+    /// Stores the lowest byte of each lane.
+    unsafe fn store_low_bytes(self, to: *mut u8);
 
     #[inline(always)]
     fn zero() -> Self {

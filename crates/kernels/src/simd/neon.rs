@@ -104,6 +104,14 @@ impl Vector for Neon {
             vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b))
         }));
 
+        [fn] add_partial_dot(self, a: Self, b: Self) -> Self = halves!(int8x16_t: sum = self, a, b => {
+            let pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+            vpadalq_s16(reinterpret(sum), pairs)
+        });
+        [fn] finish_dot(self) -> Self = self;
+        [unsafe fn] store_low_bytes(self, to: *mut u8) =
+            vst1_u8(to, vmovn_u16(vuzp1q_u16(reinterpret(self.0), reinterpret(self.1))));
+
         [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) = {
             for (i, j) in [(0, 0), (0, 4), (4, 0), (4, 4)] {
                 let row = |k: isize| vld1q_f32(from.offset((i + k) * from_stride + j));

@@ -130,6 +130,23 @@ fn convolutions_match_naive_ones() {
 }
 
 #[test]
+fn winograd_convolutions_match_naive_ones() {
+    let random = &mut Random(10);
+    for size in [[1, 1], [4, 4], [5, 14], [7, 3], [9, 18], [50, 51]] {
+        for channels in [[1, 16, 16], [1, 19, 43]] {
+            let axis = |output: usize| {
+                let pad = random.below(3);
+                let (input, pad_begin) = ((output + 2).saturating_sub(2 * pad), pad as isize);
+                WindowAxis { input, output, kernel: 3, stride: 1, dilation: 1, pad_begin, pad_end: pad_begin }
+            };
+            let window = size.map(axis);
+            // Sums are about 4 in size, so this is about 1e-5 of the layer's scale.
+            check_convolution(random, &window, channels, false, 5e-5);
+        }
+    }
+}
+
+#[test]
 fn pooling_matches_naive_pooling() {
     let random = &mut Random(9);
     let averages = [true, false].map(|count_padding| Pooling::Average { count_padding });

@@ -2,9 +2,11 @@
 //!
 //! These are unit tests because the 16-lane stand-in for AVX-512 exists only in test builds.
 
+mod attention;
 mod conv;
 mod elementwise;
 mod gemm;
+mod quantized;
 mod registry;
 mod rows;
 

@@ -1,0 +1,272 @@
+//! Products with weights that are quantised in blocks along the depth.
+//!
+//! Weights are packed in panels two vectors wide. A lane holds eight consecutive weights of one column:
+//! four in the low nibbles of its bytes and four in the high ones. Eight-bit weights are two such planes,
+//! of low and of high nibbles, which keeps their products within 16 bits too. Each block of a panel is a
+//! record: its scales, its negated zero points if there are any, and then each plane.
+
+use std::ops::Range;
+
+use sardonyx_cpu::Executor;
+use sardonyx_tensor::{Buffer, OutOfMemory};
+
+use super::block_tile::{Activations, Layout, MAX_ROWS, dequantize_panel, multiply_panel, quantize_row};
+use crate::epilogue::Epilogue;
+use crate::gemm::driver::{Right, Work};
+use crate::gemm::multiply_by;
+use crate::gemm::tile::{Format, Panels};
+use crate::isa::Isa;
+use crate::registry::{kernel, probe_values};
+use crate::scratch::Scratch;
+use crate::tuning::{balanced_block, blocks, element_grain};
+use crate::view::{Grid, Matrix, Rows, RowsMut, volume};
+
+kernel! {
+    /// Products of `f32` activations with 4- or 8-bit block-quantised weights.
+    BlockGemm: "qb_gemm", ["f32", "u4", "u8"], tile: Some((MAX_ROWS, 2)), scratch: true
+}
+
+/// Weights that stand for `(code − zero_point)·scale`, with a scale for each block of each column.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockWeights<'a> {
+    /// The length of the sums.
+    pub depth: usize,
+    /// The number of columns.
+    pub columns: usize,
+    /// The bits of a code: 4 or 8.
+    pub bits: usize,
+    /// The codes in a block: a power of two, at least 16.
+    pub block: usize,
+    /// The codes of each column in turn, in whole blocks, with the earlier of two nibbles low.
+    pub codes: &'a [u8],
+    /// The scales of each column in turn.
+    pub scales: &'a [f32],
+    /// The zero points.
+    pub zero_points: BlockZeroPoints<'a>,
+}
+
+/// The zero points of [`BlockWeights`].
+#[derive(Clone, Copy, Debug)]
+pub enum BlockZeroPoints<'a> {
+    /// The middle code: 8 or 128.
+    Middle,
+    /// Stored like codes, with each column starting on a byte.
+    Codes(&'a [u8]),
+    /// Stored like scales.
+    Float(&'a [f32]),
+}
+
+/// [`BlockWeights`] laid out for one kernel.
+#[derive(Debug)]
+pub struct PackedBlocks {
+    isa: Isa,
+    buffer: Buffer,
+    layout: Layout,
+    columns: usize,
+}
+
+impl PackedBlocks {
+    /// The memory that they take.
+    pub fn bytes(&self) -> usize {
+        self.buffer.len()
+    }
+
+    fn panel(&self, column: usize) -> *const f32 {
+        let width = self.isa.panel_width();
+        self.buffer.as_slice::<f32>().as_ptr().wrapping_add(column / width * width * self.layout.panel_rows())
+    }
+}
+
+impl Right for PackedBlocks {
+    fn depth(&self) -> usize {
+        self.layout.depth
+    }
+
+    unsafe fn panels(
+        &self,
+        isa: Isa,
+        depth: Range<usize>,
+        columns: Range<usize>,
+        _: usize,
+        spare: *mut f32,
+    ) -> Panels {
+        let width = isa.panel_width();
+        // SAFETY: the caller's contract.
+        unsafe { dequantize_panel(isa, &self.layout, self.panel(columns.start), depth, spare) };
+        Panels {
+            start: spare.cast(),
+            format: Format::F32,
+            step: 4 * width,
+            stride: 0,
+            columns: columns.len().min(width),
+        }
+    }
+}
+
+/// The most bytes of activations that are held in 8 bits at a time.
+const ACTIVATION_BYTES: usize = 1 << 20;
+
+impl BlockGemm {
+    /// Packs weights.
+    pub fn pack(self, executor: &Executor, weights: &BlockWeights) -> Result<PackedBlocks, OutOfMemory> {
+        let BlockWeights { depth, columns, bits, block, codes, scales, zero_points } = *weights;
+        assert!(
+            matches!(bits, 4 | 8) && block >= 16 && block.is_power_of_two(),
+            "unsupported bits or block size"
+        );
+        let layout = Layout {
+            depth,
+            block,
+            planes: bits / 4,
+            zero_points: !matches!(zero_points, BlockZeroPoints::Middle),
+        };
+        let (count, block_bytes, width) = (layout.blocks(), block / 8 * bits, self.isa.panel_width());
+        let zero_bytes = (count * bits).div_ceil(8);
+        let zeros_fit = match zero_points {
+            BlockZeroPoints::Middle => true,
+            BlockZeroPoints::Codes(zeros) => zeros.len() == volume([columns, zero_bytes]),
+            BlockZeroPoints::Float(zeros) => zeros.len() == scales.len(),
+        };
+        let sizes = (volume([columns, count, block_bytes]), volume([columns, count]));
+        assert!(zeros_fit && (codes.len(), scales.len()) == sizes, "the weights differ from their shape");
+        let zero_point = |column: usize, index: usize| match zero_points {
+            BlockZeroPoints::Middle => None,
+            BlockZeroPoints::Float(zeros) => Some(zeros[column * count + index]),
+            BlockZeroPoints::Codes(zeros) => Some(f32::from(
+                zeros[column * zero_bytes + index * bits / 8] >> (index * bits % 8) & (0xff >> (8 - bits)),
+            )),
+        };
+
+        let size = layout.panel_rows() * width;
+        let mut buffer = Buffer::zeroed(volume([columns.div_ceil(width), size, 4]))?;
+        executor.parallel_chunks(
+            "pack",
+            buffer.as_mut_slice::<u32>(),
+            size,
+            element_grain(size),
+            |first, panels| {
+                for (panel, words) in (first..).zip(panels.chunks_exact_mut(size)) {
+                    for (index, record) in words.chunks_exact_mut(layout.record_rows() * width).enumerate() {
+                        for (lane, column) in (panel * width..columns).take(width).enumerate() {
+                            record[lane] = scales[column * count + index].to_bits();
+                            if let Some(zero) = zero_point(column, index) {
+                                record[width + lane] = (-zero).to_bits();
+                            }
+                            let codes = &codes[(column * count + index) * block_bytes..][..block_bytes];
+                            interleave(
+                                codes,
+                                bits,
+                                &mut record[layout.header_rows() * width + lane..],
+                                width,
+                            );
+                        }
+                    }
+                }
+            },
+        );
+        Ok(PackedBlocks { isa: self.isa, buffer, layout, columns })
+    }
+
+    /// Computes `c = epilogue(a·b)` in `f32`, on the dequantised weights.
+    pub fn multiply(self, executor: &Executor, a: Matrix, b: &PackedBlocks, c: RowsMut, epilogue: &Epilogue) {
+        assert_eq!(b.isa, self.isa, "the weights were packed for another kernel");
+        multiply_by(executor, self.isa, a, b, b.columns, c, epilogue);
+    }
+
+    /// Like [`Self::multiply`], but first rounds each block of the `rows` rows of `a` to 8 bits, with a
+    /// scale of its own. This is several times faster, and less accurate.
+    pub fn multiply_rounded(
+        self,
+        executor: &Executor,
+        rows: usize,
+        a: Rows,
+        b: &PackedBlocks,
+        c: RowsMut,
+        epilogue: &Epilogue,
+    ) {
+        assert_eq!(b.isa, self.isa, "the weights were packed for another kernel");
+        let (isa, layout, width) = (self.isa, &b.layout, self.isa.panel_width());
+        let (a, output, finish) =
+            (a.checked(rows, layout.depth), c.checked(rows, b.columns), epilogue.checked(rows, b.columns));
+        let words = layout.activation_words();
+        for band in blocks(0..rows, balanced_block(rows, ACTIVATION_BYTES / (4 * words).max(1), MAX_ROWS)) {
+            let memory = Scratch::<f32>::new(band.len() * words);
+            let rounded = Grid::new(memory.ptr(), words);
+            executor.parallel_for("round", band.len(), element_grain(2 * layout.depth), |rows| {
+                // SAFETY: `a` was checked, and each row has its own room.
+                rows.for_each(|row| unsafe {
+                    quantize_row(isa, layout, a.at(band.start + row, 0), rounded.at(row, 0))
+                })
+            });
+            let work = Work {
+                batches: 1,
+                rows: band.len(),
+                columns: b.columns,
+                depth: layout.depth / 2,
+                prepacked: false,
+            };
+            work.divide(executor, "block gemm", isa, &|_, rows, columns| {
+                let memory = Scratch::new(rows.len() * width);
+                let (sums, top) = (Grid::new(memory.ptr(), width), band.start + rows.start);
+                let activations = Activations { rows: rounded.from(rows.start, 0), count: rows.len() };
+                for columns in blocks(columns, width) {
+                    // SAFETY: the operands were checked, `sums` holds a panel, and blocks are disjoint.
+                    unsafe {
+                        multiply_panel(isa, layout, &activations, b.panel(columns.start), sums.ptr);
+                        let output = output.from(top, columns.start);
+                        finish.from(top, columns.start).apply(isa, sums, output, rows.len(), columns.len());
+                    }
+                }
+            });
+        }
+    }
+
+    fn probe(self) -> Vec<f32> {
+        let (values, mut output) = (probe_values(37 * 32), vec![0.0; 2 * 5 * 37]);
+        let codes: Vec<u8> = values.iter().map(|value| value.to_bits() as u8).collect();
+        let (scales, zero_points) = (&values[..2 * 37], BlockZeroPoints::Middle);
+        let weights =
+            BlockWeights { depth: 64, columns: 37, bits: 4, block: 32, codes: &codes, scales, zero_points };
+        if let Ok(b) = self.pack(Executor::serial(), &weights) {
+            let ((exact, rounded), epilogue) = (output.split_at_mut(5 * 37), &Epilogue::default());
+            self.multiply(
+                Executor::serial(),
+                Matrix::new(&values, 5, 64),
+                &b,
+                RowsMut::new(exact, 37),
+                epilogue,
+            );
+            self.multiply_rounded(
+                Executor::serial(),
+                5,
+                Rows::new(&values, 64),
+                &b,
+                RowsMut::new(rounded, 37),
+                epilogue,
+            );
+        }
+        output
+    }
+}
+
+/// Writes one column's block of codes as the words of its planes, `stride` apart.
+#[inline]
+fn interleave(codes: &[u8], bits: usize, words: &mut [u32], stride: usize) {
+    // Takes eight nibbles, one in each byte.
+    let word = |nibbles: u64| (nibbles | nibbles >> 28) as u32;
+    const LOW: u64 = 0x0f0f_0f0f_0f0f_0f0f;
+    if bits == 4 {
+        for (index, &bytes) in codes.as_chunks::<4>().0.iter().enumerate() {
+            let mut spread = u64::from(u32::from_le_bytes(bytes));
+            spread = (spread | spread << 16) & 0x0000_ffff_0000_ffff;
+            spread = (spread | spread << 8) & 0x00ff_00ff_00ff_00ff;
+            words[index * stride] = word((spread | spread << 4) & LOW);
+        }
+    } else {
+        for (index, &bytes) in codes.as_chunks::<8>().0.iter().enumerate() {
+            let both = u64::from_le_bytes(bytes);
+            words[index * stride] = word(both & LOW);
+            words[(codes.len() / 8 + index) * stride] = word(both >> 4 & LOW);
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The vector code of block-quantised products. [`super::block`] describes the layout of the weights.
+
+use std::ops::Range;
+
+use crate::gemm::tile::prefetch;
+use crate::math::ROUNDER;
+use crate::simd::{Vector, each_vector, vectorized};
+use crate::view::Grid;
+
+/// The rows of a full tile.
+pub(super) const MAX_ROWS: usize = 4;
+/// The most weights whose products are summed in 16 bits: half of them, times 15 × 127, just fit.
+const MAX_CHUNK: usize = 32;
+/// How far ahead the first tile prefetches the weights, in words.
+const AHEAD: usize = 512;
+
+/// The shape of packed weights. Its sizes count rows of a panel's width in 32-bit words.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    pub depth: usize,
+    pub block: usize,
+    pub planes: usize,
+    pub zero_points: bool,
+}
+
+impl Layout {
+    pub fn blocks(&self) -> usize {
+        self.depth.div_ceil(self.block)
+    }
+
+    pub fn header_rows(&self) -> usize {
+        1 + usize::from(self.zero_points)
+    }
+
+    pub fn record_rows(&self) -> usize {
+        self.header_rows() + self.planes * self.block / 8
+    }
+
+    pub fn panel_rows(&self) -> usize {
+        self.blocks() * self.record_rows()
+    }
+
+    fn chunk(&self) -> usize {
+        self.block.min(MAX_CHUNK)
+    }
+
+    /// The words of a rounded row. Each chunk is its bytes, its scale, and its sum as a float.
+    pub fn activation_words(&self) -> usize {
+        self.blocks() * (self.block / self.chunk()) * (self.chunk() / 4 + 2)
+    }
+
+    /// The negated zero points of one vector of a record.
+    #[inline(always)]
+    unsafe fn negated_zero<V: Vector>(&self, record: *const f32) -> V {
+        match self.zero_points {
+            // SAFETY: the caller vouches for the record.
+            true => unsafe { V::load(record.add(2 * V::LANES)) },
+            false => V::splat(if self.planes == 1 { -8.0 } else { -128.0 }),
+        }
+    }
+}
+
+/// Rows that [`quantize_row`] wrote.
+pub(super) struct Activations {
+    pub rows: Grid,
+    pub count: usize,
+}
+
+vectorized! {
+    /// Writes a range of depth of a panel in `f32`. The range starts at a multiple of 8.
+    pub(super) unsafe fn dequantize_panel<V>(layout: &Layout, panel: *const f32, depth: Range<usize>, to: *mut f32) {
+        let (width, nibble, layout) = (2 * V::LANES, V::splat_bits(15), *layout);
+        for first in depth.clone().step_by(8) {
+            let (index, word) = (first >> layout.block.ilog2(), (first & (layout.block - 1)) / 8);
+            for lane in [0, V::LANES] {
+                // SAFETY: the caller vouches for this depth of the panel, and of `to`.
+                unsafe {
+                    let record = panel.add(index * layout.record_rows() * width + lane);
+                    let (words, to) = (record.add((layout.header_rows() + word) * width), to.add((first - depth.start) * width + lane));
+                    prefetch(words.wrapping_add(AHEAD));
+                    let (scale, zero, low) = (V::load(record), layout.negated_zero::<V>(record), V::load(words));
+                    let high = if layout.planes == 2 { V::load(words.add(layout.block / 8 * width)) } else { low };
+                    for (step, shift) in [0, 8, 16, 24, 4, 12, 20, 28].into_iter().enumerate() {
+                        let mut code = low.shift_right(shift) & nibble;
+                        if layout.planes == 2 {
+                            code = code | (high.shift_right(shift) & nibble).shift_left(4);
+                        }
+                        if first + step < depth.end {
+                            ((code.i32_to_f32() + zero) * scale).store(to.add(step * width));
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+vectorized! {
+    /// Rounds each block of a row to `i8`, with its largest magnitude at 127.
+    pub(super) unsafe fn quantize_row<V>(layout: &Layout, from: *const f32, to: *mut f32) {
+        let (chunk, mut to) = (layout.chunk(), to);
+        for first in (0..layout.depth).step_by(layout.block) {
+            // SAFETY: the caller vouches for both rows.
+            unsafe {
+                let (from, len) = (from.add(first), layout.block.min(layout.depth - first));
+                // A NaN or an infinity makes the scale NaN, and so reaches the results.
+                let (mut peak, mut poison) = (V::zero(), V::zero());
+                each_vector!(V, len, |at, count| {
+                    let value = V::load_some(from.add(at), count);
+                    (peak, poison) = (value.abs().at_least(peak), value.mul_add(V::zero(), poison))
+                });
+                let peak = peak.fold(|a, b| if a > b { a } else { b }) + poison.sum();
+                let factor = V::splat(if peak > 127.0 / f32::MAX { 127.0 / peak } else { 0.0 });
+                for start in (0..layout.block).step_by(chunk) {
+                    let mut sum = V::zero();
+                    for at in (0..chunk).step_by(V::LANES) {
+                        let count = len.saturating_sub(start + at).min(V::LANES);
+                        let value = if count > 0 { V::load_some(from.add(start + at), count) } else { V::zero() };
+                        let rounded = value * factor + V::splat(ROUNDER);
+                        rounded.store_low_bytes(to.cast::<u8>().add(at));
+                        sum = sum + (rounded - V::splat(ROUNDER));
+                    }
+                    to.add(chunk / 4).cast::<[f32; 2]>().write([peak / 127.0, sum.sum()]);
+                    to = to.add(chunk / 4 + 2);
+                }
+            }
+        }
+    }
+}
+
+vectorized! {
+    /// Multiplies rounded rows by a panel, into `sums`, whose rows are a panel wide.
+    pub(super) unsafe fn multiply_panel<V>(layout: &Layout, left: &Activations, panel: *const f32, sums: *mut f32) {
+        // SAFETY: the caller vouches for the rows, the panel and the sums.
+        unsafe {
+            sums.write_bytes(0, left.count * 2 * V::LANES);
+            for top in (0..left.count).step_by(MAX_ROWS) {
+                let (rows, sums) = (left.rows.from(top, 0), sums.add(top * 2 * V::LANES));
+                match left.count - top {
+                    1 => tile::<V, 1>(layout, rows, panel, sums),
+                    2 => tile::<V, 2>(layout, rows, panel, sums),
+                    3 => tile::<V, 3>(layout, rows, panel, sums),
+                    _ => tile::<V, MAX_ROWS>(layout, rows, panel, sums),
+                }
+            }
+        }
+    }
+}
+
+/// Adds to `R` rows of sums. They stay in memory, leaving the registers to the integer sums.
+#[inline(always)]
+unsafe fn tile<V: Vector, const R: usize>(layout: &Layout, rows: Grid, panel: *const f32, sums: *mut f32) {
+    let (layout, width) = (*layout, 2 * V::LANES);
+    let (steps, mut record, mut left) = (layout.chunk() / 8, panel, rows);
+    for _ in 0..layout.blocks() {
+        // SAFETY: the caller vouches for every block of the rows and of the panel.
+        unsafe {
+            let mut words = record.add(layout.header_rows() * width);
+            prefetch(record.wrapping_add(AHEAD));
+            if layout.block == MAX_CHUNK && layout.planes == 1 {
+                // The usual case, with its loops known.
+                add_chunk::<V, R>(&layout, record, words, left, MAX_CHUNK / 8, false, sums);
+                left = left.from(0, MAX_CHUNK / 4 + 2);
+            } else {
+                let first = left;
+                for plane in 0..layout.planes {
+                    left = first;
+                    for _ in 0..layout.block.div_ceil(MAX_CHUNK) {
+                        add_chunk::<V, R>(&layout, record, words, left, steps, plane == 1, sums);
+                        (words, left) = (words.add(steps * width), left.from(0, 2 * steps + 2));
+                    }
+                }
+            }
+            record = record.add(layout.record_rows() * width);
+        }
+    }
+}
+
+/// Adds the products of `8·steps` nibbles of each column, which are `high` ones or carry the zero point.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+unsafe fn add_chunk<V: Vector, const R: usize>(
+    layout: &Layout,
+    record: *const f32,
+    words: *const f32,
+    left: Grid,
+    steps: usize,
+    high: bool,
+    sums: *mut f32,
+) {
+    let (width, nibbles) = (2 * V::LANES, V::splat_bits(0x0f0f_0f0f));
+    let mut partial = [[V::zero(); 2]; R];
+    // SAFETY: the caller vouches for this chunk of the rows and of the record.
+    unsafe {
+        for step in 0..steps {
+            let words = words.add(step * width);
+            prefetch(words.wrapping_add(AHEAD));
+            for half in 0..2 {
+                let shift = 4 * half as i32;
+                let codes = [
+                    V::load(words).shift_right(shift) & nibbles,
+                    V::load(words.add(V::LANES)).shift_right(shift) & nibbles,
+                ];
+                for row in 0..R {
+                    let bytes = V::splat(*left.at(row, 2 * step + half));
+                    for vector in 0..2 {
+                        partial[row][vector] = partial[row][vector].add_partial_dot(codes[vector], bytes);
+                    }
+                }
+            }
+        }
+        for vector in 0..2 {
+            let record = record.add(vector * V::LANES);
+            let (scale, zero) = match high {
+                true => (V::load(record) * V::splat(16.0), V::zero()),
+                false => (V::load(record), layout.negated_zero(record)),
+            };
+            for row in 0..R {
+                let (step, total) =
+                    (V::splat(*left.at(row, 2 * steps)), V::splat(*left.at(row, 2 * steps + 1)));
+                let dot = zero.mul_add(total, partial[row][vector].finish_dot().i32_to_f32());
+                let sum = sums.add(row * width + vector * V::LANES);
+                dot.mul_add(scale * step, V::load(sum)).store(sum);
+            }
+        }
+    }
+}

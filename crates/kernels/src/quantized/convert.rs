@@ -1,0 +1,157 @@
+//! Quantising and dequantising slices.
+
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use sardonyx_cpu::Executor;
+
+use super::Quantization;
+use crate::elementwise::flat_grain;
+use crate::math::ROUNDER;
+use crate::registry::{kernel, probe_values};
+use crate::simd::{each_vector, vectorized};
+
+kernel! {
+    /// Conversion between `f32` and 8-bit integers.
+    Quantize: "q8_convert", ["f32", "u8", "i8"], tile: None, scratch: false
+}
+
+impl Quantize {
+    /// The least and the greatest of zero and the values that are not NaN.
+    pub fn range(self, executor: &Executor, values: &[f32]) -> (f32, f32) {
+        let range = Mutex::new((0f32, 0f32));
+        executor.parallel_for("range", values.len(), flat_grain(1), |part| {
+            let (low, high) = scan(self.isa, &values[part]);
+            let mut range = range.lock().unwrap_or_else(PoisonError::into_inner);
+            *range = (range.0.min(low), range.1.max(high));
+        });
+        let (low, high) = range.into_inner().unwrap_or_else(PoisonError::into_inner);
+        // Adding zero settles the sign of a zero, which would otherwise depend on the order.
+        (low + 0.0, high + 0.0)
+    }
+
+    /// Computes `round(x/scale) + zero_point`, with ties to even, saturated. NaN gives the lowest byte.
+    /// The channel changes every `inner` elements.
+    pub fn quantize(
+        self,
+        executor: &Executor,
+        quantization: &Quantization,
+        inner: usize,
+        input: &[f32],
+        output: &mut [u8],
+    ) {
+        convert(executor, quantization, inner, input, output, &|channels, from, to| {
+            quantize_run(self.isa, quantization, channels, from, to)
+        });
+    }
+
+    /// Computes `(byte − zero_point)·scale`. The channel changes every `inner` elements.
+    pub fn dequantize(
+        self,
+        executor: &Executor,
+        quantization: &Quantization,
+        inner: usize,
+        input: &[u8],
+        output: &mut [f32],
+    ) {
+        convert(executor, quantization, inner, input, output, &|channels, from, to| {
+            dequantize_run(self.isa, quantization, channels, from, to)
+        });
+    }
+
+    fn probe(self) -> Vec<f32> {
+        let (mut values, mut bytes) = (probe_values(150), [0; 150]);
+        let (low, high) = self.range(Executor::serial(), &values);
+        let quantization = Quantization { signed: true, zero_points: &[3], scales: &[(high - low) / 300.0] };
+        self.quantize(Executor::serial(), &quantization, 1, &values, &mut bytes);
+        self.dequantize(Executor::serial(), &quantization, 1, &bytes, &mut values);
+        values
+    }
+}
+
+/// Converts elements that all have one channel, or each their own.
+type Run<'a, A, B> = &'a (dyn Fn(Range<usize>, &[A], &mut [B]) + Sync);
+
+fn convert<A: Sync, B: Send>(
+    executor: &Executor,
+    quantization: &Quantization,
+    inner: usize,
+    input: &[A],
+    output: &mut [B],
+    run: Run<A, B>,
+) {
+    assert_eq!(input.len(), output.len(), "the input and the output differ in length");
+    let channels = quantization.scales.len().max(quantization.zero_points.len()).max(1);
+    quantization.check(channels);
+    let inner = if channels == 1 { input.len() } else { inner };
+    executor.parallel_chunks("quantize", output, 1, flat_grain(1), |mut at, mut rest| {
+        while !rest.is_empty() {
+            let channel = at / inner % channels;
+            let len = rest.len().min(if inner == 1 { channels - channel } else { inner - at % inner });
+            let (piece, after) = rest.split_at_mut(len);
+            run(channel..channel + if inner == 1 { len } else { 1 }, &input[at..][..len], piece);
+            (at, rest) = (at + len, after);
+        }
+    });
+}
+
+/// Maps a [`Run`], in loops simple enough to be vectorised.
+#[inline(always)]
+fn map_run<A: Copy, B>(
+    quantization: &Quantization,
+    channels: Range<usize>,
+    from: &[A],
+    to: &mut [B],
+    f: impl Fn(A, u8, f32) -> B,
+) {
+    let (first, pairs) = (channels.start, to.iter_mut().zip(from));
+    if channels.len() == 1 {
+        let (zero, scale) = (quantization.zero(first), quantization.scale(first));
+        for (to, &from) in pairs {
+            *to = f(from, zero, scale);
+        }
+    } else if quantization.zero_points.len() == quantization.scales.len() {
+        let parameters = quantization.zero_points[first..].iter().zip(&quantization.scales[first..]);
+        for ((to, &from), (&zero, &scale)) in pairs.zip(parameters) {
+            *to = f(from, zero ^ quantization.flip(), scale);
+        }
+    } else {
+        for ((to, &from), channel) in pairs.zip(channels) {
+            *to = f(from, quantization.zero(channel), quantization.scale(channel));
+        }
+    }
+}
+
+vectorized! {
+    pub(super) fn quantize_run<V>(quantization: &Quantization, channels: Range<usize>, from: &[f32], to: &mut [u8]) {
+        let flip = quantization.flip();
+        map_run(quantization, channels, from, to, #[inline(always)] |value, zero, scale| {
+            let (steps, low, high) = (value / scale, -f32::from(zero), f32::from(255 - zero));
+            let steps = if steps > low { steps } else { low };
+            let steps = if steps < high { steps } else { high };
+            ((steps + ROUNDER).to_bits() as u8).wrapping_add(zero) ^ flip
+        });
+    }
+}
+
+vectorized! {
+    fn dequantize_run<V>(quantization: &Quantization, channels: Range<usize>, from: &[u8], to: &mut [f32]) {
+        let flip = quantization.flip();
+        map_run(quantization, channels, from, to, #[inline(always)] |byte, zero, scale| {
+            (i32::from(byte ^ flip) - i32::from(zero)) as f32 * scale
+        });
+    }
+}
+
+vectorized! {
+    fn scan<V>(values: &[f32]) -> (f32, f32) {
+        let (mut low, mut high) = (V::zero(), V::zero());
+        each_vector!(V, values.len(), |at, count| {
+            // SAFETY: the elements are in the slice.
+            let value = unsafe { V::load_some(values.as_ptr().add(at), count) };
+            let value = value & value.equal(value);
+            (low, high) = (low.at_most(value), high.at_least(value))
+        });
+        (low.fold(f32::min), high.fold(f32::max))
+    }
+}

@@ -1,0 +1,226 @@
+use super::gemm::{COLUMNS, ROWS, element, layout};
+use super::*;
+use crate::{
+    BlockGemm, BlockWeights, BlockZeroPoints, IntegerGemm, IntegerMatrix, IntegerOutput, IntegerProduct,
+    Matrix, Quantization, Quantize, RowsMut,
+};
+
+/// Bytes that are often extreme, where a kernel would saturate.
+fn bytes(random: &mut Random, len: usize) -> Vec<u8> {
+    let extreme = random.pick(&[None, None, Some(0x7f), Some(0x80), Some(0xff)]);
+    (0..len).map(|_| extreme.unwrap_or(random.next() as u8)).collect()
+}
+
+struct OwnedQuantization(bool, Vec<u8>, Vec<f32>);
+
+impl OwnedQuantization {
+    fn new(random: &mut Random, channels: usize) -> Self {
+        let [zeros, scales] = [(); 2].map(|()| random.pick(&[0, 1, channels, channels]));
+        Self(
+            random.flip(),
+            bytes(random, zeros),
+            random.values(scales).iter().map(|x| 0.01 + x / 200.0).collect(),
+        )
+    }
+
+    fn borrow(&self) -> Quantization<'_> {
+        Quantization { signed: self.0, zero_points: &self.1, scales: &self.2 }
+    }
+
+    fn steps(&self, byte: u8, channel: usize) -> i32 {
+        let value = |byte: u8| if self.0 { i32::from(byte as i8) } else { i32::from(byte) };
+        value(byte) - value(*self.1.get(channel).or(self.1.first()).unwrap_or(&0))
+    }
+
+    fn scale(&self, channel: usize) -> f32 {
+        *self.2.get(channel).or(self.2.first()).unwrap_or(&1.0)
+    }
+
+    fn quantize(&self, value: f32, channel: usize) -> u8 {
+        let code = (value / self.scale(channel)).round_ties_even() - self.steps(0, channel) as f32;
+        let code = if value.is_nan() { f32::NEG_INFINITY } else { code };
+        if self.0 { code as i8 as u8 } else { code as u8 }
+    }
+}
+
+#[test]
+fn slices_are_quantised_and_dequantised_exactly() {
+    let random = &mut Random(13);
+    for _ in 0..200 {
+        let (channels, inner) = (random.pick(&[1, 3, 70]), random.pick(&[1, 1, 5, 67]));
+        let (quantization, len) =
+            (OwnedQuantization::new(random, channels), random.below(3) * channels * inner);
+        let channel = |index: usize| index / inner % channels;
+        let value = |i| match random.below(40) {
+            0 => random.pick(&[f32::NAN, 1e30, -1e30]),
+            _ => (random.below(1200) as f32 - 600.0) / 2.0 * quantization.scale(channel(i)),
+        };
+        let values: Vec<f32> = (0..len).map(value).collect();
+        let codes: Vec<u8> = (0..len).map(|i| quantization.quantize(values[i], channel(i))).collect();
+        let restored: Vec<f32> = (0..len)
+            .map(|i| quantization.steps(codes[i], channel(i)) as f32 * quantization.scale(channel(i)))
+            .collect();
+        let range = [f32::min, f32::max].map(|extreme| values.iter().copied().fold(0.0, extreme));
+        for kernel in Quantize::supported() {
+            let floats = on_any_threads(|executor| {
+                let (mut bytes, mut floats) = (vec![0; len], vec![0.0; len]);
+                kernel.quantize(executor, &quantization.borrow(), inner, &values, &mut bytes);
+                kernel.dequantize(executor, &quantization.borrow(), inner, &codes, &mut floats);
+                assert_eq!((&bytes, kernel.range(executor, &values)), (&codes, range.into()));
+                floats
+            });
+            assert_eq!(floats, restored);
+        }
+    }
+}
+
+#[test]
+fn integer_products_are_exact() {
+    let random = &mut Random(14);
+    for _ in 0..200 {
+        let (m, n, k) = (random.pick(&ROWS), random.pick(&COLUMNS), random.pick(&[0, 1, 2, 5, 32, 131]));
+        let ((a, a_len), (b, b_len)) = (layout(random, m, k), layout(random, k, n));
+        let (a_data, b_data) = (bytes(random, a_len), bytes(random, b_len));
+        let (a, b) = (Matrix { data: &a_data, ..a }, Matrix { data: &b_data, ..b });
+        let [qa, qb, qc] = [m, n, n].map(|channels| OwnedQuantization::new(random, channels));
+        let bias: Option<Vec<i32>> =
+            random.flip().then(|| (0..n).map(|_| random.below(999) as i32 - 500).collect());
+        let (epilogue, prepack) = (OwnedEpilogue::new(random, m, n), random.flip());
+        let sum = |row, column| {
+            let terms =
+                (0..k).map(|i| qa.steps(element(&a, row, i), row) * qb.steps(element(&b, i, column), column));
+            f64::from(terms.sum::<i32>() + bias.as_ref().map_or(0, |bias| bias[column]))
+        };
+        let sums = with_gaps(m, n, n, sum);
+        let scaled = with_gaps(m, n, n + 1, |row, column| {
+            epilogue.apply(sums[row * n + column] * f64::from(qa.scale(row) * qb.scale(column)), row, column)
+        });
+        for kernel in IntegerGemm::supported() {
+            let floats = on_any_threads(|executor| {
+                let packed = kernel.pack(executor, b, qb.0).unwrap();
+                let b = if prepack { IntegerMatrix::Packed(&packed) } else { IntegerMatrix::Plain(b) };
+                let product = IntegerProduct {
+                    a,
+                    a_quantization: qa.borrow(),
+                    b,
+                    b_quantization: qb.borrow(),
+                    bias: bias.as_deref(),
+                };
+                let (mut integers, mut floats, mut codes, epilogue) =
+                    (vec![0; m * n], vec![GAP; scaled.len()], vec![0; m * n], &epilogue.borrow());
+                kernel.multiply(executor, &product, IntegerOutput::Sums(RowsMut::new(&mut integers, n)));
+                kernel.multiply(
+                    executor,
+                    &product,
+                    IntegerOutput::Float(RowsMut::new(&mut floats, n + 1), epilogue),
+                );
+                kernel.multiply(
+                    executor,
+                    &product,
+                    IntegerOutput::Quantized(RowsMut::new(&mut codes, n), epilogue, qc.borrow()),
+                );
+                assert!(
+                    integers.into_iter().map(f64::from).eq(sums.iter().copied()),
+                    "{kernel:?} {m} {n} {k}"
+                );
+                assert!((0..m * n).all(|i| codes[i] == qc.quantize(floats[i + i / n], i % n)));
+                floats
+            });
+            assert_close(&floats, &scaled, 2e-6, &(kernel, m, n, k));
+        }
+    }
+}
+
+/// Rounds each block of a row as `multiply_rounded` promises to.
+fn round_blocks(row: &[f32], block: usize) -> impl Iterator<Item = f64> {
+    row.chunks(block).flat_map(|values| {
+        let peak = values.iter().fold(0f32, |peak, value| peak.max(value.abs()));
+        values
+            .iter()
+            .map(move |value| f64::from((value * (127.0 / peak)).round_ties_even()) * f64::from(peak / 127.0))
+    })
+}
+
+#[test]
+fn block_products_match_those_of_dequantised_weights() {
+    let random = &mut Random(15);
+    for _ in 0..200 {
+        let (m, n, k) =
+            (random.pick(&ROWS[..12]), random.pick(&COLUMNS), random.pick(&[0usize, 1, 16, 45, 64, 300]));
+        let (bits, block) = (random.pick(&[4, 8]), random.pick(&[16, 32, 32, 64, 256]));
+        let count = k.div_ceil(block);
+        let (codes, zero_codes) =
+            (bytes(random, n * count * block * bits / 8), bytes(random, n * (count * bits).div_ceil(8)));
+        let scales: Vec<f32> = random.values(n * count).iter().map(|x| x / (1 << bits) as f32).collect();
+        let zero_floats = random.values(n * count);
+        let zero_points = random.pick(&[
+            BlockZeroPoints::Middle,
+            BlockZeroPoints::Codes(&zero_codes),
+            BlockZeroPoints::Float(&zero_floats),
+        ]);
+        let code = |bytes: &[u8], column: usize, i: usize| {
+            let bytes = &bytes[column * (bytes.len() / n)..];
+            f64::from(if bits == 8 { bytes[i] } else { bytes[i / 2] >> (i % 2 * 4) & 15 })
+        };
+        let weights = with_gaps(n, k, k, |column, i| {
+            let zero = match zero_points {
+                BlockZeroPoints::Middle => f64::from(1 << (bits - 1)),
+                BlockZeroPoints::Codes(zeros) => code(zeros, column, i / block),
+                BlockZeroPoints::Float(zeros) => f64::from(zeros[column * count + i / block]),
+            };
+            (code(&codes, column, i) - zero) * f64::from(scales[column * count + i / block])
+        });
+        let a = if random.below(4) == 0 { vec![-0.1; m * k] } else { random.values(m * k) };
+        let (epilogue, rounded) = (OwnedEpilogue::new(random, m, n), random.flip());
+        let seen: Vec<f64> = match rounded {
+            true => a.chunks(k.max(1)).flat_map(|row| round_blocks(row, block)).collect(),
+            false => a.iter().map(|&x| x.into()).collect(),
+        };
+        let expected = with_gaps(m, n, n + 1, |row, column| {
+            epilogue.apply((0..k).map(|i| seen[row * k + i] * weights[column * k + i]).sum(), row, column)
+        });
+        let source =
+            BlockWeights { depth: k, columns: n, bits, block, codes: &codes, scales: &scales, zero_points };
+        for kernel in BlockGemm::supported() {
+            let output = on_any_threads(|executor| {
+                let (b, mut c) = (kernel.pack(executor, &source).unwrap(), vec![GAP; expected.len()]);
+                let to = RowsMut::new(&mut c, n + 1);
+                match rounded {
+                    true => {
+                        kernel.multiply_rounded(executor, m, Rows::new(&a, k), &b, to, &epilogue.borrow())
+                    }
+                    false => kernel.multiply(executor, Matrix::new(&a, m, k), &b, to, &epilogue.borrow()),
+                }
+                c
+            });
+            assert_close(&output, &expected, 2e-5, &(kernel, m, n, k, bits, block, rounded));
+        }
+    }
+}
+
+#[test]
+fn rounded_activations_keep_nan_and_zero() {
+    let weights = BlockWeights {
+        depth: 32,
+        columns: 1,
+        bits: 4,
+        block: 32,
+        codes: &[0x99; 16],
+        scales: &[1.0],
+        zero_points: BlockZeroPoints::Middle,
+    };
+    let mut a = [0.0; 3 * 32];
+    (a[35], a[70]) = (f32::NAN, f32::INFINITY);
+    for kernel in BlockGemm::supported() {
+        let (b, mut c) = (kernel.pack(Executor::serial(), &weights).unwrap(), [GAP; 3]);
+        kernel.multiply_rounded(
+            Executor::serial(),
+            3,
+            Rows::new(&a, 32),
+            &b,
+            RowsMut::new(&mut c, 1),
+            &Epilogue::default(),
+        );
+        assert!(c[0] == 0.0 && c[1].is_nan() && c[2].is_nan(), "{c:?}");
+    }
+}
