@@ -2,15 +2,16 @@
 
 use bytemuck::Pod;
 
+use crate::pool::Lent;
 use crate::{OutOfMemory, Pages};
 
 /// Every [`Buffer`] starts on a multiple of this, a cache line.
 pub const ALIGNMENT: usize = 64;
 
 /// From this size up a buffer is a mapping of its own, so that freeing it returns the memory at once.
-const MAPPED_FROM: usize = 256 << 10;
+pub(crate) const MAPPED_FROM: usize = 256 << 10;
 
-/// Zero-initialised memory aligned to [`ALIGNMENT`]. Failing to allocate it is an error, not an abort.
+/// Initialised memory aligned to [`ALIGNMENT`]. Failing to allocate it is an error, not an abort.
 #[derive(Debug)]
 pub struct Buffer(Memory);
 
@@ -18,6 +19,13 @@ pub struct Buffer(Memory);
 enum Memory {
     Heap { block: Box<[u8]>, start: usize, len: usize },
     Mapped(Pages),
+    Lent(Lent),
+}
+
+impl From<Lent> for Buffer {
+    fn from(lent: Lent) -> Self {
+        Self(Memory::Lent(lent))
+    }
 }
 
 impl Buffer {
@@ -58,6 +66,9 @@ impl Buffer {
         match &self.0 {
             Memory::Heap { block, start, len } => &block[*start..][..*len],
             Memory::Mapped(pages) => pages.as_bytes(),
+            Memory::Lent(Lent { pages, len, .. }) => {
+                pages.as_ref().map_or(&[], |pages| &pages.as_bytes()[..*len])
+            }
         }
     }
 
@@ -67,6 +78,9 @@ impl Buffer {
         match &mut self.0 {
             Memory::Heap { block, start, len } => &mut block[*start..][..*len],
             Memory::Mapped(pages) => pages.as_mut_bytes(),
+            Memory::Lent(Lent { pages, len, .. }) => {
+                pages.as_mut().map_or(&mut [], |pages| &mut pages.as_mut_bytes()[..*len])
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::view::{Data, DataMut, is_aligned};
-use crate::{Buffer, Bytes, DType, Element, OutOfMemory, TensorError, TensorView, TensorViewMut};
+use crate::{Buffer, BufferPool, Bytes, DType, Element, OutOfMemory, TensorError, TensorView, TensorViewMut};
 
 /// The size of each axis of a tensor; on the stack for the usual ranks.
 pub type Shape = SmallVec<[usize; 6]>;
@@ -178,6 +178,14 @@ impl TensorBuf {
             Exclusive::Bytes(Buffer::zeroed(count * dtype.size())?)
         };
         Ok(Self { dtype, shape: shape.into(), data })
+    }
+
+    /// A tensor with unspecified contents, in memory from `pool`.
+    pub fn from_pool(pool: &BufferPool, dtype: DType, shape: &[usize]) -> Result<Self, TensorError> {
+        if dtype == DType::String {
+            return Self::zeros(dtype, shape);
+        }
+        Ok(Self { dtype, shape: shape.into(), data: Exclusive::Bytes(pool.take(byte_count(dtype, shape)?)?) })
     }
 
     /// Borrows the tensor.

@@ -1,0 +1,23 @@
+//! The planner, which turns a shaped graph into steps, and the runner of those steps.
+//!
+//! Planning decides which values share or overwrite memory, and compiles every size and condition into one
+//! tape. A run evaluates the tape, lays the values out in an arena and calls the kernels. A size that depends
+//! on the data cuts the plan into segments, each laid out once its sizes are known.
+//!
+//! This crate is internal to Sardonyx: depend on `sardonyx` instead.
+#![warn(missing_docs)]
+
+mod arena;
+mod frame;
+mod guard;
+mod layout;
+mod lifetimes;
+mod plan;
+mod planner;
+mod run;
+mod schedule;
+
+pub use arena::Arena;
+pub use frame::Frame;
+pub use plan::{Plan, Step};
+pub use run::{Observer, Resources, StepRecord, recycle};

@@ -1,0 +1,136 @@
+//! A graph as the steps that run it.
+
+use std::ops::Range;
+
+use sardonyx_dim::{Register, Symbol, Tape};
+use sardonyx_ir::model::Node;
+use sardonyx_ir::{Constant, Kernel, Name, Origin, Requirement, Result, Scope};
+use sardonyx_kernels::KernelId;
+use sardonyx_tensor::{DType, Value};
+
+pub(crate) type SlotId = usize;
+pub(crate) type StoreId = usize;
+pub(crate) type ShapeId = usize;
+
+/// A graph ready to run on inputs of any size. It is immutable; a [`Frame`](crate::Frame) holds a run's state.
+pub struct Plan {
+    /// Distinct for each plan of the process.
+    pub(crate) id: u64,
+    pub(crate) scope: Scope,
+    pub(crate) slots: Vec<Slot>,
+    pub(crate) stores: Vec<Store>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) outputs: Vec<SlotId>,
+    pub(crate) schedule: Schedule,
+    /// The number of subgraphs among the steps.
+    pub(crate) body_count: usize,
+}
+
+/// A value: the memory that holds it, and how to see that memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot {
+    pub store: StoreId,
+    /// `None` takes the value as it is stored.
+    pub layout: Option<(DType, ShapeId)>,
+}
+
+/// The memory behind a value and its aliases.
+pub(crate) enum Store {
+    Input(usize),
+    Constant(Value),
+    Arena,
+    /// A graph output, or something whose size is not known beforehand.
+    Heap,
+}
+
+/// One call of a kernel.
+pub struct Step {
+    pub(crate) node: Node,
+    pub(crate) action: Action,
+    pub(crate) kernel_id: KernelId,
+    /// The inputs that are passed, followed by the values that subgraphs capture.
+    pub(crate) inputs: Vec<Option<SlotId>>,
+    /// The node's outputs, followed by the kernel's working memory.
+    pub(crate) outputs: Vec<Option<SlotId>>,
+    pub(crate) params: Range<usize>,
+    pub(crate) work: Option<Register>,
+    /// The inputs that the first output may overwrite, and the one that it does.
+    pub(crate) overwritable: Vec<usize>,
+    pub(crate) overwritten: Option<usize>,
+    /// The stores that no later step reads.
+    pub(crate) frees: Vec<StoreId>,
+}
+
+pub(crate) enum Action {
+    Kernel(Kernel, Vec<BodyPlan>),
+    /// The late path, with the inputs that are constants.
+    Late(Vec<Option<Constant>>),
+}
+
+/// A subgraph of a step.
+pub(crate) struct BodyPlan {
+    pub attribute: Name,
+    pub plan: Result<Plan>,
+    /// The step's parameters that hold the plan's [outer symbols](Schedule::outer).
+    pub outer: Range<usize>,
+    /// Which of the frame's child frames runs it.
+    pub frame: usize,
+}
+
+/// Every formula of a plan, and when each is evaluated.
+pub(crate) struct Schedule {
+    pub tape: Tape,
+    pub segments: Vec<Segment>,
+    /// The symbols whose values the enclosing plan supplies.
+    pub outer: Vec<(Symbol, Register)>,
+    /// Conditions on the inputs without which this is the wrong plan.
+    pub assumptions: Vec<Register>,
+    /// The distinct shapes, as ranges of `axes`, each with the first value to have it.
+    pub shapes: Vec<(Range<usize>, Name)>,
+    pub axes: Vec<Register>,
+    pub params: Vec<Register>,
+}
+
+/// Steps whose sizes are all known when the first of them starts. The ranges index [`Schedule`] and [`Plan`].
+#[derive(Default)]
+pub(crate) struct Segment {
+    pub bindings: Vec<Binding>,
+    pub guards: Vec<(Register, Requirement)>,
+    pub tape: Range<usize>,
+    pub shapes: Range<usize>,
+    pub params: Range<usize>,
+    pub steps: Range<usize>,
+}
+
+/// A symbol that is read off a value.
+pub(crate) struct Binding {
+    pub symbol: Symbol,
+    pub register: Register,
+    pub value: Name,
+    pub slot: SlotId,
+    pub origin: Origin,
+}
+
+impl Plan {
+    /// The steps, in order.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+}
+
+impl Step {
+    /// The node that the step computes, after any rewrites.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// The kernel that does the work.
+    pub fn kernel(&self) -> KernelId {
+        self.kernel_id
+    }
+
+    /// Whether the node is inferred and lowered anew in each run.
+    pub fn is_late(&self) -> bool {
+        matches!(self.action, Action::Late(_))
+    }
+}

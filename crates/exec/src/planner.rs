@@ -1,0 +1,248 @@
+//! Turning shaped nodes into steps.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use sardonyx_dim::{Cond, Dim};
+use sardonyx_ir::elements::write_ints;
+use sardonyx_ir::model::Node;
+use sardonyx_ir::{Body, Content, Direct, ErrorKind, Form, Io, Kernel, Lowered, Name, NameMap, Origin};
+use sardonyx_ir::{Prepared, Result, ShapedGraph, ShapedNode, ShapesContext, bail};
+use sardonyx_kernels::KernelId;
+use sardonyx_tensor::DType;
+
+use crate::lifetimes::assign_lifetimes;
+use crate::plan::{Action, BodyPlan, Plan, Slot, SlotId, Step, Store};
+use crate::schedule::ScheduleBuilder;
+
+impl Plan {
+    /// Chooses the kernels for a model's graph, packs its weights and decides what shares memory.
+    pub fn new(graph: &ShapedGraph) -> Result<Self> {
+        Planner::plan(graph, &graph.shapes.assumptions())
+    }
+}
+
+struct Planner<'g> {
+    context: &'g ShapesContext,
+    schedule: ScheduleBuilder<'g>,
+    slot_ids: NameMap<SlotId>,
+    slots: Vec<Slot>,
+    stores: Vec<Store>,
+    steps: Vec<Step>,
+    body_count: usize,
+}
+
+impl<'g> Planner<'g> {
+    fn plan(graph: &'g ShapedGraph, assumptions: &[Cond]) -> Result<Plan> {
+        let (slot_ids, slots, stores, steps) = Default::default();
+        let schedule = ScheduleBuilder::new(&graph.shapes);
+        let mut planner =
+            Self { context: &graph.shapes, schedule, slot_ids, slots, stores, steps, body_count: 0 };
+        for (index, name) in graph.inputs.iter().enumerate() {
+            let slot = planner.add_slot(Store::Input(index), None, name);
+            planner.define(name, slot);
+        }
+        let assumptions = assumptions.iter().map(|condition| planner.schedule.cond(condition)).collect();
+        planner.add_nodes(&graph.nodes)?;
+        let outputs = graph.outputs.iter().map(|name| planner.slot(name)).collect::<Result<_>>()?;
+
+        let Self { slots, stores, steps, schedule, body_count, .. } = planner;
+        let schedule = schedule.finish(steps.len(), assumptions);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let mut plan = Plan {
+            id,
+            scope: graph.shapes.scope().clone(),
+            slots,
+            stores,
+            steps,
+            outputs,
+            schedule,
+            body_count,
+        };
+        assign_lifetimes(&mut plan);
+        Ok(plan)
+    }
+
+    fn add_nodes(&mut self, nodes: &[ShapedNode]) -> Result<()> {
+        for shaped in nodes.iter().filter(|shaped| !shaped.results().all(|name| self.context.is_known(name)))
+        {
+            match &shaped.form {
+                Form::Expanded(nodes) => self.add_nodes(nodes),
+                Form::Direct(direct) => self.add_direct(shaped, direct),
+                Form::Late => self.add_late(shaped),
+            }
+            .map_err(|error| error.at(&shaped.node))?;
+        }
+        Ok(())
+    }
+
+    fn add_slot(&mut self, store: Store, layout: Option<(DType, &[Dim])>, name: &Name) -> SlotId {
+        self.stores.push(store);
+        let layout = layout.map(|(dtype, dims)| (dtype, self.schedule.shape(dims, name)));
+        self.slots.push(Slot { store: self.stores.len() - 1, layout });
+        self.slots.len() - 1
+    }
+
+    /// The type and shape of a value, if both are known before it is computed.
+    fn layout(&self, name: &Name) -> Option<(DType, &'g [Dim])> {
+        let descriptor = self.context.describe(name);
+        let is_measured =
+            self.context.origins(name).iter().any(|(_, origin)| matches!(origin, Origin::Axis(_)));
+        let is_ready = |shape: &&[Dim]| !is_measured && shape.iter().all(|dim| self.schedule.is_ready(dim));
+        descriptor.dtype().zip(descriptor.shape().filter(is_ready))
+    }
+
+    fn add_output(&mut self, name: &Name, layout: Option<(DType, &[Dim])>) -> Option<SlotId> {
+        let store =
+            if layout.is_some_and(|(dtype, _)| dtype != DType::String) { Store::Arena } else { Store::Heap };
+        (!name.is_empty()).then(|| self.add_slot(store, layout, name))
+    }
+
+    /// Makes `slot` the value `name`, from which any symbols are then read.
+    fn define(&mut self, name: &Name, slot: SlotId) {
+        self.slot_ids.insert(name.clone(), slot);
+        let symbols = self.context.origins(name);
+        if !symbols.is_empty() {
+            let shape = self.slots[slot].layout.map(|(_, shape)| shape);
+            self.schedule.bind(symbols, name, slot, shape, self.steps.len());
+        }
+    }
+
+    /// The slot of a value that is read. Constants and formulas get theirs at their first use.
+    fn slot(&mut self, name: &Name) -> Result<SlotId> {
+        if let Some(&slot) = self.slot_ids.get(name) {
+            return Ok(slot);
+        }
+        match self.context.describe(name).as_tensor().map(|tensor| &tensor.content) {
+            Some(Content::Constant(constant)) => {
+                let tensor = self.context.scope().weights().load(constant)?;
+                let slot = self.add_slot(Store::Constant(tensor.into()), None, name);
+                self.define(name, slot);
+            }
+            Some(Content::Dims(values)) if values.iter().all(|dim| self.schedule.is_ready(dim)) => {
+                let fill: Kernel = Box::new(|io: &mut Io<'_>| write_ints(io.output(0)?, io.params));
+                let mut prepared = Prepared::default();
+                prepared.params = values.to_vec();
+                let node = Node::new("Sizes", [""; 0], [name]).in_domain("sardonyx");
+                self.add_kernel(&node, Action::Kernel(fill, Vec::new()), Vec::new(), prepared, None);
+            }
+            _ => bail!(Internal, "`{name}` is read before it is computed"),
+        }
+        Ok(self.slot_ids[name])
+    }
+
+    fn input_slots(
+        &mut self,
+        shaped: &ShapedNode,
+        skip: impl Fn(usize, &Name) -> bool,
+    ) -> Result<Vec<Option<SlotId>>> {
+        let slot = |(index, name): (usize, &Name)| {
+            (!name.is_empty() && !skip(index, name)).then(|| self.slot(name)).transpose()
+        };
+        shaped.operands().enumerate().map(slot).collect()
+    }
+
+    fn add_direct(&mut self, shaped: &ShapedNode, direct: &Direct) -> Result<()> {
+        let node = &shaped.node;
+        let (lowered, mut prepared) = match direct.lower(node, self.context) {
+            Err(error) if error.kind() == ErrorKind::Deferred => return self.add_late(shaped),
+            other => other?,
+        };
+        let kernel = match lowered {
+            Lowered::Kernel(kernel) => kernel,
+            Lowered::Alias(input) if self.can_alias(&node.inputs[input], &node.outputs[0]) => {
+                return self.add_alias(&node.inputs[input], &node.outputs[0]);
+            }
+            _ => return self.add_late(shaped),
+        };
+        let bodies =
+            direct.bodies.iter().map(|body| self.plan_body(node, body, &mut prepared.params)).collect();
+        if !prepared
+            .params
+            .iter()
+            .chain(prepared.scratch.iter().map(|(_, len)| len))
+            .all(|dim| self.schedule.is_ready(dim))
+        {
+            return self.add_late(shaped);
+        }
+        let inputs = self.input_slots(shaped, |index, _| prepared.released.contains(&index))?;
+        self.add_kernel(node, Action::Kernel(kernel, bodies), inputs, prepared, direct.work.as_ref());
+        Ok(())
+    }
+
+    fn can_alias(&self, input: &Name, output: &Name) -> bool {
+        let (from, to) = (self.context.describe(input), self.context.describe(output));
+        self.layout(output).is_some() || from.shape() == to.shape()
+    }
+
+    fn add_alias(&mut self, input: &Name, output: &Name) -> Result<()> {
+        let source = self.slot(input)?;
+        let mut alias = self.slots[source];
+        if let Some((dtype, dims)) = self.layout(output) {
+            alias.layout = Some((dtype, self.schedule.shape(dims, output)));
+        }
+        self.slots.push(alias);
+        self.define(output, self.slots.len() - 1);
+        Ok(())
+    }
+
+    /// Plans a subgraph, and adds the outer symbols that it needs to its step's `params`.
+    fn plan_body(&mut self, node: &Node, body: &Body, params: &mut Vec<Dim>) -> BodyPlan {
+        let plan = body.graph.as_ref().map_err(Clone::clone).and_then(|graph| Planner::plan(graph, &[]));
+        let plan = plan.map_err(|error| error.in_subgraph(node.label(), &body.attribute));
+        let start = params.len();
+        params.extend(plan.iter().flat_map(|plan| &plan.schedule.outer).map(|(symbol, _)| Dim::from(symbol)));
+        self.body_count += 1;
+        BodyPlan {
+            attribute: body.attribute.clone(),
+            plan,
+            outer: start..params.len(),
+            frame: self.body_count - 1,
+        }
+    }
+
+    fn add_kernel(
+        &mut self,
+        node: &Node,
+        action: Action,
+        inputs: Vec<Option<SlotId>>,
+        prepared: Prepared,
+        work: Option<&Dim>,
+    ) {
+        let is_late = matches!(action, Action::Late(_));
+        let mut outputs: Vec<_> = node
+            .outputs
+            .iter()
+            .map(|name| self.add_output(name, self.layout(name).filter(|_| !is_late)))
+            .collect();
+        for (dtype, len) in &prepared.scratch {
+            outputs.push(self.add_output(node.label(), Some((*dtype, std::slice::from_ref(len)))));
+        }
+        let portable = || KernelId::portable(if is_late { "late_path" } else { &node.op_type });
+        let work = work.filter(|work| self.schedule.is_ready(work)).map(|work| self.schedule.dim(work));
+        self.steps.push(Step {
+            node: node.clone(),
+            action,
+            kernel_id: prepared.kernel_id.unwrap_or_else(portable),
+            inputs,
+            outputs: outputs.clone(),
+            params: self.schedule.params(&prepared.params),
+            work,
+            overwritable: prepared.overwritable,
+            overwritten: None,
+            frees: Vec::new(),
+        });
+        for (name, slot) in node.outputs.iter().zip(outputs) {
+            slot.into_iter().for_each(|slot| self.define(name, slot));
+        }
+    }
+
+    fn add_late(&mut self, shaped: &ShapedNode) -> Result<()> {
+        let context = self.context;
+        let constant = |name: &Name| context.describe(name).constant();
+        let inputs = self.input_slots(shaped, |_, name| constant(name).is_some())?;
+        let constants = shaped.operands().map(|name| constant(name).cloned()).collect();
+        self.add_kernel(&shaped.node, Action::Late(constants), inputs, Prepared::default(), None);
+        Ok(())
+    }
+}

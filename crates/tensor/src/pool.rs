@@ -1,0 +1,77 @@
+//! Reusing the memory of large results.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use crate::buffer::MAPPED_FROM;
+use crate::{Buffer, OutOfMemory, Pages};
+
+type Free = Mutex<VecDeque<Pages>>;
+
+/// Hands out buffers that come back to it when they are dropped, which saves a page fault for every 4 KiB
+/// of the next one. It holds no more than has been in use at one time.
+#[derive(Debug, Default)]
+pub struct BufferPool(Arc<Free>);
+
+/// Pages that belong to a pool.
+#[derive(Debug)]
+pub(crate) struct Lent {
+    pub pages: Option<Pages>,
+    pub len: usize,
+    home: Weak<Free>,
+}
+
+impl BufferPool {
+    /// A buffer of `bytes` with unspecified contents.
+    pub fn take(&self, bytes: usize) -> Result<Buffer, OutOfMemory> {
+        if bytes < MAPPED_FROM {
+            return Buffer::zeroed(bytes);
+        }
+        let mut free = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let fit = free.iter().rposition(|pages| (bytes..=bytes.saturating_mul(2)).contains(&pages.len()));
+        let pages = match fit.and_then(|index| free.remove(index)) {
+            Some(pages) => pages,
+            None => {
+                let mut dropped = 0;
+                while dropped < bytes
+                    && let Some(oldest) = free.pop_front()
+                {
+                    dropped += oldest.len();
+                }
+                // The slack lets a result that grows a little with each run, such as a cache, fit again.
+                Pages::new(bytes.saturating_add(bytes / 8))?
+            }
+        };
+        Ok(Lent { pages: Some(pages), len: bytes, home: Arc::downgrade(&self.0) }.into())
+    }
+
+    /// Frees the buffers that have come back.
+    pub fn clear(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        // Not waiting keeps a drop safe in a child process that was forked while the lock was held.
+        if let Some(home) = self.home.upgrade()
+            && let Ok(mut free) = home.try_lock()
+        {
+            free.extend(self.pages.take());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dropped_buffer_serves_a_slightly_larger_request() {
+        let pool = BufferPool::default();
+        pool.take(1 << 20).unwrap().as_mut_bytes()[0] = 7;
+        let again = pool.take((1 << 20) + 4096).unwrap();
+        assert_eq!((again.as_bytes()[0], again.len()), (7, (1 << 20) + 4096));
+        assert_eq!(pool.take(1 << 20).unwrap().as_bytes()[0], 0, "a buffer in use is not handed out");
+    }
+}
