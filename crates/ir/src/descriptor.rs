@@ -260,7 +260,7 @@ impl From<SequenceDescriptor> for Descriptor {
     }
 }
 
-fn write_type<T: fmt::Display>(
+pub(crate) fn write_type<T: fmt::Display>(
     f: &mut fmt::Formatter<'_>,
     dtype: Option<DType>,
     shape: Option<impl Iterator<Item = Option<T>>>,

@@ -115,7 +115,7 @@ impl Scope {
             .dialect(&node.domain)
             .and_then(|dialect| Some((dialect, dialect.find(&node.op_type)?)));
         let Some((dialect, definition)) = found else {
-            bail!(Unsupported, "unsupported operator {}", qualified(node))
+            bail!(Unsupported, "unsupported operator {}", node.qualified_op_type())
         };
         let domain = if dialect.domain().is_empty() { "ai.onnx" } else { dialect.domain() };
         let (latest, since) = (dialect.latest_opset(), definition.schema.since);
@@ -158,7 +158,7 @@ impl Scope {
                 .and_then(|dialect| dialect.find(&node.op_type))
                 .is_none()
             {
-                unknown.entry(qualified(node)).or_insert((0, node.label())).0 += 1;
+                unknown.entry(node.qualified_op_type()).or_insert((0, node.label())).0 += 1;
             }
         }
         if unknown.is_empty() {
@@ -171,13 +171,5 @@ impl Scope {
             1 => error.with_note(format!("{operator} is used by node `{first}`")),
             _ => error.with_note(format!("{operator} is used by {count} nodes, such as `{first}`")),
         }))
-    }
-}
-
-/// A node's operator with its domain, unless that is the standard one.
-fn qualified(node: &Node) -> String {
-    match canonical_domain(&node.domain) {
-        "" => node.op_type.to_string(),
-        domain => format!("{domain}.{}", node.op_type),
     }
 }

@@ -68,6 +68,14 @@ impl Node {
             .unwrap_or(&self.op_type)
     }
 
+    /// The operator with its domain, unless that is the standard one: `Add`, `com.microsoft.Gelu`.
+    pub fn qualified_op_type(&self) -> String {
+        match super::canonical_domain(&self.domain) {
+            "" => self.op_type.to_string(),
+            domain => format!("{domain}.{}", self.op_type),
+        }
+    }
+
     /// The graphs in the node's attributes.
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attributes.iter().flat_map(|attribute| attribute.value.graphs()).map(|graph| &**graph)

@@ -1,5 +1,7 @@
 //! Types as a file declares them. Declared shapes are hints, except on graph inputs.
 
+use std::fmt;
+
 use sardonyx_tensor::DType;
 
 use super::Extra;
@@ -73,6 +75,31 @@ pub enum DeclaredDim {
     Size(i64),
     /// A name, even if it looks like a formula.
     Named(Name),
+}
+
+impl DeclaredDim {
+    /// The axis's name, unless it has none or one of those that stand for "any".
+    pub fn name(&self) -> Option<&Name> {
+        match self {
+            Self::Named(name) if !matches!(name.as_str(), "" | "?" | "-1" | "None") => Some(name),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for DeclaredDim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Size(size @ 0..) => size.fmt(f),
+            _ => f.write_str(self.name().map_or("?", Name::as_str)),
+        }
+    }
+}
+
+impl fmt::Display for TensorType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        crate::descriptor::write_type(f, self.dtype, self.shape.as_ref().map(|shape| shape.iter().map(Some)))
+    }
 }
 
 impl From<i64> for DeclaredDim {

@@ -27,7 +27,7 @@ impl ShapesContext {
             })
         };
         for dim in tensors().flat_map(|(_, shape)| shape) {
-            symbol_name(dim).map(|name| self.shared().symbol_names.reserve(name));
+            dim.name().map(|name| self.shared().symbol_names.reserve(name));
         }
         let mut seen = NameSet::default();
         for input in inputs {
@@ -65,7 +65,7 @@ impl ShapesContext {
         if let DeclaredDim::Size(size @ 0..) = declared {
             return Dim::from(*size);
         }
-        let name = symbol_name(declared);
+        let name = declared.name().map(Name::as_str);
         let namesake = name.and_then(|name| named.get(name)).cloned();
         let own_name = match name {
             Some(name) if namesake.is_none() => name.to_owned(),
@@ -147,14 +147,6 @@ impl ShapesContext {
             Err(error) if matches!(error.kind(), ErrorKind::Limit | ErrorKind::OutOfMemory) => Err(error),
             graph => Ok(Body { attribute, graph }),
         }
-    }
-}
-
-/// The name of a declared axis, unless it is one of those that stand for "any".
-fn symbol_name(dim: &DeclaredDim) -> Option<&str> {
-    match dim {
-        DeclaredDim::Named(name) if !matches!(name.as_str(), "" | "?" | "-1" | "None") => Some(name),
-        _ => None,
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use sardonyx_dim::{Dim, Symbol};
+use sardonyx_tensor::ValueRef;
 
 use super::ShapesContext;
 use crate::{Content, Descriptor, Name, mentions};
@@ -68,6 +69,20 @@ impl ShapesContext {
     /// The symbols that are read off this graph's values, rather than those of an enclosing graph.
     pub fn own_symbols(&self) -> HashSet<Symbol> {
         self.origins.values().flatten().map(|(symbol, _)| symbol.clone()).collect()
+    }
+
+    /// The sizes that real values give the symbols of their axes.
+    pub fn sample<'a>(&self, values: impl Iterator<Item = (&'a Name, ValueRef<'a>)>) -> HashMap<Symbol, i64> {
+        let mut sizes = HashMap::new();
+        for (name, value) in values {
+            sizes.extend(self.origins(name).iter().filter_map(|(symbol, origin)| match origin {
+                Origin::Axis(axis) => {
+                    Some((symbol.clone(), *value.tensor().ok()?.shape().get(*axis)? as i64))
+                }
+                Origin::Element(_) => None,
+            }));
+        }
+        sizes
     }
 
     pub(super) fn add_origin(&mut self, name: &Name, symbol: Symbol, origin: Origin) {

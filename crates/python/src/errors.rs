@@ -1,0 +1,26 @@
+//! Raising Sardonyx's errors as the classes of `sardonyx.errors`.
+
+use pyo3::{PyErr, import_exception};
+use sardonyx::{Error, ErrorKind};
+
+import_exception!(sardonyx.errors, Fail);
+import_exception!(sardonyx.errors, InvalidArgument);
+import_exception!(sardonyx.errors, InvalidGraph);
+import_exception!(sardonyx.errors, InvalidProtobuf);
+import_exception!(sardonyx.errors, NoSuchFile);
+import_exception!(sardonyx.errors, NotImplemented);
+import_exception!(sardonyx.errors, RuntimeException);
+
+pub fn raise(error: impl Into<Error>) -> PyErr {
+    let error = error.into();
+    let message = error.to_string();
+    match error.kind() {
+        ErrorKind::NotFound => NoSuchFile::new_err(message),
+        ErrorKind::Format => InvalidProtobuf::new_err(message),
+        ErrorKind::InvalidModel => InvalidGraph::new_err(message),
+        ErrorKind::Unsupported => NotImplemented::new_err(message),
+        ErrorKind::InvalidInput => InvalidArgument::new_err(message),
+        ErrorKind::Internal => RuntimeException::new_err(message),
+        _ => Fail::new_err(message),
+    }
+}

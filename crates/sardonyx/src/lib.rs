@@ -1,0 +1,34 @@
+//! Sardonyx runs ONNX models on CPUs.
+//!
+//! ```
+//! use sardonyx::{Session, Tensor};
+//!
+//! # std::env::set_current_dir("../../examples/digits")?;
+//! let session = Session::load("digits.onnx")?;
+//! let image = Tensor::new(&[1, 1, 8, 8], vec![0.0f32; 64])?;
+//! let outputs = session.run([("image", &image)])?;
+//! let probabilities: &[f32] = outputs.tensor("probabilities")?.as_slice()?;
+//! assert_eq!(probabilities.len(), 10);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! One [`Session`] serves inputs of any size, from any number of threads.
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod session;
+
+pub use sardonyx_cpu::{Cancel, Executor};
+pub use sardonyx_ir::model::{self, Model};
+pub use sardonyx_ir::{
+    Constant, Context, ContextBuilder, Diagnostic, Error, ErrorKind, Location, Name, Result, Severity,
+};
+pub use sardonyx_tensor::{
+    Bytes, DType, Element, Map, Sequence, Tensor, TensorError, TensorView, Value, ValueRef, bf16, f16,
+};
+pub use session::{Optimization, Outputs, RunOptions, Session, SessionOptions};
+
+/// Starts a [`Context`] that has the built-in operators.
+pub fn context() -> ContextBuilder {
+    sardonyx_ops::register(ContextBuilder::default())
+}

@@ -1,0 +1,236 @@
+//! Loading a model once and running it many times.
+
+mod inputs;
+mod options;
+mod outputs;
+mod plans;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+
+use inputs::Inputs;
+pub use options::{Optimization, RunOptions, SessionOptions};
+pub use outputs::Outputs;
+use plans::{Plans, Signature};
+use sardonyx_cpu::{Cancel, Executor};
+use sardonyx_exec::{Arena, Frame, Observer, Plan, Resources, recycle};
+use sardonyx_ir::model::{Model, Node, ValueInfo};
+use sardonyx_ir::{Context, Diagnostic, Name, Result, Scope, Severity, ensure, error};
+use sardonyx_tensor::{BufferPool, Value, ValueRef};
+
+/// A model that is ready to run on inputs of any size.
+///
+/// It is `Send + Sync` and runs through `&self`, so threads can share one. Each concurrent run has an arena
+/// of its own, which is kept for the next; a warm run allocates only its outputs.
+pub struct Session {
+    plans: Plans,
+    inputs: Inputs,
+    output_names: Arc<[Name]>,
+    strict_names: bool,
+    name_warning: Once,
+    #[allow(clippy::vec_box, reason = "a run takes one out and puts it back, which should move one word")]
+    idle: Mutex<Vec<Box<Workspace>>>,
+    output_pool: BufferPool,
+}
+
+/// What one run at a time works in.
+#[derive(Default)]
+struct Workspace {
+    arena: Arena,
+    /// A frame for each plan that has been tried.
+    frames: Vec<(Arc<Plan>, Frame)>,
+    /// The plans that the current run has found not to fit.
+    unfit: Vec<Arc<Plan>>,
+    spare_inputs: Vec<ValueRef<'static>>,
+}
+
+/// Turns a panic, which is a fault of ours or of a custom operator, into an error.
+fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(error!(Internal, "internal error: {}", message.unwrap_or("a panic")))
+    })
+}
+
+impl Session {
+    /// Loads the model at `path` with the default [`SessionOptions`].
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        SessionOptions::new().load(path)
+    }
+
+    fn new(model: Model, context: &Context, executor: &Executor, options: &SessionOptions) -> Result<Self> {
+        ensure!(
+            !model.opsets.is_empty(),
+            InvalidModel,
+            "the model imports no opset, so its operators have no meaning"
+        );
+        let mut scope = Scope::new(context, executor);
+        scope.import(&model);
+        scope.check_supported(&model.graph.nodes)?;
+        sardonyx_onnx::verify_external_data(&model)?;
+        let inputs = Inputs::of(&model.graph);
+        Ok(Self {
+            output_names: model.graph.outputs.iter().map(|output| output.name.clone()).collect(),
+            plans: contained(|| Plans::new(model, scope, options.optimization, &inputs))?,
+            inputs,
+            strict_names: options.strict_names,
+            name_warning: Once::new(),
+            idle: Mutex::default(),
+            output_pool: BufferPool::default(),
+        })
+    }
+
+    /// The model as it was loaded.
+    pub fn model(&self) -> &Model {
+        &self.plans.model
+    }
+
+    /// The inputs that a run needs.
+    pub fn inputs(&self) -> &[ValueInfo] {
+        &self.inputs.declared[..self.inputs.required]
+    }
+
+    /// The inputs that have a default, which a run may replace.
+    pub fn overridable_inputs(&self) -> &[ValueInfo] {
+        &self.inputs.declared[self.inputs.required..]
+    }
+
+    /// The input called `name`, of either kind.
+    pub fn input(&self, name: &str) -> Result<&ValueInfo> {
+        Ok(&self.inputs.declared[self.inputs.position(name)?])
+    }
+
+    /// The outputs.
+    pub fn outputs(&self) -> &[ValueInfo] {
+        &self.model().graph.outputs
+    }
+
+    /// The position of the output called `name`.
+    pub fn output_index(&self, name: &str) -> Result<usize> {
+        let position = self.output_names.iter().position(|own| own == name);
+        position.ok_or_else(|| inputs::unknown_name("output", name, self.output_names.iter()))
+    }
+
+    /// The number of threads that one run uses.
+    pub fn threads(&self) -> usize {
+        self.plans.scope.executor().threads()
+    }
+
+    /// The nodes that a run on typical inputs executes, after folding and fusion. It is for inspection: the
+    /// internal operators among them change between releases. It is empty until the inputs' ranks are known.
+    pub fn planned_nodes(&self) -> Vec<Node> {
+        let plan = self.plans.find(&Signature::default(), &|_| false);
+        plan.iter().flat_map(|plan| plan.steps()).map(|step| step.node().clone()).collect()
+    }
+
+    /// Runs the model on named inputs, which are borrowed and not copied.
+    pub fn run<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (&'a str, impl Into<ValueRef<'a>>)>,
+    ) -> Result<Outputs> {
+        self.run_with(inputs, &RunOptions::default())
+    }
+
+    /// [`run`](Self::run) with options.
+    pub fn run_with<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (&'a str, impl Into<ValueRef<'a>>)>,
+        options: &RunOptions,
+    ) -> Result<Outputs> {
+        self.run_observed(&mut inputs.into_iter().map(|(name, value)| (name, value.into())), options, None)
+    }
+
+    /// Gives the memory of past runs back to the system. The next run takes what it needs again.
+    pub fn release_memory(&self) {
+        self.idle().iter_mut().for_each(|workspace| workspace.arena.release_after(0));
+        self.output_pool.clear();
+    }
+
+    #[allow(clippy::vec_box, reason = "see the field")]
+    fn idle(&self) -> MutexGuard<'_, Vec<Box<Workspace>>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn run_observed<'a>(
+        &self,
+        given: &mut dyn Iterator<Item = (&str, ValueRef<'a>)>,
+        options: &RunOptions,
+        observer: Option<&mut dyn Observer>,
+    ) -> Result<Outputs> {
+        let _scope = options.cancel.as_ref().map(Cancel::install);
+        // A workspace that a panic interrupts is dropped with the closure.
+        let mut workspace = self.idle().pop().unwrap_or_default();
+        contained(move || {
+            let mut values = recycle(std::mem::take(&mut workspace.spare_inputs));
+            let outputs = self.inputs.arrange(given, &mut values).and_then(|overrides| {
+                self.run_fitting_plan(
+                    &Signature::of(&self.inputs, overrides, &values),
+                    &values,
+                    &mut workspace,
+                    observer,
+                )
+            });
+            workspace.spare_inputs = recycle(values);
+            workspace.unfit.clear();
+            workspace.arena.finish_run();
+            self.idle().push(workspace);
+            Ok(Outputs { names: self.output_names.clone(), values: outputs? })
+        })
+    }
+
+    fn run_fitting_plan(
+        &self,
+        signature: &Signature,
+        values: &[ValueRef<'_>],
+        Workspace { arena, frames, unfit, .. }: &mut Workspace,
+        observer: Option<&mut dyn Observer>,
+    ) -> Result<Vec<Value>> {
+        if self.strict_names
+            && let Some(error) = self.inputs.contradicted_name(values)
+        {
+            return Err(error);
+        }
+        let observer = observer.map(|observer| observer as _);
+        let mut resources =
+            Resources { arena, pool: &self.output_pool, executor: self.plans.scope.executor(), observer };
+        loop {
+            let tried = |plan: &Arc<Plan>| unfit.iter().any(|other| Arc::ptr_eq(other, plan));
+            let plan = match self.plans.find(signature, &tried) {
+                Some(plan) => plan,
+                None => {
+                    ensure!(unfit.len() < 64, Internal, "no plan fits the inputs");
+                    self.warn_of_contradicted_name(values);
+                    frames.clear();
+                    self.plans.make(&self.inputs, signature, values, &tried)?
+                }
+            };
+            let index = frames.iter().position(|(own, _)| Arc::ptr_eq(own, &plan)).unwrap_or_else(|| {
+                frames.push((plan.clone(), Frame::new(&plan)));
+                frames.len() - 1
+            });
+            match plan.run(&mut frames[index].1, values, &mut resources)? {
+                Some(outputs) => return Ok(outputs),
+                None => unfit.push(plan),
+            }
+        }
+    }
+
+    fn warn_of_contradicted_name(&self, values: &[ValueRef<'_>]) {
+        if let Some(error) = self.inputs.contradicted_name(values) {
+            let warning = Diagnostic::from_error(Severity::Warning, &error);
+            self.name_warning.call_once(|| self.plans.scope.context().diagnostics().emit(&warning));
+        }
+    }
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let inputs: Vec<&Name> = self.inputs().iter().map(|input| &input.name).collect();
+        f.debug_struct("Session")
+            .field("inputs", &inputs)
+            .field("outputs", &self.output_names)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,112 @@
+//! Options for loading and for running.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use sardonyx_cpu::{Cancel, Executor};
+use sardonyx_ir::model::Model;
+use sardonyx_ir::{Context, Result};
+use sardonyx_onnx::LoadOptions;
+use sardonyx_tensor::Bytes;
+
+use super::Session;
+
+/// How far a model is rewritten before it runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Optimization {
+    /// Constants and shape arithmetic are worked out, and every other node runs as it is written.
+    None,
+    /// Nodes are also fused and layouts changed.
+    #[default]
+    All,
+}
+
+/// How to make a [`Session`].
+///
+/// ```no_run
+/// let session = sardonyx::SessionOptions::new().threads(2).load("model.onnx")?;
+/// # Ok::<(), sardonyx::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct SessionOptions {
+    threads: usize,
+    executor: Option<Executor>,
+    context: Option<Context>,
+    file: LoadOptions,
+    pub(super) optimization: Optimization,
+    pub(super) strict_names: bool,
+}
+
+impl SessionOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the threads that one run uses. The default, 0, is as many as the process may use.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, executor: None, ..self }
+    }
+
+    /// Runs on a pool that other sessions may share, rather than on threads of the session's own.
+    pub fn executor(self, executor: &Executor) -> Self {
+        Self { executor: Some(executor.clone()), ..self }
+    }
+
+    /// Takes operators from, and sends diagnostics to, this context rather than the built-in one.
+    pub fn context(self, context: &Context) -> Self {
+        Self { context: Some(context.clone()), ..self }
+    }
+
+    /// Sets how far the model is rewritten.
+    pub fn optimization(self, optimization: Optimization) -> Self {
+        Self { optimization, ..self }
+    }
+
+    /// Makes it an error, not a warning, for input axes of one name to differ in size.
+    pub fn strict_dim_names(self, strict_names: bool) -> Self {
+        Self { strict_names, ..self }
+    }
+
+    /// Reads the model's files into memory instead of mapping them, so that they may change afterwards.
+    pub fn copy_files(self, copy: bool) -> Self {
+        Self { file: self.file.clone().copy(copy), ..self }
+    }
+
+    /// Loads the model at `path`, with any external data beside it.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Session> {
+        let path = path.as_ref();
+        self.load_model(self.file.load(path)?).map_err(|error| error.in_file(path))
+    }
+
+    /// Loads a model from the bytes of its file, which are kept rather than copied.
+    pub fn load_bytes(&self, bytes: impl Into<Bytes>) -> Result<Session> {
+        self.load_model(self.file.load_bytes(bytes.into(), None)?)
+    }
+
+    /// Prepares a model that is already in memory.
+    pub fn load_model(&self, model: Model) -> Result<Session> {
+        static BUILT_IN: LazyLock<Context> = LazyLock::new(|| crate::context().build());
+        let executor = self.executor.clone().unwrap_or_else(|| Executor::new(self.threads));
+        Session::new(model, self.context.as_ref().unwrap_or(&BUILT_IN), &executor, self)
+    }
+}
+
+/// What can vary from one run to the next, besides the inputs.
+#[derive(Clone, Default)]
+pub struct RunOptions {
+    pub(super) cancel: Option<Cancel>,
+}
+
+impl RunOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Ends the run with an error as soon as `cancel` is cancelled or passes its deadline.
+    pub fn cancel(self, cancel: &Cancel) -> Self {
+        Self { cancel: Some(cancel.clone()) }
+    }
+}

@@ -1,0 +1,149 @@
+//! Making the plans of a model, and finding the one that fits a run.
+
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use sardonyx_exec::Plan;
+use sardonyx_ir::model::{DeclaredDim, Model, Type, ValueInfo};
+use sardonyx_ir::{Assume, ErrorKind, Result, Scope, ShapedGraph, ShapesContext};
+use sardonyx_tensor::{DType, ValueRef};
+
+use super::Optimization;
+use super::inputs::Inputs;
+
+/// After this many plans, a new one assumes nothing, so that it is the last that its signature needs.
+const MAX_TYPICAL_PLANS: usize = 8;
+/// After this many, the oldest makes room.
+const MAX_PLANS: usize = 32;
+
+/// What a run must have in common with another for them to share a plan, whatever their sizes.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Signature {
+    /// The inputs whose defaults are replaced.
+    overrides: Vec<usize>,
+    /// The type and rank of each tensor for which the model does not declare both.
+    undeclared: Vec<Option<(DType, usize)>>,
+}
+
+fn is_undeclared(input: &ValueInfo) -> bool {
+    match &input.r#type {
+        Some(Type::Tensor(tensor)) => tensor.dtype.is_none() || tensor.shape.is_none(),
+        other => other.is_none(),
+    }
+}
+
+impl Signature {
+    pub fn of(inputs: &Inputs, overrides: Vec<usize>, values: &[ValueRef<'_>]) -> Self {
+        let mut signature = Self { overrides, undeclared: Vec::new() };
+        let undeclared = signature.given(inputs).zip(values).filter(|(input, _)| is_undeclared(input));
+        signature.undeclared =
+            undeclared.map(|(_, value)| value.tensor().ok().map(|x| (x.dtype(), x.rank()))).collect();
+        signature
+    }
+
+    fn given<'a>(&'a self, inputs: &'a Inputs) -> impl Iterator<Item = &'a ValueInfo> {
+        inputs.declared[..inputs.required]
+            .iter()
+            .chain(self.overrides.iter().map(|&index| &inputs.declared[index]))
+    }
+
+    /// The inputs of a plan for this signature.
+    fn declarations(&self, inputs: &Inputs) -> Vec<ValueInfo> {
+        let mut declarations: Vec<ValueInfo> = self.given(inputs).cloned().collect();
+        for (input, found) in
+            declarations.iter_mut().filter(|input| is_undeclared(input)).zip(&self.undeclared)
+        {
+            input.r#type = found.map(|(dtype, rank)| Type::tensor(dtype, vec![DeclaredDim::Unknown; rank]));
+        }
+        declarations
+    }
+}
+
+/// A model and the plans made from it, which share their weights.
+pub(super) struct Plans {
+    pub model: Model,
+    pub scope: Scope,
+    optimization: Optimization,
+    made: RwLock<Vec<(Signature, Arc<Plan>)>>,
+    planning: Mutex<()>,
+}
+
+impl Plans {
+    /// Makes the plan for typical inputs, or only checks the model if their ranks are not declared.
+    pub fn new(model: Model, scope: Scope, optimization: Optimization, inputs: &Inputs) -> Result<Self> {
+        let mut plans =
+            Self { model, scope, optimization, made: RwLock::default(), planning: Mutex::default() };
+        let declared = &inputs.declared[..inputs.required];
+        let graph = plans.infer(declared, Assume::Typical(Default::default()))?;
+        if !declared.iter().any(is_undeclared) {
+            plans.made = RwLock::new(vec![(Signature::default(), Arc::new(plans.plan(graph)?))]);
+        }
+        Ok(plans)
+    }
+
+    /// The first plan for `signature` that is not among `tried`.
+    pub fn find(&self, signature: &Signature, tried: &dyn Fn(&Arc<Plan>) -> bool) -> Option<Arc<Plan>> {
+        let made = self.made.read().unwrap_or_else(PoisonError::into_inner);
+        made.iter().find(|(own, plan)| own == signature && !tried(plan)).map(|(_, plan)| plan.clone())
+    }
+
+    /// Plans again from the original graph, assuming only what `values` satisfy.
+    pub fn make(
+        &self,
+        inputs: &Inputs,
+        signature: &Signature,
+        values: &[ValueRef<'_>],
+        tried: &dyn Fn(&Arc<Plan>) -> bool,
+    ) -> Result<Arc<Plan>> {
+        let _one_at_a_time = self.planning.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(made_meanwhile) = self.find(signature, tried) {
+            return Ok(made_meanwhile);
+        }
+        let declared = signature.declarations(inputs);
+        let mut policy = Assume::Nothing;
+        if self.made.read().unwrap_or_else(PoisonError::into_inner).len() < MAX_TYPICAL_PLANS {
+            let mut context = ShapesContext::new(&self.scope, Assume::Nothing);
+            context.declare_inputs(&declared)?;
+            policy = Assume::Typical(
+                context.sample(declared.iter().map(|input| &input.name).zip(values.iter().copied())),
+            );
+        }
+        let plan =
+            self.infer(&declared, policy).and_then(|graph| self.plan(graph)).map_err(|error| match error
+                .kind()
+            {
+                // The model loaded, so the fault lies in the types or ranks given.
+                ErrorKind::InvalidModel => error.with_kind(ErrorKind::InvalidInput),
+                _ => error,
+            })?;
+        let (plan, mut made) = (Arc::new(plan), self.made.write().unwrap_or_else(PoisonError::into_inner));
+        if made.len() == MAX_PLANS {
+            made.remove(0);
+        }
+        made.push((signature.clone(), plan.clone()));
+        Ok(plan)
+    }
+
+    fn infer(&self, inputs: &[ValueInfo], policy: Assume) -> Result<ShapedGraph> {
+        let assumes = !matches!(policy, Assume::Nothing);
+        let mut context = ShapesContext::new(&self.scope, policy);
+        context.declare_inputs(inputs)?;
+        match context.infer_graph(
+            &self.model.graph,
+            inputs.iter().map(|input| input.name.clone()).collect(),
+            true,
+        ) {
+            // The contradiction may be with an assumption rather than within the model.
+            Err(error) if assumes && error.kind() == ErrorKind::InvalidModel => {
+                self.infer(inputs, Assume::Nothing)
+            }
+            result => result,
+        }
+    }
+
+    fn plan(&self, graph: ShapedGraph) -> Result<Plan> {
+        Plan::new(&match self.optimization {
+            Optimization::None => sardonyx_passes::prune(graph),
+            Optimization::All => sardonyx_passes::fuse(graph),
+        })
+    }
+}

@@ -1,0 +1,40 @@
+"""The conversions that the native module leaves to NumPy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def numpy_type(name: str) -> np.dtype[Any]:
+    """The NumPy type for one of Sardonyx's element types."""
+    if name == "string":
+        return np.dtype(object)
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes  # slow to import, and few models need it
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
+
+
+def dense_array(value: Any, declared: str | None) -> NDArray[Any]:
+    """`value` as an aligned row-major array. Only plain Python data takes on the declared type."""
+    is_typed = hasattr(value, "dtype") or declared is None
+    array = np.asarray(value, dtype=None if is_typed else numpy_type(str(declared)))
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    return np.require(array, native, ["C", "A"])
+
+
+def strings_of(array: NDArray[Any]) -> tuple[list[str], tuple[int, ...]]:
+    """The elements and shape of an array of `str` or UTF-8 `bytes`."""
+    items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
+    if array.dtype.kind not in "OSUT" or not all(isinstance(item, str) for item in items):
+        raise TypeError(f"an array of {array.dtype} holds neither strings nor numbers of an ONNX type")
+    return items, array.shape
+
+
+def string_array(strings: Sequence[str], shape: Sequence[int]) -> NDArray[np.object_]:
+    """An array of Python strings."""
+    return np.array(strings, dtype=object).reshape(shape)

@@ -1,0 +1,43 @@
+"""The ONNX standard's own tests, each with concrete shapes, with symbolic ones, and folded."""
+
+import re
+import warnings
+from importlib import import_module
+
+import numpy as np
+import onnx
+import pytest
+from support import WAYS, assert_same, run
+
+# Each case that is known to fail, with the reason. One that starts to pass fails until it is removed.
+KNOWN_FAILURES = {}
+
+
+def standard_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = import_module("onnx.backend.test.case.node").collect_testcases(None)
+        cases += import_module("onnx.backend.test.case.model").collect_testcases()
+    for case in (case for case in cases if case.model is not None):
+        reasons = [reason for pattern, reason in KNOWN_FAILURES.items() if re.fullmatch(pattern, case.name)]
+        marks = [pytest.mark.xfail(reason=reason, strict=True) for reason in reasons]
+        yield pytest.param(case, id=case.name, marks=marks)
+
+
+def native(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    if isinstance(value, list):
+        return [native(item) for item in value]
+    return value if value is None or isinstance(value, dict) else np.asarray(value)
+
+
+@pytest.mark.parametrize("case", list(standard_cases()))
+def test_standard(case):
+    for inputs, outputs in case.data_sets:
+        feed = {declared.name: native(x) for declared, x in zip(case.model.graph.input, inputs, strict=False)}
+        for way in WAYS:
+            for got, want in zip(run(case.model, feed, way), native(list(outputs)), strict=True):
+                # The standard's own runner allows bfloat16 two units in the last place.
+                is_bfloat16 = isinstance(want, np.ndarray) and want.dtype.name == "bfloat16"
+                assert_same(got, want, max(case.rtol, 2**-6) if is_bfloat16 else case.rtol, case.atol)
