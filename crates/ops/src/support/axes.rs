@@ -1,6 +1,6 @@
 //! Axes given as ONNX gives them: counted from the end when negative.
 
-use sardonyx_ir::{Result, ensure};
+use sardonyx_ir::{Infer, Result, ensure};
 
 /// The position of `axis` among `rank` axes.
 pub fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
@@ -23,4 +23,21 @@ pub fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
 /// A real shape as three sizes: all before `axis`, that axis, and all after it.
 pub fn around_axis(shape: &[usize], axis: usize) -> (usize, usize, usize) {
     (shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product())
+}
+
+/// The positions of `axes` in increasing order, each once however often it is given.
+pub fn resolve_axis_set(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut resolved = axes.iter().map(|&axis| resolve_axis(axis, rank)).collect::<Result<Vec<_>>>()?;
+    resolved.sort_unstable();
+    resolved.dedup();
+    Ok(resolved)
+}
+
+/// Axes that later opsets give as input `index` and earlier ones as `attribute`; none if neither is given.
+pub fn axes_operand(cx: &mut Infer, index: usize, attribute: Option<&[i64]>) -> Result<Vec<i64>> {
+    if !cx.has(index) {
+        return Ok(attribute.unwrap_or_default().to_vec());
+    }
+    cx.release(index);
+    if cx.shape(index).is_ok_and(|shape| shape.contains(&0.into())) { Ok(Vec::new()) } else { cx.ints(index) }
 }

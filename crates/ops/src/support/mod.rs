@@ -1,5 +1,9 @@
 //! What several operators share.
 
 pub mod axes;
+pub mod broadcast;
+pub mod formulas;
+pub mod narrow;
 pub mod number;
 pub mod prelude;
+pub mod random;

@@ -1,0 +1,21 @@
+//! The source of random numbers for operators.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use fastrand::Rng;
+
+/// A node's random state, which advances with each run. Clones share it.
+#[derive(Clone)]
+pub struct Generator(Arc<Mutex<Rng>>);
+
+impl Generator {
+    /// Without a seed, the numbers differ from process to process.
+    pub fn new(seed: Option<u64>) -> Self {
+        Self(Arc::new(Mutex::new(seed.map_or_else(Rng::new, Rng::with_seed))))
+    }
+
+    /// The numbers for one run.
+    pub fn next_run(&self) -> Rng {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).fork()
+    }
+}
