@@ -1,5 +1,7 @@
 //! The internal dialect that expansions and fusions produce. It is never saved.
 
+pub mod epilogue;
+
 use crate::support::prelude::*;
 
 pub(crate) fn register(_dialect: &mut Dialect) {}

@@ -1,0 +1,124 @@
+//! What the internal products and convolutions do to their sums before storing them.
+//!
+//! Each such operator takes its two factors as inputs 0 and 1, then the four optional inputs named here,
+//! then any of its own. So one fusion rule serves them all.
+
+use sardonyx_ir::PendingNode;
+use sardonyx_kernels::{self as kernels, Rows, Unary};
+
+use crate::support::prelude::*;
+
+/// The input that holds a value for each column, the output's last axis.
+pub const BIAS: usize = 2;
+/// The input that is added before the activation. It and the next two have the output's shape.
+pub const RESIDUAL: usize = 3;
+/// The input that multiplies the activation's result.
+pub const GATE: usize = 4;
+/// The input that is added last.
+pub const ADDEND: usize = 5;
+/// The first input after those of the epilogue.
+pub const FIRST_OWN_INPUT: usize = 6;
+
+/// Turns each sum into `activation(alpha·sum + bias + residual)·gate + addend`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Epilogue {
+    /// The factor of the sum.
+    pub alpha: f32,
+    /// The function applied.
+    pub activation: Unary,
+}
+
+macro_rules! activations {
+    ($($variant:ident $({ $($field:ident),* })?),*) => {
+        /// The name and parameters of a function, if an epilogue can apply it.
+        fn encode(function: Unary) -> Option<(&'static str, Vec<f32>)> {
+            match function {
+                $(Unary::$variant $({ $($field),* })? => Some((stringify!($variant), vec![$($($field),*)?])),)*
+                _ => None,
+            }
+        }
+
+        fn decode(name: &str, parameters: &[f32]) -> Option<Unary> {
+            match (name, parameters) {
+                $((stringify!($variant), &[$($($field),*)?]) => Some(Unary::$variant $({ $($field),* })?),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+activations!(
+    Identity,
+    Relu,
+    Clip { low, high },
+    LeakyRelu { alpha },
+    Elu { alpha },
+    Sigmoid,
+    Tanh,
+    Gelu,
+    GeluTanh,
+    Silu,
+    Swish { alpha },
+    HardSigmoid { alpha, beta },
+    HardSwish,
+    Softplus
+);
+
+impl Epilogue {
+    /// Reads the attributes `alpha`, `activation` and `activation_params`.
+    pub fn parse(attrs: &Attrs) -> Result<Self> {
+        let (name, parameters) =
+            (attrs.or("activation", "Identity")?, attrs.or("activation_params", Vec::<f32>::new())?);
+        let activation = decode(name, &parameters).filter(|_| !parameters.iter().any(|x| x.is_nan()));
+        let activation = activation
+            .ok_or_else(|| error!(Unsupported, "activation {name}{parameters:?} is not supported"))?;
+        Ok(Self { alpha: attrs.or("alpha", 1.0)?, activation })
+    }
+
+    /// Sets the attributes that [`parse`](Self::parse) reads; `None` if the activation has no such form.
+    pub fn write(self, node: PendingNode<'_>) -> Option<PendingNode<'_>> {
+        let (name, parameters) = encode(self.activation)?;
+        Some(node.attr("alpha", self.alpha).attr("activation", name).attr("activation_params", parameters))
+    }
+
+    /// Checks the epilogue's inputs against the output, which it then describes.
+    pub fn infer(&self, cx: &mut Infer, dtype: DType, shape: &[Dim]) -> Result<()> {
+        let is_plain = self.alpha == 1.0
+            && self.activation == Unary::Identity
+            && !(BIAS..=ADDEND).any(|index| cx.has(index));
+        ensure!(
+            is_plain || dtype == DType::F32 || dtype.is_half(),
+            Unsupported,
+            "a fused {dtype} product is not supported"
+        );
+        for index in BIAS..=ADDEND {
+            if cx.has(index) {
+                cx.dtype_in(index, |own| own == dtype)?;
+                let (own, wanted) = (
+                    cx.shape(index)?,
+                    if index == BIAS { &shape[shape.len().saturating_sub(1)..] } else { shape },
+                );
+                ensure!(
+                    own.len() == wanted.len(),
+                    InvalidModel,
+                    "input `{}` must have rank {}",
+                    cx.name(index),
+                    wanted.len()
+                );
+                for (own, wanted) in own.iter().zip(wanted) {
+                    cx.require_equal(own, wanted, "what is added must match the output")?;
+                }
+            }
+        }
+        cx.output(0, dtype, shape);
+        Ok(())
+    }
+
+    /// The epilogue of one run, whose output has rows of `columns` elements.
+    pub fn bind<'a>(&self, io: &Io<'a>, columns: usize) -> Result<kernels::Epilogue<'a>> {
+        let rows = |index| Result::Ok(io.read_optional(index)?.map(|data| Rows::new(data, columns)));
+        let (bias, residual, gate, addend) =
+            (io.read_optional(BIAS)?, rows(RESIDUAL)?, rows(GATE)?, rows(ADDEND)?);
+        Ok(kernels::Epilogue { alpha: self.alpha, bias, residual, activation: self.activation, gate, addend })
+    }
+}
