@@ -116,7 +116,7 @@ impl Epilogue {
 
     /// The epilogue of one run, whose output has rows of `columns` elements.
     pub fn bind<'a>(&self, io: &Io<'a>, columns: usize) -> Result<kernels::Epilogue<'a>> {
-        let rows = |index| Result::Ok(io.read_optional(index)?.map(|data| Rows::new(data, columns)));
+        let rows = |index| io.read_optional(index).map(|data| data.map(|data| Rows::new(data, columns)));
         let (bias, residual, gate, addend) =
             (io.read_optional(BIAS)?, rows(RESIDUAL)?, rows(GATE)?, rows(ADDEND)?);
         Ok(kernels::Epilogue { alpha: self.alpha, bias, residual, activation: self.activation, gate, addend })
