@@ -3,7 +3,9 @@
 pub mod axes;
 pub mod broadcast;
 pub mod formulas;
+pub mod indexed;
 pub mod narrow;
 pub mod number;
 pub mod prelude;
 pub mod random;
+pub mod strided;

@@ -1,8 +1,7 @@
 //! Transpose.
 
-use sardonyx_kernels as kernels;
-
 use crate::support::prelude::*;
+use crate::support::strided::{Mover, keep_extremes};
 
 /// Reorders axes. Its geometry is the permutation.
 pub struct Transpose {
@@ -26,6 +25,7 @@ impl Op for Transpose {
         };
         ensure!(perm.len() == shape.len(), InvalidModel, "perm has {} axes, not {}", perm.len(), shape.len());
         cx.output(0, dtype, perm.iter().map(|&axis| &shape[axis]));
+        keep_extremes(cx);
         Ok(perm)
     }
 
@@ -34,12 +34,10 @@ impl Op for Transpose {
         if perm.iter().filter(|&&axis| shape[axis] != 1).is_sorted() {
             return Ok(Lowered::Alias(0));
         }
-        let kernel = kernels::Transpose::select();
-        cx.uses(kernel.id());
+        let mover = Mover::new(cx);
         cx.kernel(move |io| {
-            let (x, y) = (io.input(0)?, io.output(0)?);
-            kernel.permute(io.executor(), x.dtype().size(), x.shape(), &perm, x.as_bytes(), y.into_bytes());
-            Ok(())
+            let x = io.input(0)?;
+            mover.permute(io.executor(), x.shape(), &perm, x, io.output(0)?)
         })
     }
 }

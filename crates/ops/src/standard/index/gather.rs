@@ -1,0 +1,116 @@
+//! Gather, GatherElements and GatherND.
+
+use super::addressing::{Addressing, require_in_range};
+use crate::support::indexed::{Indices, by_rows, gather, is_index};
+use crate::support::prelude::*;
+
+/// Takes whole slices at positions along an axis. Its geometry is that axis.
+pub struct Gather {
+    axis: i64,
+}
+
+impl Gather {
+    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
+        Ok(Self { axis: attrs.or("axis", 0)? })
+    }
+}
+
+impl Op for Gather {
+    type Geometry = usize;
+
+    fn infer(&self, cx: &mut Infer) -> Result<usize> {
+        let dtype = cx.dtype(0)?;
+        cx.set(0, TensorDescriptor::unranked(dtype));
+        cx.dtype_in(1, is_index)?;
+        let (data, indices) = (cx.shape(0)?, cx.shape(1)?);
+        let axis = resolve_axis(self.axis, data.len())?;
+        require_in_range(cx, &data[axis])?;
+        cx.output(0, dtype, data[..axis].iter().chain(indices).chain(&data[axis + 1..]));
+        Ok(axis)
+    }
+
+    fn lower(&self, &axis: &usize, cx: &mut Lower) -> Result<Lowered> {
+        let takes_the_only_one =
+            cx.values(1).is_some_and(|values| matches!(&values[..], [x] if *x == 0 || *x == -1));
+        if takes_the_only_one && cx.shape(0)?[axis] == 1 {
+            return Ok(Lowered::Alias(0));
+        }
+        cx.kernel(move |io| {
+            let (data, count, indices) = (io.input(0)?, io.input(1)?.len(), Indices::new(io.input(1)?)?);
+            let (_, size, run) = around_axis(data.shape(), axis);
+            indices.check(&[size])?;
+            gather(io.executor(), data, io.output(0)?, run, &|first, places| {
+                by_rows(first, places, count, |outer, range, places| {
+                    range
+                        .zip(places)
+                        .for_each(|(at, place)| *place = (outer * size + indices.position(at, size)) * run);
+                });
+            })
+        })
+    }
+}
+
+/// Takes single elements at positions along an axis. Its geometry is that axis.
+pub struct GatherElements {
+    axis: i64,
+}
+
+impl GatherElements {
+    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
+        Ok(Self { axis: attrs.or("axis", 0)? })
+    }
+}
+
+impl Op for GatherElements {
+    type Geometry = usize;
+
+    fn infer(&self, cx: &mut Infer) -> Result<usize> {
+        cx.set(0, TensorDescriptor::unranked(cx.dtype(0)?));
+        let axis = resolve_axis(self.axis, cx.rank(0)?)?;
+        infer(Addressing::Elements { axis }, cx).map(|()| axis)
+    }
+
+    fn lower(&self, &axis: &usize, cx: &mut Lower) -> Result<Lowered> {
+        lower(Addressing::Elements { axis }, cx)
+    }
+}
+
+/// Takes slices at tuples of coordinates.
+pub struct GatherND {
+    /// The number of leading axes that the data and the indices share.
+    pub batch_axes: usize,
+}
+
+impl GatherND {
+    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
+        Ok(Self { batch_axes: attrs.or("batch_dims", 0)? })
+    }
+}
+
+impl Op for GatherND {
+    type Geometry = ();
+
+    fn infer(&self, cx: &mut Infer) -> Result<()> {
+        cx.set(0, TensorDescriptor::unranked(cx.dtype(0)?));
+        infer(Addressing::Tuples { batch_axes: self.batch_axes }, cx)
+    }
+
+    fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
+        lower(Addressing::Tuples { batch_axes: self.batch_axes }, cx)
+    }
+}
+
+fn infer(addressing: Addressing, cx: &mut Infer) -> Result<()> {
+    let shape = addressing.infer(cx)?;
+    cx.output(0, cx.dtype(0)?, shape);
+    Ok(())
+}
+
+fn lower(addressing: Addressing, cx: &mut Lower) -> Result<Lowered> {
+    cx.kernel(move |io| {
+        let (data, mut y) = (io.input(0)?, io.output(0)?);
+        addressing.resolve(data.shape(), io.input(1)?, &mut |run, places| {
+            gather(io.executor(), data, y.reborrow(), run, places)
+        })
+    })
+}
