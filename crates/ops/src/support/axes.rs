@@ -22,7 +22,13 @@ pub fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
 
 /// A real shape as three sizes: all before `axis`, that axis, and all after it.
 pub fn around_axis(shape: &[usize], axis: usize) -> (usize, usize, usize) {
-    (shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product())
+    around_axes(shape, axis..axis + 1)
+}
+
+/// A real shape as three sizes: all before `axes`, those axes together, and all after them.
+pub fn around_axes(shape: &[usize], axes: std::ops::Range<usize>) -> (usize, usize, usize) {
+    let count = |sizes: &[usize]| sizes.iter().product();
+    (count(&shape[..axes.start]), count(&shape[axes.clone()]), count(&shape[axes.end..]))
 }
 
 /// The positions of `axes` in increasing order, each once however often it is given.

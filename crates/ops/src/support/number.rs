@@ -40,6 +40,19 @@ pub trait Number:
         if self < other || self.is_unordered() { self } else { other }
     }
 
+    /// A key that sorts as the number does, with NaN last and both zeros alike.
+    fn order_key(self) -> u64 {
+        const SIGN: u64 = 1 << 63;
+        let integer = AsPrimitive::<i64>::as_(self).cast_unsigned();
+        match (Self::DTYPE, (self.as_f64() + 0.0).to_bits()) {
+            (DType::U64, _) => integer,
+            (dtype, _) if dtype.is_integer() => integer ^ SIGN,
+            _ if self.is_unordered() => u64::MAX,
+            (_, bits) if bits & SIGN == 0 => bits | SIGN,
+            (_, bits) => !bits,
+        }
+    }
+
     /// The absolute value; the lowest signed integer is its own.
     fn magnitude(self) -> Self {
         if self <= Self::zero() { Self::zero().minus(self) } else { self }

@@ -1,7 +1,7 @@
 //! Converting between any two real number types, by way of `f64` or 64-bit integers.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use sardonyx_tensor::{DType, bf16, f16};
+use sardonyx_tensor::{DType, TensorViewMut, bf16, f16};
 
 use crate::support::broadcast::{PieceFn, map};
 use crate::support::narrow::{
@@ -77,6 +77,16 @@ impl Conversion {
                 _ => {}
             }
             self.narrow(cast_slice(wide), y);
+        }
+    }
+
+    /// Fills `output` with numbers that are computed one by one.
+    pub fn fill(output: TensorViewMut, mut next: impl FnMut() -> f64) {
+        let (conversion, size) = (Self::new(DType::F64, output.dtype()), output.dtype().size());
+        for y in output.into_bytes().chunks_mut(BLOCK * size) {
+            let block = &mut [0.0; BLOCK][..y.len() / size];
+            block.fill_with(&mut next);
+            conversion.apply(cast_slice(block), y);
         }
     }
 

@@ -1,0 +1,259 @@
+//! ReduceSum, ReduceMean, ReduceSumSquare, ReduceProd, ReduceMin and ReduceMax.
+
+use sardonyx_cpu::Executor;
+use sardonyx_kernels as kernels;
+
+use super::derived::reduce_like;
+use super::reduced_shape;
+use crate::support::axes::{axes_operand, resolve_axis_set};
+use crate::support::broadcast::{GRAIN, Spread};
+use crate::support::formulas::fits;
+use crate::support::number::is_number;
+use crate::support::prelude::*;
+
+/// How a [`Reduce`] combines elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the variants are named after the operators")]
+pub enum Reduction {
+    Sum,
+    Mean,
+    SumSquare,
+    Prod,
+    Min,
+    Max,
+}
+use Reduction::*;
+
+pub(super) fn register(dialect: &mut Dialect) {
+    let operators = [
+        ("ReduceSum", Sum),
+        ("ReduceMean", Mean),
+        ("ReduceSumSquare", SumSquare),
+        ("ReduceProd", Prod),
+        ("ReduceMin", Min),
+        ("ReduceMax", Max),
+    ];
+    for (name, reduction) in operators {
+        dialect.op(Schema::new(name).inputs(1..=2).widens(), move |attrs| {
+            Ok(Reduce {
+                reduction,
+                keep_dims: attrs.or("keepdims", true)?,
+                axes: attrs.get("axes")?,
+                all_by_default: !attrs.or("noop_with_empty_axes", false)?,
+            })
+        });
+    }
+}
+
+/// Combines the elements along some axes. Its geometry is those axes, in order.
+pub struct Reduce {
+    /// How they are combined.
+    pub reduction: Reduction,
+    /// Whether the axes stay, with size 1.
+    pub keep_dims: bool,
+    axes: Option<Vec<i64>>,
+    all_by_default: bool,
+}
+
+impl Reduce {
+    /// The output's elements as formulas, if the input's are known well enough.
+    fn formulas(&self, cx: &Infer, axes: &[usize]) -> Option<Vec<Dim>> {
+        let (shape, input) = (cx.shape(0).ok()?, cx.tensor(0).ok()?);
+        let Some(values) = cx.values(0) else {
+            let (min, max) = cx
+                .extremes(0)
+                .filter(|_| matches!(self.reduction, Min | Max) && axes.len() == shape.len())?;
+            return cx
+                .prove(&Dim::product(shape).gt(0))?
+                .then(|| vec![if self.reduction == Min { min } else { max }]);
+        };
+        let combine: fn(Dim, Dim) -> Dim = match self.reduction {
+            Sum => |a, b| a + b,
+            Prod => |a, b| a * b,
+            Min => |a, b| a.min(b),
+            Max => |a, b| a.max(b),
+            Mean | SumSquare => return None,
+        };
+        let kept = TensorDescriptor::new(DType::I64, reduced_shape(shape, axes, true));
+        let spread = Spread::new(&kept.fixed_shape()?, &input.fixed_shape()?);
+        let identity =
+            [(Sum, Dim::ZERO), (Prod, Dim::ONE)].into_iter().find(|(own, _)| *own == self.reduction);
+        let mut totals = vec![identity.map(|(_, identity)| identity); kept.trackable_len()?];
+        for (index, value) in values.into_iter().enumerate() {
+            let total = &mut totals[spread.offset(index)];
+            *total = Some(total.take().into_iter().fold(value, combine));
+        }
+        totals
+            .into_iter()
+            .map(|total| total.filter(|total| input.dtype.is_some_and(|dtype| fits(total, dtype))))
+            .collect()
+    }
+}
+
+/// The steps of a reduction, innermost first. Each removes the middle axis of `[outer, len, inner]`.
+fn passes(shape: &[Dim], axes: &[usize]) -> Vec<[Dim; 3]> {
+    let (mut passes, mut inner, mut adjacent) = (Vec::<[Dim; 3]>::new(), Dim::ONE, false);
+    for (axis, size) in shape.iter().enumerate().rev().filter(|(_, size)| **size != 1) {
+        let (outer, reduced) = (Dim::product(&shape[..axis]), axes.contains(&axis));
+        match passes.last_mut() {
+            _ if !reduced => inner = inner * size,
+            Some([before, len, _]) if adjacent => (*before, *len) = (outer, &*len * size),
+            _ => passes.push([outer, size.clone(), inner.clone()]),
+        }
+        adjacent = reduced;
+    }
+    if passes.is_empty() {
+        passes.push([Dim::ONE, Dim::ONE, inner]);
+    }
+    passes
+}
+
+impl Op for Reduce {
+    type Geometry = Vec<usize>;
+
+    /// The mean of narrow integers is taken in 64 bits, so that their sum does not overflow.
+    fn expand(&self, inputs: &Operands, builder: &Builder) -> Result<()> {
+        if let (Mean, Ok(dtype)) =
+            (self.reduction, inputs.dtype_in(0, |dtype| dtype.is_integer() && dtype.bits() < 64))
+        {
+            let mean =
+                reduce_like(inputs, builder, "ReduceMean", &builder.cast(&inputs.name(0), DType::I64)).out();
+            builder.define(0, &builder.cast(&mean, dtype));
+        }
+        Ok(())
+    }
+
+    fn infer(&self, cx: &mut Infer) -> Result<Vec<usize>> {
+        let dtype = cx.dtype_in(0, |dtype| {
+            is_number(dtype) || dtype == DType::Bool && matches!(self.reduction, Min | Max)
+        })?;
+        cx.set(0, TensorDescriptor::unranked(dtype));
+        let shape = cx.shape(0)?;
+        let mut axes = resolve_axis_set(&axes_operand(cx, 1, self.axes.as_deref())?, shape.len())?;
+        if axes.is_empty() && self.all_by_default {
+            axes.extend(0..shape.len());
+        }
+        cx.output(0, dtype, reduced_shape(shape, &axes, self.keep_dims));
+        cx.work(Dim::product(shape));
+        if let Some(values) = self.formulas(cx, &axes) {
+            cx.set_values(0, values);
+        }
+        Ok(axes)
+    }
+
+    fn lower(&self, axes: &Vec<usize>, cx: &mut Lower) -> Result<Lowered> {
+        let (dtype, shape, reduction) = (cx.dtype(0)?, cx.shape(0)?, self.reduction);
+        if reduction != SumSquare && axes.iter().all(|&axis| shape[axis] == 1) {
+            return Ok(Lowered::Alias(0));
+        }
+        let passes = passes(shape, axes);
+        let last = passes.len() - 1;
+        let count = cx.param(Dim::product(axes.iter().map(|&axis| &shape[axis])));
+        let mut steps = Vec::new();
+        for (index, [outer, len, inner]) in passes.iter().enumerate() {
+            let target = (index < last)
+                .then(|| cx.scratch(if dtype == DType::Bool { DType::U8 } else { dtype }, outer * inner));
+            let reduction =
+                if reduction == Mean || reduction == SumSquare && index > 0 { Sum } else { reduction };
+            steps.push(Step { reduction, sizes: cx.params([outer, len, inner]), target });
+        }
+        let plan = Plan { steps, divisor: (reduction == Mean).then_some(count) };
+        match dtype {
+            DType::F32 if reduction != Prod => {
+                let kernel = kernels::Reduce::select();
+                cx.uses(kernel.id());
+                cx.kernel(move |io| {
+                    plan.run(io, &|executor, reduction, sizes, x, y| {
+                        let reduction = match reduction {
+                            SumSquare => kernels::Reduction::SumOfSquares,
+                            Min => kernels::Reduction::Min,
+                            Max => kernels::Reduction::Max,
+                            _ => kernels::Reduction::Sum,
+                        };
+                        kernel.reduce(executor, reduction, sizes, x, y);
+                    })
+                })
+            }
+            DType::Bool => cx.kernel(move |io| {
+                plan.run::<u8>(io, &|executor, reduction, sizes, x, y| {
+                    portable(executor, reduction, sizes, x, y);
+                    y.iter_mut().for_each(|y| *y &= 1);
+                })
+            }),
+            _ => by_number!(dtype, T => cx.kernel(move |io| plan.run(io, &portable::<T>))),
+        }
+    }
+}
+
+struct Step {
+    reduction: Reduction,
+    sizes: sardonyx_ir::Params,
+    /// Where the result goes, unless it is the output.
+    target: Option<sardonyx_ir::Scratch>,
+}
+
+struct Plan {
+    steps: Vec<Step>,
+    divisor: Option<sardonyx_ir::Param>,
+}
+
+/// Reduces the middle one of three axes.
+type Pass<'a, T> = &'a dyn Fn(&Executor, Reduction, [usize; 3], &[T], &mut [T]);
+
+impl Plan {
+    fn run<T: Number>(&self, io: &mut Io, pass: Pass<T>) -> Result<()> {
+        let mut x = io.input(0)?.items::<T>()?;
+        for step in &self.steps {
+            let y = match step.target {
+                Some(scratch) => io.scratch(scratch)?,
+                None => io.output(0)?.into_items()?,
+            };
+            pass(
+                io.executor(),
+                step.reduction,
+                std::array::from_fn(|axis| io.params(step.sizes)[axis] as usize),
+                x,
+                y,
+            );
+            if let (None, Some(divisor)) = (step.target, self.divisor) {
+                let count = T::from_f64(io.param(divisor).max(T::DTYPE.is_integer().into()) as f64);
+                y.iter_mut().for_each(|y| *y /= count);
+            }
+            x = y;
+        }
+        Ok(())
+    }
+}
+
+fn portable<T: Number>(
+    executor: &Executor,
+    reduction: Reduction,
+    [_, len, inner]: [usize; 3],
+    x: &[T],
+    y: &mut [T],
+) {
+    let block: fn(&[T], &mut [T]) = match reduction {
+        Sum | Mean => |x, y| fold(x, y, T::zero(), T::plus),
+        SumSquare => |x, y| fold(x, y, T::zero(), |total, x| total.plus(x.times(x))),
+        Prod => |x, y| fold(x, y, T::one(), T::times),
+        Min => |x, y| fold(x, y, T::from_f64(f64::INFINITY), T::smaller),
+        Max => |x, y| fold(x, y, T::from_f64(f64::NEG_INFINITY), T::larger),
+    };
+    executor.parallel_chunks("reduce", y, inner, GRAIN / (len * inner).max(1), |first, chunk| {
+        for (outer, y) in (first..).zip(chunk.chunks_exact_mut(inner)) {
+            block(&x[outer * len * inner..][..len * inner], y);
+        }
+    });
+}
+
+/// Combines the rows of `x`, which are as long as `totals`.
+fn fold<T: Number>(x: &[T], totals: &mut [T], identity: T, step: impl Fn(T, T) -> T) {
+    if let [total] = totals {
+        *total = x.iter().copied().fold(identity, step);
+        return;
+    }
+    totals.fill(identity);
+    for row in x.chunks_exact(totals.len()) {
+        totals.iter_mut().zip(row).for_each(|(total, &x)| *total = step(*total, x));
+    }
+}

@@ -1,0 +1,145 @@
+//! DFT and STFT.
+
+use rustfft::num_complex::Complex64;
+
+use super::transform::{Lines, Transform};
+use crate::support::axes::axes_operand;
+use crate::support::number::is_real;
+use crate::support::prelude::*;
+
+pub(super) fn register(dialect: &mut Dialect) {
+    dialect.op(Schema::new("DFT").since(17).inputs(1..=3).widens(), |attrs| {
+        let axis = if attrs.opset() < 20 { attrs.or("axis", 1)? } else { -2 };
+        Ok(Dft { axis, inverse: attrs.or("inverse", false)?, one_sided: attrs.or("onesided", false)? })
+    });
+    dialect.op(Schema::new("STFT").since(17).inputs(2..=4).widens(), |attrs| {
+        Ok(Stft { one_sided: attrs.or("onesided", true)? })
+    });
+}
+
+fn require_parts(cx: &mut Infer, parts: &Dim) -> Result<()> {
+    cx.require(
+        parts.ge(1).and(parts.le(2)),
+        "the last axis must hold a real number or the two parts of a complex one",
+    )
+}
+
+/// Element `index` of numbers that have one or two `parts`.
+fn sample<T: Real>(x: &[T], parts: usize, index: usize) -> Complex64 {
+    Complex64::new(x[index * parts].as_f64(), if parts == 2 { x[index * 2 + 1].as_f64() } else { 0.0 })
+}
+
+/// Its geometry is the axis and the length of the transform.
+struct Dft {
+    axis: i64,
+    inverse: bool,
+    one_sided: bool,
+}
+
+impl Op for Dft {
+    type Geometry = (usize, Dim);
+
+    fn infer(&self, cx: &mut Infer) -> Result<Self::Geometry> {
+        let dtype = cx.dtype_in(0, is_real)?;
+        cx.set(0, TensorDescriptor::unranked(dtype));
+        let mut shape = cx.shape(0)?.to_vec();
+        let [axis] = axes_operand(cx, 2, Some(&[self.axis]))?[..] else {
+            bail!(InvalidModel, "the axis must be one number")
+        };
+        let (axis, last) = (resolve_axis(axis, shape.len())?, shape.len() - 1);
+        ensure!(
+            axis < last,
+            InvalidModel,
+            "the last axis holds the parts of a number, and cannot be transformed"
+        );
+        require_parts(cx, &shape[last])?;
+        let to_real = self.inverse && self.one_sided;
+        let length = match to_real {
+            _ if cx.has(1) => cx.dim(1)?,
+            true => (&shape[axis] - 1) * 2,
+            false => shape[axis].clone(),
+        };
+        cx.require(length.gt(0), "the length of the transform must be positive")?;
+        shape[axis] = if self.one_sided && !to_real { length.floor_div(2) + 1 } else { length.clone() };
+        shape[last] = if to_real { 1 } else { 2 }.into();
+        cx.output(0, dtype, shape);
+        Ok((axis, length))
+    }
+
+    fn lower(&self, (axis, length): &Self::Geometry, cx: &mut Lower) -> Result<Lowered> {
+        let (axis, length, transform) = (*axis, cx.param(length), Transform::new(self.inverse));
+        by_real!(cx.dtype(0)?, T => cx.kernel(move |io| dft::<T>(io, &transform, axis, io.param(length) as usize)))
+    }
+}
+
+fn dft<T: Real>(io: &mut Io, transform: &Transform, axis: usize, length: usize) -> Result<()> {
+    let (shape, x, y) = (io.input(0)?.shape(), io.read::<T>(0)?, io.output(0)?);
+    let last = shape.len() - 1;
+    let (_, given, inner) = around_axis(&shape[..last], axis);
+    let lines = Lines { length, bins: y.shape()[axis], inner, parts: y.shape()[last] };
+    let mirrors = lines.parts == 1;
+    let load = |outer: usize, column: usize, line: &mut [Complex64]| {
+        for index in 0..given.min(if mirrors { length / 2 + 1 } else { length }) {
+            line[index] = sample(x, shape[last], (outer * given + index) * inner + column);
+            if mirrors && index > 0 {
+                line[length - index] = line[index].conj();
+            }
+        }
+    };
+    transform.run(io.executor(), lines, &load, y.into_slice::<T>()?)
+}
+
+/// Its geometry is the step between frames and their length.
+struct Stft {
+    one_sided: bool,
+}
+
+impl Op for Stft {
+    type Geometry = [Dim; 2];
+
+    fn infer(&self, cx: &mut Infer) -> Result<[Dim; 2]> {
+        cx.dtype_in(0, is_real)?;
+        let dtype = cx.same_dtype(0, [2])?;
+        cx.set(0, TensorDescriptor::unranked(dtype));
+        // Exporters leave out the axis of parts for a real signal, and ONNX Runtime accepts that.
+        let (batch, samples, parts) = match cx.shape(0)? {
+            [batch, samples] => (batch, samples, &Dim::ONE),
+            [batch, samples, parts] => (batch, samples, parts),
+            other => bail!(InvalidModel, "the signal must have rank 3, not {}", other.len()),
+        };
+        require_parts(cx, parts)?;
+        let step = cx.dim(1)?;
+        let mut length = if cx.has(3) { cx.dim(3)? } else { samples.clone() };
+        if cx.has(2) {
+            let [window] = cx.shape_of_rank(2)?;
+            length = if cx.has(3) {
+                cx.require_equal(length, window, "the window must be one frame long")?
+            } else {
+                window.clone()
+            };
+        }
+        cx.require(step.gt(0).and(length.gt(0)), "the step and length of a frame must be positive")?;
+        cx.require(length.le(samples), "the signal must be at least one frame long")?;
+        let bins = if self.one_sided { length.floor_div(2) + 1 } else { length.clone() };
+        cx.output(0, dtype, [batch.clone(), (samples - &length).floor_div(&step) + 1, bins, 2.into()]);
+        Ok([step, length])
+    }
+
+    fn lower(&self, geometry: &[Dim; 2], cx: &mut Lower) -> Result<Lowered> {
+        let (sizes, transform) = (geometry.each_ref().map(|size| cx.param(size)), Transform::new(false));
+        by_real!(cx.dtype(0)?, T => cx.kernel(move |io| stft::<T>(io, &transform, sizes.map(|size| io.param(size) as usize))))
+    }
+}
+
+fn stft<T: Real>(io: &mut Io, transform: &Transform, [step, length]: [usize; 2]) -> Result<()> {
+    let ((_, samples, parts), x) = (around_axis(io.input(0)?.shape(), 1), io.read::<T>(0)?);
+    let (window, y) = (io.read_optional::<T>(2)?, io.output(0)?);
+    let (frames, bins) = (y.shape()[1], y.shape()[2]);
+    let load = |frame: usize, _, line: &mut [Complex64]| {
+        let start = frame / frames * samples + frame % frames * step;
+        for (index, value) in line.iter_mut().enumerate() {
+            *value = sample(x, parts, start + index) * window.map_or(1.0, |window| window[index].as_f64());
+        }
+    };
+    transform.run(io.executor(), Lines { length, bins, inner: 1, parts: 2 }, &load, y.into_slice::<T>()?)
+}
