@@ -100,7 +100,6 @@ impl Finish {
     /// Applies the head to a tile of sums at the given element, whose vectors have `count` live lanes.
     /// The tile must be within the checked extent.
     #[inline(always)]
-    #[allow(clippy::needless_range_loop)]
     pub unsafe fn head<V: Vector, const R: usize, const W: usize>(
         &self,
         sums: &mut [[V; W]; R],
@@ -146,8 +145,15 @@ impl Finish {
     }
 
     /// Applies the tail in place to a block of the output, whose origin is that of `self`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn tail(&self, isa: Isa, block: Grid, rows: usize, columns: usize) {
+        if self.activation.is_some() || self.gate.present() || self.addend.present() {
+            // SAFETY: the caller's contract.
+            unsafe { self.run_tail(isa, block, rows, columns) }
+        }
+    }
+
+    unsafe fn run_tail(&self, isa: Isa, block: Grid, rows: usize, columns: usize) {
         // SAFETY: the caller vouches for the block, and the operands cover it.
         unsafe {
             if let Some(activation) = self.activation {

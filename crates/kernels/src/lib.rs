@@ -7,6 +7,8 @@
 //!
 //! This crate is internal to Sardonyx: depend on `sardonyx` instead.
 #![warn(missing_docs)]
+// Tiles index small arrays by constants, which is what keeps them in registers.
+#![allow(clippy::needless_range_loop)]
 
 mod attention;
 mod binary;

@@ -76,7 +76,10 @@ impl<T> Drop for Scratch<T> {
         match self.heap {
             // SAFETY: `take` allocated it with this layout.
             Some(layout) => unsafe { alloc::dealloc(self.start, layout) },
-            None => STACK.with(|stack| stack.top.set(self.start)),
+            None => STACK.with(|stack| {
+                debug_assert!(self.start < stack.top.get(), "scratch was released out of order");
+                stack.top.set(self.start)
+            }),
         }
     }
 }

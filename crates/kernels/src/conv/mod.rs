@@ -65,7 +65,7 @@ pub struct ConvWeights {
     /// The input and output channels of one group.
     channels: [usize; 2],
     transposed: bool,
-    /// Empty if `winograd` is used instead.
+    /// Empty if `winograd` is known to serve every input.
     phases: Vec<(Vec<Taps>, PackedMatrix)>,
     winograd: Option<Winograd>,
 }
@@ -145,8 +145,8 @@ impl Conv {
         if weights.is_empty() {
             return Ok(packed);
         }
-        if Winograd::suits(shape) {
-            packed.winograd = Some(Winograd::pack(executor, self.isa, packed.channels, weights)?);
+        packed.winograd = Winograd::pack(executor, self.isa, shape, weights)?;
+        if packed.winograd.is_some() && shape.output_pixels.is_some() {
             return Ok(packed);
         }
         let (matrices, columns) = if packed.is_depthwise() { (1, groups) } else { (groups, outputs) };
@@ -221,7 +221,9 @@ impl Conv {
         if outputs == 0 || output_channels == 0 {
             return;
         }
-        if let Some(winograd) = &weights.winograd {
+        if let Some(winograd) = &weights.winograd
+            && (weights.phases.is_empty() || outputs / images >= winograd::MIN_PIXELS)
+        {
             return winograd.convolve(&call);
         }
         let phases = if weights.transposed { volume(window.iter().map(|axis| axis.stride)) } else { 1 };
@@ -234,10 +236,12 @@ impl Conv {
     }
 
     fn probe(self) -> Vec<f32> {
-        let (values, mut output) = (probe_values(9 * 37 * 37), vec![0.0; 3 * 25 * 37]);
-        let cases = [(1, None), (1, Some(25)), (37, None)];
-        for ((groups, output_pixels), output) in cases.into_iter().zip(output.chunks_mut(25 * 37)) {
-            let (kernel, ones) = (&[3, 3], &[1, 1]);
+        let (values, mut output) = (probe_values(9 * 37 * 37), vec![0.0; 4 * 25 * 37]);
+        // The rank, the groups and the announced size, which between them reach every algorithm.
+        let large = Some(winograd::MIN_PIXELS);
+        let cases = [(2, 1, None), (2, 37, None), (2, 1, large), (1, 1, large)];
+        for ((rank, groups, output_pixels), output) in cases.into_iter().zip(output.chunks_mut(25 * 37)) {
+            let (kernel, ones) = (&[3, 3][..rank], &[1, 1][..rank]);
             let shape = ConvShape {
                 input_channels: 37,
                 output_channels: 37,
@@ -248,10 +252,19 @@ impl Conv {
                 transposed: false,
                 output_pixels,
             };
-            if let Ok(weights) = self.pack(Executor::serial(), &shape, &values[..values.len() / groups]) {
+            let weights = &values[..37 * 37 * 3usize.pow(rank as u32) / groups];
+            if let Ok(weights) = self.pack(Executor::serial(), &shape, weights) {
                 let (from, to) = (Rows::new(&values, 37), RowsMut::new(output, 37));
                 let epilogue = Epilogue { alpha: 0.1, ..Epilogue::default() };
-                self.convolve(Executor::serial(), &weights, 1, &[probe_window(5); 2], from, to, &epilogue);
+                self.convolve(
+                    Executor::serial(),
+                    &weights,
+                    1,
+                    &[probe_window(5); 2][..rank],
+                    from,
+                    to,
+                    &epilogue,
+                );
             }
         }
         output

@@ -87,7 +87,6 @@ vectorized! {
     }
 }
 
-#[allow(clippy::needless_range_loop)]
 impl Pass {
     #[inline(always)]
     unsafe fn all_rows<V: Vector, const KIND: u8>(&self) {

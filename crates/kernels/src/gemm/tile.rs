@@ -219,7 +219,6 @@ unsafe fn copy_sums<V: Vector>(from: Grid, to: Grid, rows: usize, columns: usize
     }
 }
 
-#[allow(clippy::needless_range_loop)]
 impl Tile<'_> {
     /// Computes `R` rows by `W` vectors.
     #[inline(always)]
@@ -286,7 +285,6 @@ impl Tile<'_> {
 
 /// Adds the terms of one depth to a tile's sums.
 #[inline(always)]
-#[allow(clippy::needless_range_loop)]
 unsafe fn multiply_add<V: Vector, const FORMAT: u8, const R: usize, const W: usize>(
     sums: &mut [[V; W]; R],
     rows: &[*const f32; R],

@@ -10,8 +10,10 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
-use super::block_tile::{Activations, Layout, MAX_ROWS, dequantize_panel, multiply_panel, quantize_row};
-use crate::epilogue::Epilogue;
+use super::block_tile::{
+    Activations, Layout, MAX_ROWS, dequantize_panel, multiply_panel, multiply_row, prescale_row, quantize_row,
+};
+use crate::epilogue::{Epilogue, Finish};
 use crate::gemm::driver::{Right, Work};
 use crate::gemm::multiply_by;
 use crate::gemm::tile::{Format, Panels};
@@ -65,10 +67,37 @@ pub struct PackedBlocks {
     columns: usize,
 }
 
+type PanelProduct<'a> = &'a (dyn Fn(Range<usize>, *const f32, Grid) + Sync);
+
 impl PackedBlocks {
     /// The memory that they take.
     pub fn bytes(&self) -> usize {
         self.buffer.len()
+    }
+
+    /// Finishes into a checked output the sums that `multiply` writes for some rows and a panel.
+    fn by_panels(
+        &self,
+        executor: &Executor,
+        rows: usize,
+        output: Grid,
+        finish: &Finish,
+        multiply: PanelProduct,
+    ) {
+        let (isa, width) = (self.isa, self.isa.panel_width());
+        let work =
+            Work { batches: 1, rows, columns: self.columns, depth: self.layout.depth / 2, prepacked: false };
+        work.divide(executor, "block gemm", isa, &|_, rows, columns| {
+            let memory = Scratch::new(rows.len() * width);
+            let sums = Grid::new(memory.ptr(), width);
+            for columns in blocks(columns, width) {
+                multiply(rows.clone(), self.panel(columns.start), sums);
+                let (finish, output) =
+                    (finish.from(rows.start, columns.start), output.from(rows.start, columns.start));
+                // SAFETY: the output was checked, and blocks are disjoint.
+                unsafe { finish.apply(isa, sums, output, rows.len(), columns.len()) };
+            }
+        });
     }
 
     fn panel(&self, column: usize) -> *const f32 {
@@ -103,6 +132,8 @@ impl Right for PackedBlocks {
     }
 }
 
+/// Up to this many passes over the nibbles cost less than dequantising them.
+const FEW_ROWS: usize = 3;
 /// The most bytes of activations that are held in 8 bits at a time.
 const ACTIVATION_BYTES: usize = 1 << 20;
 
@@ -167,10 +198,30 @@ impl BlockGemm {
         Ok(PackedBlocks { isa: self.isa, buffer, layout, columns })
     }
 
-    /// Computes `c = epilogue(a·b)` in `f32`, on the dequantised weights.
+    /// Computes `c = epilogue(a·b)` in `f32`.
     pub fn multiply(self, executor: &Executor, a: Matrix, b: &PackedBlocks, c: RowsMut, epilogue: &Epilogue) {
         assert_eq!(b.isa, self.isa, "the weights were packed for another kernel");
-        multiply_by(executor, self.isa, a, b, b.columns, c, epilogue);
+        let (isa, layout) = (self.isa, &b.layout);
+        if a.rows * layout.planes > FEW_ROWS {
+            return multiply_by(executor, isa, a, b, b.columns, c, epilogue);
+        }
+        assert_eq!(a.columns, layout.depth, "the inner dimensions differ");
+        a.check([]);
+        let (output, finish) = (c.checked(a.rows, b.columns), epilogue.checked(a.rows, b.columns));
+        let len = layout.blocks() * (layout.block + 1);
+        let memory = Scratch::filled(a.rows * len, 0f32);
+        let prescaled = Grid::new(memory.ptr(), len);
+        for row in 0..a.rows {
+            // SAFETY: this is the row's own room.
+            let to = unsafe { std::slice::from_raw_parts_mut(prescaled.at(row, 0), len) };
+            prescale_row(layout, |depth| a.data[row * a.row_stride + depth * a.column_stride], to);
+        }
+        // SAFETY: the rows were just written, and `sums` has room for them.
+        b.by_panels(executor, a.rows, output, &finish, &|rows, panel, sums| unsafe {
+            rows.enumerate().for_each(|(index, row)| {
+                multiply_row(isa, layout, prescaled.at(row, 0), panel, sums.at(index, 0))
+            })
+        });
     }
 
     /// Like [`Self::multiply`], but first rounds each block of the `rows` rows of `a` to 8 bits, with a
@@ -185,7 +236,7 @@ impl BlockGemm {
         epilogue: &Epilogue,
     ) {
         assert_eq!(b.isa, self.isa, "the weights were packed for another kernel");
-        let (isa, layout, width) = (self.isa, &b.layout, self.isa.panel_width());
+        let (isa, layout) = (self.isa, &b.layout);
         let (a, output, finish) =
             (a.checked(rows, layout.depth), c.checked(rows, b.columns), epilogue.checked(rows, b.columns));
         let words = layout.activation_words();
@@ -198,31 +249,22 @@ impl BlockGemm {
                     quantize_row(isa, layout, a.at(band.start + row, 0), rounded.at(row, 0))
                 })
             });
-            let work = Work {
-                batches: 1,
-                rows: band.len(),
-                columns: b.columns,
-                depth: layout.depth / 2,
-                prepacked: false,
-            };
-            work.divide(executor, "block gemm", isa, &|_, rows, columns| {
-                let memory = Scratch::new(rows.len() * width);
-                let (sums, top) = (Grid::new(memory.ptr(), width), band.start + rows.start);
-                let activations = Activations { rows: rounded.from(rows.start, 0), count: rows.len() };
-                for columns in blocks(columns, width) {
-                    // SAFETY: the operands were checked, `sums` holds a panel, and blocks are disjoint.
-                    unsafe {
-                        multiply_panel(isa, layout, &activations, b.panel(columns.start), sums.ptr);
-                        let output = output.from(top, columns.start);
-                        finish.from(top, columns.start).apply(isa, sums, output, rows.len(), columns.len());
-                    }
-                }
-            });
+            b.by_panels(
+                executor,
+                band.len(),
+                output.from(band.start, 0),
+                &finish.from(band.start, 0),
+                &|rows, panel, sums| {
+                    let activations = Activations { rows: rounded.from(rows.start, 0), count: rows.len() };
+                    // SAFETY: the rows were just written, and `sums` has room for them.
+                    unsafe { multiply_panel(isa, layout, &activations, panel, sums.ptr) }
+                },
+            );
         }
     }
 
     fn probe(self) -> Vec<f32> {
-        let (values, mut output) = (probe_values(37 * 32), vec![0.0; 2 * 5 * 37]);
+        let (values, mut output) = (probe_values(37 * 32), vec![0.0; 11 * 37]);
         let codes: Vec<u8> = values.iter().map(|value| value.to_bits() as u8).collect();
         let (scales, zero_points) = (&values[..2 * 37], BlockZeroPoints::Middle);
         let weights =
@@ -236,6 +278,8 @@ impl BlockGemm {
                 RowsMut::new(exact, 37),
                 epilogue,
             );
+            let single = RowsMut::new(&mut rounded[5 * 37..], 37);
+            self.multiply(Executor::serial(), Matrix::new(&values, 1, 64), &b, single, epilogue);
             self.multiply_rounded(
                 Executor::serial(),
                 5,

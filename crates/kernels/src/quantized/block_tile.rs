@@ -178,7 +178,6 @@ unsafe fn tile<V: Vector, const R: usize>(layout: &Layout, rows: Grid, panel: *c
 
 /// Adds the products of `8·steps` nibbles of each column, which are `high` ones or carry the zero point.
 #[inline(always)]
-#[allow(clippy::needless_range_loop)]
 unsafe fn add_chunk<V: Vector, const R: usize>(
     layout: &Layout,
     record: *const f32,
@@ -222,6 +221,71 @@ unsafe fn add_chunk<V: Vector, const R: usize>(
                 let sum = sums.add(row * width + vector * V::LANES);
                 dot.mul_add(scale * step, V::load(sum)).store(sum);
             }
+        }
+    }
+}
+
+/// Where the weights of a word are, within each of its halves.
+const NIBBLE_SHIFTS: [u32; 4] = [0, 8, 4, 12];
+/// For each half of a word and each of those nibbles, which of its eight weights that is.
+const NIBBLE_DEPTHS: [[usize; 4]; 2] = [[0, 1, 4, 5], [2, 3, 6, 7]];
+
+/// Writes a row for [`multiply_row`]: each block as its values and then their sum. A nibble is read
+/// where it stands, as a multiple of itself, so its activation is divided to match.
+pub(super) fn prescale_row(layout: &Layout, row: impl Fn(usize) -> f32, to: &mut [f32]) {
+    for (index, block) in to.chunks_exact_mut(layout.block + 1).enumerate() {
+        let mut sums = [0.0; 8];
+        for (word, to) in block.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+            for (slot, &offset) in NIBBLE_DEPTHS.as_flattened().iter().enumerate() {
+                let depth = index * layout.block + 8 * word + offset;
+                let value = if depth < layout.depth { row(depth) } else { 0.0 };
+                to[slot] = value * (1.0 / (1 << NIBBLE_SHIFTS[slot % 4]) as f32);
+                sums[slot] += value;
+            }
+        }
+        block[layout.block] = sums.iter().sum();
+    }
+}
+
+vectorized! {
+    /// Multiplies a row that [`prescale_row`] wrote by a panel, in `f32`, without dequantising it.
+    pub(super) unsafe fn multiply_row<V>(layout: &Layout, row: *const f32, panel: *const f32, sums: *mut f32) {
+        let (layout, width, mut totals) = (*layout, 2 * V::LANES, [V::zero(); 2]);
+        // SAFETY: the caller vouches for every block of the row and of the panel, and for the sums.
+        unsafe {
+            for index in 0..layout.blocks() {
+                let (record, row) = (panel.add(index * layout.record_rows() * width), row.add(index * (layout.block + 1)));
+                let (mut words, mut dots) = (record.add(layout.header_rows() * width), [V::zero(); 2]);
+                prefetch(record.wrapping_add(AHEAD));
+                for vector in 0..2 {
+                    dots[vector] = layout.negated_zero::<V>(record.add(vector * V::LANES)) * V::splat(*row.add(layout.block));
+                }
+                for plane in 0..layout.planes {
+                    let mut partial = [[V::zero(); 2]; 2];
+                    for word in 0..layout.block / 8 {
+                        prefetch(words.wrapping_add(AHEAD));
+                        for (half, partial) in partial.iter_mut().enumerate() {
+                            for (nibble, shift) in NIBBLE_SHIFTS.into_iter().enumerate() {
+                                let value = V::splat(*row.add(8 * word + 4 * half + nibble));
+                                for (vector, sum) in partial.iter_mut().enumerate() {
+                                    let codes = V::load(words.add(vector * V::LANES)).shift_right(16 * half as i32);
+                                    *sum = (codes & V::splat_bits(15 << shift)).i32_to_f32().mul_add(value, *sum);
+                                }
+                            }
+                        }
+                        words = words.add(width);
+                    }
+                    let weight = V::splat(if plane == 0 { 1.0 } else { 16.0 });
+                    for vector in 0..2 {
+                        dots[vector] = (partial[0][vector] + partial[1][vector]).mul_add(weight, dots[vector]);
+                    }
+                }
+                for vector in 0..2 {
+                    totals[vector] = dots[vector].mul_add(V::load(record.add(vector * V::LANES)), totals[vector]);
+                }
+            }
+            totals[0].store(sums);
+            totals[1].store(sums.add(V::LANES));
         }
     }
 }

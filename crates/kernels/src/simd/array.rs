@@ -122,6 +122,12 @@ impl<const N: usize> Vector for Array<N> {
     }
 
     #[inline(always)]
+    unsafe fn load_bytes(from: *const u8) -> Self {
+        // SAFETY: the caller vouches for `N` elements.
+        Self(unsafe { from.cast::<[u8; N]>().read() }.map(|byte| f32::from_bits(byte.into())))
+    }
+
+    #[inline(always)]
     unsafe fn store_low_bytes(self, to: *mut u8) {
         // SAFETY: the caller vouches for `N` elements.
         unsafe { to.cast::<[u8; N]>().write(self.0.map(|lane| lane.to_bits() as u8)) }

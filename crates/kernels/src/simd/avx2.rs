@@ -98,6 +98,8 @@ impl Vector for Avx2 {
         [fn] add_partial_dot(self, nibbles: Self, bytes: Self) -> Self =
             Self::from_bits(accumulate_i16(self.bits(), _mm256_maddubs_epi16(nibbles.bits(), bytes.bits())));
         [fn] finish_dot(self) -> Self = Self::from_bits(_mm256_madd_epi16(self.bits(), _mm256_set1_epi16(1)));
+        [unsafe fn] load_bytes(from: *const u8) -> Self =
+            Self::from_bits(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
         [unsafe fn] store_low_bytes(self, to: *mut u8) = {
             let halves = _mm256_shuffle_epi8(self.bits(), _mm256_set1_epi32(0x0c08_0400));
             let both = _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));

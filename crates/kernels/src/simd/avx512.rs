@@ -68,6 +68,8 @@ impl Vector for Avx512 {
         [fn] add_partial_dot(self, nibbles: Self, bytes: Self) -> Self =
             Self::from_bits(_mm512_add_epi16(self.bits(), _mm512_maddubs_epi16(nibbles.bits(), bytes.bits())));
         [fn] finish_dot(self) -> Self = Self::from_bits(_mm512_madd_epi16(self.bits(), _mm512_set1_epi16(1)));
+        [unsafe fn] load_bytes(from: *const u8) -> Self =
+            Self::from_bits(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())));
         [unsafe fn] store_low_bytes(self, to: *mut u8) = _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.bits()));
 
         [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) =

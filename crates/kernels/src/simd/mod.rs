@@ -104,6 +104,8 @@ pub(crate) trait Vector:
     fn add_partial_dot(self, nibbles: Self, bytes: Self) -> Self;
     /// Turns the sums of [`Self::add_partial_dot`] into `i32`.
     fn finish_dot(self) -> Self;
+    /// Loads a byte into each lane, as an unsigned integer.
+    unsafe fn load_bytes(from: *const u8) -> Self;
     /// Stores the lowest byte of each lane.
     unsafe fn store_low_bytes(self, to: *mut u8);
 

@@ -90,7 +90,9 @@ impl Vector for Neon {
         [fn] equal(self, b: Self) -> Self = halves!(float32x4_t: a = self, b => vceqq_f32(a, b));
         [fn] select(self, yes: Self, no: Self) -> Self =
             halves!(uint32x4_t: mask = self, yes, no => vbslq_u32(mask, yes, no));
-        [fn] any(self) -> bool = vmaxvq_u32(vorrq_u32(reinterpret(self.0), reinterpret(self.1))) != 0;
+        // Or-ing the halves invites the compiler to merge their comparisons with `fmaxnm`, which lets a
+        // signalling NaN in one half hide a lane of the other.
+        [fn] any(self) -> bool = vmaxvq_u16(vuzp1q_u16(reinterpret(self.0), reinterpret(self.1))) != 0;
 
         [fn] add_i32(self, other: Self) -> Self = self.apply_bits(other, vaddq_u32);
         [fn] shift_left(self, bits: i32) -> Self = halves!(uint32x4_t: a = self => vshlq_u32(a, vdupq_n_s32(bits)));
@@ -109,6 +111,10 @@ impl Vector for Neon {
             vpadalq_s16(reinterpret(sum), pairs)
         });
         [fn] finish_dot(self) -> Self = self;
+        [unsafe fn] load_bytes(from: *const u8) -> Self = {
+            let halves = vmovl_u8(vld1_u8(from));
+            Self(reinterpret(vmovl_u16(vget_low_u16(halves))), reinterpret(vmovl_high_u16(halves)))
+        };
         [unsafe fn] store_low_bytes(self, to: *mut u8) =
             vst1_u8(to, vmovn_u16(vuzp1q_u16(reinterpret(self.0), reinterpret(self.1))));
 

@@ -66,7 +66,7 @@ fn check_convolution(
         strides: &sizes(window, |axis| axis.stride),
         dilations: &sizes(window, |axis| axis.dilation),
         transposed,
-        output_pixels: None,
+        output_pixels: random.pick(&[None, Some(1000), Some(1000)]),
     };
     let (pitch, stride) = (groups * ins + random.pick(&[0, 0, 2]), groups * outs + random.below(2));
     let (input, mut weights) =
@@ -108,7 +108,8 @@ fn convolutions_match_naive_ones() {
     let channels = [
         [1, 3, 16],
         [1, 1, 5],
-        [1, 17, 37],
+        [1, 15, 37],
+        [2, 17, 20],
         [1, 0, 3],
         [1, 4, 0],
         [3, 4, 9],
@@ -141,6 +142,14 @@ fn winograd_convolutions_match_naive_ones() {
             };
             let window = size.map(axis);
             // Sums are about 4 in size, so this is about 1e-5 of the layer's scale.
+            check_convolution(random, &window, channels, false, 5e-5);
+        }
+    }
+    for kernel in [3, 4, 5, 7, 11] {
+        for (output, dilation) in [(1, 1), (10, 3), (131, 1), (50, 12), (900, 2)] {
+            let (input, pad_begin) = (output + random.below(9), random.below(kernel * dilation) as isize - 1);
+            let window = [WindowAxis { input, output, kernel, stride: 1, dilation, pad_begin, pad_end: 0 }];
+            let channels = random.pick(&[[1, 32, 32], [1, 35, 41]]);
             check_convolution(random, &window, channels, false, 5e-5);
         }
     }

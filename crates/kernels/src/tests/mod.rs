@@ -2,6 +2,7 @@
 //!
 //! These are unit tests because the 16-lane stand-in for AVX-512 exists only in test builds.
 
+mod allocation;
 mod attention;
 mod conv;
 mod elementwise;

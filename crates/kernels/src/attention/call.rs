@@ -1,0 +1,361 @@
+//! The work of one call: scores, softmax and weighted values, band by band.
+
+use std::ops::Range;
+
+use sardonyx_cpu::{Cancel, Executor};
+
+use super::{AttentionSpec, Heads, Mask};
+use crate::epilogue::Finish;
+use crate::gemm::driver::{Block, Right};
+use crate::gemm::pack::{PanelView, pack_panel};
+use crate::gemm::tile::{Format, RowTable, TILE_ROWS};
+use crate::isa::Isa;
+use crate::math;
+use crate::scratch::Scratch;
+use crate::simd::{MAX_LANES, each_vector, vectorized};
+use crate::softmax::{exponentiate, row_peak};
+use crate::tuning::{balanced_block, blocks, product_grain};
+use crate::view::{Grid, Matrix, volume};
+
+/// The most rows whose scores exist at once.
+const BAND: usize = 4 * TILE_ROWS;
+/// The most bands that share one packing of the keys and values.
+const BANDS_PER_PACKING: usize = 16;
+/// The most elements in a block of keys, or of values.
+const BLOCK_ELEMENTS: usize = 32 << 10;
+/// With fewer key heads than this in the batch, one band each is too little to share among threads.
+const FEW_HEADS: usize = 16;
+
+/// A checked call.
+pub(super) struct Call<'a> {
+    pub isa: Isa,
+    pub spec: &'a AttentionSpec<'a>,
+    pub query: Heads<'a>,
+    pub key: Heads<'a>,
+    pub value: Heads<'a>,
+    pub output: Grid,
+    pub output_strides: [usize; 3],
+}
+
+/// One query of one head, and its softmax so far.
+struct Row {
+    /// The batch, head and query.
+    index: [usize; 3],
+    visible: Range<usize>,
+    peak: f32,
+    sum: f32,
+}
+
+fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
+    let start = a.start.clamp(b.start, b.end);
+    start..a.end.clamp(start, b.end)
+}
+
+/// The keys that some of these consecutive rows see.
+fn visible_to(rows: &[Row]) -> Range<usize> {
+    rows[0].visible.start..rows[rows.len() - 1].visible.end
+}
+
+impl Call<'_> {
+    /// The query heads for each key head.
+    fn group(&self) -> usize {
+        self.spec.query_heads / self.spec.key_heads
+    }
+
+    /// The length of a row of totals.
+    fn padded(&self) -> usize {
+        self.spec.value_size.next_multiple_of(self.isa.panel_width())
+    }
+
+    /// Computes the output, which must not be empty. The operands must have been checked.
+    pub unsafe fn run(&self, executor: &Executor) {
+        let (spec, padded) = (self.spec, self.padded());
+        let (heads, rows) = (spec.batch * spec.key_heads, spec.queries * self.group());
+        let band = balanced_block(rows, BAND, TILE_ROWS);
+        let (bands, key_cost) = (rows.div_ceil(band), band * (spec.head_size + spec.value_size + 16));
+        let span = spec.keys.div_ceil(16).next_multiple_of(64).max(128);
+        if bands == 1 && heads < FEW_HEADS && spec.keys >= 2 * span {
+            // SAFETY: the caller's contract.
+            return unsafe {
+                self.run_in_spans(executor, rows, span, product_grain(volume([span, key_cost])))
+            };
+        }
+        executor.parallel_for(
+            "attention",
+            heads * bands,
+            product_grain(volume([spec.keys, key_cost])),
+            |mut units| {
+                while !units.is_empty() {
+                    let (head, first) = (units.start / bands, units.start % bands);
+                    let count = balanced_block(units.len().min(bands - first), BANDS_PER_PACKING, 1);
+                    let rows = first * band..rows.min((first + count) * band);
+                    let (states, memory) = (Scratch::new(rows.len()), Scratch::new(rows.len() * padded));
+                    let totals = Grid::new(memory.ptr(), padded);
+                    // SAFETY: there is room for the rows, and each is written by one thread.
+                    unsafe {
+                        let rows = self.attend(head, rows, band, 0..spec.keys, states.ptr(), totals);
+                        write_rows(self.isa, self, &*rows, totals);
+                    }
+                    units.start += count;
+                }
+            },
+        );
+    }
+
+    /// Attends to each span of keys separately, and then merges the softmaxes.
+    unsafe fn run_in_spans(&self, executor: &Executor, rows: usize, span: usize, grain: usize) {
+        let (spec, padded) = (self.spec, self.padded());
+        let (heads, spans) = (spec.batch * spec.key_heads, spec.keys.div_ceil(span));
+        let states = Scratch::<Row>::new(heads * spans * rows);
+        let totals = Scratch::new(heads * spans * rows * padded);
+        let (states, totals) = (Grid::new(states.ptr(), rows), Grid::new(totals.ptr(), padded));
+        executor.parallel_for("attention", heads * spans, grain, |units| {
+            for unit in units {
+                let keys = unit % spans * span..(unit % spans + 1) * span;
+                // SAFETY: each unit has its own room.
+                unsafe {
+                    self.attend(
+                        unit / spans,
+                        0..rows,
+                        rows,
+                        keys,
+                        states.at(unit, 0),
+                        totals.from(unit * rows, 0),
+                    )
+                };
+            }
+        });
+        // A cancelled region leaves units undone.
+        if Cancel::requested() {
+            return;
+        }
+        for first in (0..heads).map(|head| head * spans) {
+            // SAFETY: every unit has written its rows and their totals.
+            unsafe {
+                let (merged, sums) =
+                    (std::slice::from_raw_parts_mut(states.at(first, 0), rows), totals.from(first * rows, 0));
+                for unit in first + 1..first + spans {
+                    let others = std::slice::from_raw_parts(states.at(unit, 0), rows);
+                    merge(self.isa, merged, sums, others, totals.from(unit * rows, 0));
+                }
+                write_rows(self.isa, self, merged, sums);
+            }
+        }
+    }
+
+    fn row(&self, [item, key_head]: [usize; 2], row: usize, keys: &Range<usize>) -> Row {
+        let (spec, group) = (self.spec, self.group());
+        let (query, length) =
+            (row / group, spec.key_lengths.map_or(spec.keys, |lengths| lengths[item]) as i128);
+        let position =
+            spec.first_position.map_or(length - spec.queries as i128, |first| first as i128) + query as i128;
+        let start = spec.look_back.map_or(0, |back| position - back as i128).clamp(0, length) as usize;
+        let end =
+            spec.look_ahead.map_or(length, |ahead| position + ahead as i128 + 1).clamp(0, length) as usize;
+        let index = [item, key_head * group + row % group, query];
+        Row { index, visible: overlap(&(start..end), keys), peak: f32::NEG_INFINITY, sum: 0.0 }
+    }
+
+    /// Attends with whole bands of the rows of one key head of the batch to the keys in `span`.
+    /// It fills `states` and `totals`, which must have room for the rows.
+    unsafe fn attend(
+        &self,
+        head: usize,
+        range: Range<usize>,
+        band: usize,
+        span: Range<usize>,
+        states: *mut Row,
+        totals: Grid,
+    ) -> *mut [Row] {
+        let (isa, spec, width, padded) = (self.isa, self.spec, self.isa.panel_width(), self.padded());
+        let head = [head / spec.key_heads, head % spec.key_heads];
+        // SAFETY: the caller vouches for the room, and all of it is written.
+        let rows = unsafe {
+            totals.ptr.write_bytes(0, range.len() * padded);
+            range.clone().enumerate().for_each(|(i, row)| states.add(i).write(self.row(head, row, &span)));
+            std::slice::from_raw_parts_mut(states, range.len())
+        };
+        let block = (BLOCK_ELEMENTS / spec.head_size.max(padded)).clamp(64, 512) / 64 * 64;
+        let room = block.min(spec.keys).next_multiple_of(width);
+        // The padding keeps rows of scores from falling in the same cache sets.
+        let scores = Scratch::new(band * (room + 16));
+        let scores = Grid::new(scores.ptr(), room + 16);
+        let pack = rows.len() > TILE_ROWS;
+        let packed = Scratch::<f32>::new(if pack { room * (spec.head_size + padded) } else { 0 });
+
+        let visible = visible_to(rows);
+        if visible.is_empty() {
+            return rows;
+        }
+        for keys in blocks(visible.start - (visible.start - span.start) % block..visible.end, block) {
+            let key = self.key.matrix(head, keys.clone(), spec.head_size).transposed();
+            let value = self.value.matrix(head, keys.clone(), spec.value_size);
+            let panels;
+            let sides: [&dyn Right; 2] = if pack {
+                // SAFETY: `packed` has room for the panels of both.
+                panels = unsafe {
+                    [
+                        pack_all(isa, &key, packed.ptr()),
+                        pack_all(isa, &value, packed.ptr().add(room * spec.head_size)),
+                    ]
+                };
+                [&panels[0], &panels[1]]
+            } else {
+                [&key, &value]
+            };
+            for (index, rows) in rows.chunks_mut(band).enumerate() {
+                // SAFETY: `scores` has room for a band, and `totals` for every row.
+                unsafe { self.absorb(rows, &keys, sides, scores, totals.from(index * band, 0)) };
+            }
+        }
+        rows
+    }
+
+    /// Adds a block of keys to the softmax and the weighted values of a band.
+    unsafe fn absorb(
+        &self,
+        band: &mut [Row],
+        keys: &Range<usize>,
+        [key, value]: [&dyn Right; 2],
+        scores: Grid,
+        totals: Grid,
+    ) {
+        let (isa, spec, width) = (self.isa, self.spec, self.isa.panel_width());
+        let seen = overlap(&visible_to(band), keys);
+        if seen.is_empty() {
+            return;
+        }
+        let columns = seen.start - keys.start..seen.end - keys.start;
+        // Packed panels and the scratch rows are padded, and whole vectors are faster.
+        let whole = |end: usize| if key.is_packed() { end.next_multiple_of(isa.lanes()) } else { end };
+        let mut pointers = [std::ptr::null(); BAND];
+        for (pointer, Row { index: [item, head, query], .. }) in pointers.iter_mut().zip(&*band) {
+            *pointer = self.query.at([*item, *head, *query, 0]);
+        }
+        let table =
+            RowTable { pointers: pointers.as_ptr(), rows: band.len(), segments: 1, run: spec.head_size };
+        let finish = Some(Finish::scaling(spec.scale));
+        let block = Block {
+            isa,
+            right: key,
+            columns: columns.start / width * width..whole(columns.end),
+            output: scores,
+            finish,
+        };
+        // SAFETY: the queries were checked, and the caller vouches for the rest.
+        unsafe {
+            block.accumulate(table, 0);
+            weigh(isa, self, band, keys.start, seen, scores, totals);
+            for (row, pointer) in pointers.iter_mut().enumerate() {
+                *pointer = scores.at(row, columns.start);
+            }
+            let table = RowTable { pointers: pointers.as_ptr(), run: columns.len(), ..table };
+            let block =
+                Block { isa, right: value, columns: 0..whole(spec.value_size), output: totals, finish: None };
+            block.pass(table, columns.start, true);
+        }
+    }
+}
+
+/// Packs every panel of a checked matrix at `to`, which must have room.
+unsafe fn pack_all(isa: Isa, matrix: &Matrix, to: *mut f32) -> PanelView {
+    for column in (0..matrix.columns).step_by(isa.panel_width()) {
+        // SAFETY: the caller's contract.
+        unsafe { pack_panel(isa, matrix, 0..matrix.rows, column, to.add(column * matrix.rows)) };
+    }
+    PanelView::dense(isa, to.cast(), Format::F32, matrix.rows)
+}
+
+vectorized! {
+    /// Turns the scores of the keys `seen` into weights, and rescales the totals to match.
+    /// Column zero of `scores` is the key `origin`.
+    unsafe fn weigh<V>(call: &Call, band: &mut [Row], origin: usize, seen: Range<usize>, scores: Grid, totals: Grid) {
+        for (index, row) in band.iter_mut().enumerate() {
+            let (own, [item, head, query]) = (overlap(&row.visible, &seen), row.index);
+            let (line, len, first) = (scores.at(index, own.start - origin), own.len(), [item, head, query, own.start]);
+            // SAFETY: the scores of `seen` were just written, and the mask was checked.
+            unsafe {
+                if len < seen.len() {
+                    scores.at(index, seen.start - origin).write_bytes(0, own.start - seen.start);
+                    line.add(len).write_bytes(0, seen.end - own.end);
+                }
+                if let Some(cap) = call.spec.softcap.map(V::splat) {
+                    each_vector!(V, len, |at, count| {
+                        (math::tanh(V::load_some(line.add(at), count) / cap) * cap).store_some(line.add(at), count)
+                    });
+                }
+                match call.spec.mask {
+                    Mask::None => {}
+                    Mask::Additive(mask) if mask.strides[3] == 1 => {
+                        let mask = mask.at(first);
+                        each_vector!(V, len, |at, count| {
+                            let sum = V::load_some(line.add(at), count) + V::load_some(mask.add(at), count);
+                            sum.store_some(line.add(at), count)
+                        });
+                    }
+                    Mask::Additive(mask) => {
+                        let (mask, step) = (mask.at(first), mask.strides[3]);
+                        for (key, score) in std::slice::from_raw_parts_mut(line, len).iter_mut().enumerate() {
+                            *score += *mask.add(key * step);
+                        }
+                    }
+                    Mask::Boolean(mask) => {
+                        let (mask, step, mut gathered) = (mask.at(first), mask.strides[3], [0; MAX_LANES]);
+                        each_vector!(V, len, |at, count| {
+                            let mut flags = mask.add(at * step);
+                            if step != 1 || count < V::LANES {
+                                (0..count).for_each(|key| gathered[key] = *flags.add(key * step));
+                                flags = gathered.as_ptr();
+                            }
+                            let hidden = V::load_bytes(flags).i32_to_f32().equal(V::zero());
+                            let score = V::load_some(line.add(at), count);
+                            hidden.select(V::splat(f32::NEG_INFINITY), score).store_some(line.add(at), count)
+                        });
+                    }
+                }
+                let peak = row_peak::<V>(line, len).max(row.peak);
+                if peak > row.peak && row.sum != 0.0 {
+                    let decay = math::exp_nonpositive(V::splat(row.peak - peak));
+                    for at in (0..totals.stride).step_by(V::LANES) {
+                        (V::load(totals.at(index, at)) * decay).store(totals.at(index, at));
+                    }
+                    row.sum *= decay.lanes()[0];
+                }
+                row.peak = peak;
+                row.sum += exponentiate::<V, true>(line, line, len, peak.max(f32::MIN));
+            }
+        }
+    }
+}
+
+vectorized! {
+    /// Divides the totals by the sums of their weights, into the output.
+    unsafe fn write_rows<V>(call: &Call, rows: &[Row], totals: Grid) {
+        for (index, row) in rows.iter().enumerate() {
+            let offset = (0..3).map(|axis| row.index[axis] * call.output_strides[axis]).sum();
+            let (to, scale) = (call.output.at(0, offset), V::splat(1.0 / row.sum));
+            let keep = V::splat_bits(if row.sum == 0.0 && call.spec.zero_if_masked { 0 } else { !0 });
+            // SAFETY: the totals are padded to whole vectors, and the output was checked.
+            each_vector!(V, call.spec.value_size, |at, count| unsafe {
+                ((V::load(totals.at(index, at)) * scale) & keep).store_some(to.add(at), count)
+            });
+        }
+    }
+}
+
+vectorized! {
+    /// Adds to some rows' softmaxes those of the same rows over other keys.
+    unsafe fn merge<V>(rows: &mut [Row], totals: Grid, others: &[Row], other_totals: Grid) {
+        for (index, (row, other)) in rows.iter_mut().zip(others).enumerate() {
+            let peak = row.peak.max(other.peak).max(f32::MIN);
+            let ours = math::exp_nonpositive(V::splat(row.peak - peak));
+            let theirs = math::exp_nonpositive(V::splat(other.peak - peak));
+            for at in (0..totals.stride).step_by(V::LANES) {
+                let (to, from) = (totals.at(index, at), other_totals.at(index, at));
+                // SAFETY: the caller vouches for both totals, whose rows are whole vectors.
+                unsafe { V::load(to).mul_add(ours, V::load(from) * theirs).store(to) };
+            }
+            (row.peak, row.sum) = (peak, row.sum * ours.lanes()[0] + other.sum * theirs.lanes()[0]);
+        }
+    }
+}

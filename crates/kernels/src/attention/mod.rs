@@ -1,0 +1,163 @@
+//! Scaled dot-product attention, without the matrix of scores.
+//!
+//! The query heads that share a key head form one matrix, so each key and value is read once for the
+//! group. Scores are made for a band of its rows and a block of keys at a time, and the softmax is
+//! carried from block to block. Bands and blocks depend on the shapes alone.
+
+mod call;
+
+use std::ops::Range;
+
+use sardonyx_cpu::Executor;
+
+use self::call::Call;
+use crate::gemm::tile::TILE_ROWS;
+use crate::registry::{kernel, probe_values};
+use crate::view::{Grid, Matrix, check_disjoint, check_extent, volume};
+
+kernel! {
+    /// Fused attention in `f32`.
+    Attention: "f32_attention", ["f32"], tile: Some((TILE_ROWS, 2)), scratch: true
+}
+
+/// An array indexed by batch, head, row and column. A stride of zero broadcasts.
+#[derive(Clone, Copy, Debug)]
+pub struct Heads<'a, T = f32> {
+    /// The elements, from the first.
+    pub data: &'a [T],
+    /// The strides of the four axes.
+    pub strides: [usize; 4],
+}
+
+impl<T> Heads<'_, T> {
+    #[track_caller]
+    fn check(&self, shape: [usize; 4]) {
+        check_extent(self.data.len(), shape.into_iter().zip(self.strides));
+    }
+
+    fn offset(&self, index: [usize; 4]) -> usize {
+        (0..4).map(|axis| index[axis] * self.strides[axis]).sum()
+    }
+
+    fn at(&self, index: [usize; 4]) -> *const T {
+        self.data.as_ptr().wrapping_add(self.offset(index))
+    }
+
+    fn matrix(&self, [batch, head]: [usize; 2], rows: Range<usize>, columns: usize) -> Matrix<'_, T> {
+        let [.., row_stride, column_stride] = self.strides;
+        let matrix = Matrix { data: self.data, rows: rows.len(), columns, row_stride, column_stride };
+        matrix.skip(self.offset([batch, head, rows.start, 0]))
+    }
+}
+
+/// A mask indexed by batch, query head, query and key.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Mask<'a> {
+    /// Every key is visible.
+    #[default]
+    None,
+    /// Added to the scores, after the soft cap.
+    Additive(Heads<'a>),
+    /// Zero hides a key.
+    Boolean(Heads<'a, u8>),
+}
+
+/// The sizes and options of `softmax(cap(scale·Q·Kᵀ) + mask)·V`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AttentionSpec<'a> {
+    /// The size of the batch.
+    pub batch: usize,
+    /// The heads of Q and of the output.
+    pub query_heads: usize,
+    /// The heads of K and V. Each serves an equal run of consecutive query heads.
+    pub key_heads: usize,
+    /// The rows of Q and of the output.
+    pub queries: usize,
+    /// The rows of K and V.
+    pub keys: usize,
+    /// The columns of Q and K.
+    pub head_size: usize,
+    /// The columns of V and of the output.
+    pub value_size: usize,
+    /// The factor of the scores.
+    pub scale: f32,
+    /// Replaces each score `s` by `cap·tanh(s/cap)`.
+    pub softcap: Option<f32>,
+    /// What else hides keys or shifts their scores.
+    pub mask: Mask<'a>,
+    /// The number of keys that each item of the batch has. The others are never read.
+    pub key_lengths: Option<&'a [usize]>,
+    /// The position of the first query among the keys. Without it, the last query is at the last key
+    /// of its item.
+    pub first_position: Option<isize>,
+    /// How many keys before its own position a query sees, if not all: a sliding window.
+    pub look_back: Option<usize>,
+    /// How many keys after its own position a query sees, if not all. Zero makes attention causal.
+    pub look_ahead: Option<usize>,
+    /// Whether a query that sees no key gives zeros, rather than NaN.
+    pub zero_if_masked: bool,
+}
+
+impl Attention {
+    /// Computes attention. The columns of Q are contiguous, and so are those of the output, whose other
+    /// strides are `output_strides`.
+    pub fn attend(
+        self,
+        executor: &Executor,
+        spec: &AttentionSpec,
+        [query, key, value]: [Heads; 3],
+        output: &mut [f32],
+        output_strides: [usize; 3],
+    ) {
+        let AttentionSpec { batch, query_heads, key_heads, queries, keys, head_size, value_size, .. } = *spec;
+        if volume([batch, query_heads, queries, value_size]) == 0 {
+            return;
+        }
+        assert!(query_heads.is_multiple_of(key_heads), "the key heads do not divide the query heads");
+        assert!(query.strides[3] == 1 || head_size <= 1, "the columns of the queries are not contiguous");
+        let lengths_fit =
+            |lengths: &[usize]| lengths.len() == batch && lengths.iter().all(|&length| length <= keys);
+        assert!(spec.key_lengths.is_none_or(lengths_fit), "the key lengths do not fit the keys");
+        query.check([batch, query_heads, queries, head_size]);
+        key.check([batch, key_heads, keys, head_size]);
+        value.check([batch, key_heads, keys, value_size]);
+        match spec.mask {
+            Mask::None => {}
+            Mask::Additive(mask) => mask.check([batch, query_heads, queries, keys]),
+            Mask::Boolean(mask) => mask.check([batch, query_heads, queries, keys]),
+        }
+        let [per_item, per_head, per_row] = output_strides;
+        let mut axes = [(batch, per_item), (query_heads, per_head), (queries, per_row), (value_size, 1)];
+        check_extent(output.len(), axes);
+        axes.sort_unstable_by_key(|axis| axis.1);
+        check_disjoint(axes);
+
+        let output = Grid::new(output.as_mut_ptr(), 0);
+        // SAFETY: the operands were just checked.
+        unsafe { Call { isa: self.isa, spec, query, key, value, output, output_strides }.run(executor) };
+    }
+
+    fn probe(self) -> Vec<f32> {
+        let (data, mut output) = (probe_values(37 * 19), vec![0.0; 37 * 19]);
+        let spec = AttentionSpec {
+            batch: 1,
+            query_heads: 1,
+            key_heads: 1,
+            queries: 37,
+            keys: 37,
+            head_size: 19,
+            value_size: 19,
+            scale: 0.2,
+            look_ahead: Some(0),
+            ..AttentionSpec::default()
+        };
+        self.attend(
+            Executor::serial(),
+            &spec,
+            [Heads { data: &data, strides: [0, 0, 19, 1] }; 3],
+            &mut output,
+            [0, 0, 19],
+        );
+        output
+    }
+}

@@ -1,0 +1,177 @@
+//! F(4×4, 3×3): 6×6 inputs give 4×4 outputs of a 3×3 kernel.
+//!
+//! Each axis is sampled at 0, ±⅝, ±³⁄₂ and ∞, which round less than the textbook's ±1 and ±2.
+
+use std::ops::Range;
+
+use crate::conv::Call;
+use crate::conv::window::{Walk, WindowAxis, Windows};
+use crate::gemm::tile::RowTable;
+use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
+use crate::tuning::blocks;
+use crate::view::Grid;
+
+const A: f32 = 0.625;
+const B: f32 = 1.5;
+/// The side of a patch of outputs, and of inputs.
+const OUTPUTS: usize = 4;
+const INPUTS: usize = 6;
+pub(super) const POINTS: usize = INPUTS * INPUTS;
+
+/// The patches of one image.
+pub(super) fn patches(window: &[WindowAxis]) -> usize {
+    window.iter().map(|axis| axis.output.div_ceil(OUTPUTS)).product()
+}
+
+/// Samples some patches. Row `p` of `samples` gets their padded rows for point `p`.
+pub(super) unsafe fn sample_inputs(call: &Call, zeros: Grid, patches: Range<usize>, samples: Grid) {
+    let (isa, channels) = (call.weights.isa, call.weights.channels[0]);
+    let walk = |axis: WindowAxis| Walk {
+        outputs: axis.output.div_ceil(OUTPUTS),
+        taps: INPUTS,
+        stride: OUTPUTS as isize,
+        ..axis.walk()
+    };
+    let axes = &[call.window[0], call.window[1]].map(walk);
+    let windows = Windows { axes, input: call.input, channels, filler: zeros, merged: false };
+    for part in blocks(patches.clone(), 32) {
+        let to = samples.from(0, (part.start - patches.start) * channels.next_multiple_of(isa.lanes()));
+        // SAFETY: the input was checked, and the caller vouches for the samples.
+        unsafe { windows.with_table(isa, part, 0..POINTS, |table| transform_inputs(isa, &table, to)) };
+    }
+}
+
+vectorized! {
+    /// Transforms the filters of one panel, in `f64`. Row `p` of `points` is that panel of point `p`.
+    pub(super) unsafe fn transform_filters<V>(filters: &[f32], inputs: usize, points: Grid) {
+        let (a, b, width) = (f64::from(A), f64::from(B), 2 * V::LANES);
+        let sample = |x: f64, other: f64| [1.0, x, x * x].map(|power| power / (2.0 * x * x * (x * x - other * other)));
+        let g = [[1.0 / (a * a * b * b), 0.0, 0.0], sample(a, b), sample(-a, b), sample(b, a), sample(-b, a), [0.0, 0.0, 1.0]];
+        let mut taps = [[0f64; 2 * MAX_LANES]; 9];
+        for input in 0..inputs {
+            for (lane, filter) in filters.chunks_exact(9 * inputs).enumerate() {
+                for (tap, &weight) in taps.iter_mut().zip(&filter[9 * input..][..9]) {
+                    tap[lane] = weight.into();
+                }
+            }
+            for (i, down) in g.iter().enumerate() {
+                let mut line = [[0f64; 2 * MAX_LANES]; 3];
+                for (x, line) in line.iter_mut().enumerate() {
+                    for lane in 0..width {
+                        line[lane] = down[0] * taps[x][lane] + down[1] * taps[3 + x][lane] + down[2] * taps[6 + x][lane];
+                    }
+                }
+                for (j, across) in g.iter().enumerate() {
+                    // SAFETY: the caller vouches for the panel of every point.
+                    let to = unsafe { std::slice::from_raw_parts_mut(points.at(i * INPUTS + j, input * width), width) };
+                    for (lane, to) in to.iter_mut().enumerate() {
+                        *to = (across[0] * line[0][lane] + across[1] * line[1][lane] + across[2] * line[2][lane]) as f32;
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn forward<V: Vector>(d: [V; INPUTS]) -> [V; INPUTS] {
+    let (product, sum) = (V::splat(A * A * B * B), V::splat(-(A * A + B * B)));
+    let (minus_aa, minus_bb) = (V::splat(-A * A), V::splat(-B * B));
+    let (even_a, odd_a) = (d[2].mul_add(minus_bb, d[4]), d[1].mul_add(minus_bb, d[3]));
+    let (even_b, odd_b) = (d[2].mul_add(minus_aa, d[4]), d[1].mul_add(minus_aa, d[3]));
+    [
+        d[0].mul_add(product, d[2].mul_add(sum, d[4])),
+        odd_a.mul_add(V::splat(A), even_a),
+        odd_a.mul_add(V::splat(-A), even_a),
+        odd_b.mul_add(V::splat(B), even_b),
+        odd_b.mul_add(V::splat(-B), even_b),
+        d[1].mul_add(product, d[3].mul_add(sum, d[5])),
+    ]
+}
+
+#[inline(always)]
+fn backward<V: Vector>(m: [V; INPUTS]) -> [V; OUTPUTS] {
+    let (even_a, odd_a, even_b, odd_b) = (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]);
+    [
+        m[0] + even_a + even_b,
+        odd_a.mul_add(V::splat(A), odd_b * V::splat(B)),
+        even_a.mul_add(V::splat(A * A), even_b * V::splat(B * B)),
+        odd_a.mul_add(V::splat(A * A * A), odd_b.mul_add(V::splat(B * B * B), m[5])),
+    ]
+}
+
+/// An array of six expressions of the index. Unlike `array::from_fn`, it is sure to be inlined.
+macro_rules! six {
+    (|$i:ident| $body:expr) => {
+        six!($i, $body, 0 1 2 3 4 5)
+    };
+    ($i:ident, $body:expr, $($index:literal)*) => {
+        [$({
+            let $i: usize = $index;
+            $body
+        }),*]
+    };
+}
+
+vectorized! {
+    /// Transforms the patches of a table. Row `p` of `samples` gets their padded rows for point `p`.
+    unsafe fn transform_inputs<V>(table: &RowTable, samples: Grid) {
+        let padded = table.run.next_multiple_of(V::LANES);
+        for patch in 0..table.rows {
+            // SAFETY: the caller vouches for the table and the samples.
+            unsafe {
+                let pixels = six!(|y| six!(|x| *table.pointers.add((y * INPUTS + x) * table.rows + patch)));
+                each_vector!(V, table.run, |at, count| {
+                    let mut lines = std::mem::MaybeUninit::<[[V; INPUTS]; INPUTS]>::uninit();
+                    for (y, pixels) in pixels.iter().enumerate() {
+                        let line = forward(six!(|x| V::load_some(pixels[x].add(at), count)));
+                        lines.as_mut_ptr().cast::<[V; INPUTS]>().add(y).write(line);
+                    }
+                    let (lines, mut to) = (lines.assume_init_ref(), samples.at(0, patch * padded + at));
+                    for x in 0..INPUTS {
+                        let column = forward(six!(|y| lines[y][x]));
+                        six!(|y| column[y].store(to.add(y * INPUTS * samples.stride)));
+                        to = to.wrapping_add(samples.stride);
+                    }
+                });
+            }
+        }
+    }
+}
+
+vectorized! {
+    /// Transforms one patch back and finishes it. Row `p` of `products` is its padded row for point `p`.
+    pub(super) unsafe fn transform_output<V>(call: &Call, patch: usize, products: Grid) {
+        let ([height, width], channels) = ([call.window[0].output, call.window[1].output], call.weights.channels[1]);
+        let (down, across) = (height.div_ceil(OUTPUTS), width.div_ceil(OUTPUTS));
+        let (image, top, left) = (patch / across / down, patch / across % down * OUTPUTS, patch % across * OUTPUTS);
+        let (rows, columns) = (OUTPUTS.min(height - top), OUTPUTS.min(width - left));
+        let corner = (image * height + top) * width + left;
+        let (output, finish) = (call.output.from(corner, 0), call.finish.from(corner, 0));
+        // SAFETY: the caller vouches for the products, and only pixels within the image are touched.
+        unsafe {
+            each_vector!(V, channels, |at, count| {
+                let lines = six!(|x| backward(six!(|y| V::load(products.at(y * INPUTS + x, at)))));
+                for y in 0..rows {
+                    let line = backward(six!(|x| lines[x][y % OUTPUTS]));
+                    if columns == OUTPUTS {
+                        let mut tile = [[line[0]], [line[1]], [line[2]], [line[3]]];
+                        finish.head(&mut tile, y * width, at, count);
+                        for (x, [value]) in tile.into_iter().enumerate() {
+                            value.store_some(output.at(y * width + x, at), count);
+                        }
+                    } else {
+                        for (x, &value) in line[..columns].iter().enumerate() {
+                            let mut tile = [[value]];
+                            finish.head(&mut tile, y * width + x, at, count);
+                            tile[0][0].store_some(output.at(y * width + x, at), count);
+                        }
+                    }
+                }
+            });
+            for y in 0..rows {
+                finish.from(y * width, 0).tail(call.weights.isa, output.from(y * width, 0), columns, channels);
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use super::*;
+use crate::scratch::Scratch;
+use crate::{Attention, AttentionSpec, Conv, ConvShape, Gemm, Heads, Matrix, RowsMut, WindowAxis};
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: it passes every request to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: the caller's contract.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn warm_calls_allocate_nothing_and_return_their_scratch() {
+    let (executor, epilogue) = (Executor::serial(), &Epilogue::default());
+    let (data, mut output) = (Random(16).values(400 * 32), vec![0.0; 400 * 32]);
+    let window =
+        [WindowAxis { input: 20, output: 20, kernel: 3, stride: 1, dilation: 1, pad_begin: 1, pad_end: 1 };
+            2];
+    let weights = [1, 2, 32].map(|groups| {
+        let (kernel, ones) = (&[3, 3], &[1, 1]);
+        let shape = ConvShape {
+            input_channels: 32,
+            output_channels: 32,
+            groups,
+            kernel,
+            strides: ones,
+            dilations: ones,
+            transposed: false,
+            output_pixels: None,
+        };
+        Conv::select().pack(executor, &shape, &data[..32 * 32 * 9 / groups]).unwrap()
+    });
+    let mut run = || {
+        let a = Matrix::new(&data, 400, 32);
+        Gemm::select().multiply(executor, &[], a.transposed(), a, RowsMut::new(&mut output, 32), epilogue);
+        for weights in &weights {
+            Conv::select().convolve(
+                executor,
+                weights,
+                1,
+                &window,
+                Rows::new(&data, 32),
+                RowsMut::new(&mut output, 32),
+                epilogue,
+            );
+        }
+        for queries in [1, 50] {
+            let spec = AttentionSpec {
+                batch: 1,
+                query_heads: 1,
+                key_heads: 1,
+                queries,
+                keys: 400,
+                head_size: 32,
+                value_size: 32,
+                ..AttentionSpec::default()
+            };
+            Attention::select().attend(
+                executor,
+                &spec,
+                [Heads { data: &data, strides: [0, 0, 32, 1] }; 3],
+                &mut output,
+                [0, 0, 32],
+            );
+        }
+        (ALLOCATIONS.get(), Scratch::<u8>::new(1).ptr())
+    };
+    assert_eq!(run(), run());
+}
+
+#[test]
+fn scratch_beyond_the_stack_comes_from_the_heap() {
+    let (small, before) = (Scratch::filled(3, 7u8), ALLOCATIONS.get());
+    let large = Scratch::filled(5 << 20, 9u32);
+    assert_eq!(ALLOCATIONS.get(), before + 1);
+    // SAFETY: both were filled.
+    assert_eq!(unsafe { (*small.ptr().add(2), *large.ptr().add((5 << 20) - 1)) }, (7, 9));
+}
