@@ -1,15 +1,28 @@
 //! The internal dialect that expansions and fusions produce. It is never saved.
 
+pub mod conv;
 pub mod epilogue;
+pub mod matmul;
 mod norm;
+pub mod pool;
 
 pub use norm::Norm;
 
 use crate::support::prelude::*;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    norm::register(dialect);
-}
-
 /// The name of the dialect.
 pub const DOMAIN: &str = "sardonyx";
+
+pub(crate) fn register(dialect: &mut Dialect) {
+    conv::register(dialect);
+    matmul::register(dialect);
+    norm::register(dialect);
+    pool::register(dialect);
+}
+
+/// The epilogue of a node, if it is one of the products that have one.
+pub fn epilogue_of(node: &sardonyx_ir::ShapedNode) -> Option<epilogue::Epilogue> {
+    node.op::<matmul::MatMul>()
+        .map(|op| op.epilogue)
+        .or_else(|| node.op::<conv::Conv>().map(|op| op.epilogue))
+}

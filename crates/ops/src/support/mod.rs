@@ -9,3 +9,4 @@ pub mod number;
 pub mod prelude;
 pub mod random;
 pub mod strided;
+pub mod window;

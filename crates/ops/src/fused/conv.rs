@@ -1,0 +1,162 @@
+//! `sardonyx.Conv`: every float convolution, with the channels last.
+
+use sardonyx_cpu::Executor;
+use sardonyx_kernels::{self as kernels, ConvShape, ConvWeights, Rows, RowsMut, WindowAxis};
+
+use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
+use crate::support::prelude::*;
+use crate::support::window::{Sliding, SlidingAxis, Tap, Window, WindowParams, for_each_tap, image_rank};
+
+pub(crate) fn register(dialect: &mut Dialect) {
+    dialect.op(Schema::new("Conv").inputs(2..=FIRST_OWN_INPUT).widens(), |attrs| {
+        let (groups, transposed) = (attrs.or("group", 1)?, attrs.or("transposed", false)?);
+        ensure!(groups > 0, InvalidModel, "attribute `group` must be positive");
+        Ok(Conv {
+            window: Window::parse(attrs)?,
+            filter: Filter { groups, transposed },
+            epilogue: Epilogue::parse(attrs)?,
+        })
+    });
+}
+
+/// A convolution of `[batch, pixels…, channels]` with weights in ONNX's order.
+pub struct Conv {
+    window: Window,
+    pub filter: Filter,
+    pub epilogue: Epilogue,
+}
+
+/// How the weights are to be read.
+#[derive(Clone, Copy)]
+pub struct Filter {
+    pub groups: usize,
+    pub transposed: bool,
+}
+
+impl Op for Conv {
+    type Geometry = Vec<SlidingAxis>;
+
+    fn infer(&self, cx: &mut Infer) -> Result<Vec<SlidingAxis>> {
+        let (dtype, rank) = (cx.same_dtype(0, [1])?, image_rank(cx, 0)?);
+        let (x, weights, groups) = (cx.shape(0)?, cx.shape(1)?, Dim::from(self.filter.groups));
+        ensure!(
+            weights.len() == rank,
+            InvalidModel,
+            "the weights have rank {}, and the input rank {rank}",
+            weights.len()
+        );
+        cx.require(
+            weights[0].modulo(&groups).equals(0),
+            "the groups must divide the first axis of the weights",
+        )?;
+        let (sliding, inputs, outputs) = match self.filter.transposed {
+            true => (Sliding::Transposed, weights[0].clone(), &weights[1] * &groups),
+            false => (Sliding::Convolution, &weights[1] * &groups, weights[0].clone()),
+        };
+        cx.require_equal(&x[rank - 1], inputs, "the channels must match the weights")?;
+        let axes = self.window.resolve(cx, sliding, &x[1..rank - 1], Some(&weights[2..]))?;
+        let visited = axes.iter().map(|axis| if self.filter.transposed { &axis.input } else { &axis.output });
+        cx.work(&x[0] * Dim::product(visited) * Dim::product(weights) * 2);
+        let shape: Vec<Dim> = [x[0].clone()]
+            .into_iter()
+            .chain(axes.iter().map(|axis| axis.output.clone()))
+            .chain([outputs])
+            .collect();
+        self.epilogue.infer(cx, dtype, &shape)?;
+        Ok(axes)
+    }
+
+    fn lower(&self, axes: &Vec<SlidingAxis>, cx: &mut Lower) -> Result<Lowered> {
+        let (filter, epilogue, window) = (self.filter, self.epilogue, WindowParams::new(cx, axes));
+        if cx.dtype(0)? != DType::F32 {
+            return by_real!(cx.dtype(0)?, T => cx.kernel(move |io| filter.convolve_plainly::<T>(io, &window.get(io))));
+        }
+        let kernel = kernels::Conv::select();
+        cx.uses(kernel.id());
+        let (strides, dilations): (Vec<usize>, Vec<usize>) =
+            axes.iter().map(|axis| (axis.stride, axis.dilation)).unzip();
+        let output_pixels =
+            Dim::product(axes.iter().map(|axis| &axis.output)).as_const().map(|pixels| pixels as usize);
+        let pack = move |executor: &Executor, weights: TensorView| -> Result<ConvWeights> {
+            let (shape, Filter { groups, transposed }) = (weights.shape(), filter);
+            let [all, each] = [shape[0], shape[1] * groups];
+            let (input_channels, output_channels) = if transposed { (all, each) } else { (each, all) };
+            let (strides, dilations) = (&strides[..], &dilations[..]);
+            let shape = ConvShape {
+                input_channels,
+                output_channels,
+                groups,
+                kernel: &shape[2..],
+                strides,
+                dilations,
+                transposed,
+                output_pixels,
+            };
+            Ok(kernel.pack(executor, &shape, weights.as_slice()?)?)
+        };
+        let packed =
+            cx.pack(&[1], output_pixels, |weights| pack(weights.executor(), weights.input(1)?.view()))?;
+        cx.kernel(move |io| {
+            let packed_now;
+            let weights = match &packed {
+                Some(weights) => &**weights,
+                None => {
+                    packed_now = pack(io.executor(), io.input(1)?)?;
+                    &packed_now
+                }
+            };
+            let (x, y) = (io.input(0)?, io.output(0)?);
+            let [inputs, outputs] = [x.shape(), y.shape()].map(|shape| shape[shape.len() - 1]);
+            let (input, output) = (Rows::new(x.as_slice()?, inputs), RowsMut::new(y.into_slice()?, outputs));
+            kernel.convolve(
+                io.executor(),
+                weights,
+                x.shape()[0],
+                &window.get(io),
+                input,
+                output,
+                &epilogue.bind(io, outputs)?,
+            );
+            Ok(())
+        })
+    }
+}
+
+impl Filter {
+    /// The convolution in the types that have no vector kernel.
+    fn convolve_plainly<T: Real>(self, io: &mut Io, window: &[WindowAxis]) -> Result<()> {
+        let (x, weights, y) = (io.input(0)?, io.input(1)?, io.output(0)?);
+        let [inputs, outputs] = [x.shape(), y.shape()].map(|shape| shape[shape.len() - 1]);
+        let (images, taps) = (x.shape()[0], weights.shape()[2..].iter().product::<usize>());
+        let (image_in, image_out) = (x.len() / images, y.len() / images);
+        let (x, weights, y) = (x.as_slice::<T>()?, weights.as_slice::<T>()?, y.into_slice::<T>()?);
+        let (group_in, group_out) = (inputs / self.groups, outputs / self.groups);
+        // In a transposed convolution it is each input pixel that has a window, on the output.
+        let swapped = |axis: &WindowAxis| WindowAxis { input: axis.output, output: axis.input, ..*axis };
+        let window: Vec<WindowAxis> =
+            window.iter().map(|axis| if self.transposed { swapped(axis) } else { *axis }).collect();
+        io.executor().parallel_chunks("conv", y, image_out, 1, |first, images| {
+            for (image, y) in (first..).zip(images.chunks_exact_mut(image_out)) {
+                y.fill(T::zero());
+                for pixel in 0..window.iter().map(|axis| axis.output).product() {
+                    for_each_tap(&window, pixel, |tap, place| {
+                        let Tap::Pixel(other) = place else { return };
+                        let (from, to) = if self.transposed { (pixel, other) } else { (other, pixel) };
+                        for (o, sum) in y[to * outputs..][..outputs].iter_mut().enumerate() {
+                            for i in o / group_out * group_in..(o / group_out + 1) * group_in {
+                                let filter = if self.transposed {
+                                    i * group_out + o % group_out
+                                } else {
+                                    o * group_in + i % group_in
+                                };
+                                *sum +=
+                                    x[image * image_in + from * inputs + i] * weights[filter * taps + tap];
+                            }
+                        }
+                    });
+                }
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! `sardonyx.MatMul`: every plain matrix product.
+
+use std::sync::Arc;
+
+use sardonyx_kernels::{BatchAxis, Gemm, Matrix, PackedMatrix, RowsMut};
+use smallvec::SmallVec;
+
+use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
+use crate::support::prelude::*;
+
+pub(crate) fn register(dialect: &mut Dialect) {
+    dialect.op(Schema::new("MatMul").inputs(2..=FIRST_OWN_INPUT).widens(), |attrs| {
+        let transposed = [attrs.or("transA", false)?, attrs.or("transB", false)?];
+        Ok(MatMul { transposed, epilogue: Epilogue::parse(attrs)? })
+    });
+}
+
+/// A batched product of operands of rank 2 or more, either of which may have its last two axes swapped.
+#[derive(Clone, Copy)]
+pub struct MatMul {
+    pub transposed: [bool; 2],
+    pub epilogue: Epilogue,
+}
+
+/// A shape as its batch axes, rows and columns.
+fn split<T>(shape: &[T], transposed: bool) -> Option<(&[T], &T, &T)> {
+    let (batch, [rows, columns]) = shape.split_last_chunk()?;
+    Some(if transposed { (batch, columns, rows) } else { (batch, rows, columns) })
+}
+
+/// The first matrix of a tensor.
+fn matrix<'a, T: Element>(tensor: TensorView<'a>, transposed: bool) -> Result<Matrix<'a, T>> {
+    let (_, &rows, &columns) =
+        split(tensor.shape(), false).ok_or_else(|| error!(Internal, "a factor is no matrix"))?;
+    let matrix = Matrix::new(tensor.as_slice()?, rows, columns);
+    Ok(if transposed { matrix.transposed() } else { matrix })
+}
+
+/// The batch axes of the output, with each factor's stride along them.
+fn batch_axes(a: &[usize], b: &[usize], output: &[usize]) -> SmallVec<[BatchAxis; 6]> {
+    let stride = |shape: &[usize], from_end: usize| match shape.len().checked_sub(from_end) {
+        Some(axis) if shape[axis] != 1 => shape[axis + 1..].iter().product(),
+        _ => 0,
+    };
+    let axis = |from_end| BatchAxis {
+        size: output[output.len() - from_end],
+        a_stride: stride(a, from_end),
+        b_stride: stride(b, from_end),
+    };
+    (3..=output.len()).rev().map(axis).collect()
+}
+
+impl Op for MatMul {
+    type Geometry = ();
+
+    fn infer(&self, cx: &mut Infer) -> Result<()> {
+        let dtype = cx.same_dtype(0, [1])?;
+        let (Some((a_batch, rows, depth)), Some((b_batch, b_depth, columns))) =
+            (split(cx.shape(0)?, self.transposed[0]), split(cx.shape(1)?, self.transposed[1]))
+        else {
+            bail!(InvalidModel, "both factors must have a rank of at least 2")
+        };
+        let depth = cx.require_equal(depth, b_depth, "the inner sizes of a matrix product must match")?;
+        let mut shape = cx.broadcast(a_batch, b_batch)?;
+        shape.extend([rows.clone(), columns.clone()]);
+        cx.work(Dim::product(&shape) * depth * 2);
+        self.epilogue.infer(cx, dtype, &shape)
+    }
+
+    fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
+        let op = *self;
+        if cx.dtype(0)? != DType::F32 {
+            return by_number!(cx.dtype(0)?, T => cx.kernel(move |io| op.multiply_plainly::<T>(io)));
+        }
+        let gemm = Gemm::select();
+        cx.uses(gemm.id());
+        let is_one_matrix = cx.shape(1)?.iter().rev().skip(2).all(|size| *size == 1);
+        if is_one_matrix && !op.transposed[0] {
+            let pack = |weights: &sardonyx_ir::Packing| {
+                Ok(gemm.pack(weights.executor(), matrix(weights.input(1)?.view(), op.transposed[1])?)?)
+            };
+            if let Some(packed) = cx.pack(&[1], (), pack)? {
+                return cx.kernel(move |io| op.multiply_packed(io, gemm, &packed));
+            }
+        }
+        cx.kernel(move |io| {
+            let (a, b, output) = (io.input(0)?, io.input(1)?, io.output(0)?);
+            let mut batch = batch_axes(a.shape(), b.shape(), output.shape());
+            let (mut a, b) = (matrix(a, op.transposed[0])?, matrix(b, op.transposed[1])?);
+            if is_one_matrix && !op.transposed[0] {
+                a.rows *= batch.drain(..).map(|axis| axis.size).product::<usize>();
+            }
+            let output = RowsMut::new(output.into_slice()?, b.columns);
+            gemm.multiply(io.executor(), &batch, a, b, output, &op.epilogue.bind(io, b.columns)?);
+            Ok(())
+        })
+    }
+}
+
+impl MatMul {
+    fn multiply_packed(&self, io: &mut Io, gemm: Gemm, b: &Arc<PackedMatrix>) -> Result<()> {
+        let (output, columns) = (io.write::<f32>(0)?, b.columns());
+        let a = Matrix::new(io.read(0)?, output.len() / columns, b.rows());
+        gemm.multiply_packed(
+            io.executor(),
+            a,
+            b,
+            RowsMut::new(output, columns),
+            &self.epilogue.bind(io, columns)?,
+        );
+        Ok(())
+    }
+
+    /// The product in the types that have no vector kernel.
+    fn multiply_plainly<T: Number>(&self, io: &mut Io) -> Result<()> {
+        let (a, b, output) = (io.input(0)?, io.input(1)?, io.output(0)?);
+        let batch = batch_axes(a.shape(), b.shape(), output.shape());
+        let (a, b) = (matrix::<T>(a, self.transposed[0])?, matrix::<T>(b, self.transposed[1])?);
+        let grain = (1 << 16) / (a.columns * b.columns).max(1);
+        io.executor().parallel_chunks(
+            "matmul",
+            output.into_slice::<T>()?,
+            b.columns,
+            grain.max(1),
+            |first, rows| {
+                for (row, sums) in (first..).zip(rows.chunks_exact_mut(b.columns)) {
+                    let (mut index, mut a_start, mut b_start) =
+                        (row / a.rows, row % a.rows * a.row_stride, 0);
+                    for axis in batch.iter().rev() {
+                        a_start += index % axis.size * axis.a_stride;
+                        b_start += index % axis.size * axis.b_stride;
+                        index /= axis.size;
+                    }
+                    sums.fill(T::zero());
+                    for k in 0..a.columns {
+                        let (factor, b_row) =
+                            (a.data[a_start + k * a.column_stride], &b.data[b_start + k * b.row_stride..]);
+                        let add = |(sum, &other): (&mut T, &T)| *sum = sum.plus(factor.times(other));
+                        match b.column_stride {
+                            1 => sums.iter_mut().zip(b_row).for_each(add),
+                            stride => sums.iter_mut().zip(b_row.iter().step_by(stride)).for_each(add),
+                        }
+                    }
+                }
+            },
+        );
+        Ok(())
+    }
+}

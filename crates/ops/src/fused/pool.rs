@@ -1,0 +1,116 @@
+//! `sardonyx.Pool`: pooling over windows, with the channels last.
+
+use sardonyx_kernels::{self as kernels, Pooling, Rows, RowsMut, WindowAxis};
+
+use crate::support::number::by_type;
+use crate::support::prelude::*;
+use crate::support::window::{Sliding, SlidingAxis, Tap, Window, WindowParams, for_each_tap, image_rank};
+
+pub(crate) fn register(dialect: &mut Dialect) {
+    dialect.op(Schema::new("Pool").outputs(1..=2).widens(), |attrs| {
+        let average = Pooling::Average { count_padding: attrs.or("count_include_pad", false)? };
+        let pooling =
+            attrs.choice("pooling", &[("max", Pooling::Max), ("average", average), ("sum", Pooling::Sum)])?;
+        Ok(Pool { window: Window::parse(attrs)?, pooling, column_major: attrs.or("storage_order", false)? })
+    });
+}
+
+/// Pools `[batch, pixels…, channels]`. A maximum's position, the second output, is that in the
+/// channels-first tensor.
+pub struct Pool {
+    window: Window,
+    pooling: Pooling,
+    column_major: bool,
+}
+
+impl Op for Pool {
+    type Geometry = Vec<SlidingAxis>;
+
+    fn infer(&self, cx: &mut Infer) -> Result<Vec<SlidingAxis>> {
+        let is_max = self.pooling == Pooling::Max;
+        let dtype =
+            cx.dtype_in(0, |dtype| dtype.is_float() || (is_max && matches!(dtype, DType::I8 | DType::U8)))?;
+        ensure!(is_max || !cx.wants(1), InvalidModel, "only a maximum has a position");
+        let (rank, x) = (image_rank(cx, 0)?, cx.shape(0)?);
+        let axes = self.window.resolve(cx, Sliding::Pooling, &x[1..rank - 1], None)?;
+        let shape: Vec<&Dim> =
+            [&x[0]].into_iter().chain(axes.iter().map(|axis| &axis.output)).chain([&x[rank - 1]]).collect();
+        cx.work(Dim::product(shape.iter().copied().chain(axes.iter().map(|axis| &axis.kernel))));
+        cx.output(0, dtype, shape.iter().copied());
+        cx.output(1, DType::I64, shape);
+        Ok(axes)
+    }
+
+    fn lower(&self, axes: &Vec<SlidingAxis>, cx: &mut Lower) -> Result<Lowered> {
+        let (pooling, column_major, window) = (self.pooling, self.column_major, WindowParams::new(cx, axes));
+        if cx.dtype(0)? != DType::F32 || cx.wants(1) {
+            return by_type!(cx.dtype(0)?, T in [F32: f32, F64: f64, I8: i8, U8: u8] => {
+                cx.kernel(move |io| pool_plainly::<T>(io, pooling, column_major, &window.get(io)))
+            });
+        }
+        let kernel = kernels::Pool::select();
+        cx.uses(kernel.id());
+        cx.kernel(move |io| {
+            let x = io.input(0)?;
+            let (images, channels) = (x.shape()[0], x.shape()[x.rank() - 1]);
+            let (input, output) = (Rows::new(x.as_slice()?, channels), RowsMut::new(io.write(0)?, channels));
+            kernel.pool(io.executor(), pooling, [images, channels], &window.get(io), input, output);
+            Ok(())
+        })
+    }
+}
+
+/// Pooling in the types that have no vector kernel, and with the positions of the maxima.
+fn pool_plainly<T: Number>(
+    io: &mut Io,
+    pooling: Pooling,
+    column_major: bool,
+    window: &[WindowAxis],
+) -> Result<()> {
+    let (x, y, mut positions) = (io.input(0)?, io.write::<T>(0)?, io.write_optional::<i64>(1)?);
+    let (channels, x) = (x.shape()[x.rank() - 1], x.as_slice::<T>()?);
+    let input_pixels: usize = window.iter().map(|axis| axis.input).product();
+    let output_pixels: usize = window.iter().map(|axis| axis.output).product();
+    let reversed = |pixel: usize| {
+        window
+            .iter()
+            .rev()
+            .fold((0, pixel), |(index, rest), axis| {
+                (index * axis.input + rest % axis.input, rest / axis.input)
+            })
+            .0
+    };
+    let is_nan = |value: T| value.partial_cmp(&value).is_none();
+    for (index, results) in y.chunks_exact_mut(channels).enumerate() {
+        let image = index / output_pixels;
+        let mut positions = positions.as_mut().map(|all| &mut all[index * channels..][..channels]);
+        positions.iter_mut().for_each(|positions| positions.fill(-1));
+        results.fill(T::from_f64(if pooling == Pooling::Max { f64::NEG_INFINITY } else { 0.0 }));
+        let mut counted = 0;
+        for_each_tap(window, index % output_pixels, |_, tap| {
+            let Tap::Pixel(pixel) = tap else {
+                counted +=
+                    usize::from(tap == Tap::Padding && pooling == Pooling::Average { count_padding: true });
+                return;
+            };
+            for (channel, (result, &value)) in
+                results.iter_mut().zip(&x[(image * input_pixels + pixel) * channels..]).enumerate()
+            {
+                if pooling != Pooling::Max {
+                    *result += value;
+                } else if counted == 0 || value > *result || (is_nan(value) && !is_nan(*result)) {
+                    *result = value;
+                    if let Some(positions) = &mut positions {
+                        let pixel = if column_major { reversed(pixel) } else { pixel };
+                        positions[channel] = ((image * channels + channel) * input_pixels + pixel) as i64;
+                    }
+                }
+            }
+            counted += 1;
+        });
+        if matches!(pooling, Pooling::Average { .. }) {
+            results.iter_mut().for_each(|result| *result /= T::from_f64(counted as f64));
+        }
+    }
+    Ok(())
+}
