@@ -333,8 +333,9 @@ vectorized! {
     unsafe fn write_rows<V>(call: &Call, rows: &[Row], totals: Grid) {
         for (index, row) in rows.iter().enumerate() {
             let offset = (0..3).map(|axis| row.index[axis] * call.output_strides[axis]).sum();
-            let (to, scale) = (call.output.at(0, offset), V::splat(1.0 / row.sum));
-            let keep = V::splat_bits(if row.sum == 0.0 && call.spec.zero_if_masked { 0 } else { !0 });
+            let sum = row.sum + call.spec.sinks.map_or(0.0, |sinks| (sinks[row.index[1]] - row.peak.max(f32::MIN)).exp());
+            let (to, scale) = (call.output.at(0, offset), V::splat(1.0 / sum));
+            let keep = V::splat_bits(if sum == 0.0 && call.spec.zero_if_masked { 0 } else { !0 });
             // SAFETY: the totals are padded to whole vectors, and the output was checked.
             each_vector!(V, call.spec.value_size, |at, count| unsafe {
                 ((V::load(totals.at(index, at)) * scale) & keep).store_some(to.add(at), count)

@@ -94,6 +94,8 @@ pub struct AttentionSpec<'a> {
     pub look_back: Option<usize>,
     /// How many keys after its own position a query sees, if not all. Zero makes attention causal.
     pub look_ahead: Option<usize>,
+    /// For each query head, a score that joins the denominator of the softmax but has no value.
+    pub sinks: Option<&'a [f32]>,
     /// Whether a query that sees no key gives zeros, rather than NaN.
     pub zero_if_masked: bool,
 }
@@ -118,6 +120,7 @@ impl Attention {
         let lengths_fit =
             |lengths: &[usize]| lengths.len() == batch && lengths.iter().all(|&length| length <= keys);
         assert!(spec.key_lengths.is_none_or(lengths_fit), "the key lengths do not fit the keys");
+        assert!(spec.sinks.is_none_or(|sinks| sinks.len() == query_heads), "each head needs a sink");
         query.check([batch, query_heads, queries, head_size]);
         key.check([batch, key_heads, keys, head_size]);
         value.check([batch, key_heads, keys, value_size]);

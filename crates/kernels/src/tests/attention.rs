@@ -38,7 +38,7 @@ fn naive_row(spec: &AttentionSpec, [q, k, v]: &[Heads; 3], [item, head, query]: 
         }
     };
     let weights: Vec<f64> = (0..length).map(score).map(f64::exp).collect();
-    let total: f64 = weights.iter().sum();
+    let total = weights.iter().sum::<f64>() + spec.sinks.map_or(0.0, |sinks| f64::from(sinks[head]).exp());
     let column = |i| {
         (0..length).map(|key| weights[key] * f64::from(at(v, [item, key_head, key, i]))).sum::<f64>() / total
     };
@@ -76,6 +76,7 @@ fn attention_matches_naive_attention() {
             Mask::Additive(Heads { data: &additive, strides: mask_strides }),
             Mask::Boolean(Heads { data: &boolean, strides: mask_strides }),
         ];
+        let sinks = random.values(query_heads);
         let lengths: Vec<_> = (0..batch).map(|_| random.below(keys + 1)).collect();
         let spec = AttentionSpec {
             batch,
@@ -92,6 +93,7 @@ fn attention_matches_naive_attention() {
             first_position: random.pick(&[None, None, Some(0), Some(-3), Some(500)]),
             look_back: random.pick(&[None, None, Some(0), Some(20), Some(600)]),
             look_ahead: random.pick(&[None, Some(0), Some(3)]),
+            sinks: random.pick(&[None, None, Some(&sinks[..])]),
             zero_if_masked: random.flip(),
         };
         let shape = [batch, query_heads, queries, value_size];

@@ -1,12 +1,16 @@
 //! The internal dialect that expansions and fusions produce. It is never saved.
 
+mod attention;
 pub mod conv;
 pub mod epilogue;
 pub mod matmul;
 mod norm;
 pub mod pool;
+mod rotary;
 
+pub use attention::Attention;
 pub use norm::Norm;
+pub use rotary::Rotary;
 
 use crate::support::prelude::*;
 
@@ -17,6 +21,8 @@ pub(crate) fn register(dialect: &mut Dialect) {
     conv::register(dialect);
     matmul::register(dialect);
     norm::register(dialect);
+    attention::register(dialect);
+    rotary::register(dialect);
     pool::register(dialect);
 }
 

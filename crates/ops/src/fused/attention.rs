@@ -1,0 +1,174 @@
+//! `sardonyx.Attention`: scaled dot-product attention on operands in any order of axes.
+
+use sardonyx_kernels::{self as kernels, AttentionSpec, Heads, Mask};
+use smallvec::SmallVec;
+
+use crate::support::prelude::*;
+use crate::support::strided::strides;
+
+const MASK: usize = 3;
+const KEY_LENGTHS: usize = 4;
+const FIRST_POSITION: usize = 5;
+const SINKS: usize = 6;
+
+pub(crate) fn register(dialect: &mut Dialect) {
+    dialect.op(Schema::new("Attention").inputs(3..=SINKS + 1).widens(), |attrs| {
+        let axes = |name: &str, contiguous: bool| {
+            let axes: Vec<usize> = attrs.or(name, vec![0, 1, 2, 3])?;
+            let is_valid = (0..4).all(|axis| axes.contains(&axis)) && (!contiguous || axes[3] == 3);
+            let axes = <[usize; 4]>::try_from(axes).ok().filter(|_| is_valid);
+            axes.ok_or_else(|| error!(InvalidModel, "attribute `{name}` is not a supported order of axes"))
+        };
+        Ok(Attention {
+            axes: [
+                axes("q_axes", true)?,
+                axes("k_axes", false)?,
+                axes("v_axes", false)?,
+                axes("out_axes", true)?,
+            ],
+            scale: attrs.get("scale")?,
+            softcap: attrs.get("softcap")?,
+            look_back: attrs.get("look_back")?,
+            look_ahead: attrs.get("look_ahead")?,
+            zero_if_masked: attrs.or("zero_if_masked", false)?,
+        })
+    });
+}
+
+/// `softmax(cap(scale·Q·Kᵀ) + mask)·V`. Its geometry is the first query's position, if given.
+///
+/// The inputs are Q, K and V, then optionally a boolean or additive mask that broadcasts to
+/// `[batch, heads, queries, keys]`, the number of keys of each item, the position of the first query among
+/// the keys, and for each head a score that only joins the softmax's denominator. Without a position, the
+/// last query is at the last key. K and V may have fewer heads than Q, and a batch of one.
+#[derive(Clone, Copy)]
+pub struct Attention {
+    /// For Q, K, V and the output, which axes are the batch, the head, the row and the column.
+    /// The column of Q and of the output is the last.
+    pub axes: [[usize; 4]; 4],
+    /// By default, one over the root of the head size.
+    pub scale: Option<f32>,
+    /// Replaces each score `s` by `cap·tanh(s/cap)`.
+    pub softcap: Option<f32>,
+    /// How many keys before its position a query sees, if not all.
+    pub look_back: Option<usize>,
+    /// How many keys after its position a query sees, if not all.
+    pub look_ahead: Option<usize>,
+    /// Whether a query that sees no key gives zeros, rather than NaN.
+    pub zero_if_masked: bool,
+}
+
+/// The sizes and strides of a tensor's batch, head, row and column. Missing axes and those of 1 broadcast.
+fn layout(shape: &[usize], axes: [usize; 4]) -> ([usize; 4], [usize; 4]) {
+    let (steps, own) = (strides(shape), axes.map(|axis| (axis + shape.len()).checked_sub(4)));
+    let sizes = own.map(|axis| axis.map_or(1, |axis| shape[axis]));
+    (sizes, own.map(|axis| axis.filter(|&axis| shape[axis] != 1).map_or(0, |axis| steps[axis])))
+}
+
+impl Op for Attention {
+    type Geometry = Option<Dim>;
+
+    fn infer(&self, cx: &mut Infer) -> Result<Option<Dim>> {
+        let dtype = cx.dtype_in(0, |dtype| dtype == DType::F32 || dtype.is_half())?;
+        cx.same_dtype(0, [1, 2, SINKS])?;
+        let sizes = |index: usize| {
+            cx.shape_of_rank::<4>(index).map(|shape| self.axes[index].map(|axis| &shape[axis]))
+        };
+        let ([batch, heads, queries, depth], key, value) = (sizes(0)?, sizes(1)?, sizes(2)?);
+        for other in [key[0], value[0]] {
+            cx.require(
+                other.equals(batch).or(other.equals(1)),
+                "the keys and values must have the queries' batch",
+            )?;
+        }
+        let key_heads =
+            cx.require_equal(key[1], value[1], "the keys and the values must have the same heads")?;
+        if *heads != key_heads {
+            let divides = heads.equals(heads.floor_div(key_heads.max(1)) * &key_heads);
+            cx.require(divides, "the key heads must divide the query heads")?;
+        }
+        let keys = cx.require_equal(key[2], value[2], "each key must have a value")?;
+        let depth = cx.require_equal(depth, key[3], "the queries and the keys must have one head size")?;
+        let scores = [batch.clone(), heads.clone(), queries.clone(), keys];
+        if cx.has(MASK) {
+            cx.dtype_in(MASK, |own| own == dtype || own == DType::Bool)?;
+            cx.broadcast_to(cx.shape(MASK)?, &scores)?;
+        }
+        if cx.has(KEY_LENGTHS) {
+            cx.dtype_in(KEY_LENGTHS, |own| own == DType::I64)?;
+            cx.require_equal(
+                Dim::product(cx.shape(KEY_LENGTHS)?),
+                batch,
+                "each item needs a number of keys",
+            )?;
+        }
+        if cx.has(SINKS) {
+            cx.require_equal(Dim::product(cx.shape(SINKS)?), heads, "each head needs a sink")?;
+        }
+        let mut shape = [batch, heads, queries, value[3]];
+        (shape.into_iter().zip(self.axes[3])).for_each(|(size, axis)| shape[axis] = size);
+        cx.output(0, dtype, shape);
+        cx.work(Dim::product(&scores) * (depth + value[3]) * 2);
+        cx.has(FIRST_POSITION).then(|| cx.dim(FIRST_POSITION)).transpose()
+    }
+
+    fn lower(&self, first_position: &Option<Dim>, cx: &mut Lower) -> Result<Lowered> {
+        let (op, kernel) = (*self, kernels::Attention::select());
+        let first_position = first_position.as_ref().map(|position| cx.param(position));
+        cx.uses(kernel.id());
+        cx.kernel(move |io| {
+            let operand = |index: usize| -> Result<_> {
+                let (sizes, strides) = layout(io.input(index)?.shape(), op.axes[index]);
+                Ok((sizes, Heads { data: io.read::<f32>(index)?, strides }))
+            };
+            let (([.., head_size], query), ([_, key_heads, keys, _], key), (_, value)) =
+                (operand(0)?, operand(1)?, operand(2)?);
+            let mask = match io.optional(MASK).map(|mask| (mask, layout(mask.shape(), [0, 1, 2, 3]).1)) {
+                None => Mask::None,
+                Some((mask, strides)) if mask.dtype() == DType::Bool => {
+                    Mask::Boolean(Heads { data: mask.as_bytes(), strides })
+                }
+                Some((mask, strides)) => Mask::Additive(Heads { data: mask.as_slice()?, strides }),
+            };
+            let (given, mut lengths) =
+                (io.read_optional::<i64>(KEY_LENGTHS)?, SmallVec::<[usize; 64]>::new());
+            for &length in given.unwrap_or_default() {
+                ensure!(
+                    (0..=keys as i64).contains(&length),
+                    InvalidInput,
+                    "an item cannot have {length} of {keys} keys"
+                );
+                lengths.push(length as usize);
+            }
+            let output = io.output(0)?;
+            let ([batch, query_heads, queries, value_size], [per_item, per_head, per_row, _]) =
+                layout(output.shape(), op.axes[3]);
+            let spec = AttentionSpec {
+                batch,
+                query_heads,
+                key_heads,
+                queries,
+                keys,
+                head_size,
+                value_size,
+                mask,
+                scale: op.scale.unwrap_or_else(|| (head_size.max(1) as f32).sqrt().recip()),
+                softcap: op.softcap,
+                key_lengths: given.map(|_| &lengths[..]),
+                first_position: first_position.map(|position| io.param(position) as isize),
+                look_back: op.look_back,
+                look_ahead: op.look_ahead,
+                sinks: io.read_optional(SINKS)?,
+                zero_if_masked: op.zero_if_masked,
+            };
+            kernel.attend(
+                io.executor(),
+                &spec,
+                [query, key, value],
+                output.into_slice()?,
+                [per_item, per_head, per_row],
+            );
+            Ok(())
+        })
+    }
+}
