@@ -1,9 +1,23 @@
 //! Graph rewrites, a file per rewrite or tight family.
 //!
+//! A rule matches what nodes compute, after expansion, so one rule serves every opset and exporter that
+//! writes the same arithmetic. It checks the meaning; the engine proves that shapes and types are kept.
+//!
 //! This crate is internal to Sardonyx: depend on `sardonyx` instead.
 #![forbid(unsafe_code)]
 
-use sardonyx_ir::{ShapedGraph, apply_rewrites};
+mod activation;
+mod attention;
+mod duplicates;
+mod epilogue;
+mod layout;
+mod matching;
+mod norm;
+mod products;
+mod reshaping;
+mod trivial;
+
+use sardonyx_ir::{Rewrite, Rule, ShapedGraph, apply_rewrites};
 
 /// Removes what a run does not need, and changes nothing else.
 pub fn prune(graph: ShapedGraph) -> ShapedGraph {
@@ -12,5 +26,16 @@ pub fn prune(graph: ShapedGraph) -> ShapedGraph {
 
 /// Rewrites a graph into the internal operators that run it fastest.
 pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
-    apply_rewrites(graph, &[])
+    // Patterns are recognised before layouts change or epilogues take their nodes apart.
+    let stages: [&[&[Rule]]; 4] = [
+        &[],
+        &[activation::RULES, norm::RULES, attention::RULES],
+        &[layout::RULES],
+        &[attention::RULES, products::RULES, epilogue::RULES],
+    ];
+    let always = [trivial::RULES, reshaping::RULES, duplicates::RULES];
+    let stages = stages.map(|own| {
+        always.iter().chain(own).copied().flatten().map(|rule| rule as &dyn Rewrite).collect::<Vec<_>>()
+    });
+    apply_rewrites(graph, &stages.each_ref().map(Vec::as_slice))
 }

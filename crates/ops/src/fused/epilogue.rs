@@ -65,6 +65,9 @@ activations!(
 );
 
 impl Epilogue {
+    /// Leaves the sums as they are, unless there are inputs.
+    pub const NOTHING: Self = Self { alpha: 1.0, activation: Unary::Identity };
+
     /// Reads the attributes `alpha`, `activation` and `activation_params`.
     pub fn parse(attrs: &Attrs) -> Result<Self> {
         let (name, parameters) =
@@ -83,9 +86,7 @@ impl Epilogue {
 
     /// Checks the epilogue's inputs against the output, which it then describes.
     pub fn infer(&self, cx: &mut Infer, dtype: DType, shape: &[Dim]) -> Result<()> {
-        let is_plain = self.alpha == 1.0
-            && self.activation == Unary::Identity
-            && !(BIAS..=ADDEND).any(|index| cx.has(index));
+        let is_plain = *self == Self::NOTHING && !(BIAS..=ADDEND).any(|index| cx.has(index));
         ensure!(
             is_plain || dtype == DType::F32 || dtype.is_half(),
             Unsupported,

@@ -1,0 +1,181 @@
+//! Attention that exporters write out as two products around a softmax.
+//!
+//! The first rule finds only that core. The others then take in what surrounds any attention node: scale
+//! factors, transposes, and keys repeated for grouped queries.
+
+use sardonyx_dim::Dim;
+use sardonyx_ir::model::AttributeValue;
+use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ops::fused::epilogue::Epilogue;
+use sardonyx_ops::fused::matmul::MatMul;
+use sardonyx_ops::standard::normalize::Softmax;
+use sardonyx_tensor::DType;
+
+use crate::matching::{f32_result, inputs_of, inverse, rebuilt, replace_with, reshaped, scaled, transposed};
+
+pub const RULES: &[Rule] = &[
+    Rule("fusing attention", fuse_core),
+    Rule("reading attention's operands in place", absorb_operand),
+    Rule("writing attention's result in place", absorb_result),
+];
+
+const ATTENTION: &str = "sardonyx.Attention";
+/// For Q, K and V, the attribute that says which axes are the batch, head, row and column.
+const OPERAND_AXES: [&str; 3] = ["q_axes", "k_axes", "v_axes"];
+
+/// The two factors of a product that does nothing else.
+fn plain_product(node: NodeRef<'_>) -> Option<(Val<'_>, Val<'_>, [bool; 2])> {
+    let product = node.op::<MatMul>().filter(|product| product.epilogue == Epilogue::NOTHING)?;
+    (2..node.node().inputs.len()).all(|index| node.input(index).is_none()).then_some(())?;
+    Some((node.input(0)?, node.input(1)?, product.transposed))
+}
+
+/// The scores, if `weights` is their softmax over the last axis; and whether rows of NaN are made zeros.
+fn softmax_input(weights: Val<'_>) -> Option<(Val<'_>, bool)> {
+    let guarded = weights.made_by("Where").and_then(|select| {
+        let (tested, kept) = (select.input(0)?.single_use()?.made_by("IsNaN")?.input(0)?, select.input(2)?);
+        (tested == kept
+            && select.input(1)?.scalar()? == 0.0
+            && !kept.is_pinned()
+            && kept.users().count() == 2)
+            .then_some(kept)
+    });
+    let (softmax, rank) = (guarded.unwrap_or(weights).producer()?, weights.rank()?);
+    let is_over_keys =
+        !softmax.op::<Softmax>()?.logarithm && *softmax.geometry::<Softmax>()? == (rank - 1..rank);
+    is_over_keys.then_some((softmax.input(0)?, guarded.is_some()))
+}
+
+/// Scores as `scale·Q·K + mask`.
+struct Scores<'g> {
+    product: NodeRef<'g>,
+    scale: f64,
+    mask: Option<Name>,
+}
+
+impl<'g> Scores<'g> {
+    fn of(value: Val<'g>, depth: usize, b: &Builder<'_>) -> Option<Self> {
+        let (node, depth) = (value.single_use()?.producer()?, depth.checked_sub(1)?);
+        let inner =
+            |x: Val<'g>| node.same_shape(x.shape()?, value.shape()?).then(|| Self::of(x, depth, b))?;
+        if plain_product(node).is_some() {
+            return Some(Self { product: node, scale: 1.0, mask: None });
+        }
+        if let Some((x, factor)) = scaled(value) {
+            return inner(x)
+                .filter(|scores| scores.mask.is_none())
+                .map(|scores| Self { scale: scores.scale * factor, ..scores });
+        }
+        let (scores, added) = match node.only("Where") {
+            Some(select) => [1, 2].into_iter().find_map(|side| {
+                // Adding so low a number to any ordinary score gives the number itself.
+                let fill = select.input(3 - side)?.scalar().filter(|&fill| fill <= -1e30)?;
+                let mut choices = [0.0, fill].map(|number| b.scalar(number, DType::F32));
+                choices.rotate_left(side - 1);
+                Some((
+                    inner(select.input(side)?)?,
+                    b.op("Where", &[select.input(0)?.name(), &choices[0], &choices[1]]).out(),
+                ))
+            })?,
+            None => {
+                node.only("Add")?.either_way().find_map(|(x, mask)| Some((inner(x)?, mask.name().clone())))?
+            }
+        };
+        let mask = scores
+            .mask
+            .as_ref()
+            .map_or_else(|| added.clone(), |earlier| b.op("Add", &[earlier, &added]).out());
+        Some(Self { mask: Some(mask), ..scores })
+    }
+}
+
+fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (weights, value, [false, value_transposed]) = plain_product(root)? else { return None };
+    let (scores, zero_if_masked) = softmax_input(weights)?;
+    let shape = f32_result(root)?.shape()?;
+    if weights.single_use().is_none() {
+        return root.decline("the attention weights are also read elsewhere");
+    }
+    let Some(Scores { product, scale, mask }) = Scores::of(scores, 6, b) else {
+        return root
+            .decline("the scores are not a product that is scaled, then masked, and read nowhere else");
+    };
+    let (query, key, [false, key_transposed]) = plain_product(product)? else { return None };
+    if shape.len() > 4 {
+        return root.decline("there are more than two batch axes");
+    }
+    // With fewer than four axes, all of the batch counts as heads.
+    let padded = |operand: Val<'_>| {
+        let own = operand.shape()?;
+        let full: Vec<Dim> =
+            std::iter::repeat_n(Dim::ONE, 4 - own.len()).chain(own.iter().cloned()).collect();
+        Some(b.reshape(operand.name(), &full))
+    };
+    let axes = |swapped: bool| if swapped { vec![0usize, 1, 3, 2] } else { vec![0, 1, 2, 3] };
+    let attention =
+        b.op(ATTENTION, &[&padded(query)?, &padded(key)?, &padded(value)?, &mask.unwrap_or_default()]);
+    let attention = attention.attr("k_axes", axes(!key_transposed)).attr("v_axes", axes(value_transposed));
+    replace_with(
+        b,
+        &b.reshape(
+            &attention.attr("scale", scale as f32).attr("zero_if_masked", zero_if_masked).out(),
+            shape,
+        ),
+    )
+}
+
+fn axes_of(attention: NodeRef<'_>, attribute: &str) -> Vec<usize> {
+    match attention.node().attribute(attribute) {
+        Some(AttributeValue::Ints(axes)) => axes.iter().map(|&axis| axis as usize).collect(),
+        _ => vec![0, 1, 2, 3],
+    }
+}
+
+fn absorb_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let mut inputs = inputs_of(root.only(ATTENTION)?, 3);
+    OPERAND_AXES.into_iter().enumerate().find_map(|(index, attribute)| {
+        let (operand, axes) = (root.input(index)?, axes_of(root, attribute));
+        if let Some((source, perm)) = transposed(operand) {
+            let axes: Vec<usize> = axes.iter().map(|&axis| perm[axis]).collect();
+            // The kernel needs the columns of Q to be contiguous.
+            (index > 0 || axes[3] == 3).then_some(())?;
+            inputs[index] = source.name().clone();
+            return replace_with(b, &rebuilt(b, root, &inputs).attr(attribute, axes).out());
+        }
+        if let (0 | 1, Some((source, factor)), Some(AttributeValue::Float(scale))) =
+            (index, scaled(operand), root.node().attribute("scale"))
+        {
+            inputs[index] = source.name().clone();
+            return replace_with(
+                b,
+                &rebuilt(b, root, &inputs).attr("scale", (f64::from(*scale) * factor) as f32).out(),
+            );
+        }
+        (index == 1).then_some(())?;
+        (inputs[1], inputs[2]) =
+            (unrepeated(operand, axes[1], b)?, unrepeated(root.input(2)?, axes_of(root, "v_axes")[1], b)?);
+        replace_with(b, &rebuilt(b, root, &inputs).out())
+    })
+}
+
+/// `value` with each head once, if it has each several times in a row.
+fn unrepeated(value: Val<'_>, head_axis: usize, b: &Builder<'_>) -> Option<Name> {
+    let repeated = reshaped(value)?;
+    let expand = repeated.made_by("Expand")?;
+    let (source, mut shape) = (expand.input(0)?, repeated.shape().filter(|shape| shape.len() == 5)?.to_vec());
+    let repeats = std::mem::replace(&mut shape[head_axis + 1], Dim::ONE);
+    expand.same_shape(source.shape()?, &shape).then_some(())?;
+    shape.remove(head_axis + 1);
+    let mut merged = shape.clone();
+    merged[head_axis] = &shape[head_axis] * repeats;
+    expand.same_shape(value.shape()?, &merged).then(|| b.reshape(source.name(), &shape))
+}
+
+fn absorb_result(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (result, perm) = transposed(root.output(0)?)?;
+    let (attention, new_position) = (result.single_use()?.made_by(ATTENTION)?, inverse(perm));
+    let axes: Vec<usize> =
+        axes_of(attention, "out_axes").into_iter().map(|axis| new_position[axis]).collect();
+    (axes[3] == 3).then_some(())?;
+    replace_with(b, &rebuilt(b, attention, &inputs_of(attention, 3)).attr("out_axes", axes).out())
+}

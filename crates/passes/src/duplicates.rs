@@ -1,0 +1,44 @@
+//! Computing a value once.
+
+use sardonyx_ir::{Builder, ConstantId, Content, NodeRef, Operation, Rule, Val};
+
+pub const RULES: &[Rule] = &[Rule("reusing an equal node", reuse_equal_node)];
+
+/// How many other readers of an input are compared with a node, which keeps the pass linear.
+const MOST_CANDIDATES: usize = 32;
+/// Constants up to this length are compared by their elements.
+const MOST_COMPARED: usize = 16;
+
+fn reuse_equal_node(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let node = root.node();
+    (root.shaped().is_pure() && !root.is("Identity")).then_some(())?;
+    let variable = (0..node.inputs.len())
+        .filter_map(|index| root.input(index))
+        .find(|input| !input.descriptor().is_known())?;
+    let is_twin = |other: &NodeRef<'_>| {
+        other.node().op_type == node.op_type
+            && other.output(0).is_some_and(Val::is_available)
+            && *other != root
+            && (0..node.inputs.len()).all(|index| match root.input(index).zip(other.input(index)) {
+                Some((a, b)) => are_equal(a, b),
+                None => true,
+            })
+            && ConstantId::of(&Operation(node)) == ConstantId::of(&Operation(other.node()))
+    };
+    let twin = variable.users().take(MOST_CANDIDATES).find(is_twin)?;
+    twin.node().outputs.iter().enumerate().for_each(|(index, name)| b.define(index, name));
+    Some(())
+}
+
+fn are_equal(a: Val<'_>, b: Val<'_>) -> bool {
+    let content = |value: Val<'_>| {
+        value.descriptor().as_tensor().map(|tensor| matches!(tensor.content, Content::Dims(_)))
+    };
+    a == b
+        || match a.constant().zip(b.constant()) {
+            Some((a, b)) => {
+                a == b || (a.len().max(b.len()) <= MOST_COMPARED && a.load().is_ok_and(|a| b.load() == Ok(a)))
+            }
+            None => content(a) == Some(true) && a.descriptor() == b.descriptor(),
+        }
+}

@@ -1,0 +1,126 @@
+//! Moving the element-wise nodes after a product or a convolution into its epilogue.
+
+use sardonyx_dim::Dim;
+use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_kernels::Unary;
+use sardonyx_ops::fused::conv::Conv;
+use sardonyx_ops::fused::epilogue::{ADDEND, BIAS, Epilogue, FIRST_OWN_INPUT, GATE, RESIDUAL};
+use sardonyx_ops::fused::epilogue_of;
+use sardonyx_ops::fused::matmul::MatMul;
+
+use crate::matching::{f32_result, function, inputs_of, rebuilt, replace_with, scaled, times};
+
+pub const RULES: &[Rule] = &[
+    Rule("fusing an activation into a product", fuse_activation),
+    Rule("fusing a factor into a product", fuse_factor),
+    Rule("fusing a sum or gate into a product", fuse_operand),
+];
+
+/// A product whose result only the root reads, being given a longer epilogue.
+struct Product<'g> {
+    node: NodeRef<'g>,
+    shape: &'g [Dim],
+    inputs: Vec<Name>,
+    epilogue: Epilogue,
+}
+
+impl<'g> Product<'g> {
+    fn computing(value: Val<'g>) -> Option<Self> {
+        let node = value.single_use()?.producer()?;
+        let epilogue = epilogue_of(node.shaped())?;
+        f32_result(node)?;
+        Some(Self { node, shape: value.shape()?, inputs: inputs_of(node, FIRST_OWN_INPUT), epilogue })
+    }
+
+    /// Whether the epilogue does nothing from the step that reads input `step` on.
+    fn is_free_from(&self, step: usize) -> bool {
+        (step > RESIDUAL || self.epilogue.activation == Unary::Identity)
+            && self.inputs[step..=ADDEND].iter().all(|name| name.is_empty())
+    }
+
+    /// `operand` as a vector with a value for each column, if broadcasting makes it one.
+    fn per_column(&self, operand: Val<'_>, b: &Builder<'_>) -> Option<Name> {
+        let (shape, columns) = (operand.shape()?, std::slice::from_ref(self.shape.last()?));
+        (shape.len() <= self.shape.len() && shape.iter().rev().skip(1).all(|size| *size == 1))
+            .then_some(())?;
+        match shape.last() {
+            Some(length) if *length == columns[0] => Some(b.reshape(operand.name(), columns)),
+            _ => operand
+                .scalar()
+                .map(|_| b.op("Expand", &[&b.reshape(operand.name(), &[]), &b.dims(columns)]).out()),
+        }
+    }
+
+    fn update_bias(&mut self, change: impl FnOnce(&Name) -> Name) {
+        if !self.inputs[BIAS].is_empty() {
+            self.inputs[BIAS] = change(&self.inputs[BIAS]);
+        }
+    }
+
+    /// The axis of constant weights that runs over the output's columns.
+    fn weight_axis(&self) -> Option<usize> {
+        let rank = self.node.input(1)?.constant()?.shape().len();
+        match (self.node.op::<MatMul>(), self.node.op::<Conv>()) {
+            (Some(product), _) => Some(rank - 1 - usize::from(product.transposed[1])),
+            (_, Some(conv)) if !conv.filter.transposed => Some(0),
+            (_, Some(conv)) if conv.filter.groups == 1 => Some(1),
+            _ => None,
+        }
+    }
+
+    fn finish(self, b: &Builder<'_>) -> Option<()> {
+        replace_with(b, &self.epilogue.write(rebuilt(b, self.node, &self.inputs))?.out())
+    }
+}
+
+fn fuse_activation(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let activation = function(root)?;
+    let mut product = Product::computing(root.input(0)?)?;
+    (product.epilogue.activation == Unary::Identity && product.is_free_from(GATE)).then_some(())?;
+    product.epilogue.activation = activation;
+    product.finish(b)
+}
+
+/// One number joins `alpha`. A constant for each column, as batch normalisation leaves, joins the weights.
+fn fuse_factor(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    if let Some((x, factor)) = scaled(root.output(0)?) {
+        let mut product = Product::computing(x).filter(|product| product.is_free_from(RESIDUAL))?;
+        product.epilogue.alpha *= factor as f32;
+        product.update_bias(|bias| times(b, bias, factor));
+        return product.finish(b);
+    }
+    root.only("Mul")?.either_way().find_map(|(x, factors)| {
+        let mut product = Product::computing(x).filter(|product| product.is_free_from(RESIDUAL))?;
+        let (axis, rank) = (product.weight_axis()?, product.node.input(1)?.rank()?);
+        factors.constant()?;
+        let vector = product.per_column(factors, b)?;
+        let mut shape = vec![Dim::ONE; rank];
+        shape[axis] = product.shape.last()?.clone();
+        product.inputs[1] = b.op("Mul", &[&product.inputs[1], &b.reshape(&vector, &shape)]).out();
+        product.update_bias(|bias| b.op("Mul", &[bias, &vector]).out());
+        product.finish(b)
+    })
+}
+
+fn fuse_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let steps: &[usize] =
+        if root.is("Add") { &[RESIDUAL, ADDEND] } else { root.only("Mul").map(|_| &[GATE])? };
+    root.either_way().find_map(|(x, operand)| {
+        let mut product = Product::computing(x)?;
+        root.same_shape(product.shape, root.output(0)?.shape()?).then_some(())?;
+        let can_be_bias = root.is("Add")
+            && product.is_free_from(RESIDUAL)
+            && (operand.constant().is_some() || product.is_free_from(BIAS));
+        if let Some(vector) = can_be_bias.then(|| product.per_column(operand, b)).flatten() {
+            product.update_bias(|bias| b.op("Add", &[bias, &vector]).out());
+            if product.inputs[BIAS].is_empty() {
+                product.inputs[BIAS] = vector;
+            }
+            return product.finish(b);
+        }
+        root.same_shape(product.shape, operand.shape()?).then_some(())?;
+        let step = steps.iter().copied().find(|&step| product.is_free_from(step))?;
+        product.inputs[step] = operand.name().clone();
+        product.finish(b)
+    })
+}

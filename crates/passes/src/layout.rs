@@ -1,0 +1,147 @@
+//! Keeping the channels last between convolutions.
+//!
+//! Each convolution comes with a transpose on either side. These rules move the one after it down through
+//! whatever works in any layout, until it meets the one before the next convolution and they cancel.
+
+use sardonyx_dim::Dim;
+use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ops::standard::elementwise::{Binary, Unary};
+use sardonyx_ops::standard::movement::{Concat, Pad, Slice, Split, Transpose};
+use sardonyx_ops::support::window::{to_channels_first, to_channels_last};
+
+use crate::matching::{inputs_of, rebuilt, reduced_axes, replace_with, transposed};
+
+pub const RULES: &[Rule] = &[
+    Rule("keeping channels last through element-wise work", sink_through_elementwise),
+    Rule("keeping channels last through an operator with axes", sink_through_axes),
+    Rule("keeping channels last through a reduction", sink_through_reduction),
+];
+
+/// The channels-last value that `value` is the channels-first form of.
+fn channels_last_source(value: Val<'_>) -> Option<Val<'_>> {
+    let (source, perm) = transposed(value)?;
+    (perm.len() >= 3 && perm == to_channels_first(perm.len())).then_some(source)
+}
+
+fn is_wanted_channels_last(value: Val<'_>) -> bool {
+    value
+        .users()
+        .any(|user| user.geometry::<Transpose>().is_some_and(|perm| *perm == to_channels_last(perm.len())))
+}
+
+/// The first `count` inputs of the root with their channels last, if at least one already is so and
+/// converting the others costs no more than it saves.
+fn converted_operands(root: NodeRef<'_>, count: usize, b: &Builder<'_>) -> Option<Vec<Name>> {
+    let (output, operands) =
+        (root.output(0)?, (0..count).map(|index| root.input(index)).collect::<Option<Vec<_>>>()?);
+    let rank = output.rank()?;
+    operands.iter().find(|operand| {
+        operand.rank() == Some(rank)
+            && operand.constant().is_none()
+            && channels_last_source(**operand).is_some()
+    })?;
+    let mut inputs = inputs_of(root, count);
+    for (input, operand) in inputs.iter_mut().zip(operands) {
+        let own = operand.shape()?;
+        if let Some(source) = channels_last_source(operand).filter(|_| own.len() == rank) {
+            *input = source.name().clone();
+        } else if own.iter().any(|size| *size != 1) {
+            let shape: Vec<Dim> =
+                std::iter::repeat_n(Dim::ONE, rank - own.len()).chain(own.iter().cloned()).collect();
+            let is_free =
+                operand.constant().is_some() || shape[1] == 1 || shape[2..].iter().all(|size| *size == 1);
+            (is_free || is_wanted_channels_last(operand) || is_wanted_channels_last(output)).then_some(())?;
+            *input = b.transpose(&b.reshape(input, &shape), &to_channels_last(rank));
+        }
+    }
+    Some(inputs)
+}
+
+/// Defines the root's outputs as the channels-first forms of `results`.
+fn define_channels_first(root: NodeRef<'_>, results: &[Name], b: &Builder<'_>) -> Option<()> {
+    let perm = to_channels_first(root.output(0)?.rank()?);
+    results.iter().enumerate().for_each(|(index, result)| b.define(index, &b.transpose(result, &perm)));
+    Some(())
+}
+
+fn sink_through_elementwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let is_per_tensor = || {
+        (1..3)
+            .filter_map(|index| root.input(index))
+            .all(|x| x.shape().is_some_and(|s| s.iter().all(|size| *size == 1)))
+    };
+    let count = match root.node().op_type.as_str() {
+        // Before opset 7 these attributes aligned the operands by an axis.
+        _ if root.node().attribute("broadcast").is_some() => return None,
+        _ if root.op::<Unary>().is_some() => 1,
+        _ if root.op::<Binary>().is_some() => 2,
+        "Cast" | "Clip" | "IsNaN" | "IsInf" | "Not" => 1,
+        "QuantizeLinear" | "DequantizeLinear" if is_per_tensor() => 1,
+        "Pow" => 2,
+        "Where" => 3,
+        _ => return None,
+    };
+    root.is(&root.node().qualified_op_type()).then_some(())?;
+    let inputs = converted_operands(root, count, b)?;
+    define_channels_first(root, &[rebuilt(b, root, &inputs).out()], b)
+}
+
+fn sink_through_axes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let rank = root.output(0)?.rank().filter(|&rank| rank >= 3)?;
+    if let Some(&axis) = root.geometry::<Concat>() {
+        let inputs = converted_operands(root, root.node().inputs.len(), b)?;
+        return define_channels_first(
+            root,
+            &[rebuilt(b, root, &inputs).attr("axis", to_channels_first(rank)[axis]).out()],
+            b,
+        );
+    }
+    let x = channels_last_source(root.input(0)?)?.name();
+    // One formula for each axis, reordered for the channels-last tensor.
+    let reordered =
+        |of_axis: &dyn Fn(usize) -> Dim| to_channels_last(rank).into_iter().map(of_axis).collect::<Vec<_>>();
+    let results = if let Some(split) = root.geometry::<Split>() {
+        b.op("Split", &[x, &b.dims(&split.lengths)])
+            .attr("axis", to_channels_first(rank)[split.axis])
+            .outs(split.lengths.len())
+    } else if let Some(axes) = root.geometry::<Slice>() {
+        axes.iter().all(|axis| axis.step.as_const().is_some_and(|step| step > 0)).then_some(())?;
+        let starts = reordered(&|axis| axes[axis].start.clone());
+        let ends = reordered(&|axis| &axes[axis].start + &axes[axis].length * &axes[axis].step);
+        let steps = reordered(&|axis| axes[axis].step.clone());
+        b.op("Slice", &[x, &b.dims(&starts), &b.dims(&ends), &Name::default(), &b.dims(&steps)]).outs(1)
+    } else if let Some(changes) = root.geometry::<Pad>().filter(|_| root.node().attribute("value").is_none())
+    {
+        let pads = [0, 1].map(|end| reordered(&|axis| changes[axis][end].clone())).concat();
+        b.op("Pad", &[x, &b.dims(&pads), &inputs_of(root, 3)[2]]).attrs_of(root.node(), &["mode"]).outs(1)
+    } else {
+        vec![resized_channels_last(root, x, rank, b)?]
+    };
+    define_channels_first(root, &results, b)
+}
+
+/// A Resize of opset 11 or later, on the channels-last `x`.
+fn resized_channels_last(root: NodeRef<'_>, x: &Name, rank: usize, b: &Builder<'_>) -> Option<Name> {
+    let mut inputs = inputs_of(root.only("Resize").filter(|_| root.node().inputs.len() > 2)?, 0);
+    root.node().attribute("axes").is_none().then_some(())?;
+    inputs[0] = x.clone();
+    let order: Vec<i64> = to_channels_last(rank).into_iter().map(|axis| axis as i64).collect();
+    for (index, input) in inputs.iter_mut().enumerate().skip(1) {
+        let Some(per_axis) = root.input(index).filter(|vector| vector.shape() != Some(&[Dim::ZERO])) else {
+            continue;
+        };
+        per_axis.shape().filter(|shape| *shape == [Dim::from(rank)] && per_axis.descriptor().is_known())?;
+        *input = b.op("Gather", &[input, &b.ints(&order)]).out();
+    }
+    Some(rebuilt(b, root, &inputs).out())
+}
+
+fn sink_through_reduction(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let ((axes, keeps), source) = (reduced_axes(root)?, channels_last_source(root.input(0)?)?);
+    let perm = to_channels_first(source.rank()?);
+    let moved: Vec<i64> = axes.iter().map(|&axis| perm[axis] as i64).collect();
+    (!moved.is_empty()).then_some(())?;
+    let reduced = b.op(&root.node().op_type, &[source.name(), &b.ints(&moved)]).out();
+    let result = b.transpose(&reduced, &perm);
+    replace_with(b, &if keeps { result } else { b.reshape(&result, root.output(0)?.shape()?) })
+}

@@ -1,0 +1,144 @@
+//! Recognising small pieces of arithmetic, in whichever operators they are written.
+
+use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, Val};
+use sardonyx_kernels::Unary as Function;
+use sardonyx_ops::standard::elementwise::{Clip, Pow, Unary};
+use sardonyx_ops::standard::movement::Transpose;
+use sardonyx_ops::standard::reduce::Reduce;
+use sardonyx_tensor::{DType, bf16, f16};
+
+/// Whether a constant from a model is `exact`, as precisely as one of the float types can say it.
+pub fn is_rounding_of(constant: f64, exact: f64) -> bool {
+    (constant - exact).abs() <= 1e-6 * exact.abs()
+        || [f16::from_f64(exact).to_f64(), bf16::from_f64(exact).to_f64()].contains(&constant)
+}
+
+/// Makes `value` the root's first output, and ends a rule.
+pub fn replace_with(b: &Builder<'_>, value: &Name) -> Option<()> {
+    b.define(0, value);
+    Some(())
+}
+
+/// The root's first output, if it is `float32`.
+pub fn f32_result(root: NodeRef<'_>) -> Option<Val<'_>> {
+    root.output(0).filter(|output| output.dtype() == Some(DType::F32))
+}
+
+/// Whether a node gives its first input's elements, in order, under another shape.
+pub fn is_reshape(node: NodeRef<'_>) -> bool {
+    ["Reshape", "Flatten", "Squeeze", "Unsqueeze"].iter().any(|operator| node.is(operator))
+}
+
+/// What `value` is a reshape of.
+pub fn reshaped(value: Val<'_>) -> Option<Val<'_>> {
+    value.producer().filter(|node| is_reshape(*node))?.input(0)
+}
+
+/// What `value` is a transpose of, and the permutation.
+pub fn transposed(value: Val<'_>) -> Option<(Val<'_>, &[usize])> {
+    let node = value.producer()?;
+    Some((node.input(0)?, node.geometry::<Transpose>()?))
+}
+
+/// The permutation that undoes `perm`.
+pub fn inverse(perm: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; perm.len()];
+    perm.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+    inverse
+}
+
+/// The operand and the constant of a binary node whose other operand is one number that adds no axis.
+fn with_scalar<'g>(node: NodeRef<'g>, commutes: bool) -> Option<(Val<'g>, f64)> {
+    let mut orders = node.either_way().take(if commutes { 2 } else { 1 });
+    orders.find_map(|(x, constant)| Some((x, constant.scalar().filter(|_| constant.rank() <= x.rank())?)))
+}
+
+/// `x` and `c`, if `value` is the float `x·c`.
+pub fn scaled(value: Val<'_>) -> Option<(Val<'_>, f64)> {
+    let node = value.producer().filter(|_| value.dtype().is_some_and(DType::is_float))?;
+    let product = node.only("Mul").and_then(|node| with_scalar(node, true));
+    let quotient = || with_scalar(node.only("Div")?, false).map(|(x, divisor)| (x, 1.0 / divisor));
+    // Moving or merging a factor that is zero or near the ends of the range would change which results overflow.
+    product.or_else(quotient).filter(|(_, factor)| (1e-12..1e12).contains(&factor.abs()))
+}
+
+/// `x` and `c`, if `value` is `x + c`.
+pub fn shifted(value: Val<'_>) -> Option<(Val<'_>, f64)> {
+    let node = value.producer()?;
+    let sum = node.only("Add").and_then(|node| with_scalar(node, true));
+    sum.or_else(|| with_scalar(node.only("Sub")?, false).map(|(x, subtrahend)| (x, -subtrahend)))
+}
+
+/// A float value as a constant times a product of others, with small whole powers written out.
+pub fn factors(value: Val<'_>) -> (f64, Vec<Val<'_>>) {
+    const MOST_STEPS: usize = 8;
+    let (mut coefficient, mut found, mut pending) = (1.0, Vec::new(), vec![value]);
+    for _ in 0..MOST_STEPS {
+        let Some(next) = pending.pop() else { break };
+        // A product that others read is computed anyway, and may be the variable that a rule looks for.
+        let own = Some(next).filter(|next| *next == value || next.single_use().is_some());
+        if let Some((x, factor)) = own.and_then(scaled) {
+            coefficient *= factor;
+            pending.push(x);
+        } else if let Some(product) = own.and_then(|own| own.made_by("Mul")) {
+            pending.extend((0..2).filter_map(|index| product.input(index)));
+        } else if let Some((x, exponent @ (2.0 | 3.0))) = own.and_then(power) {
+            found.extend(std::iter::repeat_n(x, exponent as usize));
+        } else {
+            found.push(next);
+        }
+    }
+    found.extend(pending);
+    (coefficient, found)
+}
+
+/// `x` and `p`, if `value` is `x` to the constant power `p`.
+pub fn power(value: Val<'_>) -> Option<(Val<'_>, f64)> {
+    let node = value.producer()?;
+    let x = node.input(0).filter(|x| x.rank() == value.rank())?;
+    match function(node) {
+        Some(Function::Sqrt) => Some((x, 0.5)),
+        Some(Function::Reciprocal) => Some((x, -1.0)),
+        _ if node.is("Mul") && node.input(1) == Some(x) => Some((x, 2.0)),
+        _ => Some((x, (*node.geometry::<Pow>()?)?)),
+    }
+}
+
+/// The function that a node applies to each element of its first input, if a vector kernel has it.
+pub fn function(node: NodeRef<'_>) -> Option<Function> {
+    let clip = || {
+        node.geometry::<Clip>()?
+            .filter(|(low, high)| low <= high)
+            .map(|(low, high)| Function::Clip { low, high })
+    };
+    node.op::<Unary>().and_then(Unary::function).or_else(clip)
+}
+
+/// The function and its argument, if `value` is one of a single value.
+pub fn applied(value: Val<'_>) -> Option<(Function, Val<'_>)> {
+    let node = value.producer()?;
+    Some((function(node)?, node.input(0)?))
+}
+
+/// The axes of a Reduce node, ascending, and whether it keeps them.
+pub fn reduced_axes(node: NodeRef<'_>) -> Option<(Vec<usize>, bool)> {
+    let reduce = node.op::<Reduce>()?;
+    Some((node.geometry::<Reduce>()?.clone(), reduce.keep_dims))
+}
+
+/// `value·factor` in `float32`.
+pub fn times(b: &Builder<'_>, value: &Name, factor: f64) -> Name {
+    if factor == 1.0 { value.clone() } else { b.op("Mul", &[value, &b.scalar(factor, DType::F32)]).out() }
+}
+
+/// A node's inputs, padded with empty names to at least `count`.
+pub fn inputs_of(node: NodeRef<'_>, count: usize) -> Vec<Name> {
+    let mut inputs = node.node().inputs.clone();
+    inputs.resize(inputs.len().max(count), Name::default());
+    inputs
+}
+
+/// Starts a node like `original` on other inputs.
+pub fn rebuilt<'b>(b: &'b Builder<'_>, original: NodeRef<'_>, inputs: &[Name]) -> PendingNode<'b> {
+    b.like(original.node(), &Vec::from_iter(inputs))
+}

@@ -1,0 +1,71 @@
+//! Layer and RMS normalisation that exporters write out as arithmetic.
+
+use sardonyx_dim::Dim;
+use sardonyx_ir::model::AttributeValue;
+use sardonyx_ir::{Builder, NodeRef, Rule, Val};
+
+use crate::matching::{f32_result, inputs_of, power, rebuilt, reduced_axes, replace_with, shifted};
+
+pub const RULES: &[Rule] =
+    &[Rule("fusing a normalisation", fuse_norm), Rule("fusing a norm's scale or bias", fuse_affine)];
+
+const SCALE: usize = 1;
+const BIAS: usize = 2;
+
+/// `x` and the first axis, if `value` is the mean of `x` over all axes from there on, kept as units.
+fn trailing_mean(value: Val<'_>) -> Option<(Val<'_>, usize)> {
+    let node = value.made_by("ReduceMean")?;
+    let (x, (axes, keeps)) = (node.input(0)?, reduced_axes(node)?);
+    let first = *axes.first()?;
+    (keeps && axes.len() == x.rank()? - first).then_some((x, first))
+}
+
+/// `x`, if `value` is `1/√x`.
+fn inverse_root(value: Val<'_>) -> Option<Val<'_>> {
+    let quotient =
+        || value.made_by("Div").filter(|node| node.input(0).and_then(Val::scalar) == Some(1.0))?.input(1);
+    match power(value).or_else(|| Some((quotient()?, -1.0)))? {
+        (x, -0.5) => Some(x),
+        (root, -1.0) => power(root).filter(|(_, exponent)| *exponent == 0.5).map(|(x, _)| x),
+        _ => None,
+    }
+}
+
+/// `x / √(mean(x²) + ε)`, which is a layer norm if `x` is centred over the same axes.
+fn fuse_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    f32_result(root)?;
+    let (x, variance) = match root.only("Div") {
+        Some(_) => (root.input(0)?, power(root.input(1)?).filter(|(_, exponent)| *exponent == 0.5)?.0),
+        None => root.only("Mul")?.either_way().find_map(|(x, factor)| Some((x, inverse_root(factor)?)))?,
+    };
+    let (mean_square, epsilon) = shifted(variance).unwrap_or((variance, 0.0));
+    let (square, axis) = trailing_mean(mean_square)?;
+    (power(square)? == (x, 2.0)).then_some(())?;
+    let uncentred = x
+        .made_by("Sub")
+        .and_then(|sub| sub.input(0).filter(|&y| sub.input(1).and_then(trailing_mean) == Some((y, axis))));
+    let norm = b.op("sardonyx.Norm", &[uncentred.unwrap_or(x).name()]);
+    replace_with(
+        b,
+        &norm.attr("axis", axis).attr("epsilon", epsilon as f32).attr("rms", uncentred.is_none()).out(),
+    )
+}
+
+fn fuse_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let position = if root.is("Mul") { SCALE } else { root.only("Add").map(|_| BIAS)? };
+    root.either_way().find_map(|(normalised, operand)| {
+        let norm =
+            normalised.single_use()?.made_by("sardonyx.Norm").filter(|norm| norm.output(1).is_none())?;
+        (position..=BIAS).all(|later| norm.input(later).is_none()).then_some(())?;
+        let (shape, AttributeValue::Int(axis)) = (normalised.shape()?, norm.node().attribute("axis")?) else {
+            return None;
+        };
+        let row = shape.get(if *axis < 0 { *axis + shape.len() as i64 } else { *axis } as usize..)?;
+        let (units, own): (&[Dim], _) =
+            operand.shape()?.split_at_checked(operand.rank()?.checked_sub(row.len())?)?;
+        (units.iter().all(|size| *size == 1) && root.same_shape(own, row)).then_some(())?;
+        let mut inputs = inputs_of(norm, BIAS + 1);
+        inputs[position] = b.reshape(operand.name(), row);
+        replace_with(b, &rebuilt(b, norm, &inputs).out())
+    })
+}

@@ -1,0 +1,44 @@
+//! Nodes that change nothing, or that undo the one before.
+
+use sardonyx_ir::{Builder, NodeRef, Rule, is_narrowing_back};
+use sardonyx_ops::standard::movement::{Slice, Transpose};
+
+use crate::matching::{f32_result, is_reshape, replace_with, scaled, shifted, times};
+
+pub const RULES: &[Rule] = &[
+    Rule("dropping a no-op", drop_no_op),
+    Rule("staying wide", stay_wide),
+    Rule("merging scale factors", merge_factors),
+];
+
+fn drop_no_op(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let output = root.output(0)?;
+    let keeps_order = is_reshape(root)
+        || ["Expand", "Tile", "Cast"].iter().any(|operator| root.is(operator))
+        || (root.is("Concat") && root.node().inputs.len() == 1)
+        || root.geometry::<Transpose>().is_some_and(|perm| perm.is_sorted())
+        || root.geometry::<Slice>().is_some_and(|axes| axes.iter().all(|axis| axis.step == 1));
+    let source = match (keeps_order, scaled(output), shifted(output)) {
+        (true, ..) => root.input(0)?,
+        (_, Some((x, 1.0)), _) | (_, _, Some((x, 0.0))) => x,
+        _ => return None,
+    };
+    (source.dtype()? == output.dtype()? && root.same_shape(source.shape()?, output.shape()?)).then_some(())?;
+    replace_with(b, source.name())
+}
+
+/// Skips the rounding between two operators that both compute in `float32` for a 16-bit model.
+fn stay_wide(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    f32_result(root.only("Cast")?)?;
+    let narrowing = root.input(0)?.made_by("Cast").filter(|cast| is_narrowing_back(cast.node()))?;
+    replace_with(b, narrowing.input(0)?.name())
+}
+
+/// Merges two factors of which one is a power of two, so that the result is the same.
+fn merge_factors(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (inner, second) = scaled(f32_result(root.only("Mul")?)?)?;
+    inner.single_use()?.made_by("Mul")?;
+    let (x, first) = scaled(inner)?;
+    [first, second].iter().any(|factor| factor.abs().log2().fract() == 0.0).then_some(())?;
+    replace_with(b, &times(b, x.name(), first * second))
+}
