@@ -151,7 +151,7 @@ impl ShapesContext {
 }
 
 /// A declared type with no sizes, which is all that is checked of anything but a plain tensor.
-fn declared_descriptor(declared: &Type) -> Descriptor {
+pub fn declared_descriptor(declared: &Type) -> Descriptor {
     let tensor = |declared: &Option<Box<Type>>| match declared.as_deref() {
         Some(Type::Tensor(tensor)) => tensor.clone(),
         _ => TensorType::default(),

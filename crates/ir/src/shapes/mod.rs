@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use analysis::Analysis;
 pub use analysis::is_narrowing_back;
 pub use conditions::{Assume, Requirement};
+pub use graph::declared_descriptor;
 use sardonyx_dim::{Cond, Dim, Facts, Symbol};
 pub use shaped::{Body, Direct, Form, ShapedGraph, ShapedNode, flatten};
 pub use symbols::Origin;

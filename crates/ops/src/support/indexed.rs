@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use sardonyx_cpu::Executor;
 
+use super::broadcast::GRAIN;
 use super::prelude::*;
 
 /// Fills in the flat positions of consecutive runs, given the number of the first.
@@ -16,7 +17,7 @@ const BLOCK: usize = 256;
 
 /// How many rows of `row_len` elements are worth giving to a thread, when each element is only copied.
 pub fn copy_grain(row_len: usize) -> usize {
-    (1usize << 15).div_ceil(row_len + 4)
+    GRAIN.div_ceil(row_len + 4)
 }
 
 /// Whether indices may have this type.

@@ -40,11 +40,16 @@ pub fn keep_extremes(cx: &mut Infer) {
 pub struct Mover(sardonyx_kernels::Transpose);
 
 impl Mover {
-    /// The mover for the node being lowered.
+    /// A mover for a node whose main work is something else.
+    pub fn select() -> Self {
+        Self(sardonyx_kernels::Transpose::select())
+    }
+
+    /// The mover that does the work of the node being lowered.
     pub fn new(cx: &mut Lower) -> Self {
-        let kernel = sardonyx_kernels::Transpose::select();
-        cx.uses(kernel.id());
-        Self(kernel)
+        let mover = Self::select();
+        cx.uses(mover.0.id());
+        mover
     }
 
     /// Copies an array whose first element is at the given index of each tensor.

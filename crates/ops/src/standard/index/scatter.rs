@@ -126,15 +126,12 @@ macro_rules! combining {
 }
 
 fn for_numbers<T: Number + NumCast>(reduction: ScatterReduction) -> Apply {
-    fn is_nan<T: PartialOrd>(x: T) -> bool {
-        x.partial_cmp(&x).is_none()
-    }
     match reduction {
         ScatterReduction::None => scatter,
         ScatterReduction::Add => combining!(T, |a, b| a.plus(b)),
         ScatterReduction::Mul => combining!(T, |a, b| a.times(b)),
-        ScatterReduction::Max => combining!(T, |a, b| if b > a || is_nan(b) { b } else { a }),
-        ScatterReduction::Min => combining!(T, |a, b| if b < a || is_nan(b) { b } else { a }),
+        ScatterReduction::Max => combining!(T, |a, b| a.larger(b)),
+        ScatterReduction::Min => combining!(T, |a, b| a.smaller(b)),
         ScatterReduction::Mean => mean::<T>,
     }
 }

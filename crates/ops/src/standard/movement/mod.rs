@@ -18,6 +18,7 @@ pub use pad::{CenterCropPad, Pad, PadMode};
 pub use repeat::{Expand, Tile};
 pub use reverse_sequence::ReverseSequence;
 pub use slice::{Slice, SliceAxis};
+pub(crate) use split::require_parts;
 pub use split::{Split, SplitGeometry};
 pub use tensor_scatter::TensorScatter;
 pub use transpose::Transpose;

@@ -32,6 +32,12 @@ impl Split {
     }
 }
 
+/// Requires `lengths` to divide up an axis of `size`.
+pub(crate) fn require_parts(cx: &mut Infer, lengths: &[Dim], size: &Dim) -> Result<()> {
+    lengths.iter().try_for_each(|length| cx.require(length.ge(0), "a part's length cannot be negative"))?;
+    cx.require_equal(Dim::sum(lengths), size, "the parts must add up to the axis").map(drop)
+}
+
 impl Op for Split {
     type Geometry = SplitGeometry;
 
@@ -66,10 +72,7 @@ impl Op for Split {
                 "there are {} lengths for {count} outputs",
                 lengths.len()
             );
-            lengths
-                .iter()
-                .try_for_each(|length| cx.require(length.ge(0), "a part's length cannot be negative"))?;
-            cx.require_equal(Dim::sum(&lengths), size, "the parts must add up to the axis")?;
+            require_parts(cx, &lengths, &size)?;
         }
         for (index, length) in lengths.iter().enumerate() {
             shape[axis] = length.clone();

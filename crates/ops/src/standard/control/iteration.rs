@@ -1,0 +1,170 @@
+//! What Loop and Scan share: values carried from one run of the body to the next, and outputs stacked over
+//! the runs.
+
+use std::ops::Range;
+
+use sardonyx_cpu::Executor;
+use sardonyx_ir::Params;
+use sardonyx_ir::model::{DeclaredDim, Type, ValueInfo};
+use sardonyx_tensor::{Value, ValueRef};
+
+use super::join::join;
+use crate::support::prelude::*;
+use crate::support::strided::Mover;
+
+pub const BODY: &str = "body";
+
+/// Infers the body for inputs that fit every run, and describes the node's first outputs, the carried values.
+///
+/// `inputs` has the initial values at `carried`; the next ones are the body's outputs from `first_next` on. The
+/// result is all of the body's outputs, unless it cannot run.
+pub fn solve(
+    cx: &mut Infer,
+    mut inputs: Vec<Descriptor>,
+    carried: Range<usize>,
+    first_next: usize,
+) -> Result<Option<Vec<Descriptor>>> {
+    for input in &mut inputs[carried.clone()] {
+        if let Descriptor::Tensor(tensor) = input {
+            *tensor = tensor.without_content();
+        }
+    }
+    let hint = format!("{}_n", cx.node().op_type);
+    let outputs = loop {
+        let Some(outputs) = cx.subgraph(BODY, inputs.clone())? else { break None };
+        let mut is_stable = true;
+        for (input, next) in inputs[carried.clone()].iter_mut().zip(&outputs[first_next..]) {
+            let widened = join(input, next, &mut |old, _| {
+                if cx.is_fresh(old) { old.clone() } else { cx.fresh(&hint, None) }
+            });
+            is_stable &= widened == *input;
+            *input = widened;
+        }
+        if is_stable {
+            break Some(outputs);
+        }
+    };
+    for (index, input) in inputs[carried].iter().enumerate() {
+        // A symbol that varies between runs of the body is not also the size at the end.
+        let last = input
+            .map_dims(&mut |dim| Some(if cx.is_fresh(dim) { cx.fresh(&hint, None) } else { dim.clone() }));
+        cx.set(index, last);
+    }
+    Ok(outputs)
+}
+
+/// An output that stacks one tensor from each run of the body.
+#[derive(Clone)]
+pub struct Stacked<Sizes = Vec<Dim>> {
+    output: usize,
+    axis: i64,
+    /// The type and shape of one tensor, for when there are no runs.
+    dtype: Option<DType>,
+    sizes: Sizes,
+}
+
+impl Stacked {
+    /// Describes `output` as `runs` tensors like `item` along a new `axis`.
+    pub fn infer(
+        cx: &mut Infer,
+        output: usize,
+        axis: i64,
+        runs: &Dim,
+        item: Option<&Descriptor>,
+        declared: &ValueInfo,
+    ) -> Result<Self> {
+        let declared = if let Some(Type::Tensor(tensor)) = &declared.r#type {
+            tensor.clone()
+        } else {
+            Default::default()
+        };
+        let dtype = item.and_then(Descriptor::dtype);
+        let Some((dtype, shape)) = dtype.zip(item.and_then(Descriptor::shape)) else {
+            cx.set(output, TensorDescriptor::unranked(dtype));
+            let size = |dim: &DeclaredDim| {
+                if let DeclaredDim::Size(size @ 0..) = dim { (*size).into() } else { Dim::ZERO }
+            };
+            return Ok(Self {
+                output,
+                axis,
+                dtype: dtype.or(declared.dtype),
+                sizes: declared.shape.iter().flatten().map(size).collect(),
+            });
+        };
+        // What the body requires need not hold if it never runs, so a size may then come out negative.
+        let has_run = cx.prove(&runs.gt(0)) == Some(true);
+        let size =
+            |dim: &Dim| if has_run || cx.is_fresh(dim) { dim.clone() } else { cx.simplify(&dim.max(0)) };
+        let mut shape: Vec<Dim> = shape.iter().map(size).collect();
+        let sizes = shape.iter().map(|dim| if cx.is_fresh(dim) { Dim::ZERO } else { dim.clone() }).collect();
+        shape.insert(resolve_axis(axis, shape.len() + 1)?, runs.clone());
+        cx.output(output, dtype, shape);
+        Ok(Self { output, axis, dtype: Some(dtype), sizes })
+    }
+
+    pub fn lower(&self, cx: &mut Lower) -> Stacked<Params> {
+        Stacked { output: self.output, axis: self.axis, dtype: self.dtype, sizes: cx.params(&self.sizes) }
+    }
+}
+
+impl Stacked<Params> {
+    /// Sets the output.
+    pub fn finish(&self, io: &mut Io, items: &[Value]) -> Result<()> {
+        if !io.wants(self.output) {
+            return Ok(());
+        }
+        let stacked = if items.is_empty() { self.empty(io)? } else { self.stack(io.executor(), items)? };
+        io.set(self.output, stacked)
+    }
+
+    fn stack(&self, executor: &Executor, items: &[Value]) -> Result<Tensor> {
+        let views = items.iter().map(|item| Ok(item.tensor()?.view())).collect::<Result<Vec<_>>>()?;
+        Mover::select().joined(executor, &views, self.axis, true)
+    }
+
+    fn empty(&self, io: &Io) -> Result<Tensor> {
+        let unknown =
+            || error!(InvalidModel, "the body never runs and declares no type for output {}", self.output);
+        let mut shape: Shape = io.params(self.sizes).iter().map(|&size| size as usize).collect();
+        shape.insert(resolve_axis(self.axis, shape.len() + 1)?, 0);
+        Ok(TensorBuf::zeros(self.dtype.ok_or_else(unknown)?, &shape)?.into())
+    }
+}
+
+/// The values that have come out of the body so far.
+pub struct Progress {
+    /// The latest carried values; none before the first run.
+    latest: Vec<Value>,
+    /// The node's inputs that hold the initial ones.
+    initial: Range<usize>,
+    /// For each stacked output, its tensors.
+    pub items: Vec<Vec<Value>>,
+}
+
+impl Progress {
+    pub fn new(initial: Range<usize>, stacked: usize) -> Self {
+        Self { latest: Vec::new(), initial, items: vec![Vec::new(); stacked] }
+    }
+
+    /// The carried values for the next run.
+    pub fn carried<'a, 'b: 'a>(&'a self, io: &Io<'b>) -> impl Iterator<Item = ValueRef<'a>> + use<'a, 'b> {
+        let initial = if self.latest.is_empty() { &io.inputs[self.initial.clone()] } else { &[] };
+        initial.iter().copied().chain(self.latest.iter().map(Value::view))
+    }
+
+    /// Takes the carried values and then the items of one run.
+    pub fn advance(&mut self, mut outputs: impl Iterator<Item = Value>) {
+        self.latest.clear();
+        self.latest.extend(outputs.by_ref().take(self.initial.len()));
+        self.items.iter_mut().zip(outputs).for_each(|(items, item)| items.push(item));
+    }
+
+    /// Sets all of the node's outputs.
+    pub fn finish(self, io: &mut Io, stacked: &[Stacked<Params>]) -> Result<()> {
+        let mut latest = self.latest.into_iter();
+        for (index, input) in self.initial.enumerate() {
+            io.set(index, latest.next().map_or_else(|| io.value(input).to_value(), Ok)?)?;
+        }
+        stacked.iter().zip(&self.items).try_for_each(|(output, items)| output.finish(io, items))
+    }
+}

@@ -1,0 +1,104 @@
+//! Loop.
+
+use std::sync::Arc;
+
+use sardonyx_ir::model::{Graph, Type};
+use sardonyx_tensor::ValueRef;
+use smallvec::SmallVec;
+
+use super::iteration::{BODY, Progress, Stacked, solve};
+use super::{body, is_true};
+use crate::support::formulas::scalar_value;
+use crate::support::prelude::*;
+
+/// Runs a subgraph up to a number of times, while a condition holds.
+pub struct Loop {
+    body: Arc<Graph>,
+}
+
+/// What a [`Loop`] works out before it runs.
+pub struct LoopGeometry {
+    most_runs: Option<Dim>,
+    stacked: Vec<Stacked>,
+}
+
+impl Loop {
+    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
+        let (body, carried) = (body(attrs, BODY, 1)?, attrs.node().inputs.len().saturating_sub(2));
+        ensure!(
+            body.outputs.len() > carried,
+            InvalidModel,
+            "the body must return a condition and {carried} carried values"
+        );
+        Ok(Self { body })
+    }
+
+    /// The shape of the counter or the condition: a scalar, unless the body declares a vector.
+    fn control_shape(&self, input: usize) -> &'static [usize] {
+        match self.body.inputs.get(input).and_then(|input| input.r#type.as_ref()) {
+            Some(Type::Tensor(tensor)) if tensor.shape.as_ref().is_some_and(|shape| shape.len() == 1) => &[1],
+            _ => &[],
+        }
+    }
+
+    /// The condition as the body sees it, which is true or it would not run.
+    fn condition(&self) -> Result<Tensor> {
+        Ok(Tensor::new(self.control_shape(1), vec![true])?)
+    }
+}
+
+impl Op for Loop {
+    type Geometry = LoopGeometry;
+
+    fn infer(&self, cx: &mut Infer) -> Result<LoopGeometry> {
+        let counter = TensorDescriptor::new(DType::I64, self.control_shape(0).iter().copied());
+        let mut inputs = vec![counter.into(), Constant::from(self.condition()?).into()];
+        for index in 2..cx.input_count() {
+            inputs.push(cx.descriptor(index)?.clone());
+        }
+        let carried = inputs.len() - 2;
+        let outputs = solve(cx, inputs, 2..2 + carried, 1)?;
+
+        let most_runs = cx.has(0).then(|| cx.dim(0)).transpose()?.map(|most| cx.simplify(&most.max(0)));
+        let goes_on = outputs.as_ref().and_then(|outputs| outputs[0].as_tensor()?.values());
+        let never_stops = goes_on.is_some_and(|values| values == [Dim::ONE])
+            && (!cx.has(1) || scalar_value(cx, 1) == Some(Dim::ONE));
+        let runs = match &most_runs {
+            Some(most) if never_stops => most.clone(),
+            // Exporters give a loop without a count the largest one, which is no useful bound.
+            most => cx.fresh(
+                "Loop_runs",
+                most.clone().filter(|most| most.as_const().is_none_or(|most| most < i32::MAX.into())),
+            ),
+        };
+        let stack = |output: usize| {
+            let item = outputs.as_ref().map(|outputs| &outputs[1 + output]);
+            Stacked::infer(cx, output, 0, &runs, item, &self.body.outputs[1 + output])
+        };
+        let stacked = (carried..self.body.outputs.len() - 1).map(stack).collect::<Result<_>>()?;
+        Ok(LoopGeometry { most_runs, stacked })
+    }
+
+    fn lower(&self, geometry: &LoopGeometry, cx: &mut Lower) -> Result<Lowered> {
+        let most_runs = geometry.most_runs.as_ref().map(|most| cx.param(most));
+        let stacked: Vec<_> = geometry.stacked.iter().map(|output| output.lower(cx)).collect();
+        let (counter_shape, condition) = (self.control_shape(0), self.condition()?);
+        cx.kernel(move |io| {
+            let mut progress = Progress::new(io.input_count().min(2)..io.input_count(), stacked.len());
+            let mut goes_on = io.optional(1).map_or(Ok(true), is_true)?;
+            for run in 0..most_runs.map_or(i64::MAX, |most| io.param(most)) {
+                if !goes_on {
+                    break;
+                }
+                let counter = [run];
+                let controls = [TensorView::new(counter_shape, &counter)?.into(), ValueRef::from(&condition)];
+                let inputs: SmallVec<[_; 8]> = controls.into_iter().chain(progress.carried(io)).collect();
+                let outputs = io.run_body(BODY, &inputs)?;
+                drop(inputs);
+                goes_on = is_true(outputs[0].tensor()?.view())?;
+                progress.advance(outputs.into_iter().skip(1));
+            }
+            progress.finish(io, &stacked)
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Resizing by weighted sums.
+//!
+//! A row is the last resized axis with all that follows it. Each output row first blends whole input rows, which
+//! covers every other axis in contiguous loops, and is then resampled along its own axis.
+
+use std::cell::Cell;
+
+use sardonyx_cpu::Executor;
+
+use super::sampling::{Axis, Sampling};
+use crate::support::indexed::copy_grain;
+use crate::support::prelude::*;
+
+/// The input positions that make one output position; none if it is cropped from outside.
+#[derive(Clone, Copy)]
+struct Window {
+    first: usize,
+    len: usize,
+    /// Where its weights start.
+    weights: usize,
+}
+
+/// The windows of one axis after the other, and their weights.
+#[derive(Default)]
+struct Table {
+    windows: Vec<Window>,
+    weights: Vec<f64>,
+}
+
+// Memory that is kept so that a warm run allocates nothing.
+thread_local! {
+    static TABLE: Cell<Table> = Cell::default();
+    static TYPED_WEIGHTS: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
+    static BLENDED: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
+}
+
+/// `len` elements of `memory`, with any contents.
+fn elements<T: bytemuck::Pod>(memory: &mut Vec<f64>, len: usize) -> &mut [T] {
+    memory.resize(memory.len().max((len * size_of::<T>()).div_ceil(8)), 0.0);
+    &mut bytemuck::cast_slice_mut(memory)[..len]
+}
+
+impl Table {
+    fn new(sampling: &Sampling, axes: &[Axis]) -> Self {
+        let mut table = TABLE.take();
+        table.windows.clear();
+        table.weights.clear();
+        for (axis, position) in
+            axes.iter().flat_map(|axis| (0..axis.output).map(move |position| (axis, position)))
+        {
+            let weights = table.weights.len();
+            let first = sampling.weigh(axis, position, &mut table.weights);
+            table.windows.push(Window { first, len: table.weights.len() - weights, weights });
+        }
+        table
+    }
+
+    /// Calls `each` with the input rows that make an output row of `axes`, and their weights. `windows` are
+    /// those of `axes`.
+    fn rows(&self, axes: &[Axis], windows: &[Window], row: usize, each: &mut dyn FnMut(usize, f64)) {
+        let Some((axis, outer)) = axes.split_last() else { return each(0, 1.0) };
+        let (outer_windows, own) = windows.split_at(windows.len() - axis.output);
+        let window = own[row % axis.output];
+        self.rows(outer, outer_windows, row / axis.output, &mut |source, weight| {
+            for (position, factor) in (window.first..).zip(&self.weights[window.weights..][..window.len]) {
+                each(source * axis.input + position, weight * factor);
+            }
+        });
+    }
+}
+
+/// Resizes along `axes`, which are the first ones of `x`.
+pub fn resize<T: Real + bytemuck::Pod>(
+    executor: &Executor,
+    sampling: &Sampling,
+    axes: &[Axis],
+    x: TensorView,
+    y: TensorViewMut,
+) -> Result<()> {
+    let (inner, last) = (x.shape()[axes.len()..].iter().product::<usize>(), axes[axes.len() - 1]);
+    let (x, y, x_row, y_row) =
+        (x.as_slice::<T>()?, y.into_slice::<T>()?, last.input * inner, last.output * inner);
+    let (table, mut memory, outside) =
+        (Table::new(sampling, axes), TYPED_WEIGHTS.take(), T::from_f64(sampling.extrapolation.into()));
+    let (outer_windows, columns) = table.windows.split_at(table.windows.len() - last.output);
+    let weights = elements::<T>(&mut memory, table.weights.len());
+    weights.iter_mut().zip(&table.weights).for_each(|(typed, &weight)| *typed = T::from_f64(weight));
+    let weights = &*weights;
+
+    executor.parallel_chunks("resize", y, y_row, copy_grain(2 * x_row.max(y_row)), |first, y| {
+        let mut memory = BLENDED.take();
+        let blended = elements::<T>(&mut memory, x_row);
+        for (row, y) in (first..).zip(y.chunks_exact_mut(y_row)) {
+            let mut is_first = true;
+            table.rows(&axes[..axes.len() - 1], outer_windows, row, &mut |source, weight| {
+                accumulate(
+                    blended,
+                    &x[source * x_row..][..x_row],
+                    T::from_f64(weight),
+                    std::mem::take(&mut is_first),
+                );
+            });
+            if is_first { y.fill(outside) } else { resample(blended, columns, weights, inner, outside, y) }
+        }
+        BLENDED.set(memory);
+    });
+    TYPED_WEIGHTS.set(memory);
+    TABLE.set(table);
+    Ok(())
+}
+
+#[inline]
+fn accumulate<T: Real>(sums: &mut [T], x: &[T], weight: T, is_first: bool) {
+    if is_first {
+        sums.iter_mut().zip(x).for_each(|(sum, &x)| *sum = x * weight);
+    } else {
+        sums.iter_mut().zip(x).for_each(|(sum, &x)| *sum += x * weight);
+    }
+}
+
+/// Resamples a row whose positions hold `inner` elements each.
+fn resample<T: Real>(x: &[T], windows: &[Window], weights: &[T], inner: usize, outside: T, y: &mut [T]) {
+    if inner == 1 {
+        for (y, window) in y.iter_mut().zip(windows) {
+            *y = match (&x[window.first..][..window.len], &weights[window.weights..][..window.len]) {
+                (&[a, b], &[u, v]) => a * u + b * v,
+                (x, weights) => {
+                    x.iter().zip(weights).map(|(&x, &weight)| x * weight).reduce(T::add).unwrap_or(outside)
+                }
+            };
+        }
+        return;
+    }
+    for (y, window) in y.chunks_exact_mut(inner).zip(windows) {
+        let x = &x[window.first * inner..];
+        match weights[window.weights..][..window.len] {
+            [] => y.fill(outside),
+            [u, v] => {
+                y.iter_mut().zip(x.iter().zip(&x[inner..])).for_each(|(y, (&a, &b))| *y = a * u + b * v)
+            }
+            ref weights => {
+                (x.chunks_exact(inner).zip(weights).enumerate())
+                    .for_each(|(tap, (x, &weight))| accumulate(y, x, weight, tap == 0));
+            }
+        }
+    }
+}

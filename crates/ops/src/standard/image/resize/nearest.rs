@@ -1,0 +1,71 @@
+//! Resizing by copying the nearest element.
+
+use std::cell::Cell;
+
+use sardonyx_cpu::Executor;
+
+use super::sampling::{Axis, Sampling};
+use crate::support::indexed::copy_grain;
+use crate::support::prelude::*;
+
+thread_local! {
+    /// Memory for the table of positions, kept so that a warm run allocates nothing.
+    static SOURCES: Cell<Vec<usize>> = const { Cell::new(Vec::new()) };
+}
+
+/// Resizes along `axes`, which are the first ones of `x`. A row is the last of them with all that follows it.
+pub fn resize<T: Item>(
+    executor: &Executor,
+    sampling: &Sampling,
+    axes: &[Axis],
+    x: TensorView,
+    y: TensorViewMut,
+) -> Result<()> {
+    let (inner, last) = (x.shape()[axes.len()..].iter().product::<usize>(), axes[axes.len() - 1]);
+    let (x, y, x_row, y_row) =
+        (x.items::<T>()?, y.into_items::<T>()?, last.input * inner, last.output * inner);
+    let sources = sources(sampling, axes);
+    let (outer_sources, columns) = sources.split_at(sources.len() - last.output);
+    let doubles =
+        inner == 1 && y_row == 2 * x_row && columns.iter().enumerate().all(|(to, &from)| from == to / 2);
+    executor.parallel_chunks("resize", y, y_row, copy_grain(y_row), |first, y| {
+        let mut previous: Option<(usize, &[T])> = None;
+        for (row, y) in (first..).zip(y.chunks_exact_mut(y_row)) {
+            let source = source_row(&axes[..axes.len() - 1], outer_sources, row);
+            let x = &x[source * x_row..][..x_row];
+            match previous {
+                Some((same, done)) if same == source => y.clone_from_slice(done),
+                _ if doubles => {
+                    y.as_chunks_mut().0.iter_mut().zip(x).for_each(|(pair, x)| *pair = [x.clone(), x.clone()])
+                }
+                _ if inner == 1 => y.iter_mut().zip(columns).for_each(|(y, &at)| y.clone_from(&x[at])),
+                _ => y
+                    .chunks_exact_mut(inner)
+                    .zip(columns)
+                    .for_each(|(y, &at)| y.clone_from_slice(&x[at * inner..][..inner])),
+            }
+            previous = Some((source, y));
+        }
+    });
+    SOURCES.set(sources);
+    Ok(())
+}
+
+/// The input position of each output position, for one axis after the other.
+fn sources(sampling: &Sampling, axes: &[Axis]) -> Vec<usize> {
+    let mut sources = SOURCES.take();
+    sources.clear();
+    axes.iter()
+        .for_each(|axis| sources.extend((0..axis.output).map(|position| sampling.nearest(axis, position))));
+    sources
+}
+
+fn source_row(axes: &[Axis], sources: &[usize], mut row: usize) -> usize {
+    let (mut source, mut stride, mut start) = (0, 1, sources.len());
+    for axis in axes.iter().rev() {
+        start -= axis.output;
+        source += stride * sources[start + row % axis.output];
+        (row, stride) = (row / axis.output, stride * axis.input);
+    }
+    source
+}

@@ -1,0 +1,119 @@
+//! NonMaxSuppression.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use crate::support::formulas::scalar_value;
+use crate::support::indexed::copy_grain;
+use crate::support::prelude::*;
+
+/// For each image and class, picks boxes by falling score, skipping those that overlap a picked one.
+pub struct NonMaxSuppression {
+    /// Whether a box is its centre and size, rather than two corners.
+    centred: bool,
+}
+
+impl NonMaxSuppression {
+    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
+        Ok(Self { centred: attrs.or("center_point_box", false)? })
+    }
+}
+
+impl Op for NonMaxSuppression {
+    type Geometry = ();
+
+    fn infer(&self, cx: &mut Infer) -> Result<()> {
+        if cx.shape(0).and(cx.shape(1)).is_err() {
+            let count = cx.fresh("NonMaxSuppression_n", None);
+            cx.output(0, DType::I64, [count, 3.into()]);
+        }
+        let ([images, boxes, coordinates], [scored_images, classes, scored]) =
+            (cx.shape_of_rank(0)?, cx.shape_of_rank(1)?);
+        cx.require_equal(coordinates, 4, "a box must have four coordinates")?;
+        cx.require_equal(images, scored_images, "the boxes and the scores must be of the same images")?;
+        cx.require_equal(boxes, scored, "each box must have a score")?;
+        let most = scalar_value(cx, 2).map_or(boxes.clone(), |most| boxes.min(most.max(0)));
+        let count = cx.fresh("NonMaxSuppression_n", Some(images * classes * most));
+        cx.output(0, DType::I64, [count, 3.into()]);
+        Ok(())
+    }
+
+    fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
+        let centred = self.centred;
+        cx.kernel(move |io| {
+            let (shape, boxes, scores) =
+                (io.input(1)?.shape(), io.read::<f32>(0)?.as_chunks().0, io.read::<f32>(1)?);
+            let first = |index| io.read_optional::<f32>(index).map(|values| values?.first().copied());
+            let most = io
+                .read_optional::<i64>(2)?
+                .and_then(|most| most.first())
+                .map_or(0, |&most| most.max(0) as usize);
+            let limits = Limits { centred, most, overlap: first(3)?.unwrap_or(0.0), score: first(4)? };
+            ensure!(
+                (0.0..=1.0).contains(&limits.overlap),
+                InvalidInput,
+                "iou_threshold must be between 0 and 1"
+            );
+            let (classes, count) = (shape[1], shape[2]);
+            let mut picked = vec![Vec::new(); if scores.is_empty() { 0 } else { shape[0] * classes }];
+            io.executor().parallel_chunks("suppress", &mut picked, 1, copy_grain(count), |first, picked| {
+                for (row, picked) in (first..).zip(picked) {
+                    *picked = limits.pick(&boxes[row / classes * count..], &scores[row * count..][..count]);
+                }
+            });
+            let triples = picked
+                .iter()
+                .enumerate()
+                .flat_map(|(row, picked)| picked.iter().map(move |&at| [row / classes, row % classes, at]));
+            let indices: Vec<i64> = triples.flatten().map(|index| index as i64).collect();
+            io.set(0, Tensor::new(&[indices.len() / 3, 3], indices)?)
+        })
+    }
+}
+
+struct Limits {
+    centred: bool,
+    most: usize,
+    overlap: f32,
+    score: Option<f32>,
+}
+
+/// The low and the high end of a box along both axes.
+type Extent = [[f32; 2]; 2];
+
+impl Limits {
+    fn pick(&self, boxes: &[[f32; 4]], scores: &[f32]) -> Vec<usize> {
+        // The bits of a float, made to order as it does.
+        let rank = |score: f32| {
+            let bits = (score + 0.0).to_bits() as i32;
+            bits ^ (bits >> 31 & i32::MAX)
+        };
+        let passes =
+            scores.iter().enumerate().filter(|&(_, &score)| self.score.is_none_or(|least| score > least));
+        let mut candidates: BinaryHeap<_> = passes.map(|(at, &score)| (rank(score), Reverse(at))).collect();
+        let (mut picked, mut extents) = (Vec::new(), Vec::new());
+        while picked.len() < self.most
+            && let Some((_, Reverse(at))) = candidates.pop()
+        {
+            let extent = self.extent(boxes[at]);
+            if !extents.iter().any(|other| overlap(&extent, other) > self.overlap) {
+                picked.push(at);
+                extents.push(extent);
+            }
+        }
+        picked
+    }
+
+    fn extent(&self, [a, b, c, d]: [f32; 4]) -> Extent {
+        [(a, c), (b, d)]
+            .map(|(x, y)| if self.centred { [x - y / 2.0, x + y / 2.0] } else { [x.min(y), x.max(y)] })
+    }
+}
+
+/// Intersection over union.
+fn overlap(a: &Extent, b: &Extent) -> f32 {
+    let area = |extent: &Extent| (extent[0][1] - extent[0][0]) * (extent[1][1] - extent[1][0]);
+    let shared = |axis: usize| (a[axis][1].min(b[axis][1]) - a[axis][0].max(b[axis][0])).max(0.0);
+    let both = shared(0) * shared(1);
+    if both > 0.0 { both / (area(a) + area(b) - both) } else { 0.0 }
+}
