@@ -21,6 +21,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
     conv::register(dialect);
     matmul::register(dialect);
     norm::register(dialect);
+    crate::ml::scoring::register(dialect);
     attention::register(dialect);
     rotary::register(dialect);
     pool::register(dialect);

@@ -1,0 +1,59 @@
+//! LinearClassifier and LinearRegressor.
+
+use super::scoring::LABELS;
+use super::{list, required_list, samples};
+use crate::support::number::convert;
+use crate::support::prelude::*;
+
+pub(super) fn register(dialect: &mut Dialect) {
+    dialect.composite(Schema::new("LinearRegressor"), |attrs| Linear::parse(attrs, attrs.or("targets", 1)?));
+    dialect.composite(Schema::new("LinearClassifier").outputs(2..=2), |attrs| {
+        Linear::parse(attrs, required_list(attrs, &["intercepts", LABELS[0], LABELS[1]])?.len())
+    });
+}
+
+struct Linear {
+    /// A row for each score.
+    coefficients: Tensor,
+    intercepts: Option<Tensor>,
+}
+
+impl Linear {
+    fn parse(attrs: &Attrs, scores: usize) -> Result<Self> {
+        let (coefficients, intercepts) =
+            (required_list(attrs, &["coefficients"])?, list(attrs, &["intercepts"])?);
+        let len = coefficients.len();
+        ensure!(
+            len.is_multiple_of(scores),
+            InvalidModel,
+            "{len} coefficients do not divide among {scores} scores"
+        );
+        ensure!(
+            intercepts.as_ref().is_none_or(|all| all.len() == scores),
+            InvalidModel,
+            "each score needs one intercept"
+        );
+        Ok(Self { coefficients: coefficients.reshaped(&[scores, len / scores])?, intercepts })
+    }
+}
+
+impl Composite for Linear {
+    fn expand(&self, inputs: &Operands, builder: &Builder) -> Result<()> {
+        let x = builder
+            .reshape(&convert(builder, &inputs.name(0), inputs.dtype(0)?, DType::F32), &samples(inputs)?);
+        let intercepts =
+            self.intercepts.clone().map(|intercepts| builder.constant(intercepts)).unwrap_or_default();
+        let raw = builder
+            .op("Gemm", &[&x, &builder.constant(self.coefficients.clone()), &intercepts])
+            .attr("transB", true)
+            .out();
+        let scores = builder.op("sardonyx.Scores", &[&raw]).attr("width", self.coefficients.shape()[0]);
+        let scores = scores.attrs_of(inputs.node(), &LABELS).attrs_of(inputs.node(), &["post_transform"]);
+        scores
+            .outs(inputs.output_count().min(2))
+            .iter()
+            .enumerate()
+            .for_each(|(index, output)| builder.define(index, output));
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! ZipMap, DictVectorizer and CastMap: between maps and tensors.
+
+use sardonyx_ir::{Error, SequenceDescriptor};
+use sardonyx_tensor::{Map, Value};
+
+use super::lookup::Index;
+use super::scoring::LABELS;
+use super::{pick, required_list, samples};
+use crate::support::prelude::*;
+
+pub(super) fn register(dialect: &mut Dialect) {
+    dialect.op(Schema::new("ZipMap"), |attrs| Ok(ZipMap(required_list(attrs, &LABELS)?)));
+    dialect.op(Schema::new("DictVectorizer"), |attrs| {
+        Ok(DictVectorizer(required_list(attrs, &["string_vocabulary", "int64_vocabulary"])?))
+    });
+    dialect.op(Schema::new("CastMap"), |attrs| {
+        let to = attrs.choice(
+            "cast_to",
+            &[("TO_FLOAT", DType::F32), ("TO_STRING", DType::String), ("TO_INT64", DType::I64)],
+        )?;
+        let is_sparse = attrs.choice("map_form", &[("DENSE", false), ("SPARSE", true)])?;
+        Ok(CastMap { to, width: is_sparse.then_some(attrs.or("max_map", 1)?) })
+    });
+}
+
+/// The type of the values in the first input, which must be a map with keys of type `keys`.
+fn value_type(cx: &Infer, keys: DType) -> Result<DType> {
+    match cx.descriptor(0)? {
+        Descriptor::Map(Some(own), Some(values)) if *own == keys => Ok(*values),
+        Descriptor::Unknown | Descriptor::Map(None, _) | Descriptor::Map(_, None) => {
+            Err(Error::deferred("the type of a map"))
+        }
+        other => bail!(InvalidModel, "the input must be a map from {keys}, but is {other}"),
+    }
+}
+
+/// Makes a map from these labels to the scores of each sample.
+struct ZipMap(Tensor);
+
+impl Op for ZipMap {
+    type Geometry = ();
+
+    fn infer(&self, cx: &mut Infer) -> Result<()> {
+        cx.dtype_in(0, |dtype| dtype == DType::F32)?;
+        let ([samples, scores], mut sequence) = (samples(cx)?, SequenceDescriptor::default());
+        cx.require_equal(scores, self.0.len(), "each label needs one score")?;
+        sequence.length = Some(samples);
+        cx.set(0, sequence);
+        Ok(())
+    }
+
+    fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
+        let labels = self.0.clone();
+        cx.kernel(move |io| {
+            let map =
+                |scores: &[f32]| Ok(Value::from(Map::new(labels.clone(), Tensor::vector(scores.to_vec()))?));
+            io.set(0, io.read::<f32>(0)?.chunks(labels.len()).map(map).collect::<Result<Vec<_>>>()?)
+        })
+    }
+}
+
+/// Lays a map's values out in the order of this vocabulary.
+struct DictVectorizer(Tensor);
+
+impl Op for DictVectorizer {
+    type Geometry = ();
+
+    fn infer(&self, cx: &mut Infer) -> Result<()> {
+        cx.output(0, value_type(cx, self.0.dtype())?, [1, self.0.len()]);
+        Ok(())
+    }
+
+    fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
+        let vocabulary = self.0.clone();
+        cx.kernel(move |io| {
+            let (map, y) = (io.value(0).map()?, io.output(0)?);
+            let (index, zero) = (Index::new(map.keys().view())?, TensorBuf::zeros(y.dtype(), &[])?);
+            pick(map.values().view(), zero.view(), &mut index.find(vocabulary.view())?, y)
+        })
+    }
+}
+
+/// Lays a map's values out in the order of their keys or, given a width, at the keys' positions.
+struct CastMap {
+    to: DType,
+    width: Option<usize>,
+}
+
+impl Op for CastMap {
+    type Geometry = ();
+
+    fn infer(&self, cx: &mut Infer) -> Result<()> {
+        let width = self.width.map_or_else(|| cx.fresh("CastMap", None), Dim::from);
+        cx.output(0, self.to, [Dim::ONE, width]);
+        value_type(cx, DType::I64).map(drop)
+    }
+
+    fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
+        let Self { to, width } = *self;
+        cx.kernel(move |io| {
+            let map = io.value(0).map()?;
+            let (keys, values) = (map.keys().as_slice::<i64>()?, cast_values(map.values(), to)?);
+            let mut order = Vec::from_iter(0..keys.len());
+            order.sort_by_key(|&position| keys[position]);
+            ensure!(width.is_none() || keys.iter().all(|&key| key >= 0), InvalidInput, "a key is negative");
+            let position = |at: usize| match width {
+                Some(_) => order
+                    .binary_search_by_key(&(at as i64), |&position| keys[position])
+                    .ok()
+                    .map(|found| order[found]),
+                None => order.get(at).copied(),
+            };
+            let mut y = TensorBuf::zeros(to, &[1, width.unwrap_or(keys.len())])?;
+            let zero = cast_values(&Tensor::scalar(0f32), to)?;
+            pick(values.view(), zero.view(), &mut (0..).map(position), y.view_mut())?;
+            io.set(0, y)
+        })
+    }
+}
+
+/// Casts floats or strings. Floats are printed with six decimals, as ONNX Runtime prints them here.
+fn cast_values(values: &Tensor, to: DType) -> Result<Tensor> {
+    fn parse<T: Element + std::str::FromStr>(texts: &[String]) -> Result<Tensor> {
+        let number = |text: &String| {
+            text.trim().parse::<T>().map_err(|_| error!(InvalidInput, "`{text}` is not {}", T::DTYPE))
+        };
+        Ok(Tensor::vector(texts.iter().map(number).collect::<Result<_>>()?))
+    }
+    match (values.dtype(), to) {
+        (from, _) if from == to => Ok(values.clone()),
+        (DType::String, DType::F32) => parse::<f32>(values.as_slice()?),
+        (DType::String, _) => parse::<i64>(values.as_slice()?),
+        (_, DType::String) => {
+            Ok(Tensor::vector(values.as_slice::<f32>()?.iter().map(|x| format!("{x:.6}")).collect()))
+        }
+        _ => Ok(Tensor::vector(values.as_slice::<f32>()?.iter().map(|&x| x as i64).collect())),
+    }
+}
