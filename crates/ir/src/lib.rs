@@ -24,6 +24,7 @@ mod rename;
 mod rewrite;
 mod scope;
 mod shapes;
+mod suggest;
 mod weights;
 
 pub use builder::{Builder, PendingNode};
@@ -39,4 +40,5 @@ pub use order::{captures, execution_order, reads};
 pub use rewrite::{NodeRef, Rewrite, Rule, Val, apply_rewrites};
 pub use scope::{LATEST_OPSET, Scope};
 pub use shapes::*;
+pub use suggest::{quoted, unknown_name};
 pub use weights::Weights;

@@ -32,6 +32,8 @@ impl Weights {
             return Ok(found);
         }
         let made = Arc::new(make()?);
+        // Cancelling cuts parallel work short, and half-packed weights must not be kept.
+        crate::check_cancelled()?;
         lock().insert(id, made.clone());
         Ok(made)
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use sardonyx_ir::model::{DeclaredDim, Graph, TensorType, Type, ValueInfo};
-use sardonyx_ir::{Descriptor, Error, Name, NameSet, Result, bail, ensure, error};
+use sardonyx_ir::{Descriptor, Error, Name, NameSet, Result, bail, ensure, error, quoted, unknown_name};
 use sardonyx_tensor::{TensorView, ValueRef};
 
 /// A model's inputs: first those that a run needs, then those that have a default.
@@ -26,7 +26,7 @@ impl Inputs {
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {
-        let names = || self.declared[..self.required].iter().map(|input| &input.name);
+        let names = || self.declared[..self.required].iter().map(|input| input.name.as_str());
         self.positions.get(name).copied().ok_or_else(|| unknown_name("input", name, names()))
     }
 
@@ -62,7 +62,9 @@ impl Inputs {
         match missing.as_slice() {
             [] => {}
             [name] => bail!(InvalidInput, "input `{name}` is missing"),
-            names => bail!(InvalidInput, "inputs {} are missing", quoted(names.iter().copied())),
+            names => {
+                bail!(InvalidInput, "inputs {} are missing", quoted(names.iter().map(|name| name.as_str())))
+            }
         }
         overrides.sort_by_key(|&(position, _)| position);
         values.extend(overrides.iter().map(|&(_, value)| value));
@@ -90,20 +92,6 @@ impl Inputs {
         }
         None
     }
-}
-
-fn quoted<'a>(names: impl Iterator<Item = &'a Name>) -> String {
-    const MOST_LISTED: usize = 12;
-    let mut listed: Vec<String> = names.take(MOST_LISTED + 1).map(|name| format!("`{name}`")).collect();
-    if let Some(surplus) = listed.get_mut(MOST_LISTED) {
-        *surplus = "…".to_owned();
-    }
-    listed.join(", ")
-}
-
-pub(super) fn unknown_name<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a Name>) -> Error {
-    error!(InvalidInput, "the model has no {what} `{name}`")
-        .with_note(format!("its {what}s are {}", quoted(known)))
 }
 
 fn check(declared: Option<&Type>, value: ValueRef<'_>) -> Result<()> {

@@ -16,7 +16,7 @@ use plans::{Plans, Signature};
 use sardonyx_cpu::{Cancel, Executor};
 use sardonyx_exec::{Arena, Frame, Observer, Plan, Resources, recycle};
 use sardonyx_ir::model::{Model, Node, ValueInfo};
-use sardonyx_ir::{Context, Diagnostic, Name, Result, Scope, Severity, ensure, error};
+use sardonyx_ir::{Context, Diagnostic, Name, Result, Scope, Severity, ensure, error, unknown_name};
 use sardonyx_tensor::{BufferPool, Value, ValueRef};
 
 /// A model that is ready to run on inputs of any size.
@@ -110,7 +110,7 @@ impl Session {
     /// The position of the output called `name`.
     pub fn output_index(&self, name: &str) -> Result<usize> {
         let position = self.output_names.iter().position(|own| own == name);
-        position.ok_or_else(|| inputs::unknown_name("output", name, self.output_names.iter()))
+        position.ok_or_else(|| unknown_name("output", name, self.output_names.iter().map(Name::as_str)))
     }
 
     /// The number of threads that one run uses.

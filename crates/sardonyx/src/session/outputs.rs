@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sardonyx_ir::{Name, Result, error};
+use sardonyx_ir::{Name, Result, error, unknown_name};
 use sardonyx_tensor::{Tensor, Value};
 
 /// A run's outputs, in the model's order.
@@ -16,7 +16,7 @@ impl Outputs {
     /// The output called `name`.
     pub fn get(&self, name: &str) -> Result<&Value> {
         let found = self.iter().find(|(own, _)| *own == name).map(|(_, value)| value);
-        found.ok_or_else(|| super::inputs::unknown_name("output", name, self.names.iter()))
+        found.ok_or_else(|| unknown_name("output", name, self.iter().map(|(own, _)| own)))
     }
 
     /// The output called `name`, which must be a tensor.

@@ -1,0 +1,53 @@
+//! The arguments that several commands share.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use sardonyx::{Optimization, Result, Session, SessionOptions};
+
+/// Which model to run, and how.
+#[derive(Args)]
+pub struct SessionArguments {
+    /// The ONNX file
+    pub model: PathBuf,
+    /// Threads for each run [default: as many as the process may use]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    threads: Option<u16>,
+    /// Run every node as it is written, with no fusion
+    #[arg(long)]
+    no_optimize: bool,
+}
+
+impl SessionArguments {
+    pub fn options(&self) -> SessionOptions {
+        let optimization = if self.no_optimize { Optimization::None } else { Optimization::All };
+        SessionOptions::new().threads(self.threads.map_or(0, usize::from)).optimization(optimization)
+    }
+
+    pub fn load(&self) -> Result<Session> {
+        let _spinner = crate::report::spinner("loading");
+        self.options().load(&self.model)
+    }
+}
+
+/// Values for the model's inputs.
+#[derive(Args)]
+pub struct InputArguments {
+    /// Inputs from a .npz, .npy, .safetensors, .pb or .json file, or one written out as NAME=[1,2,3]
+    #[arg(short, long = "input", value_name = "[NAME=]FILE")]
+    pub inputs: Vec<String>,
+}
+
+/// Sizes for the model's open dimensions.
+#[derive(Args)]
+pub struct DimArguments {
+    /// The size of a named dimension; one with no name is INPUT_AXIS, such as x_0
+    #[arg(short, long = "dim", value_name = "NAME=SIZE", value_parser = parse_dim)]
+    pub dims: Vec<(String, usize)>,
+}
+
+fn parse_dim(text: &str) -> Result<(String, usize), String> {
+    let (name, size) = text.rsplit_once('=').ok_or("expected NAME=SIZE, such as batch_size=8")?;
+    let size = size.trim().parse::<u32>().map_err(|_| format!("`{size}` is not a size"))?;
+    Ok((name.trim().to_owned(), size as usize))
+}

@@ -1,0 +1,34 @@
+//! The subcommands, a file each.
+
+mod bench;
+mod run;
+
+use clap::{CommandFactory, Subcommand};
+use sardonyx::Result;
+
+#[derive(Subcommand)]
+pub enum Command {
+    Run(run::Run),
+    Bench(bench::Bench),
+    /// Print a script that makes a shell complete this command
+    #[command(
+        after_help = "Example:\n  sardonyx completions bash > ~/.local/share/bash-completion/completions/sardonyx"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    pub fn execute(self) -> Result<()> {
+        match self {
+            Self::Run(command) => command.execute(),
+            Self::Bench(command) => command.execute(),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut crate::Cli::command(), "sardonyx", &mut script);
+                crate::report::print(String::from_utf8_lossy(&script).replace('\t', "    "))
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! `sardonyx run`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use sardonyx::{DType, Error, Outputs, Result, Tensor, Value};
+use serde_json::json;
+
+use crate::arguments::{InputArguments, SessionArguments};
+use crate::feed::Feed;
+use crate::report::{print, print_json, spinner};
+use crate::tensors::{Named, cast, to_json, write_npz};
+
+/// Run a model once
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sardonyx run model.onnx -i inputs.npz -o outputs.npz
+  sardonyx run model.onnx -i image=cat.npy -i 'threshold=[0.5]'")]
+pub struct Run {
+    #[command(flatten)]
+    session: SessionArguments,
+    #[command(flatten)]
+    inputs: InputArguments,
+    /// Write the outputs under their names instead of printing a summary
+    #[arg(short, long, value_name = "OUT.npz")]
+    output: Option<PathBuf>,
+    /// Print every element of every output as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<()> {
+        let session = self.session.load()?;
+        let feed = Feed::read(&session, &self.inputs.inputs)?;
+        let running = spinner("running");
+        let tensors = flattened(&feed.run(&session)?);
+        drop(running);
+        if let Some(path) = &self.output {
+            let archive = write_npz(&tensors)?;
+            sardonyx_onnx::write_atomically(path, |file| {
+                file.write_all(&archive).map_err(|cause| Error::io(path, &cause))
+            })?;
+        }
+        if self.json {
+            let describe = |(name, x): &(String, Tensor)| {
+                Ok(json!({"name": name, "dtype": x.dtype().name(), "shape": x.shape(), "data": to_json(x)?}))
+            };
+            return print_json(
+                &json!({"outputs": tensors.iter().map(describe).collect::<Result<Vec<_>>>()?}),
+            );
+        }
+        tensors
+            .iter()
+            .filter(|_| self.output.is_none())
+            .try_for_each(|(name, tensor)| summarise(name, tensor))
+    }
+}
+
+/// The outputs as tensors: item 2 of a sequence `s` is `s/2`, and a map `m` is `m/keys` and `m/values`.
+fn flattened(outputs: &Outputs) -> Named {
+    fn add(name: String, value: &Value, into: &mut Named) {
+        match value {
+            Value::Tensor(tensor) => into.push((name, tensor.clone())),
+            Value::Sequence(items) => {
+                items.iter().enumerate().for_each(|(index, item)| add(format!("{name}/{index}"), item, into))
+            }
+            Value::Map(map) => into.extend(
+                [("keys", map.keys()), ("values", map.values())]
+                    .map(|(part, x)| (format!("{name}/{part}"), x.clone())),
+            ),
+            _ => {}
+        }
+    }
+    let (mut tensors, mut seen) = (Vec::new(), std::collections::HashSet::new());
+    outputs
+        .iter()
+        .filter(|(name, _)| seen.insert(*name))
+        .for_each(|(name, value)| add(name.to_owned(), value, &mut tensors));
+    tensors
+}
+
+fn number(value: f64) -> String {
+    if value == 0.0 || (1e-3..1e6).contains(&value.abs()) {
+        format!("{value:.4}")
+    } else {
+        format!("{value:.3e}")
+    }
+}
+
+fn summarise(name: &str, tensor: &Tensor) -> Result<()> {
+    const MOST_SHOWN: usize = 10;
+    let (dtype, shown) = (tensor.dtype(), tensor.len().min(MOST_SHOWN));
+    print(format_args!("{name}: {dtype}{:?}", tensor.shape()))?;
+    let head = match tensor.as_slice::<String>() {
+        Ok(strings) => Tensor::vector(strings[..shown].to_vec()),
+        Err(_) => {
+            Tensor::from_bytes(dtype, &[shown], tensor.as_bytes()[..shown * dtype.size()].to_vec().into())?
+        }
+    };
+    let text = |value: &serde_json::Value| {
+        value.as_f64().filter(|_| dtype.is_float()).map_or_else(|| value.to_string(), number)
+    };
+    let head: Vec<String> = to_json(&head)?.iter().map(text).collect();
+    print(format_args!("  [{}{}]", head.join(", "), if shown < tensor.len() { ", …" } else { "" }))?;
+    if tensor.len() < 2 || !(dtype.is_float() || dtype.is_integer()) {
+        return Ok(());
+    }
+    let wide = cast(tensor, DType::F64)?;
+    let numbers = wide.as_slice::<f64>()?.iter().copied().enumerate().filter(|(_, value)| !value.is_nan());
+    let count = numbers.clone().count();
+    let least = numbers.clone().map(|(_, value)| value).fold(f64::NAN, f64::min);
+    let (position, most) =
+        numbers.clone().reduce(|a, b| if b.1 > a.1 { b } else { a }).unwrap_or((0, f64::NAN));
+    let mean = numbers.map(|(_, value)| value).sum::<f64>() / count as f64;
+    let index: Vec<usize> = (0..tensor.rank())
+        .map(|axis| position / tensor.shape()[axis + 1..].iter().product::<usize>() % tensor.shape()[axis])
+        .collect();
+    let nans = if count < tensor.len() { format!(", {} NaN", tensor.len() - count) } else { String::new() };
+    print(format_args!(
+        "  min {}, mean {}, max {} at {index:?}{nans}",
+        number(least),
+        number(mean),
+        number(most)
+    ))
+}

@@ -1,0 +1,156 @@
+"""The Python session: what it takes and gives, and how it refuses bad input."""
+
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from onnx import helper
+from support import assert_same, make_model, normal, one_node, restated, session
+
+import sardonyx
+from sardonyx import errors
+
+
+def adder():
+    model, _ = one_node("Add", normal(2, 3), normal(2, 3))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    return session(model)
+
+
+def test_a_model_loads_from_text_path_or_bytes(tmp_path):
+    model, feed = one_node("Neg", normal(3))
+    path = tmp_path / "modèle.onnx"
+    path.write_bytes(model.SerializeToString())
+    for source in (path, str(path), path.read_bytes()):
+        assert_same(sardonyx.InferenceSession(source).run(None, feed), [-feed["x0"]])
+
+
+def test_outputs_are_chosen_by_name_and_share_nothing():
+    x = normal(100, 100)
+    nodes = [helper.make_node("Neg", ["x"], ["minus"]), helper.make_node("Identity", ["x"], ["same"])]
+    first, same, second = session(make_model(nodes, {"x": x}, ["same", "minus"])).run(
+        ["minus", "same", "minus"], {"x": x}
+    )
+    first[:], same[:] = 0, 0
+    assert_same([second, x], [-normal(100, 100), normal(100, 100)])
+
+
+def test_an_output_outlives_later_runs_and_its_session():
+    model, feed = one_node("Neg", normal(512, 512))
+    loaded = session(model)
+    [first] = loaded.run(None, feed)
+    for _ in range(3):
+        loaded.run(None, {"x0": np.ones((512, 512), np.float32)})
+    del loaded
+    assert_same(first, -feed["x0"])
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.asfortranarray, np.ndarray.tolist, lambda x: x.astype(">f4"), lambda x: x.repeat(2, 1)[:, ::2]],
+)
+def test_an_input_may_have_any_layout(convert):
+    a, b = normal(2, 3), normal(2, 3, seed=1)
+    assert_same(adder().run(None, {"x0": convert(a), "x1": b}), [a + b])
+
+
+def test_a_contiguous_input_is_not_copied():
+    model, feed = one_node("ReduceMax", np.zeros(1 << 24, np.float32))
+    loaded, status = session(model), lambda: open("/proc/self/status").read()
+    tracemalloc.start()
+    if on_linux := sys.platform == "linux":
+        feed["x0"][:] = 1
+        with open("/proc/self/clear_refs", "w") as peak:
+            peak.write("5")
+        before = int(status().split("VmHWM:")[1].split()[0])
+    loaded.run(None, feed)
+    assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    tracemalloc.stop()
+    if on_linux:
+        assert int(status().split("VmHWM:")[1].split()[0]) - before < 32 << 10
+
+
+def test_other_python_threads_run_during_a_run():
+    model, feed = one_node("MatMul", normal(768, 768), normal(768, 768))
+    loaded, go, witnessed = session(model), threading.Event(), []
+    witness = threading.Thread(target=lambda: go.wait() and witnessed.append(True))
+    witness.start()
+    interval = sys.getswitchinterval()
+    # With no switching by time, the witness can run only if this thread lets go of the lock.
+    sys.setswitchinterval(1000)
+    try:
+        go.set()
+        assert any(loaded.run(None, feed) and witnessed for _ in range(200))
+    finally:
+        sys.setswitchinterval(interval)
+        witness.join()
+
+
+def test_many_threads_share_a_session():
+    model, _ = restated(*one_node("MatMul", normal(1, 64), normal(64, 64), constant=[1]), "symbolic")
+    loaded, feeds = session(model), [{"x0": normal(rows, 64)} for rows in range(200)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda feed: loaded.run(None, feed), feeds))
+    assert_same(results, [loaded.run(None, feed) for feed in feeds], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x1": None}, "input `x1` is missing"),
+        ({"x1": None, "x0": None}, "inputs `x0`, `x1` are missing"),
+        ({"X1": normal(2, 3)}, "the model has no input `X1`\n  note: did you mean `x1`?"),
+        ({"x1": np.zeros((2, 3))}, "input `x1`: expected float32 elements, found float64"),
+        ({"x1": normal(6)}, "input `x1`: expected rank 2, found rank 1"),
+        ({"x1": normal(2, 4)}, "input `x1`: expected size 3 on axis 1, found 4"),
+        ({"x0": normal(5, 3)}, "input `x0` has an unsuitable size: rows is 5\n  note: node `y0` needs"),
+        ({"x0": [[1.0], [2.0, 3.0]]}, "input `x0`: "),
+        ({"x0": np.array([[object()]])}, "input `x0`: an array of object holds neither"),
+    ],
+)
+def test_a_bad_input_is_named_and_the_session_survives(change, message):
+    loaded, good = adder(), {"x0": normal(2, 3), "x1": normal(2, 3)}
+    with pytest.raises(errors.InvalidArgument) as refusal:
+        loaded.run(None, {name: value for name, value in (good | change).items() if value is not None})
+    assert str(refusal.value).startswith(message)
+    assert_same(loaded.run(None, good), [2 * normal(2, 3)])
+
+
+def test_a_bad_file_is_named(tmp_path):
+    with pytest.raises(errors.NoSuchFile, match="absent.onnx: no such file"):
+        session(tmp_path / "absent.onnx")
+    (tmp_path / "notes.onnx").write_text("These are not the weights that you are looking for.\n")
+    with pytest.raises(errors.InvalidProtobuf, match="notes.onnx: "):
+        session(tmp_path / "notes.onnx")
+
+
+def test_unsupported_operators_are_listed_all_at_once():
+    nodes = [
+        helper.make_node("Warp", ["x"], ["a"], name="first", domain="acme"),
+        helper.make_node("Weft", ["a"], ["b"]),
+        helper.make_node("Warp", ["b"], ["y"], domain="acme"),
+    ]
+    with pytest.raises(errors.NotImplemented) as refusal:
+        session(make_model(nodes, {"x": normal(2)}, ["y"]))
+    assert str(refusal.value).splitlines() == [
+        "unsupported operators: Weft, acme.Warp",
+        "  note: Weft is used by node `b`",
+        "  note: acme.Warp is used by 2 nodes, such as `first`",
+    ]
+
+
+def test_a_contradiction_names_the_node():
+    model, _ = one_node("MatMul", normal(2, 3), normal(4, 5))
+    with pytest.raises(errors.InvalidGraph, match=r"node `y0` \(MatMul\): the inner sizes .* \(3 and 4\)"):
+        session(model)
+
+
+def test_an_input_of_undeclared_rank_takes_any():
+    model, _ = one_node("Softmax", normal(2))
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    loaded = session(model)
+    for x in (normal(3), normal(2, 3, 4), normal(5)):
+        assert_same(loaded.run(None, {"x0": x}), [np.exp(x) / np.exp(x).sum(-1, keepdims=True)])
