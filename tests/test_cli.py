@@ -16,7 +16,7 @@ DIGITS = Path(__file__).parent.parent / "examples" / "digits"
 
 def command(*arguments, status=0):
     result = subprocess.run(
-        [sys.executable, "-m", "sardonyx", *map(str, arguments)], capture_output=True, text=True
+        [sys.executable, "-m", "sardonyx", *map(str, arguments)], capture_output=True, text=True, check=False
     )
     assert result.returncode == status, result.stderr
     return result

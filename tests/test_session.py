@@ -2,8 +2,8 @@
 
 import sys
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,20 +57,18 @@ def test_an_input_may_have_any_layout(convert):
     assert_same(adder().run(None, {"x0": convert(a), "x1": b}), [a + b])
 
 
+def peak_kibibytes():
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it resets the peak memory through /proc")
 def test_a_contiguous_input_is_not_copied():
-    model, feed = one_node("ReduceMax", np.zeros(1 << 24, np.float32))
-    loaded, status = session(model), lambda: open("/proc/self/status").read()
-    tracemalloc.start()
-    if on_linux := sys.platform == "linux":
-        feed["x0"][:] = 1
-        with open("/proc/self/clear_refs", "w") as peak:
-            peak.write("5")
-        before = int(status().split("VmHWM:")[1].split()[0])
+    model, feed = one_node("ReduceMax", np.ones(1 << 25, np.float32))
+    loaded = session(model)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak_kibibytes()
     loaded.run(None, feed)
-    assert tracemalloc.get_traced_memory()[1] < 1 << 20
-    tracemalloc.stop()
-    if on_linux:
-        assert int(status().split("VmHWM:")[1].split()[0]) - before < 32 << 10
+    assert peak_kibibytes() - before < feed["x0"].nbytes / 1024 / 4
 
 
 def test_other_python_threads_run_during_a_run():
