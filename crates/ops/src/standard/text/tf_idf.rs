@@ -15,14 +15,13 @@ struct Vocabulary {
     strings: Option<HashMap<String, i64>>,
     /// The node that follows a node by a token. The root is 0.
     edges: HashMap<(usize, i64), usize>,
-    /// For each node, the output column of the n-gram that ends there, if it is to be counted.
-    columns: Vec<Option<usize>>,
+    /// For each node, the output column and the weight of the n-gram that ends there, if it is counted.
+    columns: Vec<Option<(usize, f32)>>,
     width: usize,
     longest: usize,
     most_skipped: usize,
     /// Whether a count is cut off at 1.
     is_binary: bool,
-    weights: Vec<f32>,
 }
 
 impl TfIdfVectorizer {
@@ -45,7 +44,16 @@ impl TfIdfVectorizer {
             None => attrs.require("pool_int64s")?,
         };
 
-        let (mut edges, mut columns, mut next_output) = (HashMap::new(), vec![None], outputs.iter());
+        let mut weights: Vec<f32> = if is_weighted { attrs.or("weights", Vec::new())? } else { Vec::new() };
+        ensure!(
+            weights.is_empty() || weights.len() == outputs.len(),
+            InvalidModel,
+            "each n-gram must have a weight"
+        );
+        weights.resize(outputs.len(), 1.0);
+
+        let (mut edges, mut columns) = (HashMap::new(), vec![None]);
+        let mut next_output = outputs.iter().copied().zip(weights);
         for (length, &start) in (1..).zip(&starts) {
             let grams = pool
                 .get(start..starts.get(length).map_or(pool.len(), |&end| end))
@@ -63,28 +71,12 @@ impl TfIdfVectorizer {
                         columns.len() - 1
                     })
                 });
-                columns[end] = Some(*column).filter(|_| length >= shortest);
+                columns[end] = Some(column).filter(|_| length >= shortest);
             }
         }
         let width = outputs.iter().max().map_or(0, |last| last + 1);
-        let weights = if is_weighted { attrs.or("weights", Vec::new())? } else { Vec::new() };
-        ensure!(
-            weights.is_empty() || weights.len() >= width,
-            InvalidModel,
-            "there are {} weights for {width} columns",
-            weights.len()
-        );
         let most_skipped = attrs.require("max_skip_count")?;
-        Ok(Self(Arc::new(Vocabulary {
-            strings,
-            edges,
-            columns,
-            width,
-            longest,
-            most_skipped,
-            is_binary,
-            weights,
-        })))
+        Ok(Self(Arc::new(Vocabulary { strings, edges, columns, width, longest, most_skipped, is_binary })))
     }
 }
 
@@ -97,13 +89,12 @@ impl Vocabulary {
                     let Some(&next) = self.edges.get(&(node, token)) else { break };
                     node = next;
                     // A single token is the same n-gram for every step.
-                    if let Some(column) = self.columns[node].filter(|_| index > 0 || step == 1) {
-                        counts[column] = if self.is_binary { 1.0 } else { counts[column] + 1.0 };
+                    if let Some((column, weight)) = self.columns[node].filter(|_| index > 0 || step == 1) {
+                        counts[column] = if self.is_binary { weight } else { counts[column] + weight };
                     }
                 }
             }
         }
-        counts.iter_mut().zip(&self.weights).for_each(|(count, weight)| *count *= weight);
     }
 }
 
