@@ -1,14 +1,20 @@
 //! The internal dialect that expansions and fusions produce. It is never saved.
 
+mod append;
 mod attention;
+pub mod block_matmul;
 pub mod conv;
 pub mod epilogue;
+pub mod integer_matmul;
 pub mod matmul;
 mod norm;
+mod patches;
 pub mod pool;
 mod rotary;
 
 pub use attention::Attention;
+pub use block_matmul::{BlockFormat, BlockMatMul};
+pub use integer_matmul::IntegerMatMul;
 pub use norm::Norm;
 pub use rotary::Rotary;
 
@@ -22,7 +28,11 @@ pub(crate) fn register(dialect: &mut Dialect) {
     matmul::register(dialect);
     norm::register(dialect);
     crate::ml::scoring::register(dialect);
+    append::register(dialect);
     attention::register(dialect);
+    block_matmul::register(dialect);
+    integer_matmul::register(dialect);
+    patches::register(dialect);
     rotary::register(dialect);
     pool::register(dialect);
 }

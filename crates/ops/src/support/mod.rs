@@ -2,11 +2,13 @@
 
 pub mod axes;
 pub mod broadcast;
+pub mod emit;
 pub mod formulas;
 pub mod indexed;
 pub mod narrow;
 pub mod number;
 pub mod prelude;
+pub mod quantized;
 pub mod random;
 pub mod strided;
 pub mod window;

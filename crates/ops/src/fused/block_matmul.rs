@@ -1,0 +1,148 @@
+//! `sardonyx.BlockMatMul`: the product of floats and block-quantised weights.
+
+use sardonyx_cpu::Executor;
+use sardonyx_kernels::{BlockGemm, BlockWeights, BlockZeroPoints, Matrix, PackedBlocks, Rows, RowsMut};
+
+use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
+use crate::support::prelude::*;
+
+/// The input that holds a scale for each block of each column.
+pub const SCALES: usize = FIRST_OWN_INPUT;
+/// The optional input that holds their zero points, as floats or packed like the codes.
+pub const ZERO_POINTS: usize = SCALES + 1;
+
+pub(crate) fn register(dialect: &mut Dialect) {
+    dialect.op(Schema::new("BlockMatMul").inputs(SCALES + 1..=ZERO_POINTS + 1).widens(), |attrs| {
+        let (format, epilogue) = (BlockFormat::parse(attrs)?, Epilogue::parse(attrs)?);
+        ensure!(format.bits != 2, Unsupported, "there is no kernel for codes of 2 bits");
+        Ok(BlockMatMul { format, rounds: attrs.or("accuracy_level", 0i64)? == 4, epilogue })
+    });
+}
+
+/// The layout of weights as in `com.microsoft.MatMulNBits`: each column's codes in turn, in whole blocks.
+#[derive(Clone, Copy)]
+pub struct BlockFormat {
+    /// The length of the sums.
+    pub depth: usize,
+    /// The number of columns.
+    pub columns: usize,
+    /// The bits of a code.
+    pub bits: usize,
+    /// The codes that share a scale.
+    pub block: usize,
+}
+
+impl BlockFormat {
+    /// The attributes that [`parse`](Self::parse) reads.
+    pub const ATTRIBUTES: &[&str] = &["K", "N", "bits", "block_size"];
+
+    /// Reads and checks the attributes.
+    pub fn parse(attrs: &Attrs) -> Result<Self> {
+        let (bits, block): (usize, usize) = (attrs.or("bits", 4)?, attrs.require("block_size")?);
+        ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "codes of {bits} bits are not supported");
+        let is_valid = block.is_power_of_two() && (16..=1 << 20).contains(&block);
+        ensure!(is_valid, InvalidModel, "block_size is {block}, not a power of two of at least 16");
+        Ok(Self { depth: attrs.require("K")?, columns: attrs.require("N")?, bits, block })
+    }
+
+    /// The blocks of a column.
+    pub fn blocks(&self) -> Dim {
+        Dim::from(self.depth).ceil_div(self.block)
+    }
+
+    /// The bytes that `codes` packed codes take.
+    pub fn bytes(&self, codes: &Dim) -> Dim {
+        codes.ceil_div(8 / self.bits)
+    }
+}
+
+/// The last axis of input 0 times the weights whose codes are input 1.
+#[derive(Clone, Copy)]
+pub struct BlockMatMul {
+    /// The layout of the weights.
+    pub format: BlockFormat,
+    /// Whether the model allows input 0 to be rounded to 8 bits.
+    pub rounds: bool,
+    /// What is done to the sums.
+    pub epilogue: Epilogue,
+}
+
+impl Op for BlockMatMul {
+    type Geometry = ();
+
+    fn infer(&self, cx: &mut Infer) -> Result<()> {
+        let (format, dtype) = (self.format, cx.dtype_in(0, |dtype| dtype == DType::F32 || dtype.is_half())?);
+        let blocks = format.blocks();
+        let zeros_are_packed = cx.has(ZERO_POINTS) && cx.dtype(ZERO_POINTS)? == DType::U8;
+        let zeros =
+            if zeros_are_packed { (DType::U8, format.bytes(&blocks)) } else { (dtype, blocks.clone()) };
+        let codes = (DType::U8, format.bytes(&(&blocks * Dim::from(format.block))));
+        for (index, (wanted, per_column)) in [(1, codes), (SCALES, (dtype, blocks)), (ZERO_POINTS, zeros)] {
+            if index != ZERO_POINTS || cx.has(index) {
+                cx.dtype_in(index, |own| own == wanted)?;
+                let reason = format!("the size of `{}` must agree with K, N and block_size", cx.name(index));
+                cx.require_equal(
+                    Dim::product(cx.shape(index)?),
+                    per_column * Dim::from(format.columns),
+                    reason,
+                )?;
+            }
+        }
+        let Some((depth, outer)) = cx.shape(0)?.split_last() else {
+            bail!(InvalidModel, "a factor cannot be a scalar")
+        };
+        let depth =
+            cx.require_equal(depth, format.depth, "the inner sizes of a matrix product must match")?;
+        let shape = [outer, &[format.columns.into()]].concat();
+        cx.work(Dim::product(&shape) * depth * 2);
+        self.epilogue.infer(cx, dtype, &shape)
+    }
+
+    fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
+        let (op, gemm) = (*self, BlockGemm::select());
+        cx.uses(gemm.id());
+        let packed = cx.pack(&[1, SCALES, ZERO_POINTS], (), |weights| {
+            let (codes, scales, zeros) =
+                (weights.input(1)?, weights.input(SCALES)?, weights.optional(ZERO_POINTS)?);
+            op.pack(gemm, weights.executor(), codes.view(), scales.view(), zeros.as_ref().map(Tensor::view))
+        })?;
+        cx.kernel(move |io| {
+            let (executor, BlockFormat { depth, columns, .. }) = (io.executor(), op.format);
+            let b = match &packed {
+                Some(packed) => &**packed,
+                None => {
+                    &op.pack(gemm, executor, io.input(1)?, io.input(SCALES)?, io.optional(ZERO_POINTS))?
+                }
+            };
+            let (a, output, epilogue) = (io.read(0)?, io.write::<f32>(0)?, op.epilogue.bind(io, columns)?);
+            let (rows, c) = (output.len() / columns, RowsMut::new(output, columns));
+            match op.rounds {
+                true => gemm.multiply_rounded(executor, rows, Rows::new(a, depth), b, c, &epilogue),
+                false => gemm.multiply(executor, Matrix::new(a, rows, depth), b, c, &epilogue),
+            }
+            Ok(())
+        })
+    }
+}
+
+impl BlockMatMul {
+    fn pack(
+        &self,
+        gemm: BlockGemm,
+        executor: &Executor,
+        codes: TensorView,
+        scales: TensorView,
+        zeros: Option<TensorView>,
+    ) -> Result<PackedBlocks> {
+        let zero_points = match zeros {
+            None => BlockZeroPoints::Middle,
+            Some(zeros) if zeros.dtype() == DType::U8 => BlockZeroPoints::Codes(zeros.as_bytes()),
+            Some(zeros) => BlockZeroPoints::Float(zeros.as_slice()?),
+        };
+        let (BlockFormat { depth, columns, bits, block }, codes, scales) =
+            (self.format, codes.as_bytes(), scales.as_slice()?);
+        let packed =
+            gemm.pack(executor, &BlockWeights { depth, columns, bits, block, codes, scales, zero_points })?;
+        sardonyx_ir::check_cancelled().map(|()| packed)
+    }
+}

@@ -1,0 +1,29 @@
+//! Small pieces that expansions emit.
+
+use super::number::convert;
+use super::prelude::*;
+
+/// An input as `dtype`; an empty name if it is not given.
+pub fn input_as(inputs: &Operands, b: &Builder, index: usize, dtype: DType) -> Result<Name> {
+    Ok(if inputs.has(index) {
+        convert(b, &inputs.name(index), inputs.dtype(index)?, dtype)
+    } else {
+        Name::default()
+    })
+}
+
+/// `0, 1, …` up to `count`.
+pub fn counting(b: &Builder, count: &Dim) -> Name {
+    b.op("Range", &[&integer(b, &Dim::ZERO), &integer(b, count), &integer(b, &Dim::ONE)]).out()
+}
+
+/// A formula as an `int64` scalar.
+pub fn integer(b: &Builder, value: &Dim) -> Name {
+    b.reshape(&b.dims(std::slice::from_ref(value)), &[])
+}
+
+/// Repeats each element `block` times along `axis`, to a length of `len`.
+pub fn repeat_blocks(b: &Builder, value: &Name, axis: usize, block: &Dim, len: &Dim) -> Name {
+    let blocks = b.op("Div", &[&counting(b, len), &integer(b, block)]).out();
+    b.op("Gather", &[value, &blocks]).attr("axis", axis).out()
+}
