@@ -158,8 +158,13 @@ def test_block_products(case):
 
 def test_block_product_with_an_index_of_blocks():
     order = np.random.default_rng(0).permutation(64).astype(np.int32) // 16
-    weights = [codes(5, 4, 8), scales(5, 4), codes(5, 2), order]
-    check(*node("MatMulNBits", normal(3, 64), *weights, constant=range(1, 5), K=64, N=5, block_size=16))
+    a, b, scale, zero = normal(3, 64), codes(5, 4, 8), scales(5, 4), codes(5, 2)
+    options = {"constant": range(1, 5), "K": 64, "N": 5, "block_size": 16}
+    check(*node("MatMulNBits", a, b, scale, None, order, **options))
+    # Given packed zero points, ONNX Runtime changes its answer even for an index that changes nothing.
+    nibbles = [np.stack([x & 15, x >> 4], -1).reshape(5, -1).astype(F32) for x in (b, zero)]
+    want = a @ ((nibbles[0] - nibbles[1][:, order]) * scale[:, order]).T
+    check(*node("MatMulNBits", a, b, scale, zero, order, **options), [want])
 
 
 NIBBLES = (codes(6, 40) % 16).astype(ml_dtypes.uint4)
@@ -238,7 +243,7 @@ def test_quantised_mean():
 
 def test_lstm_with_quantised_weights():
     x, shapes = normal(4, 2, 6), [(2, 6, 20), (2, 5, 20)]
-    parts = [(codes(*shape), scales(2, 20) / 4, codes(2, 20) // 8 + 110) for shape in shapes]
+    parts = [(codes(*shape), scales(2, 20) / 4, np.full((2, 20), 120, U8)) for shape in shapes]
     floats = [
         ((w - zero[:, None].astype(F32)) * scale[:, None]).transpose(0, 2, 1) for w, scale, zero in parts
     ]
