@@ -106,7 +106,9 @@ def test_the_batched_scan_of_opset_8():
     check(model(text, 8), {"lengths": ints(4, 1, 3), "start": normal(3, 2), "x": normal(3, 4, 2)})
 
 
-@pytest.mark.parametrize("split", ["SplitToSequence<axis = 1, keepdims = 0>(x)", "SplitToSequence<axis = 1>(x, two)"])
+@pytest.mark.parametrize(
+    "split", ["SplitToSequence<axis = 1, keepdims = 0>(x)", "SplitToSequence<axis = 1>(x, two)"]
+)
 @pytest.mark.parametrize("position", [0, -1])
 def test_sequences(split, position):
     text = f"""g (float[n, m] x, int64 at) => (float item, float joined, int64 s) {{

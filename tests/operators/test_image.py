@@ -28,7 +28,9 @@ def test_resize(coordinates, mode):
 def test_resize_is_the_same_channels_last(mode):
     x = normal(1, 16, 50, 60)
     (want,) = run(*one_node("Resize", x, None, np.float32([1, 1, 2, 1.5]), mode=mode), threads=1)
-    model, feed = one_node("Resize", x.transpose(0, 2, 3, 1).copy(), None, np.float32([1, 2, 1.5, 1]), mode=mode)
+    model, feed = one_node(
+        "Resize", x.transpose(0, 2, 3, 1).copy(), None, np.float32([1, 2, 1.5, 1]), mode=mode
+    )
     assert_same(run(model, feed, threads=2), [want.transpose(0, 2, 3, 1)])
 
 
@@ -59,7 +61,9 @@ def test_grid_sample(mode, padding, align):
 BOXES = np.float32([[0, 0, 9, 7], [2.5, 1, 2.5, 3], [-4, -3, 30, 5], [6, 5, 3, 2]])
 
 
-@pytest.mark.parametrize("attributes", [{"opset": 10}, {}, {"mode": "max", "sampling_ratio": 1, "spatial_scale": 0.5}])
+@pytest.mark.parametrize(
+    "attributes", [{"opset": 10}, {}, {"mode": "max", "sampling_ratio": 1, "spatial_scale": 0.5}]
+)
 def test_roi_align(attributes):
     inputs = [normal(2, 3, 8, 10), BOXES[:3], ints(1, 0, 1)]
     check(*one_node("RoiAlign", *inputs, output_height=2, output_width=3, **attributes))

@@ -26,7 +26,11 @@ CASES = [
     ("ScatterND", [WORDS, ints(-1)[None], WORDS[:1]], {}),
     ("ScatterND", [normal(3, 2), ints().reshape(0, 1), normal(0, 2)], {}),
     *[
-        ("ScatterElements", [indices(9, 4, 6), indices(4, 70, 5), indices(3, 70, 5)], {"reduction": reduction})
+        (
+            "ScatterElements",
+            [indices(9, 4, 6), indices(4, 70, 5), indices(3, 70, 5)],
+            {"reduction": reduction},
+        )
         for reduction in ["add", "mul", "max", "min"]
     ],
     ("NonZero", [np.float32([[0, -0.0, np.nan], [1, 0, 2]])], {}),
@@ -58,7 +62,12 @@ def test_reductions(reduction, data, updates, want):
 
 @pytest.mark.parametrize("index", [3, -4, 2**63 - 1, -(2**63)])
 def test_indices_are_checked(index):
-    for op_type, rest in [("Gather", []), ("GatherElements", []), ("GatherND", []), ("ScatterElements", [normal(1)])]:
+    for op_type, rest in [
+        ("Gather", []),
+        ("GatherElements", []),
+        ("GatherND", []),
+        ("ScatterElements", [normal(1)]),
+    ]:
         with pytest.raises(Exception, match="out of range"):
             run(*one_node(op_type, normal(3), ints(index), *rest))
 
@@ -71,7 +80,9 @@ def test_a_table_of_positions_limits_the_length():
         helper.make_node("Gather", ["table", "positions"], ["y"]),
     ]
     weights = {"zero": np.int64(0), "one": np.int64(1), "table": normal(512, 2)}
-    runner = session(restated(make_model(nodes, {"x": normal(1)}, ["y"], weights), {"x": None}, "symbolic")[0])
+    runner = session(
+        restated(make_model(nodes, {"x": normal(1)}, ["y"], weights), {"x": None}, "symbolic")[0]
+    )
     assert [len(runner.run(None, {"x": normal(length)})[0]) for length in [0, 512]] == [0, 512]
     with pytest.raises(Exception, match="x_0 <= 512"):
         runner.run(None, {"x": normal(513)})

@@ -54,7 +54,9 @@ def sliced(size, start, end, step):
 def test_slice_bounds_on_any_size(constant):
     bounds = [MIN, -4, -1, 0, 2, 4, MAX]
     for start, end, step in itertools.product(bounds, bounds, [-2, -1, 1, 3, MAX]):
-        model, feed = one_node("Slice", normal(1), ints(start), ints(end), ints(0), ints(step), constant=constant)
+        model, feed = one_node(
+            "Slice", normal(1), ints(start), ints(end), ints(0), ints(step), constant=constant
+        )
         model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
         runner = session(model)
         for size in [5, 0, 1, 3]:
@@ -65,7 +67,10 @@ def test_slice_bounds_on_any_size(constant):
 @pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
 def test_pad_crops_first_and_may_exceed_the_axis(mode):
     x = normal(4, 5, 2)
-    check(*one_node("Pad", x, ints(-1, 7, 0, 9, -2, 0), mode=mode), [np.pad(x[1:, :3], [(0, 9), (7, 0), (0, 0)], mode)])
+    check(
+        *one_node("Pad", x, ints(-1, 7, 0, 9, -2, 0), mode=mode),
+        [np.pad(x[1:, :3], [(0, 9), (7, 0), (0, 0)], mode)],
+    )
 
 
 def test_concat_ignores_an_empty_input_of_another_rank():

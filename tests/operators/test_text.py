@@ -38,7 +38,9 @@ def test_agrees_with_onnxruntime(op_type, inputs, attributes):
 
 
 def test_stop_words_ignore_case_beyond_ascii():
-    model, feed = one_node("StringNormalizer", strings("ÜBER", "Öl"), stopwords=["über"], case_change_action="LOWER")
+    model, feed = one_node(
+        "StringNormalizer", strings("ÜBER", "Öl"), stopwords=["über"], case_change_action="LOWER"
+    )
     check(model, feed, [strings("öl")])
 
 
