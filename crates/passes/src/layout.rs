@@ -17,6 +17,10 @@ pub const RULES: &[Rule] = &[
     Rule("keeping channels last through a reduction", sink_through_reduction),
 ];
 
+/// Marks a node whose operands these rules have converted. With three axes the two layouts are each other's
+/// transpose, so it could otherwise be converted back and forth for ever.
+const CONVERTED: &str = "sardonyx_channels_last";
+
 /// The channels-last value that `value` is the channels-first form of.
 fn channels_last_source(value: Val<'_>) -> Option<Val<'_>> {
     let (source, perm) = transposed(value)?;
@@ -34,7 +38,7 @@ fn is_wanted_channels_last(value: Val<'_>) -> bool {
 fn converted_operands(root: NodeRef<'_>, count: usize, b: &Builder<'_>) -> Option<Vec<Name>> {
     let (output, operands) =
         (root.output(0)?, (0..count).map(|index| root.input(index)).collect::<Option<Vec<_>>>()?);
-    let rank = output.rank()?;
+    let rank = output.rank().filter(|_| root.node().attribute(CONVERTED).is_none())?;
     operands.iter().find(|operand| {
         operand.rank() == Some(rank)
             && operand.constant().is_none()
@@ -81,9 +85,9 @@ fn sink_through_elementwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         "Where" => 3,
         _ => return None,
     };
-    root.is(&root.node().qualified_op_type()).then_some(())?;
+    root.is(&root.node().op_type).then_some(())?;
     let inputs = converted_operands(root, count, b)?;
-    define_channels_first(root, &[rebuilt(b, root, &inputs).out()], b)
+    define_channels_first(root, &[rebuilt(b, root, &inputs).attr(CONVERTED, true).out()], b)
 }
 
 fn sink_through_axes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
@@ -92,7 +96,10 @@ fn sink_through_axes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         let inputs = converted_operands(root, root.node().inputs.len(), b)?;
         return define_channels_first(
             root,
-            &[rebuilt(b, root, &inputs).attr("axis", to_channels_first(rank)[axis]).out()],
+            &[rebuilt(b, root, &inputs)
+                .attr(CONVERTED, true)
+                .attr("axis", to_channels_first(rank)[axis])
+                .out()],
             b,
         );
     }

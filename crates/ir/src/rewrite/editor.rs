@@ -39,10 +39,12 @@ pub fn apply_rewrites(graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -> ShapedG
     let mut order: Vec<NodeId> =
         flatten(nodes).into_iter().map(|node| editor.insert(with_bodies_rewritten(node, stages))).collect();
     editor.remove_dead(order.clone());
+    // Rules that undo each other must not run for ever.
+    let most_nodes = 32 * order.len() + 1024;
     for rules in stages {
         for _ in 0..MAX_SWEEPS {
             let count = editor.nodes.len();
-            order = editor.sweep(order, rules);
+            order = editor.sweep(order, rules, most_nodes);
             if editor.nodes.len() == count {
                 break;
             }
@@ -128,9 +130,8 @@ impl Editor {
     }
 
     /// Offers each node to the rules, and then the nodes that replace it. Gives the new order.
-    fn sweep(&mut self, order: Vec<NodeId>, rules: &[&dyn Rewrite]) -> Vec<NodeId> {
-        // Rules that undo each other must not run for ever.
-        let most_nodes = self.nodes.len() + 64 * order.len() + 1024;
+    fn sweep(&mut self, order: Vec<NodeId>, rules: &[&dyn Rewrite], most_nodes: usize) -> Vec<NodeId> {
+        self.users.values_mut().for_each(|users| users.retain(|&user| self.nodes[user].is_some()));
         self.passed.fill(false);
         let mut pending: Vec<NodeId> = order.into_iter().rev().collect();
         let mut done = Vec::with_capacity(pending.len());
