@@ -15,6 +15,7 @@ mod matching;
 mod norm;
 mod products;
 mod reshaping;
+pub mod simplify;
 mod trivial;
 
 use sardonyx_ir::{Rewrite, Rule, ShapedGraph, apply_rewrites};

@@ -2,7 +2,10 @@
 
 mod arrays;
 mod errors;
+mod profile;
 mod session;
+mod shapes;
+mod tools;
 mod values;
 
 use std::ffi::OsString;
@@ -15,9 +18,23 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| sardonyx_cli::main(arguments))
 }
 
+/// Makes a family of classes and functions importable as a module of its own.
+fn add_module(
+    py: Python<'_>,
+    name: &str,
+    register: fn(&Bound<'_, PyModule>) -> PyResult<()>,
+) -> PyResult<()> {
+    let module = PyModule::new(py, name)?;
+    register(&module)?;
+    py.import("sys")?.getattr("modules")?.set_item(name, module)
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
+    add_module(module.py(), "sardonyx._profile", profile::register)?;
+    add_module(module.py(), "sardonyx._shapes", shapes::register)?;
+    add_module(module.py(), "sardonyx._tools", tools::register)?;
     module.add_class::<session::Session>()
 }

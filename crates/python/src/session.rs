@@ -12,7 +12,7 @@ use crate::errors::{InvalidArgument, raise};
 use crate::values::{Input, to_python};
 
 #[pyclass(frozen, module = "sardonyx._native")]
-pub struct Session(sardonyx::Session);
+pub struct Session(pub sardonyx::Session);
 
 #[pymethods]
 impl Session {
@@ -59,7 +59,7 @@ impl Session {
 }
 
 impl Session {
-    fn input<'py>(
+    pub fn input<'py>(
         &self,
         name: PyBackedStr,
         object: &Bound<'py, PyAny>,

@@ -16,7 +16,10 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+pub mod profile;
 mod session;
+pub mod shapes;
+pub mod tools;
 
 pub use sardonyx_cpu::{Cancel, Executor};
 pub use sardonyx_ir::model::{self, Model};

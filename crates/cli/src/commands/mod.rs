@@ -1,7 +1,10 @@
-//! The subcommands, a file each.
+//! The subcommands, a file each and a folder for each family.
 
 mod bench;
+mod profile;
 mod run;
+mod shapes;
+mod tools;
 
 use clap::{CommandFactory, Subcommand};
 use sardonyx::Result;
@@ -10,6 +13,12 @@ use sardonyx::Result;
 pub enum Command {
     Run(run::Run),
     Bench(bench::Bench),
+    #[command(flatten)]
+    Profile(profile::Command),
+    #[command(flatten)]
+    Shapes(shapes::Command),
+    #[command(flatten)]
+    Tools(tools::Command),
     /// Print a script that makes a shell complete this command
     #[command(
         after_help = "Example:\n  sardonyx completions bash > ~/.local/share/bash-completion/completions/sardonyx"
@@ -24,6 +33,9 @@ impl Command {
         match self {
             Self::Run(command) => command.execute(),
             Self::Bench(command) => command.execute(),
+            Self::Profile(command) => command.execute(),
+            Self::Shapes(command) => command.execute(),
+            Self::Tools(command) => command.execute(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut crate::Cli::command(), "sardonyx", &mut script);

@@ -7,7 +7,7 @@ use sardonyx_ir::{Descriptor, Error, Name, NameSet, Result, bail, ensure, error,
 use sardonyx_tensor::{TensorView, ValueRef};
 
 /// A model's inputs: first those that a run needs, then those that have a default.
-pub(super) struct Inputs {
+pub(crate) struct Inputs {
     pub declared: Vec<ValueInfo>,
     pub required: usize,
     positions: HashMap<Box<str>, usize>,

@@ -1,9 +1,9 @@
 //! Loading a model once and running it many times.
 
-mod inputs;
+pub(crate) mod inputs;
 mod options;
 mod outputs;
-mod plans;
+pub(crate) mod plans;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -24,8 +24,8 @@ use sardonyx_tensor::{BufferPool, Value, ValueRef};
 /// It is `Send + Sync` and runs through `&self`, so threads can share one. Each concurrent run has an arena
 /// of its own, which is kept for the next; a warm run allocates only its outputs.
 pub struct Session {
-    plans: Plans,
-    inputs: Inputs,
+    pub(crate) plans: Plans,
+    pub(crate) inputs: Inputs,
     output_names: Arc<[Name]>,
     strict_names: bool,
     name_warning: Once,

@@ -17,7 +17,7 @@ const MAX_PLANS: usize = 32;
 
 /// What a run must have in common with another for them to share a plan, whatever their sizes.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Signature {
+pub(crate) struct Signature {
     /// The inputs whose defaults are replaced.
     overrides: Vec<usize>,
     /// The type and rank of each tensor for which the model does not declare both.
@@ -59,7 +59,7 @@ impl Signature {
 }
 
 /// A model and the plans made from it, which share their weights.
-pub(super) struct Plans {
+pub(crate) struct Plans {
     pub model: Model,
     pub scope: Scope,
     optimization: Optimization,

@@ -1,0 +1,13 @@
+//! Loading, checking, editing, optimising and saving models.
+
+use clap::Subcommand;
+use sardonyx::Result;
+
+#[derive(Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn execute(self) -> Result<()> {
+        match self {}
+    }
+}

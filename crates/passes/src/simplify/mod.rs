@@ -1,0 +1,1 @@
+//! Rewrites whose result is standard ONNX, for saving.

@@ -1,0 +1,1 @@
+//! The processor, its kernels, and where a run's time goes.

@@ -1,0 +1,1 @@
+//! Symbolic shapes, input limits and forecasts.

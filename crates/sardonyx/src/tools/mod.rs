@@ -1,0 +1,1 @@
+//! Loading, checking, editing, optimising and saving models.
