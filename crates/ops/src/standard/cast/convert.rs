@@ -5,7 +5,7 @@ use sardonyx_tensor::{DType, TensorViewMut, bf16, f16};
 
 use crate::support::broadcast::{PieceFn, map};
 use crate::support::narrow::{
-    FloatFormat, PowerRounding, decode_integer, decoding_table, encode_integer, encode_power,
+    FloatFormat, PowerRounding, decode_integer, decoding_table, encode_integer, encode_power, integer_range,
 };
 
 const BLOCK: usize = 256;
@@ -115,12 +115,15 @@ impl Conversion {
         }
     }
 
+    /// The standard leaves what is out of range undefined. Below 8 bits it is 0, as in `ml_dtypes`.
     fn floats_to_integers(&self, wide: &mut [u64]) {
+        let (low, high) = if self.to.bits() < 8 { integer_range(self.to) } else { (i64::MIN, i64::MAX) };
         for bits in wide {
             *bits = match (self.to, f64::from_bits(*bits)) {
                 (DType::Bool, value) => (value != 0.0).into(),
                 (DType::U64, value) if value > 0.0 => value as u64,
-                (_, value) => (value as i64).cast_unsigned(),
+                (_, value) if (low..=high).contains(&(value as i64)) => (value as i64).cast_unsigned(),
+                _ => 0,
             };
         }
     }

@@ -106,7 +106,7 @@ fn over_columns<T: Real>(
     let block = len * inner;
     let bands = || (0..inner).step_by(BAND).map(|start| start..inner.min(start + BAND));
     io.executor().parallel_chunks("softmax", io.write::<T>(0)?, block, GRAIN / 4 / block, |first, chunk| {
-        let (mut peaks, mut sums) = ([T::zero(); BAND], [T::zero(); BAND]);
+        let [mut peaks, mut sums, mut ties] = [[T::zero(); BAND]; 3];
         let mut subtract_peaks = |x: &[T], y: &mut [T], columns: &Range<usize>| {
             fold_columns(&mut peaks, x, inner, columns, T::neg_infinity(), |a, b| if b > a { b } else { a });
             for (x, y) in x.chunks_exact(inner).zip(y.chunks_exact_mut(inner)) {
@@ -118,12 +118,23 @@ fn over_columns<T: Real>(
             bands().for_each(|columns| subtract_peaks(x, y, &columns));
             exponentiate(y);
             for columns in bands() {
-                fold_columns(&mut sums, y, inner, &columns, T::zero(), T::plus);
-                sums[..columns.len()]
-                    .iter_mut()
-                    .for_each(|sum| *sum = if logarithm { sum.ln() } else { sum.recip() });
                 if logarithm {
+                    // The peak's own term of 1 is kept apart, or it would swallow a small remainder.
+                    let is_peak = |term: T| if term == T::one() { term } else { T::zero() };
+                    fold_columns(&mut sums, y, inner, &columns, T::zero(), |sum, term| {
+                        sum + (term - is_peak(term))
+                    });
+                    fold_columns(&mut ties, y, inner, &columns, -T::one(), |count, term| {
+                        count + is_peak(term)
+                    });
+                    sums[..columns.len()]
+                        .iter_mut()
+                        .zip(&ties)
+                        .for_each(|(sum, &ties)| *sum = (*sum + ties).ln_1p());
                     subtract_peaks(x, y, &columns);
+                } else {
+                    fold_columns(&mut sums, y, inner, &columns, T::zero(), T::plus);
+                    sums[..columns.len()].iter_mut().for_each(|sum| *sum = sum.recip());
                 }
                 for row in y.chunks_exact_mut(inner) {
                     row[columns.clone()]
