@@ -71,26 +71,38 @@ pub(crate) unsafe fn row_peak<V: Vector>(row: *const f32, len: usize) -> f32 {
     peaks[0].at_least(peaks[1]).fold(|a, b| if a > b { a } else { b })
 }
 
-/// Returns the sum of `exp(x − peak)` over a row, and with `STORE` writes its terms.
+/// Writes `exp(x − peak)` for a row, and returns the sum.
 #[inline(always)]
-pub(crate) unsafe fn exponentiate<V: Vector, const STORE: bool>(
-    from: *const f32,
-    to: *mut f32,
-    len: usize,
-    peak: f32,
-) -> f32 {
+pub(crate) unsafe fn exponentiate<V: Vector>(from: *const f32, to: *mut f32, len: usize, peak: f32) -> f32 {
     Reduction::Sum.over(
         len,
         // SAFETY: the caller vouches for both rows.
         #[inline(always)]
         |at, count| unsafe {
             let term = exp_nonpositive(V::load_some(from.add(at), count) - V::splat(peak));
-            if STORE {
-                term.store_some(to.add(at), count);
-            }
+            term.store_some(to.add(at), count);
             term
         },
     )
+}
+
+/// The logarithm of the sum of `exp(x − peak)` over a row. Terms of 1 are counted apart, so that they do
+/// not swallow the small ones, which are all that the peak's own log-probability consists of.
+#[inline(always)]
+unsafe fn log_sum<V: Vector>(row: *const f32, len: usize, peak: f32) -> f32 {
+    let (one, mut ones) = (V::splat(1.0), V::zero());
+    let rest = Reduction::Sum.over(
+        len,
+        #[inline(always)]
+        |at, count| {
+            // SAFETY: the caller vouches for the row.
+            let term = exp_nonpositive(unsafe { V::load_some(row.add(at), count) } - V::splat(peak));
+            let whole = term.equal(one).first(count, V::zero()) & one;
+            ones = ones + whole;
+            term - whole
+        },
+    );
+    (rest + (ones.sum() - 1.0)).ln_1p()
 }
 
 vectorized! {
@@ -102,12 +114,12 @@ vectorized! {
                 let (from, to) = (from.add(row * len), to.add(row * len));
                 let peak = row_peak::<V>(from, len);
                 if logarithm {
-                    let log_sum = V::splat(exponentiate::<V, false>(from, to, len, peak).ln());
+                    let log_sum = V::splat(log_sum::<V>(from, len, peak));
                     each_vector!(V, len, |at, count| {
                         (V::load_some(from.add(at), count) - V::splat(peak) - log_sum).store_some(to.add(at), count)
                     });
                 } else {
-                    let scale = V::splat(1.0 / exponentiate::<V, true>(from, to, len, peak));
+                    let scale = V::splat(1.0 / exponentiate::<V>(from, to, len, peak));
                     each_vector!(V, len, |at, count| {
                         (V::load_some(to.add(at), count) * scale).store_some(to.add(at), count)
                     });

@@ -322,7 +322,7 @@ vectorized! {
                     row.sum *= decay.lanes()[0];
                 }
                 row.peak = peak;
-                row.sum += exponentiate::<V, true>(line, line, len, peak.max(f32::MIN));
+                row.sum += exponentiate::<V>(line, line, len, peak.max(f32::MIN));
             }
         }
     }

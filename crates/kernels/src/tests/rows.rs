@@ -37,6 +37,15 @@ fn softmax_survives_large_and_special_values() {
 }
 
 #[test]
+fn log_softmax_keeps_small_log_probabilities() {
+    for kernel in Softmax::supported() {
+        let mut row = [0.0, -18.0, -18.0];
+        kernel.log_softmax(Executor::serial(), 3, None, &mut row);
+        assert_close(&[row[0] * 1e8], &[-2e8 * (-18f64).exp()], 5e-7, &kernel);
+    }
+}
+
+#[test]
 fn norms_do_not_cancel() {
     let random = &mut Random(5);
     for _ in 0..100 {
