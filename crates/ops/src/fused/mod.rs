@@ -28,6 +28,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
     matmul::register(dialect);
     norm::register(dialect);
     crate::ml::scoring::register(dialect);
+    crate::standard::convolution::deform::register_internal(dialect);
     append::register(dialect);
     attention::register(dialect);
     block_matmul::register(dialect);
