@@ -19,6 +19,13 @@ def numpy_type(name: str) -> np.dtype[Any]:
     return dtype
 
 
+def type_name(dtype: Any) -> str:
+    """The name of the element type for anything that `numpy.dtype` takes, or for that name itself."""
+    if isinstance(dtype, str) and not hasattr(np, dtype):
+        return dtype
+    return "string" if np.dtype(dtype).kind in "OSUT" else np.dtype(dtype).name
+
+
 def dense_array(value: Any, declared: str | None) -> NDArray[Any]:
     """`value` as an aligned row-major array. Only plain Python data takes on the declared type."""
     is_typed = hasattr(value, "dtype") or declared is None

@@ -19,6 +19,8 @@ class InferenceSession:
             path_or_bytes,
             threads=max(options.intra_op_num_threads, 0),
             optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+            strict=options.strict_dim_names,
+            context=options.context._context if options.context else None,
         )
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:

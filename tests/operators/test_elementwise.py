@@ -102,7 +102,16 @@ def cast(x, dtype, **attributes):
 
 @pytest.mark.parametrize(
     "name",
-    ["bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"],
+    [
+        "bfloat16",
+        "float8_e4m3fn",
+        "float8_e4m3fnuz",
+        "float8_e5m2",
+        "float8_e5m2fnuz",
+        "float6_e2m3fn",
+        "float6_e3m2fn",
+        "float4_e2m1fn",
+    ],
 )
 def test_every_half_rounds_as_in_ml_dtypes(name):
     dtype, x = getattr(ml_dtypes, name), np.arange(1 << 16, dtype=np.uint16).view(np.float16)

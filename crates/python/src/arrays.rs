@@ -75,7 +75,7 @@ impl<'py> LentArray<'py> {
 #[pyclass(frozen, module = "sardonyx._native")]
 struct Memory(#[allow(dead_code, reason = "it is only kept alive")] Buffer);
 
-fn numpy_type(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
+pub fn numpy_type(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
     static TYPES: [PyOnceLock<Py<PyArrayDescr>>; DType::ALL.len()] =
         [const { PyOnceLock::new() }; DType::ALL.len()];
     let look_up = || {

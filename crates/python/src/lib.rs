@@ -1,7 +1,10 @@
 //! The native part of the `sardonyx` Python package. The package's own modules give it its public form.
 
 mod arrays;
+mod context;
+mod dims;
 mod errors;
+mod operators;
 mod profile;
 mod session;
 mod shapes;
@@ -36,5 +39,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_module(module.py(), "sardonyx._profile", profile::register)?;
     add_module(module.py(), "sardonyx._shapes", shapes::register)?;
     add_module(module.py(), "sardonyx._tools", tools::register)?;
+    module.add_class::<context::Context>()?;
+    module.add_class::<dims::Dim>()?;
+    module.add_class::<dims::TensorSpec>()?;
     module.add_class::<session::Session>()
 }

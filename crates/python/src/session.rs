@@ -8,6 +8,7 @@ use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyDict, PyList};
 use sardonyx::{Bytes, Optimization, SessionOptions, Value};
 
+use crate::context::Context;
 use crate::errors::{InvalidArgument, raise};
 use crate::values::{Input, to_python};
 
@@ -17,10 +18,20 @@ pub struct Session(pub sardonyx::Session);
 #[pymethods]
 impl Session {
     #[new]
-    #[pyo3(signature = (model, *, threads, optimize))]
-    fn new(model: &Bound<'_, PyAny>, threads: usize, optimize: bool) -> PyResult<Self> {
+    #[pyo3(signature = (model, *, threads, optimize, strict, context))]
+    fn new(
+        model: &Bound<'_, PyAny>,
+        threads: usize,
+        optimize: bool,
+        strict: bool,
+        context: Option<&Context>,
+    ) -> PyResult<Self> {
         let optimization = if optimize { Optimization::All } else { Optimization::None };
-        let options = SessionOptions::new().threads(threads).optimization(optimization);
+        let mut options =
+            SessionOptions::new().threads(threads).optimization(optimization).strict_dim_names(strict);
+        if let Some(context) = context {
+            options = options.context(&context.0);
+        }
         let session = if let Ok(bytes) = model.cast::<PyBytes>() {
             let bytes = Bytes::from_owner(PyBackedBytes::from(bytes.clone()));
             model.py().detach(|| options.load_bytes(bytes))
