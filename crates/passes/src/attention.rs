@@ -4,14 +4,14 @@
 //! factors, transposes, and keys repeated for grouped queries.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::model::AttributeValue;
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
-use sardonyx_ops::fused::epilogue::Epilogue;
-use sardonyx_ops::fused::matmul::MatMul;
+use sardonyx_ops::fused::Attention;
 use sardonyx_ops::standard::normalize::Softmax;
 use sardonyx_tensor::DType;
 
-use crate::matching::{f32_result, inputs_of, inverse, rebuilt, replace_with, reshaped, scaled, transposed};
+use crate::matching::{
+    f32_result, inputs_of, inverse, plain_product, rebuilt, replace_with, reshaped, scaled, transposed,
+};
 
 pub const RULES: &[Rule] = &[
     Rule("fusing attention", fuse_core),
@@ -22,13 +22,6 @@ pub const RULES: &[Rule] = &[
 const ATTENTION: &str = "sardonyx.Attention";
 /// For Q, K and V, the attribute that says which axes are the batch, head, row and column.
 const OPERAND_AXES: [&str; 3] = ["q_axes", "k_axes", "v_axes"];
-
-/// The two factors of a product that does nothing else.
-fn plain_product(node: NodeRef<'_>) -> Option<(Val<'_>, Val<'_>, [bool; 2])> {
-    let product = node.op::<MatMul>().filter(|product| product.epilogue == Epilogue::NOTHING)?;
-    (2..node.node().inputs.len()).all(|index| node.input(index).is_none()).then_some(())?;
-    Some((node.input(0)?, node.input(1)?, product.transposed))
-}
 
 /// The scores, if `weights` is their softmax over the last axis; and whether rows of NaN are made zeros.
 fn softmax_input(weights: Val<'_>) -> Option<(Val<'_>, bool)> {
@@ -51,6 +44,8 @@ struct Scores<'g> {
     product: NodeRef<'g>,
     scale: f64,
     mask: Option<Name>,
+    /// Whether the mask says which scores are kept, rather than what is added to them.
+    selects: bool,
 }
 
 impl<'g> Scores<'g> {
@@ -59,33 +54,38 @@ impl<'g> Scores<'g> {
         let inner =
             |x: Val<'g>| node.same_shape(x.shape()?, value.shape()?).then(|| Self::of(x, depth, b))?;
         if plain_product(node).is_some() {
-            return Some(Self { product: node, scale: 1.0, mask: None });
+            return Some(Self { product: node, scale: 1.0, mask: None, selects: false });
         }
         if let Some((x, factor)) = scaled(value) {
             return inner(x)
                 .filter(|scores| scores.mask.is_none())
                 .map(|scores| Self { scale: scores.scale * factor, ..scores });
         }
-        let (scores, added) = match node.only("Where") {
-            Some(select) => [1, 2].into_iter().find_map(|side| {
-                // Adding so low a number to any ordinary score gives the number itself.
-                let fill = select.input(3 - side)?.scalar().filter(|&fill| fill <= -1e30)?;
-                let mut choices = [0.0, fill].map(|number| b.scalar(number, DType::F32));
-                choices.rotate_left(side - 1);
-                Some((
-                    inner(select.input(side)?)?,
-                    b.op("Where", &[select.input(0)?.name(), &choices[0], &choices[1]]).out(),
-                ))
-            })?,
-            None => {
-                node.only("Add")?.either_way().find_map(|(x, mask)| Some((inner(x)?, mask.name().clone())))?
-            }
+        let Some(select) = node.only("Where") else {
+            return node
+                .only("Add")?
+                .either_way()
+                .find_map(|(x, mask)| inner(x)?.plus(mask.name().clone(), b));
         };
-        let mask = scores
-            .mask
-            .as_ref()
-            .map_or_else(|| added.clone(), |earlier| b.op("Add", &[earlier, &added]).out());
-        Some(Self { mask: Some(mask), ..scores })
+        [1, 2].into_iter().find_map(|side| {
+            let (condition, fill, scores) =
+                (select.input(0)?.name(), select.input(3 - side)?.scalar()?, inner(select.input(side)?)?);
+            if fill == f64::NEG_INFINITY && scores.mask.is_none() {
+                let kept = if side == 1 { condition.clone() } else { b.op("Not", &[condition]).out() };
+                return Some(Self { mask: Some(kept), selects: true, ..scores });
+            }
+            // Adding so low a number to any score that is not itself enormous gives that number.
+            (fill <= -1e30).then_some(())?;
+            let mut choices = [0.0, fill].map(|number| b.scalar(number, DType::F32));
+            choices.rotate_left(side - 1);
+            scores.plus(b.op("Where", &[condition, &choices[0], &choices[1]]).out(), b)
+        })
+    }
+
+    fn plus(self, added: Name, b: &Builder<'_>) -> Option<Self> {
+        let mask =
+            self.mask.as_ref().map_or_else(|| added.clone(), |earlier| b.op("Add", &[earlier, &added]).out());
+        (!self.selects).then(|| Self { mask: Some(mask), ..self })
     }
 }
 
@@ -96,7 +96,7 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     if weights.single_use().is_none() {
         return root.decline("the attention weights are also read elsewhere");
     }
-    let Some(Scores { product, scale, mask }) = Scores::of(scores, 6, b) else {
+    let Some(Scores { product, scale, mask, .. }) = Scores::of(scores, 6, b) else {
         return root
             .decline("the scores are not a product that is scaled, then masked, and read nowhere else");
     };
@@ -124,17 +124,11 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     )
 }
 
-fn axes_of(attention: NodeRef<'_>, attribute: &str) -> Vec<usize> {
-    match attention.node().attribute(attribute) {
-        Some(AttributeValue::Ints(axes)) => axes.iter().map(|&axis| axis as usize).collect(),
-        _ => vec![0, 1, 2, 3],
-    }
-}
-
 fn absorb_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let mut inputs = inputs_of(root.only(ATTENTION)?, 3);
+    let mut inputs = inputs_of(root, 3);
+    let attention = root.op::<Attention>()?;
     OPERAND_AXES.into_iter().enumerate().find_map(|(index, attribute)| {
-        let (operand, axes) = (root.input(index)?, axes_of(root, attribute));
+        let (operand, axes) = (root.input(index)?, attention.axes[index]);
         if let Some((source, perm)) = transposed(operand) {
             let axes: Vec<usize> = axes.iter().map(|&axis| perm[axis]).collect();
             // The kernel needs the columns of Q to be contiguous.
@@ -142,18 +136,16 @@ fn absorb_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
             inputs[index] = source.name().clone();
             return replace_with(b, &rebuilt(b, root, &inputs).attr(attribute, axes).out());
         }
-        if let (0 | 1, Some((source, factor)), Some(AttributeValue::Float(scale))) =
-            (index, scaled(operand), root.node().attribute("scale"))
-        {
+        if let (0 | 1, Some((source, factor)), Some(scale)) = (index, scaled(operand), attention.scale) {
             inputs[index] = source.name().clone();
             return replace_with(
                 b,
-                &rebuilt(b, root, &inputs).attr("scale", (f64::from(*scale) * factor) as f32).out(),
+                &rebuilt(b, root, &inputs).attr("scale", (f64::from(scale) * factor) as f32).out(),
             );
         }
         (index == 1).then_some(())?;
         (inputs[1], inputs[2]) =
-            (unrepeated(operand, axes[1], b)?, unrepeated(root.input(2)?, axes_of(root, "v_axes")[1], b)?);
+            (unrepeated(operand, axes[1], b)?, unrepeated(root.input(2)?, attention.axes[2][1], b)?);
         replace_with(b, &rebuilt(b, root, &inputs).out())
     })
 }
@@ -175,7 +167,7 @@ fn absorb_result(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (result, perm) = transposed(root.output(0)?)?;
     let (attention, new_position) = (result.single_use()?.made_by(ATTENTION)?, inverse(perm));
     let axes: Vec<usize> =
-        axes_of(attention, "out_axes").into_iter().map(|axis| new_position[axis]).collect();
+        attention.op::<Attention>()?.axes[3].into_iter().map(|axis| new_position[axis]).collect();
     (axes[3] == 3).then_some(())?;
     replace_with(b, &rebuilt(b, attention, &inputs_of(attention, 3)).attr("out_axes", axes).out())
 }

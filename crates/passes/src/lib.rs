@@ -14,7 +14,10 @@ mod layout;
 mod matching;
 mod norm;
 mod products;
+mod quantized;
 mod reshaping;
+mod rotary;
+mod rows;
 pub mod simplify;
 mod trivial;
 
@@ -28,11 +31,12 @@ pub fn prune(graph: ShapedGraph) -> ShapedGraph {
 /// Rewrites a graph into the internal operators that run it fastest.
 pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
     // Patterns are recognised before layouts change or epilogues take their nodes apart.
-    let stages: [&[&[Rule]]; 4] = [
+    let stages: [&[&[Rule]]; 5] = [
         &[],
-        &[activation::RULES, norm::RULES, attention::RULES],
+        &[activation::RULES, norm::RULES, attention::RULES, rotary::RULES, quantized::RULES],
         &[layout::RULES],
         &[attention::RULES, products::RULES, epilogue::RULES],
+        &[rows::RULES],
     ];
     let always = [trivial::RULES, reshaping::RULES, duplicates::RULES];
     let stages = stages.map(|own| {

@@ -2,6 +2,8 @@
 
 use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, Val};
 use sardonyx_kernels::Unary as Function;
+use sardonyx_ops::fused::epilogue::Epilogue;
+use sardonyx_ops::fused::matmul::MatMul;
 use sardonyx_ops::standard::elementwise::{Clip, Pow, Unary};
 use sardonyx_ops::standard::movement::Transpose;
 use sardonyx_ops::standard::reduce::Reduce;
@@ -124,6 +126,13 @@ pub fn applied(value: Val<'_>) -> Option<(Function, Val<'_>)> {
 pub fn reduced_axes(node: NodeRef<'_>) -> Option<(Vec<usize>, bool)> {
     let reduce = node.op::<Reduce>()?;
     Some((node.geometry::<Reduce>()?.clone(), reduce.keep_dims))
+}
+
+/// The two factors of a product that does nothing else, and which of them it reads transposed.
+pub fn plain_product(node: NodeRef<'_>) -> Option<(Val<'_>, Val<'_>, [bool; 2])> {
+    let product = node.op::<MatMul>().filter(|product| product.epilogue == Epilogue::NOTHING)?;
+    (2..node.node().inputs.len()).all(|index| node.input(index).is_none()).then_some(())?;
+    Some((node.input(0)?, node.input(1)?, product.transposed))
 }
 
 /// `value·factor` in `float32`.

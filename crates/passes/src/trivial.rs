@@ -34,11 +34,12 @@ fn stay_wide(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     replace_with(b, narrowing.input(0)?.name())
 }
 
-/// Merges two factors of which one is a power of two, so that the result is the same.
+/// Merges two factors that cancel, or of which one is a power of two and so rounds nothing.
 fn merge_factors(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let (inner, second) = scaled(f32_result(root.only("Mul")?)?)?;
-    inner.single_use()?.made_by("Mul")?;
-    let (x, first) = scaled(inner)?;
-    [first, second].iter().any(|factor| factor.abs().log2().fract() == 0.0).then_some(())?;
+    let (inner, second) = scaled(f32_result(root)?)?;
+    let (x, first) = scaled(inner.single_use()?)?;
+    let is_exact =
+        first * second == 1.0 || [first, second].iter().any(|factor| factor.abs().log2().fract() == 0.0);
+    is_exact.then_some(())?;
     replace_with(b, &times(b, x.name(), first * second))
 }

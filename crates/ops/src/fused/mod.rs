@@ -40,7 +40,10 @@ pub(crate) fn register(dialect: &mut Dialect) {
 
 /// The epilogue of a node, if it is one of the products that have one.
 pub fn epilogue_of(node: &sardonyx_ir::ShapedNode) -> Option<epilogue::Epilogue> {
-    node.op::<matmul::MatMul>()
-        .map(|op| op.epilogue)
-        .or_else(|| node.op::<conv::Conv>().map(|op| op.epilogue))
+    let float = || {
+        node.op::<matmul::MatMul>().map(|op| op.epilogue).or(node.op::<conv::Conv>().map(|op| op.epilogue))
+    };
+    float()
+        .or(node.op::<IntegerMatMul>().map(|op| op.epilogue))
+        .or(node.op::<BlockMatMul>().map(|op| op.epilogue))
 }

@@ -7,6 +7,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
         Ok(Rotary {
             heads_first: attrs.or("heads_first", false)?,
             interleaved: attrs.or("interleaved", false)?,
+            per_element: attrs.or("per_element", false)?,
         })
     });
 }
@@ -21,6 +22,8 @@ pub struct Rotary {
     pub heads_first: bool,
     /// Whether a pair is two neighbours, rather than an element of each half.
     pub interleaved: bool,
+    /// Whether the tables have a column for each element that is turned, rather than for each pair.
+    pub per_element: bool,
 }
 
 impl Op for Rotary {
@@ -29,7 +32,7 @@ impl Op for Rotary {
     fn infer(&self, cx: &mut Infer) -> Result<()> {
         cx.dtype_in(0, |dtype| dtype == DType::F32 || dtype.is_half())?;
         let (dtype, shape, table) = (cx.same_dtype(0, [1, 2])?, cx.shape_of_rank::<4>(0)?, cx.shape(1)?);
-        let ([batch, tokens], pairs) = if cx.has(3) {
+        let ([batch, tokens], columns) = if cx.has(3) {
             cx.dtype_in(3, |dtype| dtype == DType::I64)?;
             (cx.shape_of_rank::<2>(3)?.each_ref(), &cx.shape_of_rank::<2>(1)?[1])
         } else {
@@ -40,6 +43,8 @@ impl Op for Rotary {
         for (a, b) in table.iter().zip(cx.shape(2)?) {
             cx.require_equal(a, b, "the sines and the cosines must have one shape")?;
         }
+        ensure!(!(self.per_element && self.interleaved), Unsupported, "neighbours must share a column");
+        let pairs = &columns.floor_div(1 + i64::from(self.per_element));
         cx.broadcast_to(std::slice::from_ref(batch), &shape[..1])?;
         cx.require_equal(tokens, &shape[1 + usize::from(self.heads_first)], "each token needs a position")?;
         cx.require((pairs * 2).le(&shape[3]), "the rotated part must fit in a head")?;
@@ -53,7 +58,7 @@ impl Op for Rotary {
         cx.kernel(move |io| {
             let (shape, table) = (io.input(0)?.shape(), io.input(1)?.shape());
             let (x, cosines, sines) = (io.read::<f32>(0)?, io.read::<f32>(1)?, io.read::<f32>(2)?);
-            let (positions, size, pairs) = (io.read_optional::<i64>(3)?, shape[3], table[table.len() - 1]);
+            let (positions, size, columns) = (io.read_optional::<i64>(3)?, shape[3], table[table.len() - 1]);
             if let Some(position) =
                 positions.unwrap_or_default().iter().find(|&&at| at as u64 >= table[0] as u64)
             {
@@ -67,12 +72,12 @@ impl Op for Rotary {
                         true => index / (shape[1] * shape[2]) * shape[2] + index % shape[2],
                         false => index / shape[2],
                     };
-                    let start =
-                        positions.map_or(token % rows, |positions| positions[token % rows] as usize) * pairs;
+                    let start = positions.map_or(token % rows, |positions| positions[token % rows] as usize)
+                        * columns;
                     op.rotate(
                         &x[index * size..][..size],
-                        &cosines[start..][..pairs],
-                        &sines[start..][..pairs],
+                        &cosines[start..][..columns],
+                        &sines[start..][..columns],
                         y,
                     );
                 }
@@ -84,22 +89,30 @@ impl Op for Rotary {
 
 impl Rotary {
     fn rotate(self, x: &[f32], cosines: &[f32], sines: &[f32], y: &mut [f32]) {
-        let (pairs, angles) = (cosines.len(), cosines.iter().zip(sines));
-        let turn = |a: f32, b: f32, (cos, sin): (&f32, &f32)| [a * cos - b * sin, b * cos + a * sin];
+        let (pairs, angles) = (cosines.len() >> usize::from(self.per_element), cosines.iter().zip(sines));
         let (turned, rest) = y.split_at_mut(2 * pairs);
         rest.copy_from_slice(&x[2 * pairs..]);
         if self.interleaved {
             for ((y, &[a, b]), angle) in turned.as_chunks_mut().0.iter_mut().zip(x.as_chunks().0).zip(angles)
             {
-                *y = turn(a, b, angle);
+                let (cos, sin) = angle;
+                *y = [a * cos - b * sin, b * cos + a * sin];
             }
         } else {
             let (first, second) = turned.split_at_mut(pairs);
-            for (((p, q), (&a, &b)), angle) in
-                first.iter_mut().zip(second).zip(x.iter().zip(&x[pairs..])).zip(angles)
-            {
-                [*p, *q] = turn(a, b, angle);
-            }
+            let later = cosines.len() - pairs;
+            let halves = || x.iter().zip(&x[pairs..]);
+            first
+                .iter_mut()
+                .zip(halves())
+                .zip(angles)
+                .for_each(|((y, (a, b)), (cos, sin))| *y = a * cos - b * sin);
+            let angles = cosines[later..].iter().zip(&sines[later..]);
+            second
+                .iter_mut()
+                .zip(halves())
+                .zip(angles)
+                .for_each(|((y, (a, b)), (cos, sin))| *y = b * cos + a * sin);
         }
     }
 }

@@ -11,7 +11,7 @@ pub(super) struct Format {
 }
 
 /// The formats' codebooks, one after another, with two bits or four for each element of each entry.
-/// `tools/gguf_codebooks.py` writes the file.
+/// `scripts/gguf_codebooks.py` writes the file.
 static CODEBOOKS: &[u8] = include_bytes!("gguf_codebooks.bin");
 
 /// A codebook: its first byte, the bits of an element, the elements of an entry, and what they stand for.

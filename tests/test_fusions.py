@@ -1,0 +1,187 @@
+"""Each fusion fires on the forms that exporters write, leaves their near misses alone, and keeps the answer."""
+
+import numpy as np
+import onnx
+import onnx.reference
+import pytest
+from support import check, normal, planned_operators
+
+
+def model_of(body, weights=None, opset=20, **inputs):
+    """A model from ONNX's text syntax. A name that starts with `y` is an output; batch axes are symbolic."""
+    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g () => () {{ {body} }}')
+    graph = parsed.graph
+    for name, x in inputs.items():
+        shape = [size if axis or size == 1 else "batch" for axis, size in enumerate(x.shape)]
+        graph.input.append(
+            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+        )
+    graph.output.extend(
+        onnx.ValueInfoProto(name=o) for node in graph.node for o in node.output if o.startswith("y")
+    )
+    read = {name for node in graph.node for name in node.input}
+    for name, x in (CONSTANTS | (weights or {})).items():
+        if name in read:
+            graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(x), name))
+    return parsed, inputs
+
+
+def planned(model, feed, **tolerances):
+    check(model, feed, **tolerances)
+    return [name.removeprefix("sardonyx.") for name in planned_operators(model)]
+
+
+NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6, "root2": 2**0.5, "eps": 1e-5, "cubic": 0.044715, "tanh_scale": (2 / np.pi) ** 0.5, "minus_inf": -np.inf, "lowest": np.finfo(np.float32).min, "low": -3}  # fmt: skip
+LISTS = {
+    "i0": [0],
+    "i1": [1],
+    "i2": [2],
+    "i4": [4],
+    "last": [-1],
+    "end": [2**63 - 1],
+    "first": 0,
+    "final": -1,
+}
+CONSTANTS = {name: np.float32(x) for name, x in NUMBERS.items()} | {
+    name: np.array(x) for name, x in LISTS.items()
+}
+DENSE = {"W": normal(8, 8), "V": normal(8, 8, seed=1), "bias": normal(8), "gain": normal(8, seed=1)}
+ERF = "d = Div(x, root2) e = Erf(d) g = Add(e, one)"
+CENTRED = "m = ReduceMean(x, last) c = Sub(x, m)"
+DEVIATION = "s = Pow(c, two) v = ReduceMean(s, last) ve = Add(v, eps) sd = Sqrt(ve)"
+
+
+@pytest.mark.parametrize(
+    ("body", "operators"),
+    [
+        (f"{ERF} p = Mul(x, g) y = Mul(p, half)", ["Gelu"]),
+        (f"{ERF} p = Mul(half, x) y = Mul(g, p)", ["Gelu"]),
+        (f"{ERF} p = Mul(g, half) y = Mul(x, p)", ["Gelu"]),
+        ("d = Div(x, two) e = Erf(d) g = Add(e, one) y = Mul(x, g)", ["Div", "Erf", "Add", "Mul"]),
+        ("c = Pow(x, three) k = Mul(c, cubic) s = Add(x, k) u = Mul(s, tanh_scale) t = Tanh(u) g = Add(t, one) h = Mul(x, half) y = Mul(h, g)", ["Gelu"]),
+        ("s = Sigmoid(x) y = Mul(s, x)", ["Swish"]),
+        ("s = Add(x, three) c = Clip(s, zero, six) p = Mul(x, c) y = Div(p, six)", ["HardSwish"]),
+        (f"{CENTRED} {DEVIATION} n = Div(c, sd) g = Mul(n, gain) y = Add(g, bias)", ["Norm"]),
+        (f"c = Identity(x) {DEVIATION} r = Reciprocal(sd) n = Mul(x, r) y = Mul(gain, n)", ["Norm"]),
+        (f"m = ReduceMean(x, i1) c = Sub(x, m) {DEVIATION} y = Div(c, sd)", ["ReduceMean", "Sub", "Norm"]),
+        (f"{CENTRED} {DEVIATION} n = Div(c, sd) g = Add(n, bias) y = Mul(g, gain)", ["Norm", "Mul"]),
+        ("p = MatMul(x, W) b = Add(bias, p) r = Add(b, x) y = Relu(r)", ["MatMul"]),
+        ("p = MatMul(x, W) a = Tanh(p) y = Add(a, x)", ["MatMul"]),
+        ("p = MatMul(x, W) a = Relu(p) y = Add(a, bias)", ["MatMul", "Add"]),
+        ("p = MatMul(x, W) b = Add(p, bias) s = Mul(b, gain) y = Div(s, three)", ["MatMul"]),
+        ("p = MatMul(x, W) s = Sigmoid(p) a = Mul(p, s) q = MatMul(x, V) y = Mul(a, q)", ["MatMul", "MatMul"]),
+        ("y0 = MatMul(x, W) y1 = Relu(y0)", ["MatMul", "Relu"]),
+        ("f = Flatten<axis=2>(x) p = Gemm<transB=1>(f, W, bias) s = Shape(x) r = Reshape(p, s) y = Add(r, x)", ["MatMul"]),
+        ("a = Exp(x) b = Exp(x) y = Sub(a, b)", ["Exp", "Sub"]),
+        ("a = Transpose<perm=[1,2,0]>(x) b = Transpose<perm=[2,0,1]>(a) y = Neg(b)", ["Neg"]),
+        ("p = MatMul(x, W) r = Add(p, x) n = LayerNormalization(r, gain) y = Gather<axis=1>(n, final)", ["Slice", "MatMul", "Norm"]),
+        ("p = MatMul(x, W) y = Gather<axis=2>(p, first)", ["MatMul", "Gather"]),
+    ],
+)  # fmt: skip
+def test_dense_patterns(body, operators):
+    assert planned(*model_of(body, DENSE, x=normal(3, 5, 8))) == operators
+
+
+SCORES = "kt = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, kt)"
+WEIGHTED = "w = Softmax(s) y = MatMul(w, v)"
+
+
+@pytest.mark.parametrize(
+    ("body", "operators"),
+    [
+        (f"{SCORES} d = Div(p, three) s = Add(d, added) {WEIGHTED}", ["Attention"]),
+        (f"{SCORES} s = Where(seen, p, lowest) {WEIGHTED}", ["Where", "Attention"]),
+        (f"{SCORES} s = Where(seen, p, minus_inf) w = Softmax(s) n = IsNaN(w) z = Where(n, zero, w) y = MatMul(z, v)", ["Attention"]),
+        (f"{SCORES} s = Where(seen, p, minus_inf) {WEIGHTED}", ["Attention"]),
+        (f"{SCORES} s = Where(seen, p, low) {WEIGHTED}", ["MatMul", "Where", "Softmax", "MatMul"]),
+        (f"{SCORES} a = Add(p, added) s = Div(a, three) {WEIGHTED}", ["MatMul", "Add", "Div", "Softmax", "MatMul"]),
+        (f"{SCORES} w = Softmax<axis=2>(p) y = MatMul(w, v)", ["MatMul", "Softmax", "MatMul"]),
+        (f"{SCORES} y0 = Softmax(p) y1 = MatMul(y0, v)", ["MatMul", "Softmax", "MatMul"]),
+        (f"{SCORES} s = Mul(p, half) w = Softmax(s) o = MatMul(w, v) y = Transpose<perm=[0,2,1,3]>(o)", ["Attention"]),
+        (f"{SCORES} s = Add(p, added) w = Softmax(s) o = MatMul(w, v) y = Gather<axis=2>(o, first)", ["Slice", "Slice", "Attention"]),
+    ],
+)  # fmt: skip
+def test_attention_patterns(body, operators):
+    seen = normal(2, 1, 5, 7) > -0.5
+    seen[1, 0, 2] = False
+    operands = {"q": normal(2, 3, 5, 8), "k": normal(2, 3, 7, 8), "v": normal(2, 3, 7, 4)}
+    assert planned(*model_of(body, **operands, added=normal(2, 1, 5, 7), seen=seen)) == operators
+
+
+def test_a_guard_against_nan_and_a_mask_hide_what_they_hid():
+    q, k, seen = normal(1, 1, 3, 8), normal(1, 1, 4, 8), np.array([[[[True, True, False, True]]]])
+    q[0, 0, 1, 0] = k[0, 0, 2, 0] = np.nan
+    body = f"{SCORES} s = Where(seen, p, minus_inf) w = Softmax(s) n = IsNaN(w) z = Where(n, zero, w) y = MatMul(z, v)"
+    assert planned(*model_of(body, q=q, k=k, v=normal(1, 1, 4, 4), seen=seen)) == ["Attention"]
+
+
+@pytest.mark.parametrize(("axis", "fused"), [("i2", True), ("i1", False)])
+def test_keys_repeated_for_grouped_queries_are_read_once(axis, fused):
+    repeat = "{0}u = Unsqueeze({0}1, {1}) {0}e = Expand({0}u, repeats) {0} = Reshape({0}e, heads)"
+    body = f"{repeat.format('k', axis)} {repeat.format('v', axis)} {SCORES} s = Identity(p) {WEIGHTED}"
+    shapes = {
+        "repeats": np.array([1, 1, 3, 1, 1] if fused else [1, 3, 1, 1, 1]),
+        "heads": np.array([0, 6, 7, 8]),
+    }
+    model = model_of(body, shapes, q=normal(2, 6, 5, 8), k1=normal(2, 2, 7, 8), v1=normal(2, 2, 7, 8, seed=1))
+    assert planned(*model) == ["Expand", "Expand"] * (not fused) + ["Attention"]
+
+
+@pytest.mark.parametrize(("order", "fused"), [("n, a", True), ("a, n", False)])
+def test_rotary_embedding(order, fused):
+    body = f"a = Slice(x, i0, i4, last) b = Slice(x, i4, end, last) n = Neg(b) t = Concat<axis=-1>({order}) c = Mul(x, cos) s = Mul(t, sin) y = Add(c, s)"
+    model = model_of(body, x=normal(2, 3, 5, 8), cos=normal(2, 1, 5, 8), sin=normal(2, 1, 5, 8, seed=1))
+    assert (planned(*model) == ["Rotary"]) == fused
+
+
+FILTERS = {"K": normal(4, 4, 3, 3) / 6, "P": normal(4, 4, 1, 1), "Q": normal(4, 8, 1, 1), "b": normal(4), "var": normal(4) ** 2 + 1, "plane": normal(6, 7), "twice": np.float32([1, 1, 2, 2]), "pads": np.array([0, 0, 1, 0, 0, 0, 2, 1]), "spatial": np.array([2, 3])}  # fmt: skip
+CONV = "c = Conv<pads=[1,1,1,1]>(x, K)"
+
+
+@pytest.mark.parametrize(
+    ("body", "between"),
+    [
+        (f"{CONV} n = BatchNormalization(c, b, b, b, var) s = Add(n, x) z = Relu(s) y = Conv(z, P)", []),
+        (f"{CONV} z = MaxPool<kernel_shape=[2,2]>(c) y = Conv(z, P)", ["Pool"]),
+        (f"{CONV} m = ReduceMean(c, spatial) g = Sigmoid(m) z = Mul(c, g) y = Conv(z, P)", ["ReduceMean", "Sigmoid", "Mul"]),
+        (f"{CONV} z = Concat<axis=1>(c, x) y = Conv(z, Q)", ["Concat"]),
+        (f'{CONV} z = Resize(c, "", twice) y = Conv(z, P)', ["Resize"]),
+        (f"{CONV} z = Pad(c, pads) y = Conv(z, K)", []),
+        (f"{CONV} z = Pad(c, pads, one) y = Conv(z, K)", ["Pad"]),
+        (f"{CONV} z = Slice(c, i1, end, i2, i2) y = Conv(z, P)", ["Slice"]),
+        (f"{CONV} z = Sub(c, plane) y = ConvTranspose<strides=[2,2]>(z, K, b)", ["Sub"]),
+        (f"{CONV} u, v = Split<axis=2, num_outputs=2>(c) z = Max(u, v) y = Conv(z, P)", ["Split", "Max"]),
+    ],
+)  # fmt: skip
+def test_channels_stay_last_between_convolutions(body, between):
+    model = model_of(body, FILTERS, x=normal(2, 4, 6, 7))
+    assert planned(*model, atol=1e-4) == ["Transpose", "Conv", *between, "Conv", "Transpose"]
+
+
+def test_layouts_settle_when_both_operands_are_transposed_by_turns():
+    body = "t = Transpose<perm=[0,2,1]>(x) s = Add(t, other) u = Transpose<perm=[0,2,1]>(s) y = Mul(u, x)"
+    assert planned(*model_of(body, x=normal(2, 3, 4), other=normal(2, 4, 3))) == ["Transpose", "Add", "Mul"]
+
+
+CODES = {"Wq": np.random.default_rng(0).integers(-127, 128, (64, 8), np.int8), "scales": abs(normal(8)) / 100, "step": np.float32(0.02), "middle": np.uint8(128), "bias": normal(8)}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("body", "operators"),
+    [
+        ("q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, Wq, z) f = Cast<to=1>(p) t = Mul(s, scales) m = Mul(f, t) y = Add(m, bias)", ["DynamicQuantizeLinear", "Mul", "IntegerMatMul"]),
+        ("q = QuantizeLinear(x, step, middle) a = DequantizeLinear(q, step, middle) w = DequantizeLinear(Wq, scales) p = MatMul(a, w) y = Add(p, bias)", ["QuantizeLinear", "IntegerMatMul"]),
+    ],
+)  # fmt: skip
+def test_quantised_products(body, operators):
+    model, feed = model_of(body, CODES, opset=21, x=normal(3, 5, 64))
+    check(model, feed, want=onnx.reference.ReferenceEvaluator(model).run(None, feed), atol=1e-4)
+    assert [name.removeprefix("sardonyx.") for name in planned_operators(model)] == operators
+
+
+def test_a_half_model_is_not_rounded_between_its_operators():
+    halves = {name: x.astype(np.float16) for name, x in DENSE.items()}
+    model = model_of(
+        "p = MatMul(x, W) b = Add(p, bias) y = Tanh(b)", halves, x=normal(3, 8, dtype=np.float16)
+    )
+    assert planned(*model, atol=4e-3) == ["Cast", "MatMul", "Cast"]
