@@ -10,7 +10,25 @@ import pytest
 from support import WAYS, assert_same, run
 
 # Each case that is known to fail, with the reason. One that starts to pass fails until it is removed.
-KNOWN_FAILURES = {}
+KNOWN_FAILURES = {
+    r"test_bernoulli(_double|_seed)?(_expanded)?|test_training_dropout(_default)?(_mask)?": (
+        "the expected values come from NumPy's random numbers"
+    ),
+    r"test_gradient_of_add(_and_mul)?": "Gradient is not implemented",
+    r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
+        "the expansion computes log(1 + tiny), which rounds to 0 whoever runs it"
+    ),
+    r"test_image_decoder_decode_jpeg2k_rgb": "there is no JPEG 2000 decoder",
+    r"test_dft_inverse(_opset19)?": (
+        "where the exact result is 0, the expected value is rounding noise larger than the tolerance"
+    ),
+    r"test_attention_4d_causal_fp16_expanded": (
+        "the expected values round to float16 inside Softmax, and the tolerance is one unit in the last place"
+    ),
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "the expected values count what overhangs the padding, which ONNX Runtime does not"
+    ),
+}
 
 
 def standard_cases():
