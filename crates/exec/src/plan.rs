@@ -59,6 +59,8 @@ pub struct Step {
     pub(crate) overwritten: Option<usize>,
     /// The stores that no later step reads.
     pub(crate) frees: Vec<StoreId>,
+    /// The position, type and shape of each constant that the kernel took in at load.
+    pub(crate) packed: Vec<(usize, DType, Vec<usize>)>,
 }
 
 pub(crate) enum Action {
@@ -127,6 +129,16 @@ impl Step {
     /// The kernel that does the work.
     pub fn kernel(&self) -> KernelId {
         self.kernel_id
+    }
+
+    /// The type and shape of an input that the kernel took in at load, and is therefore not passed.
+    pub fn packed_input(&self, index: usize) -> Option<(DType, &[usize])> {
+        self.packed.iter().find(|own| own.0 == index).map(|(_, dtype, shape)| (*dtype, &shape[..]))
+    }
+
+    /// The input that the first output is written over, and which is therefore not passed.
+    pub fn overwritten_input(&self) -> Option<usize> {
+        self.overwritten
     }
 
     /// Whether the node is inferred and lowered anew in each run.

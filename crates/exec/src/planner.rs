@@ -220,7 +220,12 @@ impl<'g> Planner<'g> {
         }
         let portable = || KernelId::portable(if is_late { "late_path" } else { &node.op_type });
         let work = work.filter(|work| self.schedule.is_ready(work)).map(|work| self.schedule.dim(work));
+        let packed = prepared.released.iter().filter_map(|&index| {
+            let constant = self.context.describe(node.inputs.get(index)?).constant()?;
+            Some((index, constant.dtype(), constant.shape().to_vec()))
+        });
         self.steps.push(Step {
+            packed: packed.collect(),
             node: node.clone(),
             action,
             kernel_id: prepared.kernel_id.unwrap_or_else(portable),

@@ -28,6 +28,12 @@ pub struct Resources<'a> {
 
 /// Watches a run. Without one, a run reads no clock.
 pub trait Observer {
+    /// Called before each step. It may give the node under which the step's parallel regions are recorded,
+    /// which is otherwise its position in its plan.
+    fn step_begins(&mut self, _step: &Step) -> Option<u32> {
+        None
+    }
+
     /// Called after each step, those in subgraphs before the step that holds them.
     fn step_ran(&mut self, record: &StepRecord<'_>);
 }
@@ -47,6 +53,10 @@ pub struct StepRecord<'a> {
     pub inputs: &'a [ValueRef<'a>],
     /// Its outputs.
     pub outputs: &'a [ValueRef<'a>],
+    /// The arena memory that its outputs and working memory newly took up.
+    pub placed_bytes: usize,
+    /// The arena memory that is free again after it.
+    pub freed_bytes: usize,
 }
 
 /// Read access to the values of a run.
@@ -200,7 +210,8 @@ impl Plan {
         resources: &mut Resources<'_>,
     ) -> Result<()> {
         let step = &self.steps[position];
-        let (enclosing, start) = (Collector::set_node(position.try_into().ok()), Instant::now());
+        let number = resources.observer.as_mut().and_then(|observer| observer.step_begins(step));
+        let (enclosing, start) = (Collector::set_node(number.or(position.try_into().ok())), Instant::now());
         let result = self.run_step(step, frame, inputs, resources);
         let elapsed = start.elapsed();
         Collector::set_node(enclosing);
@@ -211,6 +222,8 @@ impl Plan {
             let (values, mut read, mut written) = (self.values(frame, inputs), Vec::new(), Vec::new());
             values.get_all(&step.inputs, &mut read)?;
             values.get_all(&step.outputs[..step.node.outputs.len()], &mut written)?;
+            let placed = step.outputs.iter().skip(usize::from(step.overwritten.is_some())).flatten();
+            let bytes = |store: StoreId| frame.sizes.places[store].len;
             observer.step_ran(&StepRecord {
                 step,
                 start,
@@ -218,6 +231,8 @@ impl Plan {
                 operations,
                 inputs: &read,
                 outputs: &written,
+                placed_bytes: placed.map(|&slot| bytes(self.slots[slot].store)).sum(),
+                freed_bytes: step.frees.iter().copied().map(bytes).sum(),
             });
         }
         Ok(())

@@ -25,6 +25,7 @@ mod rewrite;
 mod scope;
 mod shapes;
 mod suggest;
+pub mod text;
 mod weights;
 
 pub use builder::{Builder, PendingNode};

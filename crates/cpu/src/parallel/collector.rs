@@ -43,6 +43,20 @@ pub struct RegionEvent {
     pub node: Option<u32>,
 }
 
+/// The time that one thread spent working on a region that was divided among several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ThreadSpan {
+    /// The thread's number in its executor. The caller is zero.
+    pub thread: usize,
+    /// When it began, counted from [`Collector::origin`].
+    pub start_ns: u64,
+    /// How long it worked.
+    pub wall_time_ns: u64,
+    /// The node of its region.
+    pub node: Option<u32>,
+}
+
 fn as_text<S: Serializer>(location: &&Location, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(location)
 }
@@ -60,25 +74,58 @@ fn as_text<S: Serializer>(location: &&Location, serializer: S) -> Result<S::Ok, 
 pub struct Collector(Arc<Slots>);
 
 struct Slots {
-    slots: Box<[UnsafeCell<Option<RegionEvent>>]>,
-    /// Counts on past the capacity, by the number of events dropped.
-    reserved: AtomicUsize,
+    regions: Log<RegionEvent>,
+    spans: Option<Log<ThreadSpan>>,
     origin: Instant,
 }
 
-// SAFETY: a slot is written only by the thread that reserved it, and read only through `&mut Slots`.
-unsafe impl Sync for Slots {}
+struct Log<T> {
+    slots: Box<[UnsafeCell<Option<T>>]>,
+    /// Counts on past the capacity, by the number of events dropped.
+    reserved: AtomicUsize,
+}
+
+// SAFETY: a slot is written only by the thread that reserved it, and read only through `&mut Log`.
+unsafe impl<T: Send> Sync for Log<T> {}
+
+impl<T: Copy> Log<T> {
+    fn new(capacity: usize) -> Self {
+        Self { slots: (0..capacity).map(|_| UnsafeCell::new(None)).collect(), reserved: AtomicUsize::new(0) }
+    }
+
+    fn push(&self, event: T) {
+        if let Some(slot) = self.slots.get(self.reserved.fetch_add(1, Relaxed)) {
+            // SAFETY: the counter gave this index to us alone, and readers need `&mut Log`.
+            slot.with_mut(|slot| unsafe { *slot = Some(event) });
+        }
+    }
+
+    fn dropped(&self) -> usize {
+        self.reserved.load(Relaxed).saturating_sub(self.slots.len())
+    }
+
+    fn read(&mut self) -> Vec<T> {
+        // SAFETY: we have the slots exclusively, so nobody writes.
+        let read = |slot: &UnsafeCell<_>| slot.with(|event| unsafe { *event });
+        self.slots.iter().take(self.reserved.load(Relaxed)).filter_map(read).collect()
+    }
+}
 
 impl Collector {
     /// Allocates room for `capacity` events.
     pub fn new(capacity: usize) -> Self {
-        let slots = (0..capacity).map(|_| UnsafeCell::new(None)).collect();
-        Self(Arc::new(Slots { slots, reserved: AtomicUsize::new(0), origin: Instant::now() }))
+        Self(Arc::new(Slots { regions: Log::new(capacity), spans: None, origin: Instant::now() }))
+    }
+
+    /// Like [`Self::new`], but also records up to `spans` [`ThreadSpan`]s.
+    pub fn with_thread_spans(capacity: usize, spans: usize) -> Self {
+        let (regions, spans) = (Log::new(capacity), Some(Log::new(spans)));
+        Self(Arc::new(Slots { regions, spans, origin: Instant::now() }))
     }
 
     /// The number of events that fit.
     pub fn capacity(&self) -> usize {
-        self.0.slots.len()
+        self.0.regions.slots.len()
     }
 
     /// When the collector was made.
@@ -86,9 +133,9 @@ impl Collector {
         self.0.origin
     }
 
-    /// The number of events that did not fit.
+    /// The number of events and spans that did not fit.
     pub fn dropped_events(&self) -> usize {
-        self.0.reserved.load(Relaxed).saturating_sub(self.capacity())
+        self.0.regions.dropped() + self.0.spans.as_ref().map_or(0, Log::dropped)
     }
 
     /// The events, in the order in which their regions ended.
@@ -96,15 +143,19 @@ impl Collector {
     /// # Panics
     /// If a [`CollectorScope`] was leaked or dropped out of order, which leaves the collector installed.
     pub fn events(&mut self) -> Vec<RegionEvent> {
-        let Slots { slots, reserved, .. } = self.exclusive();
-        // SAFETY: we have the slots exclusively, so nobody writes.
-        let read = |slot: &UnsafeCell<_>| slot.with(|event| unsafe { *event });
-        slots.iter().take(reserved.load(Relaxed)).filter_map(read).collect()
+        self.exclusive().regions.read()
+    }
+
+    /// The spans, in the order in which they ended. It panics when [`Self::events`] does.
+    pub fn thread_spans(&mut self) -> Vec<ThreadSpan> {
+        self.exclusive().spans.as_mut().map_or_else(Vec::new, Log::read)
     }
 
     /// Forgets the events and the count of dropped ones. It panics when [`Self::events`] does.
     pub fn clear(&mut self) {
-        self.exclusive().reserved.store(0, Relaxed);
+        let Slots { regions, spans, .. } = self.exclusive();
+        regions.reserved.store(0, Relaxed);
+        spans.iter().for_each(|spans| spans.reserved.store(0, Relaxed));
     }
 
     /// Records the calling thread's regions, and those nested in them, until the guard is dropped.
@@ -138,10 +189,18 @@ impl Collector {
     }
 
     pub(super) fn record(&self, event: RegionEvent) {
-        if let Some(slot) = self.0.slots.get(self.0.reserved.fetch_add(1, Relaxed)) {
-            // SAFETY: the counter gave this index to us alone, and readers need `&mut Slots`.
-            slot.with_mut(|slot| unsafe { *slot = Some(event) });
-        }
+        self.0.regions.push(event);
+    }
+
+    /// When a thread's span begins, if spans are recorded.
+    pub(super) fn begin_span(&self) -> Option<u64> {
+        self.0.spans.as_ref().map(|_| self.now_ns())
+    }
+
+    pub(super) fn end_span(&self, thread: usize, start_ns: u64, node: Option<u32>) {
+        let span =
+            ThreadSpan { thread, start_ns, wall_time_ns: self.now_ns().saturating_sub(start_ns), node };
+        self.0.spans.iter().for_each(|spans| spans.push(span));
     }
 }
 

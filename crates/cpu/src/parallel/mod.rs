@@ -11,5 +11,5 @@ mod sleeper;
 mod sync;
 
 pub use cancel::{Cancel, CancelScope};
-pub use collector::{Collector, CollectorScope, RegionEvent};
+pub use collector::{Collector, CollectorScope, RegionEvent, ThreadSpan};
 pub use executor::Executor;

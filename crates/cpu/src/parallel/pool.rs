@@ -160,12 +160,16 @@ impl Shared {
         // same reason, further claims belong to the same job. All that a job refers to is `Sync`.
         let job = unsafe { &*offer.job.load(Relaxed).cast::<Job>() };
         let mut finished = 0;
+        let span = job.ambient.collector.as_ref().and_then(|own| Some((own, own.begin_span()?)));
         job.ambient.run_nested(|| {
             for chunks in std::iter::once(first).chain(claims.map(|(_, chunks)| chunks)) {
                 finished += chunks.len();
                 self.run_chunks(job, chunks);
             }
         });
+        if let Some((collector, start_ns)) = span {
+            collector.end_span(seat, start_ns, job.ambient.node);
+        }
         Some((job.region, finished))
     }
 

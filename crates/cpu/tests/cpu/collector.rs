@@ -30,6 +30,22 @@ fn an_event_describes_its_region() {
 }
 
 #[test]
+fn each_thread_that_works_leaves_a_span_within_its_region() {
+    let (executor, mut collector) = (Executor::new(3), Collector::with_thread_spans(1, 8));
+    let scope = collector.install();
+    on_every_thread(&executor, || ());
+    drop(scope);
+    let (region, spans) = (collector.events()[0], collector.thread_spans());
+    assert!((0..3).all(|thread| spans.iter().any(|span| span.thread == thread)));
+    for span in spans {
+        assert!(span.start_ns >= region.start_ns);
+        assert!(span.start_ns + span.wall_time_ns <= region.start_ns + region.wall_time_ns);
+    }
+    collector.clear();
+    assert_eq!(collector.thread_spans(), []);
+}
+
+#[test]
 fn nested_regions_run_inline_on_every_thread() {
     let (executor, other, mut collector) = (Executor::new(2), Executor::new(2), Collector::new(8));
     let scope = collector.install();

@@ -66,6 +66,7 @@ impl Session {
             InvalidModel,
             "the model imports no opset, so its operators have no meaning"
         );
+        crate::profile::tuning::apply_stored(executor.threads());
         let mut scope = Scope::new(context, executor);
         scope.import(&model);
         scope.check_supported(&model.graph.nodes)?;

@@ -9,6 +9,7 @@ use sardonyx_tensor::{DType, ValueRef};
 
 use super::Optimization;
 use super::inputs::Inputs;
+use crate::profile::remarks::Remarks;
 
 /// After this many plans, a new one assumes nothing, so that it is the last that its signature needs.
 const MAX_TYPICAL_PLANS: usize = 8;
@@ -62,6 +63,7 @@ impl Signature {
 pub(crate) struct Plans {
     pub model: Model,
     pub scope: Scope,
+    pub remarks: Remarks,
     optimization: Optimization,
     made: RwLock<Vec<(Signature, Arc<Plan>)>>,
     planning: Mutex<()>,
@@ -70,8 +72,14 @@ pub(crate) struct Plans {
 impl Plans {
     /// Makes the plan for typical inputs, or only checks the model if their ranks are not declared.
     pub fn new(model: Model, scope: Scope, optimization: Optimization, inputs: &Inputs) -> Result<Self> {
-        let mut plans =
-            Self { model, scope, optimization, made: RwLock::default(), planning: Mutex::default() };
+        let mut plans = Self {
+            model,
+            scope,
+            optimization,
+            made: RwLock::default(),
+            planning: Mutex::default(),
+            remarks: Remarks::default(),
+        };
         let declared = &inputs.declared[..inputs.required];
         let graph = plans.infer(declared, Assume::Typical(Default::default()))?;
         if !declared.iter().any(is_undeclared) {
@@ -143,7 +151,7 @@ impl Plans {
     fn plan(&self, graph: ShapedGraph) -> Result<Plan> {
         Plan::new(&match self.optimization {
             Optimization::None => sardonyx_passes::prune(graph),
-            Optimization::All => sardonyx_passes::fuse(graph),
+            Optimization::All => self.remarks.during(self.scope.context(), || sardonyx_passes::fuse(graph)),
         })
     }
 }
