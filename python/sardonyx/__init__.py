@@ -4,23 +4,51 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from sardonyx._alias import alias_onnxruntime
 from sardonyx._native import Dim, TensorSpec, __version__
+from sardonyx.binding import IOBinding, OrtValue
 from sardonyx.context import Context
 from sardonyx.errors import SardonyxError
 from sardonyx.operators import Operator
-from sardonyx.options import GraphOptimizationLevel, SessionOptions
-from sardonyx.session import InferenceSession
+from sardonyx.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from sardonyx.providers import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from sardonyx.session import InferenceSession, ModelMetadata, NodeArg
 
 __all__ = [
     "Context",
     "Dim",
+    "ExecutionMode",
+    "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
     "Operator",
+    "OrtValue",
+    "RunOptions",
     "SardonyxError",
     "SessionOptions",
     "TensorSpec",
     "__version__",
+    "alias_onnxruntime",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
 ]
 
 

@@ -28,7 +28,7 @@ def type_name(dtype: Any) -> str:
 
 def dense_array(value: Any, declared: str | None) -> NDArray[Any]:
     """`value` as an aligned row-major array. Only plain Python data takes on the declared type."""
-    is_typed = hasattr(value, "dtype") or declared is None
+    is_typed = hasattr(value, "__array__") or declared is None
     array = np.asarray(value, dtype=None if is_typed else numpy_type(str(declared)))
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     return np.require(array, native, ["C", "A"])

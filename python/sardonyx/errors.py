@@ -31,3 +31,23 @@ class NotImplemented(SardonyxError):
 
 class RuntimeException(SardonyxError):
     """A fault in Sardonyx or in a custom operator."""
+
+
+class EngineError(SardonyxError):
+    """Never raised: programs written for ONNX Runtime name it, as they do the next four."""
+
+
+class EPFail(SardonyxError):
+    """Never raised."""
+
+
+class ModelLoaded(SardonyxError):
+    """Never raised."""
+
+
+class NoModel(SardonyxError):
+    """Never raised."""
+
+
+class NotFound(SardonyxError):
+    """Never raised."""

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod context;
+mod declarations;
 mod dims;
 mod errors;
 mod operators;
@@ -39,6 +40,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_module(module.py(), "sardonyx._profile", profile::register)?;
     add_module(module.py(), "sardonyx._shapes", shapes::register)?;
     add_module(module.py(), "sardonyx._tools", tools::register)?;
+    module.add_function(wrap_pyfunction!(declarations::element_types, module)?)?;
+    module.add_class::<session::Cancel>()?;
     module.add_class::<context::Context>()?;
     module.add_class::<dims::Dim>()?;
     module.add_class::<dims::TensorSpec>()?;

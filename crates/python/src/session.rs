@@ -1,16 +1,38 @@
 //! The session behind `sardonyx.InferenceSession`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyDict, PyList};
-use sardonyx::{Bytes, Optimization, SessionOptions, Value};
+use sardonyx::{Bytes, Optimization, RunOptions, SessionOptions, Value};
 
 use crate::context::Context;
+use crate::declarations::{Declaration, declarations};
 use crate::errors::{InvalidArgument, raise};
 use crate::values::{Input, to_python};
+
+/// The flag behind `RunOptions.terminate`.
+#[pyclass(frozen, module = "sardonyx._native")]
+pub struct Cancel(sardonyx::Cancel);
+
+#[pymethods]
+impl Cancel {
+    #[new]
+    fn new() -> Self {
+        Self(sardonyx::Cancel::new())
+    }
+
+    fn cancel(&self) {
+        self.0.cancel();
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.0.is_cancelled()
+    }
+}
 
 #[pyclass(frozen, module = "sardonyx._native")]
 pub struct Session(pub sardonyx::Session);
@@ -46,6 +68,7 @@ impl Session {
         &self,
         names: Option<Vec<PyBackedStr>>,
         feed: &Bound<'py, PyDict>,
+        cancel: Option<&Cancel>,
     ) -> PyResult<Bound<'py, PyList>> {
         let py = feed.py();
         let wanted = names.iter().flatten().map(|name| self.0.output_index(name));
@@ -56,11 +79,44 @@ impl Session {
             .collect::<PyResult<_>>()?;
         let views: Vec<_> =
             inputs.iter().map(|(name, input)| Ok((&**name, input.view()?))).collect::<PyResult<_>>()?;
-        let mut values = py.detach(|| self.0.run(views)).map_err(raise)?.into_values();
+        let options = cancel.map_or_else(RunOptions::new, |cancel| RunOptions::new().cancel(&cancel.0));
+        let mut values = py.detach(|| self.0.run_with(views, &options)).map_err(raise)?.into_values();
         if !wanted.is_empty() {
             values = wanted.into_iter().map(|index| values[index].clone()).collect::<Vec<Value>>();
         }
         PyList::new(py, values.into_iter().map(|value| to_python(py, value)).collect::<PyResult<Vec<_>>>()?)
+    }
+
+    fn inputs(&self) -> Vec<Declaration> {
+        declarations(self.0.inputs())
+    }
+
+    fn overridable_inputs(&self) -> Vec<Declaration> {
+        declarations(self.0.overridable_inputs())
+    }
+
+    fn outputs(&self) -> Vec<Declaration> {
+        declarations(self.0.outputs())
+    }
+
+    /// The fields of `ModelMetadata`.
+    fn metadata(&self) -> (&str, &str, &str, &str, &str, i64, BTreeMap<&str, &str>) {
+        let (model, graph) = (self.0.model(), &self.0.model().graph);
+        let entries =
+            model.extra.metadata().iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+        (
+            &model.producer_name,
+            &graph.name,
+            &model.domain,
+            model.extra.doc(),
+            graph.extra.doc(),
+            model.model_version,
+            entries,
+        )
+    }
+
+    fn release_memory(&self) {
+        self.0.release_memory();
     }
 
     /// The operator of each step of the plan for typical inputs.

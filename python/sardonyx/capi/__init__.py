@@ -1,0 +1,1 @@
+"""The inner modules of `onnxruntime` that programs import from."""
