@@ -75,12 +75,12 @@ function drawRoofline() {
     add(svg, "line", { class: "grid", x1: 40, x2: 560, y1: y(10 ** power), y2: y(10 ** power) });
     add(svg, "text", { x: 34, y: y(10 ** power) + 4, "text-anchor": "end" }, Number((10 ** power).toPrecision(1)));
   }
-  for (const [label, gbps] of [["cache", cache_gbps], ["memory", memory_gbps]]) {
+  for (const gbps of [cache_gbps, memory_gbps]) {
     const d = `M${x(0.1)} ${y(0.1 * gbps)}L${x(gflops / gbps)} ${y(gflops)}H560`;
     add(svg, "path", { d, fill: "none", stroke: "currentColor" });
-    add(svg, "text", { x: 46, y: y(0.1 * gbps) + 11 }, `${label}, ${gbps.toFixed(0)} GB/s`);
   }
-  add(svg, "text", { x: 556, y: y(gflops) - 5, "text-anchor": "end" }, `${gflops.toFixed(0)} GFLOP/s`);
+  const roof = `${rate(cache_gbps)} GB/s from cache, ${rate(memory_gbps)} from memory, ${rate(gflops)} GFLOP/s`;
+  add(svg, "text", { x: 556, y: y(gflops) - 5, "text-anchor": "end" }, roof);
   for (const node of run.nodes.filter(node => node.operations && node.bytes && node.time_ns)) {
     const r = 2 + 14 * Math.sqrt(node.time_ns / run.wall_time_ns);
     const centre = { cx: x(node.operations / node.bytes), cy: y(node.operations / node.time_ns) };

@@ -1,6 +1,6 @@
 //! Conclusions from a profile, in plain words. Each is a function of the data alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sardonyx_cpu::Feature;
 use sardonyx_ir::Diagnostic;
@@ -124,13 +124,18 @@ fn dropped_events(profile: &Profile) -> Option<Verdict> {
 
 fn portable_kernels(profile: &Profile) -> Vec<Verdict> {
     let mut by_operator = BTreeMap::<&str, Vec<&NodeProfile>>::new();
-    // Nodes that move data, or do little, are as fast in portable code.
+    // Vector code would not help a node that is brief, is near the ceiling, or only runs a subgraph.
     let is_slow =
         |node: &&NodeProfile| node.time_ns > 10_000 * node.calls && node.time_ns / 10 > node.ideal_time_ns;
     let has_vectors =
         [Feature::Avx2, Feature::Neon].into_iter().any(|own| profile.processor.features.has(own));
     let portable = profile.nodes.iter().filter(|node| node.instruction_set == "portable" && !node.late);
-    for node in portable.filter(|node| !has_vectors || is_slow(node)) {
+    let holders: BTreeSet<&str> =
+        profile.nodes.iter().filter_map(|node| Some(profile.nodes[node.parent?].operator.as_str())).collect();
+    for node in portable
+        .filter(|node| !holders.contains(node.operator.as_str()))
+        .filter(|node| !has_vectors || is_slow(node))
+    {
         by_operator.entry(&node.operator).or_default().push(node);
     }
     let verdict = |(operator, nodes): (&str, Vec<&NodeProfile>)| {

@@ -89,6 +89,15 @@ fn a_portable_kernel_is_explained_unless_it_is_near_the_ceiling() {
 }
 
 #[test]
+fn control_flow_is_not_blamed_for_being_portable() {
+    let with_body = |run: &mut Profile| {
+        run.nodes[0].instruction_set = "portable";
+        run.nodes.push(NodeProfile { parent: Some(0), ..NodeProfile::default() });
+    };
+    assert_eq!(after(with_body), "");
+}
+
+#[test]
 fn the_late_path_is_named_when_it_takes_time() {
     assert!(after(|run| run.nodes[0].late = true).contains("planned anew in each run, such as `first`"));
     assert_eq!(after(|run| (run.nodes[0].late, run.nodes[0].time_ns) = (true, 1000)), "");
