@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use sardonyx_cpu::{Collector, Executor};
 use sardonyx_ir::{
-    Bodies, Constant, ErrorKind, Evaluator, Io, Kernel, Operand, Origin, Output, Result, bail,
-    check_cancelled, error,
+    ActionHandler, ActionKind, Bodies, Constant, ErrorKind, Evaluator, Io, Kernel, Operand, Origin, Output,
+    Result, bail, check_cancelled, error,
 };
 use sardonyx_tensor::{BufferPool, DType, TensorBuf, TensorView, TensorViewMut, Value, ValueRef};
 
@@ -182,7 +182,9 @@ impl Plan {
             frame.bases[index] = resources.arena.reserve(frame.sizes.extent_len(index))?;
             for position in segment.steps.clone() {
                 let step = &self.steps[position];
-                if resources.observer.is_some() || sardonyx_kernels::counting() {
+                if let Some(handler) = self.scope.actions() {
+                    self.run_as_action(handler, position, frame, inputs, resources)?;
+                } else if resources.observer.is_some() || sardonyx_kernels::counting() {
                     self.run_observed(position, frame, inputs, resources)?;
                 } else {
                     self.run_step(step, frame, inputs, resources)?;
@@ -200,6 +202,29 @@ impl Plan {
 
     fn values<'a>(&'a self, frame: &'a Frame, inputs: &'a [ValueRef<'a>]) -> Values<'a> {
         Values { plan: self, inputs, sizes: &frame.sizes, bases: &frame.bases, heap: &frame.heap }
+    }
+
+    fn run_as_action(
+        &self,
+        handler: &ActionHandler,
+        position: usize,
+        frame: &mut Frame,
+        inputs: &[ValueRef<'_>],
+        resources: &mut Resources<'_>,
+    ) -> Result<()> {
+        let (step, node) = (&self.steps[position], &self.steps[position].node);
+        let performed = handler.dispatch(ActionKind::Execution, &node.op_type, Some(node), |inspector| {
+            self.run_observed(position, frame, inputs, resources)?;
+            if let Some(inspect) = inspector {
+                let mut written = Vec::new();
+                self.values(frame, inputs).get_all(&step.outputs[..node.outputs.len()], &mut written)?;
+                inspect(&written);
+            }
+            Ok(())
+        });
+        performed.unwrap_or_else(|| {
+            self.perform(&Action::Kernel(Box::new(write_zeros), Vec::new()), step, frame, inputs, resources)
+        })
     }
 
     fn run_observed(
@@ -245,9 +270,20 @@ impl Plan {
         inputs: &[ValueRef<'_>],
         resources: &mut Resources<'_>,
     ) -> Result<()> {
+        self.perform(&step.action, step, frame, inputs, resources)
+    }
+
+    fn perform(
+        &self,
+        action: &Action,
+        step: &Step,
+        frame: &mut Frame,
+        inputs: &[ValueRef<'_>],
+        resources: &mut Resources<'_>,
+    ) -> Result<()> {
         let Frame { sizes, bases, heap, bodies: frames, spare, .. } = frame;
         let values = Values { plan: self, inputs, sizes, bases, heap };
-        match &step.action {
+        match action {
             Action::Kernel(kernel, plans) => {
                 call_kernel(kernel, step, values, spare, plans, frames, resources)
             }
@@ -263,6 +299,22 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// The kernel of a step that is skipped.
+fn write_zeros(io: &mut Io<'_>) -> Result<()> {
+    for output in io.outputs.iter_mut() {
+        match output {
+            Output::Shaped(tensor) if tensor.dtype() != DType::String => {
+                tensor.reborrow().into_bytes().fill(0)
+            }
+            Output::Open => {
+                bail!(Cancelled, "the node was skipped, but only running it gives its outputs' sizes")
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn run_late(step: &Step, values: Values<'_>, constants: &[Option<Constant>]) -> Result<Vec<Value>> {

@@ -62,7 +62,8 @@ impl fmt::Display for Location {
         for (node, attribute) in &self.subgraphs {
             write!(f, "in `{attribute}` of `{node}`: ")?;
         }
-        self.node.iter().try_for_each(|(name, operator)| write!(f, "node `{name}` ({operator}): "))
+        let source = self.source.as_ref().map(|line| format!(", from {line}")).unwrap_or_default();
+        self.node.iter().try_for_each(|(name, operator)| write!(f, "node `{name}` ({operator}{source}): "))
     }
 }
 
@@ -148,6 +149,7 @@ impl Error {
     pub fn at(mut self, node: &crate::model::Node) -> Self {
         if self.0.location.node.is_none() {
             self.0.location.node = Some((node.label().clone(), node.op_type.clone()));
+            self.0.location.source = node.source_line();
         }
         self
     }

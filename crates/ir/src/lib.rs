@@ -30,7 +30,10 @@ mod weights;
 
 pub use builder::{Builder, PendingNode};
 pub use constant::{Constant, ConstantId, Source};
-pub use context::{Context, ContextBuilder, Diagnostic, Diagnostics, Dialect, HandlerGuard, Severity};
+pub use context::{
+    Action, ActionHandler, ActionKind, Context, ContextBuilder, Diagnostic, Diagnostics, Dialect,
+    HandlerGuard, Inspector, Severity,
+};
 pub use descriptor::{Content, Descriptor, SequenceDescriptor, TensorDescriptor, mentions};
 pub use error::{Error, ErrorKind, Location, Result};
 pub use eval::{Evaluator, Operand};
@@ -38,8 +41,8 @@ pub use name::{Name, NameMap, NameSet, Names};
 pub use op::*;
 pub use operation::Operation;
 pub use order::{captures, execution_order, reads};
-pub use rewrite::{NodeRef, Rewrite, Rule, Val, apply_rewrites};
-pub use scope::{LATEST_OPSET, Scope};
+pub use rewrite::{Goal, NodeRef, Rewrite, Rule, Val, apply_rewrites, rewrite_for, run_pass};
+pub use scope::{LATEST_OPSET, Scope, name_stem};
 pub use shapes::*;
 pub use suggest::{quoted, unknown_name};
 pub use weights::Weights;

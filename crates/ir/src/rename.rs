@@ -79,10 +79,15 @@ impl<'a> Renamer<'a> {
         inner.declare(graph.inputs.iter().map(|input| &input.name));
         inner.declare(graph.initializers.iter().map(|initializer| &initializer.name));
         inner.declare(graph.nodes.iter().flat_map(|node| &node.outputs));
+        inner.rename_within(graph);
+    }
+
+    /// Renames a graph's own values, which `rename` takes to hide outer ones.
+    pub fn rename_within(&self, graph: &mut Graph) {
         for info in graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.value_info) {
-            info.name = inner.get(&info.name);
+            info.name = self.get(&info.name);
         }
-        graph.initializers.iter_mut().for_each(|initializer| initializer.name = inner.get(&initializer.name));
-        graph.nodes.iter_mut().for_each(|node| inner.rename(node));
+        graph.initializers.iter_mut().for_each(|initializer| initializer.name = self.get(&initializer.name));
+        graph.nodes.iter_mut().for_each(|node| self.rename(node));
     }
 }

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use sardonyx_cpu::Executor;
 
 use crate::context::Definition;
-use crate::model::{Function, Model, Node, Opset, canonical_domain};
-use crate::{Context, Name, Result, Weights, bail, ensure, error};
+use crate::model::{Function, Model, Node, Opset, canonical_domain, domain_name};
+use crate::{ActionHandler, Context, Error, Name, Result, Weights, bail, ensure, error};
 
 /// As a node's [`opset`](Node::opset): the newest that the node's dialect implements.
 pub const LATEST_OPSET: u32 = u32::MAX;
@@ -21,6 +21,7 @@ pub struct Scope {
     executor: Executor,
     weights: Arc<Weights>,
     names_made: Arc<AtomicUsize>,
+    actions: Option<ActionHandler>,
 }
 
 #[derive(Clone, Default)]
@@ -42,11 +43,28 @@ pub(crate) fn imported_version(opsets: &[Opset], domain: &str) -> Option<u32> {
     imports.map(|opset| opset.version.clamp(0, i64::from(LATEST_OPSET - 1)) as u32).max()
 }
 
+/// What a name that the engine made up was derived from; any other name is its own stem.
+pub fn name_stem(name: &str) -> &str {
+    name.split('·').next().unwrap_or_default()
+}
+
 impl Scope {
     /// A scope with no opsets or functions.
     pub fn new(context: &Context, executor: &Executor) -> Self {
         let (imports, weights, names_made) = Default::default();
-        Self { context: context.clone(), imports, executor: executor.clone(), weights, names_made }
+        let actions = context.action_handler().cloned();
+        Self { context: context.clone(), imports, executor: executor.clone(), weights, names_made, actions }
+    }
+
+    /// This scope with another action handler than its context's.
+    pub fn with_actions(self, handler: ActionHandler) -> Self {
+        Self { actions: Some(handler), ..self }
+    }
+
+    /// The handler that passes, rewrites and executions go through.
+    #[inline]
+    pub fn actions(&self) -> Option<&ActionHandler> {
+        self.actions.as_ref()
     }
 
     /// Takes on a model's opsets and functions.
@@ -90,7 +108,7 @@ impl Scope {
 
     /// A value name that this scope has not given out before.
     pub(crate) fn fresh_name(&self, hint: &str) -> Name {
-        let stem = hint.split('·').next().unwrap_or_default();
+        let stem = name_stem(hint);
         format!("{stem}·{}", self.names_made.fetch_add(1, Ordering::Relaxed)).into()
     }
 
@@ -115,9 +133,12 @@ impl Scope {
             .dialect(&node.domain)
             .and_then(|dialect| Some((dialect, dialect.find(&node.op_type)?)));
         let Some((dialect, definition)) = found else {
+            if self.context.allows_unregistered() {
+                return Err(Error::deferred(format_args!("the meaning of {}", node.qualified_op_type())));
+            }
             bail!(Unsupported, "unsupported operator {}", node.qualified_op_type())
         };
-        let domain = if dialect.domain().is_empty() { "ai.onnx" } else { dialect.domain() };
+        let domain = domain_name(dialect.domain());
         let (latest, since) = (dialect.latest_opset(), definition.schema.since);
         let opset = match node.opset.or_else(|| self.opset(domain)) {
             Some(LATEST_OPSET) => latest,

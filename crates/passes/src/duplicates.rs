@@ -14,7 +14,7 @@ fn reuse_equal_node(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     (root.shaped().is_pure() && !root.is("Identity")).then_some(())?;
     let variable = (0..node.inputs.len())
         .filter_map(|index| root.input(index))
-        .find(|input| !input.descriptor().is_known())?;
+        .find(|input| input.constant().is_none() || input.producer().is_some())?;
     let is_twin = |other: &NodeRef<'_>| {
         other.node().op_type == node.op_type
             && other.output(0).is_some_and(Val::is_available)

@@ -21,7 +21,7 @@ mod rows;
 pub mod simplify;
 mod trivial;
 
-use sardonyx_ir::{Rewrite, Rule, ShapedGraph, apply_rewrites};
+use sardonyx_ir::{Goal, Rewrite, Rule, ShapedGraph, apply_rewrites, rewrite_for, run_pass};
 
 /// Removes what a run does not need, and changes nothing else.
 pub fn prune(graph: ShapedGraph) -> ShapedGraph {
@@ -42,5 +42,19 @@ pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
     let stages = stages.map(|own| {
         always.iter().chain(own).copied().flatten().map(|rule| rule as &dyn Rewrite).collect::<Vec<_>>()
     });
-    apply_rewrites(graph, &stages.each_ref().map(Vec::as_slice))
+    let mut is_skipped = true;
+    let graph = run_pass("fuse", with_custom_rewrites(graph), |graph| {
+        is_skipped = false;
+        apply_rewrites(graph, &stages.each_ref().map(Vec::as_slice))
+    });
+    if is_skipped { prune(graph) } else { graph }
+}
+
+/// Applies the context's own rewrites, which see operators as the model writes them.
+fn with_custom_rewrites(graph: ShapedGraph) -> ShapedGraph {
+    let context = graph.shapes.scope().context().clone();
+    match Vec::from_iter(context.rewrites()).as_slice() {
+        [] => graph,
+        rules => run_pass("custom rewrites", graph, |graph| rewrite_for(Goal::AsWritten, graph, &[rules])),
+    }
 }

@@ -31,8 +31,16 @@ fn inverse_root(value: Val<'_>) -> Option<Val<'_>> {
     }
 }
 
+/// A normalisation of `x` over all axes from `axis` on, with no scale or bias.
+pub struct Norm<'g> {
+    pub x: Val<'g>,
+    pub axis: usize,
+    pub epsilon: f32,
+    pub is_centred: bool,
+}
+
 /// `x / √(mean(x²) + ε)`, which is a layer norm if `x` is centred over the same axes.
-fn fuse_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+pub fn recognise(root: NodeRef<'_>) -> Option<Norm<'_>> {
     f32_result(root)?;
     let (x, variance) = match root.only("Div") {
         Some(_) => (root.input(0)?, power(root.input(1)?).filter(|(_, exponent)| *exponent == 0.5)?.0),
@@ -44,11 +52,13 @@ fn fuse_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let uncentred = x
         .made_by("Sub")
         .and_then(|sub| sub.input(0).filter(|&y| sub.input(1).and_then(trailing_mean) == Some((y, axis))));
-    let norm = b.op("sardonyx.Norm", &[uncentred.unwrap_or(x).name()]);
-    replace_with(
-        b,
-        &norm.attr("axis", axis).attr("epsilon", epsilon as f32).attr("rms", uncentred.is_none()).out(),
-    )
+    Some(Norm { x: uncentred.unwrap_or(x), axis, epsilon: epsilon as f32, is_centred: uncentred.is_some() })
+}
+
+fn fuse_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let Norm { x, axis, epsilon, is_centred } = recognise(root)?;
+    let norm = b.op("sardonyx.Norm", &[x.name()]);
+    replace_with(b, &norm.attr("axis", axis).attr("epsilon", epsilon).attr("rms", !is_centred).out())
 }
 
 fn fuse_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {

@@ -7,9 +7,11 @@ use crate::matching::{inverse, is_reshape, replace_with, reshaped, transposed};
 
 pub const RULES: &[Rule] = &[
     Rule("merging reshapes", merge_reshapes),
-    Rule("merging transposes", merge_transposes),
+    MERGE_TRANSPOSES,
     Rule("reshaping before transposing", reshape_first),
 ];
+
+pub const MERGE_TRANSPOSES: Rule = Rule("merging transposes", merge_transposes);
 
 fn merge_reshapes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let source = reshaped(reshaped(root.output(0)?)?)?;

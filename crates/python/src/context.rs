@@ -15,14 +15,15 @@ pub struct Context(pub sardonyx::Context);
 #[pymethods]
 impl Context {
     #[new]
-    fn new(operators: Vec<Operator>) -> Self {
+    fn new(operators: Vec<Operator>, threads: Option<usize>, allow_unregistered: bool) -> Self {
         let (mut builder, built_in) = (sardonyx::context(), sardonyx::context().build());
         for operator in operators.into_iter().map(Arc::new) {
             let domain = operator.domain.clone();
             let opset = built_in.dialect(&domain).map_or(ANY_OPSET, |dialect| dialect.latest_opset());
             builder = builder.dialect(&domain, opset, move |dialect| operator.register(dialect));
         }
-        Self(builder.build())
+        builder = threads.into_iter().fold(builder, |builder, threads| builder.threads(threads));
+        Self(builder.allow_unregistered(allow_unregistered).build())
     }
 
     /// The domain, name, first opset and last opset of every operator, sorted.

@@ -26,7 +26,8 @@ pub mod tools;
 pub use sardonyx_cpu::{Cancel, Executor};
 pub use sardonyx_ir::model::{self, Model};
 pub use sardonyx_ir::{
-    Constant, Context, ContextBuilder, Diagnostic, Error, ErrorKind, Location, Name, Result, Severity,
+    Action, ActionKind, Constant, Context, ContextBuilder, Diagnostic, Diagnostics, Error, ErrorKind,
+    HandlerGuard, Location, Name, Result, Severity,
 };
 pub use sardonyx_tensor::{
     Bytes, DType, Element, Map, Sequence, Tensor, TensorError, TensorView, Value, ValueRef, bf16, f16,

@@ -52,7 +52,7 @@
 
 pub use sardonyx_dim::{Cond, Dim};
 pub use sardonyx_ir::{
-    Attrs, Builder, Composite, Descriptor, Dialect, FromAttribute, Infer, Io, Lower, Lowered, Moves, Op,
-    Operands, Packing, Param, Params, PendingNode, Schema, Scratch, TensorDescriptor,
+    Attrs, Builder, Composite, Descriptor, Dialect, FromAttribute, Infer, Io, Lower, Lowered, Moves, NodeRef,
+    Op, Operands, Packing, Param, Params, PendingNode, Rewrite, Rule, Schema, Scratch, TensorDescriptor, Val,
 };
 pub use sardonyx_tensor::{TensorBuf, TensorViewMut};

@@ -3,19 +3,20 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use sardonyx::{DType, Error, Outputs, Result, Tensor, Value};
+use sardonyx::{DType, Error, ErrorKind, Outputs, Result, Tensor, Value, tools};
 use serde_json::json;
 
 use crate::arguments::{InputArguments, SessionArguments};
 use crate::feed::Feed;
-use crate::report::{print, print_json, spinner};
+use crate::report::{note, print, print_json, spinner};
 use crate::tensors::{Named, cast, to_json, write_npz};
 
 /// Run a model once
 #[derive(Args)]
 #[command(after_help = "Examples:
   sardonyx run model.onnx -i inputs.npz -o outputs.npz
-  sardonyx run model.onnx -i image=cat.npy -i 'threshold=[0.5]'")]
+  sardonyx run model.onnx -i image=cat.npy -i 'threshold=[0.5]'
+  sardonyx run model.onnx -i inputs.npz --fetch /encoder/Add_output_0 --stop-at-nan")]
 pub struct Run {
     #[command(flatten)]
     session: SessionArguments,
@@ -27,15 +28,44 @@ pub struct Run {
     /// Print every element of every output as JSON
     #[arg(long)]
     json: bool,
+    /// Also output this value of the main graph
+    #[arg(long, value_name = "TENSOR")]
+    fetch: Vec<String>,
+    /// Fail at the first node that produces a NaN, running with no fusion
+    #[arg(long)]
+    stop_at_nan: bool,
+    /// Compare with a run that has no fusion, and name the rewrite at fault if they differ
+    #[arg(long)]
+    verify: bool,
 }
 
 impl Run {
-    pub fn execute(self) -> Result<()> {
-        let session = self.session.load()?;
+    fn outputs(&self) -> Result<Outputs> {
+        let options = self.session.options().fetch(self.fetch.iter().map(String::as_str));
+        let loading = spinner("loading");
+        let session = options.load(&self.session.model)?;
+        drop(loading);
         let feed = Feed::read(&session, &self.inputs.inputs)?;
-        let running = spinner("running");
-        let tensors = flattened(&feed.run(&session)?);
-        drop(running);
+        let inputs: Vec<_> = feed.0.iter().map(|(name, tensor)| (name.as_str(), tensor.into())).collect();
+        let _running = spinner("running");
+        if self.verify {
+            if let Some(difference) = tools::find_difference(session.model(), &options, &inputs)? {
+                let error = Error::new(ErrorKind::Internal, difference.description);
+                return Err(difference.rewrite.into_iter().fold(error, |error, (rule, node)| {
+                    error.with_note(format!("it starts with the rewrite \"{rule}\" at node `{node}`"))
+                }));
+            }
+            note("optimised and plain execution agree");
+        }
+        if self.stop_at_nan {
+            tools::run_until_nan(session.model(), &options, &inputs)
+        } else {
+            feed.run(&session)
+        }
+    }
+
+    pub fn execute(self) -> Result<()> {
+        let tensors = flattened(&self.outputs()?);
         if let Some(path) = &self.output {
             let archive = write_npz(&tensors)?;
             sardonyx_onnx::write_atomically(path, |file| {

@@ -1,9 +1,12 @@
 //! Messages that do not stop the work, and where they go.
 
+use std::backtrace::Backtrace;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crate::Location;
+use crate::model::Node;
 
 /// How much a [`Diagnostic`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +65,8 @@ type Handler = dyn Fn(&Diagnostic) -> bool + Send + Sync;
 #[derive(Default)]
 pub struct Diagnostics {
     handlers: Mutex<Vec<Weak<Handler>>>,
+    attaches_node: AtomicBool,
+    attaches_trace: AtomicBool,
 }
 
 /// Keeps a handler installed until it is dropped.
@@ -78,8 +83,33 @@ impl Diagnostics {
         HandlerGuard(handler)
     }
 
+    /// Sets whether a diagnostic about a node gets the node's text as a note.
+    pub fn attach_node_text(&self, attach: bool) {
+        self.attaches_node.store(attach, Ordering::Relaxed);
+    }
+
+    /// Sets whether each diagnostic gets the stack of the code that reported it as a note.
+    pub fn attach_stack_trace(&self, attach: bool) {
+        self.attaches_trace.store(attach, Ordering::Relaxed);
+    }
+
+    /// `error` as a diagnostic about `node`, with the node's text if that is switched on.
+    pub fn about(&self, node: &Node, severity: Severity, error: crate::Error) -> Diagnostic {
+        let mut diagnostic = Diagnostic::from_error(severity, &error.at(node));
+        if self.attaches_node.load(Ordering::Relaxed) {
+            diagnostic.notes.push(format!("the node is {node}"));
+        }
+        diagnostic
+    }
+
     /// Reports a diagnostic.
     pub fn emit(&self, diagnostic: &Diagnostic) {
+        let traced = self.attaches_trace.load(Ordering::Relaxed).then(|| {
+            let mut traced = diagnostic.clone();
+            traced.notes.push(format!("reported from\n{}", Backtrace::force_capture()));
+            traced
+        });
+        let diagnostic = traced.as_ref().unwrap_or(diagnostic);
         let handlers = self.handlers.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let taken = handlers.iter().rev().filter_map(Weak::upgrade).any(|handler| handler(diagnostic));
         if !taken && diagnostic.severity >= Severity::Warning {

@@ -1,8 +1,10 @@
 //! An operator domain and its operators.
 
+use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::model::{AttributeValue, Type};
 use crate::op::{AsComposite, AsOp, Instance};
 use crate::{Attrs, Composite, Name, Op, Result, Schema};
 
@@ -12,18 +14,22 @@ type Parse = dyn Fn(&Attrs<'_>) -> Result<Arc<dyn Instance>> + Send + Sync;
 pub(crate) struct Definition {
     pub schema: Schema,
     pub parse: Box<Parse>,
+    rust_type: TypeId,
 }
 
-/// The operators of one domain.
+/// The operators, opaque types and named attributes of one domain.
 pub struct Dialect {
     domain: Name,
     latest_opset: u32,
     operators: BTreeMap<String, Arc<Definition>>,
+    types: BTreeMap<String, Type>,
+    attributes: BTreeMap<String, AttributeValue>,
 }
 
 impl Dialect {
     pub(crate) fn new(domain: &str, latest_opset: u32) -> Self {
-        Self { domain: domain.into(), latest_opset, operators: BTreeMap::new() }
+        let (operators, types, attributes) = Default::default();
+        Self { domain: domain.into(), latest_opset, operators, types, attributes }
     }
 
     /// Adds an operator, replacing any of its name. Opsets are branches in `parse`.
@@ -32,7 +38,7 @@ impl Dialect {
         schema: Schema,
         parse: impl Fn(&Attrs<'_>) -> Result<T> + Send + Sync + 'static,
     ) {
-        self.add(schema, Box::new(move |attrs| Ok(Arc::new(AsOp(parse(attrs)?)))));
+        self.add(schema, TypeId::of::<T>(), Box::new(move |attrs| Ok(Arc::new(AsOp(parse(attrs)?)))));
     }
 
     /// Adds an operator that is made of others, replacing any of its name.
@@ -41,11 +47,46 @@ impl Dialect {
         schema: Schema,
         parse: impl Fn(&Attrs<'_>) -> Result<T> + Send + Sync + 'static,
     ) {
-        self.add(schema, Box::new(move |attrs| Ok(Arc::new(AsComposite(parse(attrs)?)))));
+        self.add(schema, TypeId::of::<T>(), Box::new(move |attrs| Ok(Arc::new(AsComposite(parse(attrs)?)))));
     }
 
-    fn add(&mut self, schema: Schema, parse: Box<Parse>) {
-        self.operators.insert(schema.name().to_owned(), Arc::new(Definition { schema, parse }));
+    fn add(&mut self, schema: Schema, rust_type: TypeId, parse: Box<Parse>) {
+        self.operators.insert(schema.name().to_owned(), Arc::new(Definition { schema, parse, rust_type }));
+    }
+
+    /// Adds an opaque type, which models may then declare values and attributes to have.
+    pub fn add_type(&mut self, name: &str) {
+        self.types.insert(name.to_owned(), Type::Opaque { domain: self.domain.clone(), name: name.into() });
+    }
+
+    /// Adds an attribute value that builders of graphs can ask for by name.
+    pub fn add_attribute(&mut self, name: &str, value: impl Into<AttributeValue>) {
+        self.attributes.insert(name.to_owned(), value.into());
+    }
+
+    /// The opaque type called `name`.
+    pub fn opaque_type(&self, name: &str) -> Option<&Type> {
+        self.types.get(name)
+    }
+
+    /// The attribute value called `name`.
+    pub fn attribute(&self, name: &str) -> Option<&AttributeValue> {
+        self.attributes.get(name)
+    }
+
+    /// The operator called `name`.
+    pub fn operator(&self, name: &str) -> Option<&Schema> {
+        self.find(name).map(|definition| &definition.schema)
+    }
+
+    /// The operators that an opset has, sorted by name.
+    pub fn operators_in(&self, opset: u32) -> impl Iterator<Item = &Schema> {
+        self.operators().filter(move |schema| (schema.since..=self.latest_opset).contains(&opset))
+    }
+
+    /// The operators that the Rust type `T` implements, sorted by name.
+    pub fn operators_of<T: 'static>(&self) -> impl Iterator<Item = &Schema> {
+        self.operators.values().filter(|own| own.rust_type == TypeId::of::<T>()).map(|own| &own.schema)
     }
 
     /// The domain; empty for the standard one.

@@ -1,15 +1,20 @@
-//! What is shared between models: the operators and the diagnostics.
+//! What is shared between models: operators, rewrites, threads, diagnostics and the action handler.
 
+mod action;
 mod diagnostics;
 mod dialect;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+pub use action::{Action, ActionHandler, ActionKind, Inspector};
 pub use diagnostics::{Diagnostic, Diagnostics, HandlerGuard, Severity};
 pub(crate) use dialect::Definition;
 pub use dialect::Dialect;
 
+use sardonyx_cpu::Executor;
+
+use crate::Rewrite;
 use crate::model::canonical_domain;
 
 type Loader = Box<dyn Fn(&mut Dialect) + Send + Sync>;
@@ -21,7 +26,7 @@ struct LazyDialect {
     loaded: OnceLock<Dialect>,
 }
 
-/// The operators and diagnostics that models are loaded with. Clones are the same context.
+/// The operators, rewrites, threads and handlers that models are loaded with. Clones are the same context.
 ///
 /// Its registries are fixed when it is [built](ContextBuilder), so they cannot change under running work.
 #[derive(Clone)]
@@ -30,7 +35,11 @@ pub struct Context(Arc<Inner>);
 #[derive(Default)]
 struct Inner {
     dialects: BTreeMap<String, LazyDialect>,
+    rewrites: Vec<Box<dyn Rewrite>>,
     diagnostics: Diagnostics,
+    executor: Option<Executor>,
+    actions: Option<ActionHandler>,
+    allows_unregistered: bool,
 }
 
 /// Collects what a [`Context`] will hold.
@@ -49,6 +58,37 @@ impl ContextBuilder {
         let dialect = self.0.dialects.entry(canonical_domain(domain).to_owned()).or_insert_with(empty);
         dialect.latest_opset = dialect.latest_opset.max(latest_opset);
         dialect.loaders.push(Box::new(load));
+        self
+    }
+
+    /// Adds a rule that sessions apply before the built-in fusions. It sees operators as the model writes
+    /// them, and may emit those of any dialect.
+    pub fn rewrite(mut self, rule: impl Rewrite + 'static) -> Self {
+        self.0.rewrites.push(Box::new(rule));
+        self
+    }
+
+    /// Gives the context a pool of its own, which its sessions share. 1 switches threading off, and 0 is as
+    /// many as the process may use. Without a pool here, each session has its own.
+    pub fn threads(self, threads: usize) -> Self {
+        self.executor(&Executor::new(threads))
+    }
+
+    /// Hands in the pool that the context's sessions share.
+    pub fn executor(mut self, executor: &Executor) -> Self {
+        self.0.executor = Some(executor.clone());
+        self
+    }
+
+    /// Lets the tools carry operators that no dialect has, untouched. A session still refuses them.
+    pub fn allow_unregistered(mut self, allow: bool) -> Self {
+        self.0.allows_unregistered = allow;
+        self
+    }
+
+    /// Sends every pass, rewrite and node execution through `handler`, which performs or skips it.
+    pub fn action_handler(mut self, handler: impl Fn(Action<'_>) + Send + Sync + 'static) -> Self {
+        self.0.actions = Some(ActionHandler::new(handler));
         self
     }
 
@@ -72,6 +112,25 @@ impl Context {
     /// The registered domains, sorted.
     pub fn domains(&self) -> impl Iterator<Item = &str> {
         self.0.dialects.keys().map(String::as_str)
+    }
+
+    /// The rules that were added to the built-in ones.
+    pub fn rewrites(&self) -> impl Iterator<Item = &dyn Rewrite> {
+        self.0.rewrites.iter().map(|rule| &**rule)
+    }
+
+    /// The pool that sessions share, if there is one.
+    pub fn executor(&self) -> Option<&Executor> {
+        self.0.executor.as_ref()
+    }
+
+    /// Whether the tools carry operators that no dialect has.
+    pub fn allows_unregistered(&self) -> bool {
+        self.0.allows_unregistered
+    }
+
+    pub(crate) fn action_handler(&self) -> Option<&ActionHandler> {
+        self.0.actions.as_ref()
     }
 
     /// Where warnings and remarks go.

@@ -76,6 +76,15 @@ impl Node {
         }
     }
 
+    /// The line of the exporter's source that made the node, as `file:line`, where the metadata has one.
+    pub fn source_line(&self) -> Option<String> {
+        let (_, trace) = self.extra.metadata().iter().find(|(key, _)| key.ends_with("stack_trace"))?;
+        trace.lines().rev().find_map(|line| {
+            let (file, rest) = line.trim().strip_prefix("File \"")?.split_once("\", line ")?;
+            Some(format!("{file}:{}", rest.split(',').next()?))
+        })
+    }
+
     /// The graphs in the node's attributes.
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attributes.iter().flat_map(|attribute| attribute.value.graphs()).map(|graph| &**graph)

@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 
-use super::{NodeRef, Rewrite};
+use super::{Goal, NodeRef, Rewrite};
 use crate::builder::Patch;
 use crate::elements::MAX_VALUES;
 use crate::model::Node;
-use crate::{Builder, Diagnostic, Form, Name, NameMap, NameSet, Result, Severity, ShapedGraph, ShapedNode};
-use crate::{ShapesContext, ensure, error, flatten};
+use crate::{ActionKind, Builder, Form, Name, NameMap, NameSet, Result, Severity, ShapedGraph, ShapedNode};
+use crate::{ShapesContext, ensure, error};
 
 pub(super) type NodeId = usize;
 
@@ -25,19 +25,29 @@ pub(super) struct Editor {
     /// Whether this sweep has passed each node.
     passed: Vec<bool>,
     outputs: NameSet,
+    goal: Goal,
     /// The rule being tried, for remarks.
     rule: RefCell<String>,
 }
 
-/// Flattens `graph` and applies each of `stages` in turn until none of its rules fits, in subgraphs too.
-pub fn apply_rewrites(graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -> ShapedGraph {
+/// Applies each of `stages` in turn until none of its rules fits, in subgraphs too.
+pub fn rewrite_for(goal: Goal, graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -> ShapedGraph {
     let ShapedGraph { inputs, outputs, nodes, shapes } = graph;
     let (producers, users, rule) = Default::default();
     let pinned = outputs.iter().cloned().collect();
-    let mut editor =
-        Editor { shapes, producers, users, nodes: Vec::new(), passed: Vec::new(), outputs: pinned, rule };
+    let nodes = goal.opened(nodes, &shapes);
+    let mut editor = Editor {
+        shapes,
+        producers,
+        users,
+        nodes: Vec::new(),
+        passed: Vec::new(),
+        outputs: pinned,
+        goal,
+        rule,
+    };
     let mut order: Vec<NodeId> =
-        flatten(nodes).into_iter().map(|node| editor.insert(with_bodies_rewritten(node, stages))).collect();
+        nodes.into_iter().map(|node| editor.insert(with_bodies_rewritten(goal, node, stages))).collect();
     editor.remove_dead(order.clone());
     // Rules that undo each other must not run for ever.
     let most_nodes = 32 * order.len() + 1024;
@@ -54,14 +64,21 @@ pub fn apply_rewrites(graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -> ShapedG
     ShapedGraph { inputs, outputs, nodes, shapes: editor.shapes }
 }
 
-fn with_bodies_rewritten(mut node: ShapedNode, stages: &[&[&dyn Rewrite]]) -> ShapedNode {
+fn with_bodies_rewritten(goal: Goal, mut node: ShapedNode, stages: &[&[&dyn Rewrite]]) -> ShapedNode {
     if let Form::Direct(direct) = &mut node.form {
         for mut body in std::mem::take(&mut direct.bodies) {
-            body.graph = body.graph.map(|graph| apply_rewrites(graph, stages));
+            body.graph = body.graph.map(|graph| rewrite_for(goal, graph, stages));
             direct.bodies.push(body);
         }
     }
     node
+}
+
+fn replace_input(node: &mut ShapedNode, old: &Name, new: &Name) {
+    node.node.inputs.iter_mut().filter(|input| *input == old).for_each(|input| *input = new.clone());
+    if let Form::Expanded(parts) = &mut node.form {
+        parts.iter_mut().for_each(|part| replace_input(part, old, new));
+    }
 }
 
 impl Editor {
@@ -70,7 +87,7 @@ impl Editor {
     }
 
     pub fn is_pinned(&self, name: &Name) -> bool {
-        self.outputs.contains(name) || !self.shapes.origins(name).is_empty()
+        self.outputs.contains(name) || !(self.goal.is_file() || self.shapes.origins(name).is_empty())
     }
 
     pub fn is_available(&self, name: &Name) -> bool {
@@ -79,8 +96,9 @@ impl Editor {
     }
 
     pub fn remark(&self, node: &Node, reason: &dyn Display) {
-        let message = error!(Unsupported, "{} was declined: {reason}", self.rule.borrow()).at(node);
-        self.shapes.scope().context().diagnostics().emit(&Diagnostic::from_error(Severity::Remark, &message));
+        let message = error!(Unsupported, "{} was declined: {reason}", self.rule.borrow());
+        let diagnostics = self.shapes.scope().context().diagnostics();
+        diagnostics.emit(&diagnostics.about(node, Severity::Remark, message));
     }
 
     fn insert(&mut self, node: ShapedNode) -> NodeId {
@@ -116,7 +134,7 @@ impl Editor {
             let is_read = !users.is_empty() || self.is_pinned(name);
             let is_large =
                 self.shapes.describe(name).constant().is_some_and(|constant| constant.len() > MAX_VALUES);
-            is_dead &= !is_read || (self.shapes.is_known(name) && !is_large);
+            is_dead &= !is_read || (self.shapes.is_known(name) && !is_large && !self.goal.is_file());
         }
         is_dead
     }
@@ -136,7 +154,7 @@ impl Editor {
         let mut pending: Vec<NodeId> = order.into_iter().rev().collect();
         let mut done = Vec::with_capacity(pending.len());
         while let Some(id) = pending.pop() {
-            if self.bypass_identity(id) {
+            if self.bypass_identity(id) || self.fold(id) {
                 continue;
             }
             let in_budget = self.nodes.len() < most_nodes;
@@ -152,6 +170,18 @@ impl Editor {
         done
     }
 
+    /// Removes a node whose outputs a file will hold as constants.
+    fn fold(&mut self, id: NodeId) -> bool {
+        let (Goal::File { folds }, Some(node)) = (self.goal, self.node(id)) else { return false };
+        let is_constant = |name| self.shapes.describe(name).constant().is_some();
+        if !(node.shaped.results().all(is_constant) && folds(node)) {
+            return false;
+        }
+        let candidates = self.remove(id);
+        self.remove_dead(candidates);
+        true
+    }
+
     /// Makes the users of an Identity read its input, unless its output is needed by name.
     fn bypass_identity(&mut self, id: NodeId) -> bool {
         let identity = self.node(id).and_then(|node| node.only("Identity"));
@@ -164,8 +194,7 @@ impl Editor {
         let (from, to) = (from.name().clone(), to.name().clone());
         let users = self.users.remove(&to).unwrap_or_default();
         for user in &users {
-            let inputs = self.nodes[*user].iter_mut().flat_map(|user| &mut user.node.inputs);
-            inputs.filter(|input| **input == to).for_each(|input| *input = from.clone());
+            self.nodes[*user].iter_mut().for_each(|user| replace_input(user, &to, &from));
         }
         self.users.entry(from).or_default().extend(users);
         self.remove(id);
@@ -173,18 +202,30 @@ impl Editor {
     }
 
     fn try_rule(&mut self, rule: &dyn Rewrite, id: NodeId) -> Option<Vec<NodeId>> {
-        let root =
-            self.node(id).filter(|root| !root.shaped.results().all(|name| self.shapes.is_known(name)))?;
+        let is_settled = |name| !self.goal.is_file() && self.shapes.is_known(name);
+        let root = self.node(id).filter(|root| !root.shaped.results().all(is_settled))?;
         rule.name().clone_into(&mut self.rule.borrow_mut());
         let builder = Builder::new(self.shapes.scope(), root.node());
         rule.apply(root, &builder)?;
         let (patch, node) = (builder.finish()?, root.node().clone());
-        self.apply(patch).map_err(|error| self.remark(&node, &error.message())).ok()
+        let applied = match self.shapes.scope().actions().cloned() {
+            Some(handler) => {
+                handler.dispatch(ActionKind::Rewrite, rule.name(), Some(&node), |_| self.apply(patch))?
+            }
+            None => self.apply(patch),
+        };
+        applied.map_err(|error| self.remark(&node, &error.message())).ok()
     }
 
-    fn apply(&mut self, patch: Patch) -> Result<Vec<NodeId>> {
+    fn apply(&mut self, mut patch: Patch) -> Result<Vec<NodeId>> {
+        if self.goal.is_file() {
+            patch.nodes.iter_mut().for_each(|node| node.opset = None);
+            let is_storable = patch.known.iter().all(|(_, known)| known.constant().is_some());
+            ensure!(is_storable, Unsupported, "a formula has no node to compute it");
+        }
         let replaced = self.replaced_by(&patch)?;
-        let added = flatten(self.shapes.try_patch(patch)?);
+        let added = self.shapes.try_patch(patch)?;
+        let added = self.goal.opened(added, &self.shapes);
         ensure!(
             !added.iter().any(|node| matches!(node.form, Form::Late)),
             Unsupported,

@@ -63,6 +63,16 @@ impl<'g> NodeRef<'g> {
         name.filter(|name| !name.is_empty()).map(|name| Val { editor: self.editor, name })
     }
 
+    /// The version of the node's domain that the model imports.
+    pub fn opset(self) -> Option<u32> {
+        self.editor.shapes.scope().opset(&self.node().domain)
+    }
+
+    /// The value called `name`, if a node of the same graph computes it.
+    pub fn computed(self, name: &Name) -> Option<Val<'g>> {
+        self.value(self.editor.producers.get_key_value(name).map(|(name, _)| name))
+    }
+
     /// An input, if it is given.
     pub fn input(self, index: usize) -> Option<Val<'g>> {
         self.value(self.node().inputs.get(index))

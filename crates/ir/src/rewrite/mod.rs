@@ -1,12 +1,33 @@
 //! Rewriting a shaped graph with rules that each replace one node.
 
 mod editor;
+mod goal;
 mod handles;
 
-pub use editor::apply_rewrites;
+pub use editor::rewrite_for;
+pub use goal::Goal;
 pub use handles::{NodeRef, Val};
 
-use crate::Builder;
+use crate::{ActionKind, Builder, ShapedGraph};
+
+/// Rewrites a graph into the kernels that will run it; see [`rewrite_for`].
+pub fn apply_rewrites(graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -> ShapedGraph {
+    rewrite_for(Goal::Kernels, graph, stages)
+}
+
+/// Puts `graph` through `pass`, unless the action handler skips that.
+pub fn run_pass(
+    name: &str,
+    graph: ShapedGraph,
+    pass: impl FnOnce(ShapedGraph) -> ShapedGraph,
+) -> ShapedGraph {
+    let Some(handler) = graph.shapes.scope().actions().cloned() else { return pass(graph) };
+    let work = |_: Option<crate::Inspector<'_>>| Ok::<_, std::convert::Infallible>(pass(graph.clone()));
+    match handler.dispatch(ActionKind::Pass, name, None, work) {
+        Some(Ok(rewritten)) => rewritten,
+        None => graph,
+    }
+}
 
 /// A rule that replaces a node, usually together with the nodes around it, by something equivalent.
 ///

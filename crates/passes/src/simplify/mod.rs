@@ -1,1 +1,92 @@
-//! Rewrites whose result is standard ONNX, for saving.
+//! Rewrites whose result is standard ONNX of the model's own opsets.
+
+mod export;
+mod folding;
+mod formulas;
+mod fusions;
+mod movement;
+mod names;
+
+use sardonyx_ir::model::{Model, Node};
+use sardonyx_ir::{
+    Assume, Goal, Name, NameSet, Result, Rewrite, Scope, ShapesContext, rewrite_for, run_pass,
+};
+
+use crate::{activation, duplicates, reshaping, trivial};
+
+/// A rewrite can teach inference something new, as when it settles a branch, so the two take turns.
+const MAX_ROUNDS: usize = 4;
+
+/// The first version of the file format in which an initializer need not be an input.
+const SEPARATE_INITIALIZERS: i64 = 4;
+
+/// A smaller model that gives the same outputs for all inputs that `model` can run on.
+pub fn simplify(mut model: Model, mut scope: Scope) -> Result<Model> {
+    if model.ir_version < SEPARATE_INITIALIZERS {
+        let weights: NameSet = model.graph.initializers.iter().map(|own| own.name.clone()).collect();
+        model.graph.inputs.retain(|input| !weights.contains(&input.name));
+        model.ir_version = SEPARATE_INITIALIZERS;
+    }
+    scope.import(&model);
+    for opset in model.functions.iter().flat_map(|function| &function.opsets) {
+        if scope.opset(&opset.domain).is_none() && model.opsets.iter().all(|own| own.domain != opset.domain) {
+            model.opsets.push(opset.clone());
+        }
+    }
+    scope.import(&model);
+    let original_names = names::all_in(&model.graph);
+    let size = |model: &Model| model.graph.with_subgraphs().iter().map(|own| own.nodes.len()).sum::<usize>();
+    for _ in 0..MAX_ROUNDS {
+        let before = size(&model);
+        round(&mut model, &scope)?;
+        if size(&model) == before {
+            break;
+        }
+    }
+    names::make_plain(&mut model.graph, original_names);
+    drop_unused_functions(&mut model);
+    Ok(model)
+}
+
+fn round(model: &mut Model, scope: &Scope) -> Result<()> {
+    let mut shapes = ShapesContext::new(scope, Assume::Nothing);
+    shapes.declare_inputs(&model.graph.inputs)?;
+    let inputs = model.graph.inputs.iter().map(|input| input.name.clone()).collect();
+    let shaped = shapes.infer_graph(&model.graph, inputs, true)?;
+
+    let formulas = formulas::Reuse::default();
+    let tables = [
+        trivial::RULES,
+        duplicates::RULES,
+        &[reshaping::MERGE_TRANSPOSES],
+        movement::RULES,
+        activation::RULES,
+        fusions::RULES,
+    ];
+    let mut rules: Vec<&dyn Rewrite> = vec![&formulas];
+    rules.extend(tables.into_iter().flatten().map(|rule| rule as &dyn Rewrite));
+    let goal = Goal::File { folds: folding::is_worth_storing };
+    let shaped = run_pass("simplify", shaped, |graph| rewrite_for(goal, graph, &[&rules]));
+    model.graph = export::graph(&model.graph, shaped)?;
+    Ok(())
+}
+
+fn drop_unused_functions(model: &mut Model) {
+    let mut is_used = vec![false; model.functions.len()];
+    let mut pending: Vec<&Node> = model.graph.nodes.iter().collect();
+    let keys: std::collections::HashMap<(&Name, &Name), Vec<usize>> =
+        model.functions.iter().enumerate().fold(Default::default(), |mut keys, (index, function)| {
+            keys.entry((&function.name, &function.overload)).or_default().push(index);
+            keys
+        });
+    while let Some(node) = pending.pop() {
+        pending.extend(node.subgraphs().flat_map(|graph| &graph.nodes));
+        for &index in keys.get(&(&node.op_type, &node.overload)).into_iter().flatten() {
+            if !std::mem::replace(&mut is_used[index], true) {
+                pending.extend(&model.functions[index].nodes);
+            }
+        }
+    }
+    let mut is_used = is_used.into_iter();
+    model.functions.retain(|_| is_used.next() == Some(true));
+}

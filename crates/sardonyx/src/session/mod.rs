@@ -13,10 +13,10 @@ use inputs::Inputs;
 pub use options::{Optimization, RunOptions, SessionOptions};
 pub use outputs::Outputs;
 use plans::{Plans, Signature};
-use sardonyx_cpu::{Cancel, Executor};
+use sardonyx_cpu::Cancel;
 use sardonyx_exec::{Arena, Frame, Observer, Plan, Resources, recycle};
 use sardonyx_ir::model::{Model, Node, ValueInfo};
-use sardonyx_ir::{Context, Diagnostic, Name, Result, Scope, Severity, ensure, error, unknown_name};
+use sardonyx_ir::{Diagnostic, Name, Result, Scope, Severity, ensure, error, unknown_name};
 use sardonyx_tensor::{BufferPool, Value, ValueRef};
 
 /// A model that is ready to run on inputs of any size.
@@ -46,7 +46,7 @@ struct Workspace {
 }
 
 /// Turns a panic, which is a fault of ours or of a custom operator, into an error.
-fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let message =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
@@ -60,14 +60,19 @@ impl Session {
         SessionOptions::new().load(path)
     }
 
-    fn new(model: Model, context: &Context, executor: &Executor, options: &SessionOptions) -> Result<Self> {
+    fn new(mut model: Model, mut scope: Scope, options: &SessionOptions) -> Result<Self> {
         ensure!(
             !model.opsets.is_empty(),
             InvalidModel,
             "the model imports no opset, so its operators have no meaning"
         );
-        crate::profile::tuning::apply_stored(executor.threads());
-        let mut scope = Scope::new(context, executor);
+        crate::profile::tuning::apply_stored(scope.executor().threads());
+        for name in &options.fetched {
+            crate::tools::require_value(&model.graph, name)?;
+            if model.graph.outputs.iter().all(|output| output.name != *name) {
+                model.graph.outputs.push(ValueInfo::new(name, None));
+            }
+        }
         scope.import(&model);
         scope.check_supported(&model.graph.nodes)?;
         sardonyx_onnx::verify_external_data(&model)?;

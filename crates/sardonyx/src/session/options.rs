@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use sardonyx_cpu::{Cancel, Executor};
 use sardonyx_ir::model::Model;
-use sardonyx_ir::{Context, Result};
+use sardonyx_ir::{Action, ActionHandler, Context, Name, Result, Scope};
 use sardonyx_onnx::LoadOptions;
 use sardonyx_tensor::Bytes;
 
@@ -34,6 +34,8 @@ pub struct SessionOptions {
     executor: Option<Executor>,
     context: Option<Context>,
     file: LoadOptions,
+    actions: Option<ActionHandler>,
+    pub(super) fetched: Vec<Name>,
     pub(super) optimization: Optimization,
     pub(super) strict_names: bool,
 }
@@ -44,7 +46,8 @@ impl SessionOptions {
         Self::default()
     }
 
-    /// Sets the threads that one run uses. The default, 0, is as many as the process may use.
+    /// Sets the threads that one run uses. The default, 0, is those of the context if it has a pool, and
+    /// otherwise as many as the process may use.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, executor: None, ..self }
     }
@@ -74,6 +77,17 @@ impl SessionOptions {
         Self { file: self.file.clone().copy(copy), ..self }
     }
 
+    /// Makes values of the main graph outputs too, after the model's own.
+    pub fn fetch(mut self, names: impl IntoIterator<Item = impl Into<Name>>) -> Self {
+        self.fetched.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sends this session's passes, rewrites and executions through `handler` rather than the context's.
+    pub fn action_handler(self, handler: impl Fn(Action<'_>) + Send + Sync + 'static) -> Self {
+        Self { actions: Some(ActionHandler::new(handler)), ..self }
+    }
+
     /// Loads the model at `path`, with any external data beside it.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Session> {
         let path = path.as_ref();
@@ -87,9 +101,16 @@ impl SessionOptions {
 
     /// Prepares a model that is already in memory.
     pub fn load_model(&self, model: Model) -> Result<Session> {
+        Session::new(model, self.scope(), self)
+    }
+
+    /// The context, threads and handler that these options ask for.
+    pub(crate) fn scope(&self) -> Scope {
         static BUILT_IN: LazyLock<Context> = LazyLock::new(|| crate::context().build());
-        let executor = self.executor.clone().unwrap_or_else(|| Executor::new(self.threads));
-        Session::new(model, self.context.as_ref().unwrap_or(&BUILT_IN), &executor, self)
+        let context = self.context.as_ref().unwrap_or(&BUILT_IN);
+        let shared = self.executor.as_ref().or(context.executor().filter(|_| self.threads == 0));
+        let scope = Scope::new(context, &shared.cloned().unwrap_or_else(|| Executor::new(self.threads)));
+        self.actions.iter().cloned().fold(scope, Scope::with_actions)
     }
 }
 

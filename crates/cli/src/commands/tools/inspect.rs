@@ -1,0 +1,121 @@
+//! `sardonyx inspect`.
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+
+use clap::Args;
+use sardonyx::model::{DeclaredDim, Type, ValueInfo, domain_name};
+use sardonyx::tools::{self, Summary};
+use sardonyx::{Model, Result};
+use serde_json::{Map, Value, json};
+
+use crate::report::{bytes, print, print_json};
+
+/// Show what is in a model file, without reading its weights
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sardonyx inspect model.onnx
+  sardonyx inspect model.onnx --graph | less")]
+pub struct Inspect {
+    /// The ONNX file
+    model: PathBuf,
+    /// Print every node instead of a summary
+    #[arg(long, conflicts_with = "json")]
+    graph: bool,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Inspect {
+    pub fn execute(self) -> Result<()> {
+        let model = tools::load(&self.model)?;
+        match (self.graph, self.json) {
+            (true, _) => print(&model),
+            (_, true) => print_json(&as_json(&model, &Summary::of(&model))),
+            _ => describe(&model, &Summary::of(&model)),
+        }
+    }
+}
+
+/// The inputs that have no default.
+fn required_inputs(model: &Model) -> Vec<&ValueInfo> {
+    let defaults: sardonyx_ir::NameSet =
+        model.graph.initializers.iter().map(|own| own.name.clone()).collect();
+    model.graph.inputs.iter().filter(|input| !defaults.contains(&input.name)).collect()
+}
+
+fn section(title: &str, lines: impl Iterator<Item = String>) -> Result<()> {
+    let body: String = lines.map(|line| format!("\n  {line}")).collect();
+    if body.is_empty() { Ok(()) } else { print(format_args!("{title}{body}")) }
+}
+
+fn describe(model: &Model, summary: &Summary) -> Result<()> {
+    const MOST_CHARACTERS: usize = 80;
+    let opsets =
+        model.opsets.iter().map(|opset| format!(", {} {}", domain_name(&opset.domain), opset.version));
+    print(format_args!("IR version {}{}", model.ir_version, opsets.collect::<String>()))?;
+    if !model.producer_name.is_empty() {
+        print(format_args!("written by {} {}", model.producer_name, model.producer_version))?;
+    }
+    section("inputs", required_inputs(model).into_iter().map(ToString::to_string))?;
+    section("outputs", model.graph.outputs.iter().map(ToString::to_string))?;
+    let mut operators = Vec::from_iter(&summary.operators);
+    operators.sort_by_key(|(_, count)| Reverse(**count));
+    let title = format!("operators ({} nodes)", summary.nodes());
+    section(&title, operators.into_iter().map(|(name, count)| format!("{count:>6}  {name}")))?;
+    section("functions", model.functions.iter().map(|own| format!("{}.{}", own.domain, own.name)))?;
+    let weights = summary.weights.iter().map(|(dtype, total)| {
+        format!(
+            "{:>9}  {dtype}: {} elements in {} tensors",
+            bytes(total.bytes),
+            total.elements,
+            total.tensors
+        )
+    });
+    section(&format!("weights ({})", bytes(summary.weight_bytes())), weights)?;
+    section("external data", summary.external_files.iter().map(|path| path.display().to_string()))?;
+    let metadata = model.extra.metadata().iter().map(|(key, value)| {
+        let start: String = value.chars().take(MOST_CHARACTERS).collect();
+        format!("{key}: {}{}", start.replace('\n', " "), if start.len() < value.len() { "…" } else { "" })
+    });
+    section("metadata", metadata)
+}
+
+fn value_json(info: &ValueInfo) -> Value {
+    let tensor =
+        if let Some(Type::Tensor(tensor)) = &info.r#type { tensor.clone() } else { Default::default() };
+    let axis = |dim: &DeclaredDim| match dim {
+        DeclaredDim::Size(size @ 0..) => json!(size),
+        _ => json!(dim.name().map(|name| name.as_str())),
+    };
+    json!({
+        "name": info.name.as_str(),
+        "type": info.r#type.as_ref().map(ToString::to_string),
+        "dtype": tensor.dtype.map(|dtype| dtype.name()),
+        "shape": tensor.shape.map(|shape| shape.iter().map(axis).collect::<Vec<_>>()),
+    })
+}
+
+fn as_json(model: &Model, summary: &Summary) -> Value {
+    let opsets = model.opsets.iter().map(|own| (domain_name(&own.domain).to_owned(), json!(own.version)));
+    let weights = summary.weights.iter().map(|(dtype, total)| {
+        (
+            (*dtype).to_owned(),
+            json!({"tensors": total.tensors, "elements": total.elements, "bytes": total.bytes}),
+        )
+    });
+    json!({
+        "ir_version": model.ir_version,
+        "producer_name": model.producer_name,
+        "producer_version": model.producer_version,
+        "opsets": Map::from_iter(opsets),
+        "inputs": Vec::from_iter(required_inputs(model).into_iter().map(value_json)),
+        "outputs": Vec::from_iter(model.graph.outputs.iter().map(value_json)),
+        "nodes": summary.nodes(),
+        "operators": summary.operators,
+        "weights": Map::from_iter(weights),
+        "external_files": Vec::from_iter(summary.external_files.iter().map(|path| path.to_string_lossy())),
+        "metadata": Map::from_iter(model.extra.metadata().iter().map(|(key, value)| (key.clone(), json!(value)))),
+    })
+}

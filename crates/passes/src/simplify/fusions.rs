@@ -1,0 +1,164 @@
+//! Fusions into standard operators. The engine declines those that the model's opset lacks.
+
+use sardonyx_dim::Dim;
+use sardonyx_ir::model::AttributeValue;
+use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_tensor::DType;
+
+use super::movement::list_argument;
+use crate::matching::{f32_result, inputs_of, rebuilt, replace_with};
+use crate::norm::recognise;
+
+pub const RULES: &[Rule] = &[
+    Rule("folding a batch normalisation", fold_batch_norm),
+    Rule("folding a factor or bias into a convolution", fold_channel_constant),
+    Rule("padding inside a convolution", absorb_padding),
+    Rule("fusing a product and a sum", fuse_gemm),
+    Rule("fusing a normalisation", fuse_norm),
+    Rule("fusing a norm's bias", fuse_norm_bias),
+];
+
+fn int_attribute(node: NodeRef<'_>, name: &str) -> Option<i64> {
+    if let AttributeValue::Int(value) = node.node().attribute(name)? { Some(*value) } else { None }
+}
+
+/// A constant that will be an initializer, unlike a weight that is dequantised during the run.
+fn stored(value: Val<'_>) -> Option<Val<'_>> {
+    (value.constant().is_some() && value.producer().is_none()).then_some(value)
+}
+
+/// A convolution with stored weights, whose result is being scaled and shifted for each channel.
+struct Filter<'g> {
+    node: NodeRef<'g>,
+    inputs: Vec<Name>,
+    /// The shape in which a value for each channel broadcasts against the weights.
+    channel_shape: Vec<i64>,
+}
+
+impl<'g> Filter<'g> {
+    fn computing(value: Val<'g>) -> Option<Self> {
+        let node = value.single_use()?.producer()?;
+        let is_ungrouped = int_attribute(node, "group").unwrap_or(1) == 1;
+        let axis =
+            if node.is("Conv") { 0 } else { (node.is("ConvTranspose") && is_ungrouped).then_some(1)? };
+        f32_result(node)?;
+        node.input(2).is_none_or(|bias| stored(bias).is_some()).then_some(())?;
+        let mut channel_shape = vec![1; stored(node.input(1)?)?.rank()?];
+        *channel_shape.get_mut(axis)? = -1;
+        Some(Self { node, inputs: inputs_of(node, 3), channel_shape })
+    }
+
+    fn scale(&mut self, b: &Builder<'_>, factors: &Name) {
+        let shaped = b.op("Reshape", &[factors, &b.ints(&self.channel_shape)]).out();
+        self.inputs[1] = b.op("Mul", &[&self.inputs[1], &shaped]).out();
+        if !self.inputs[2].is_empty() {
+            self.inputs[2] = b.op("Mul", &[&self.inputs[2], factors]).out();
+        }
+    }
+
+    fn shift(&mut self, b: &Builder<'_>, addends: &Name) {
+        let bias = &mut self.inputs[2];
+        *bias = if bias.is_empty() { addends.clone() } else { b.op("Add", &[bias, addends]).out() };
+    }
+
+    fn finish(mut self, b: &Builder<'_>) -> Option<()> {
+        self.inputs.retain(|name| !name.is_empty());
+        replace_with(b, &rebuilt(b, self.node, &self.inputs).out())
+    }
+}
+
+fn fold_batch_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let mut filter = Filter::computing(root.only("BatchNormalization")?.input(0)?)?;
+    let is_inference =
+        root.node().outputs.len() == 1 && int_attribute(root, "training_mode").unwrap_or(0) == 0;
+    (is_inference && root.opset()? >= 7).then_some(())?;
+    let vector = |index| Some(stored(root.input(index)?).filter(|x| x.rank() == Some(1))?.name());
+    let (scale, bias, mean, variance) = (vector(1)?, vector(2)?, vector(3)?, vector(4)?);
+    let epsilon =
+        if let Some(AttributeValue::Float(own)) = root.node().attribute("epsilon") { *own } else { 1e-5 };
+    let padded = b.op("Add", &[variance, &b.scalar(epsilon.into(), DType::F32)]).out();
+    let factors = b.op("Div", &[scale, &b.op("Sqrt", &[&padded]).out()]).out();
+    filter.scale(b, &factors);
+    filter.shift(b, &b.op("Sub", &[bias, &b.op("Mul", &[mean, &factors]).out()]).out());
+    filter.finish(b)
+}
+
+fn fold_channel_constant(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    root.only("Mul").or(root.only("Add"))?.either_way().find_map(|(x, operand)| {
+        let (own, shape) = (stored(operand)?.shape()?, x.shape()?);
+        let mut filter = Filter::computing(x)?;
+        let (skipped, channels) = (shape.len().checked_sub(own.len())?, shape.get(1)?.as_const()?);
+        own.iter()
+            .zip(skipped..)
+            .all(|(size, axis)| *size == 1 || (axis == 1 && *size == channels))
+            .then_some(())?;
+        let flat = b.op("Reshape", &[operand.name(), &b.ints(&[-1])]).out();
+        let vector = b.op("Expand", &[&flat, &b.ints(&[channels])]).out();
+        if root.is("Mul") {
+            filter.scale(b, &vector)
+        } else {
+            filter.shift(b, &vector)
+        }
+        filter.finish(b)
+    })
+}
+
+fn absorb_padding(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let pad = root.only("Conv")?.input(0)?.single_use()?.made_by("Pad")?;
+    let is_default = |node: NodeRef<'_>, name, default: AttributeValue| {
+        node.node().attribute(name).is_none_or(|value| *value == default)
+    };
+    let adds_zeros = is_default(pad, "mode", "constant".into())
+        && is_default(pad, "value", 0f32.into())
+        && pad.input(2).is_none_or(|value| value.scalar() == Some(0.0));
+    (adds_zeros && pad.input(3).is_none() && is_default(root, "auto_pad", "NOTSET".into())).then_some(())?;
+    let added = list_argument(pad, "pads", 1).filter(|pads| pads.iter().all(|&pad| pad >= 0))?;
+    let ([0, 0, begins @ ..], [0, 0, ends @ ..]) = added.split_at(added.len() / 2) else { return None };
+    let mut pads = [begins, ends].concat();
+    if let Some(AttributeValue::Ints(own)) = root.node().attribute("pads") {
+        pads.iter_mut().zip(own).for_each(|(pad, own)| *pad = pad.saturating_add(*own));
+    }
+    let mut inputs = inputs_of(root, 2);
+    inputs[0] = pad.input(0)?.name().clone();
+    replace_with(b, &rebuilt(b, root, &inputs).attr("pads", pads).out())
+}
+
+fn fuse_gemm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    f32_result(root.only("Add")?)?;
+    root.either_way().find_map(|(product, addend)| {
+        let node = product.single_use()?.made_by("MatMul")?;
+        let (left, right) = (node.input(0)?, node.input(1)?);
+        ((left.rank()?, right.rank()?) == (2, 2) && root.opset()? >= 7).then_some(())?;
+        root.same_shape(product.shape()?, root.output(0)?.shape()?).then_some(())?;
+        replace_with(b, &b.op("Gemm", &[left.name(), right.name(), addend.name()]).out())
+    })
+}
+
+/// Whether `operand` has one value for each element of a row that starts at `axis`.
+fn spans_row(root: NodeRef<'_>, operand: Val<'_>, axis: usize) -> Option<()> {
+    let row: &[Dim] = root.output(0)?.shape()?.get(axis..)?;
+    root.same_shape(operand.shape()?, row).then_some(())
+}
+
+fn fuse_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    root.only("Mul")?.either_way().find_map(|(normalised, scale)| {
+        let norm = recognise(normalised.single_use()?.producer()?)?;
+        spans_row(root, scale, norm.axis)?;
+        let operator = if norm.is_centred { "LayerNormalization" } else { "RMSNormalization" };
+        let fused = b.op(operator, &[norm.x.name(), scale.name()]);
+        replace_with(b, &fused.attr("axis", norm.axis).attr("epsilon", norm.epsilon).out())
+    })
+}
+
+fn fuse_norm_bias(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    root.only("Add")?.either_way().find_map(|(normalised, bias)| {
+        let norm = normalised.single_use()?.made_by("LayerNormalization")?;
+        (norm.input(2).is_none() && norm.node().outputs.len() == 1).then_some(())?;
+        let axis = int_attribute(norm, "axis").unwrap_or(-1).checked_rem_euclid(normalised.rank()? as i64)?;
+        spans_row(root, bias, axis as usize)?;
+        replace_with(
+            b,
+            &b.like(norm.node(), &[norm.input(0)?.name(), norm.input(1)?.name(), bias.name()]).out(),
+        )
+    })
+}

@@ -1,0 +1,129 @@
+//! Operators that only move data: merging chains of them, and making their computed arguments constant.
+
+use sardonyx_dim::Dim;
+use sardonyx_ir::elements::to_ints;
+use sardonyx_ir::model::AttributeValue;
+use sardonyx_ir::{Builder, NodeRef, Rule, Val};
+
+use crate::matching::{is_reshape, replace_with, reshaped};
+
+pub const RULES: &[Rule] = &[
+    Rule("dropping a no-op", drop_idle),
+    Rule("merging unsqueezes", merge_unsqueezes),
+    Rule("reshaping to a constant shape", reshape_directly),
+    Rule("expanding to a constant shape", expand_directly),
+    Rule("merging slices", merge_slices),
+    Rule("merging concatenations", merge_concats),
+];
+
+fn ints(value: Val<'_>) -> Option<Vec<i64>> {
+    to_ints(value.constant()?.load().ok()?.view()).ok()
+}
+
+/// A list that older opsets give as an attribute and newer ones as an input.
+pub fn list_argument(node: NodeRef<'_>, attribute: &str, input: usize) -> Option<Vec<i64>> {
+    match node.node().attribute(attribute) {
+        Some(AttributeValue::Ints(values)) => Some(values.clone()),
+        _ => ints(node.input(input)?),
+    }
+}
+
+fn drop_idle(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let is_idle = match root.node().op_type.as_str() {
+        "Dropout" => {
+            root.opset()? >= 7 && root.input(2).is_none_or(|training| training.scalar() == Some(0.0))
+        }
+        "Pad" => list_argument(root, "pads", 1)?.iter().all(|&pad| pad == 0),
+        "Split" => root.node().outputs.len() == 1,
+        "Sum" | "Min" | "Max" | "Mean" => root.node().inputs.len() == 1,
+        _ => false,
+    };
+    (is_idle && root.is(&root.node().op_type)).then_some(())?;
+    replace_with(b, root.input(0)?.name())
+}
+
+fn merge_unsqueezes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let added = |node: NodeRef<'_>| {
+        let rank = node.output(0)?.rank()? as i64;
+        Some(list_argument(node, "axes", 1)?.iter().map(|axis| axis.rem_euclid(rank)).collect::<Vec<_>>())
+    };
+    let first = root.only("Unsqueeze")?.input(0)?.made_by("Unsqueeze")?;
+    let mut axes = added(root)?;
+    let kept: Vec<i64> = (0..root.output(0)?.rank()? as i64).filter(|axis| !axes.contains(axis)).collect();
+    axes.extend(added(first)?.into_iter().map(|axis| kept[axis as usize]));
+    axes.sort_unstable();
+    let x = first.input(0)?.name();
+    let merged = match root.input(1) {
+        Some(_) => b.op("Unsqueeze", &[x, &b.ints(&axes)]),
+        None => b.op("Unsqueeze", &[x]).attr("axes", axes),
+    };
+    replace_with(b, &merged.out())
+}
+
+/// The entries with which Reshape takes `from` to `to`: numbers, 0 for a copied axis and at most one -1.
+fn constant_target(root: NodeRef<'_>, from: &[Dim], to: &[Dim]) -> Option<Vec<i64>> {
+    let entry = |(axis, size): (usize, &Dim)| match size.as_const() {
+        Some(size @ 1..) => size,
+        _ if from.get(axis).is_some_and(|own| own == size || root.holds(&own.equals(size))) => 0,
+        _ => -1,
+    };
+    let target: Vec<i64> = to.iter().enumerate().map(entry).collect();
+    let others = || to.iter().zip(&target).filter(|(_, entry)| **entry != -1).map(|(size, _)| size);
+    // A -1 has no value if the other axes hold no elements.
+    let is_determined =
+        || others().all(|size| root.holds(&size.ge(1))) || root.holds(&Dim::product(others()).ge(1));
+    match to.len() - others().count() {
+        0 => Some(target),
+        1 if is_determined() => Some(target),
+        _ => None,
+    }
+}
+
+fn reshape_directly(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (input, to) = (root.input(0).filter(|_| is_reshape(root))?, root.output(0)?.shape()?);
+    let is_computed = root.is("Reshape") && root.input(1)?.constant().is_none();
+    reshaped(input).into_iter().chain(is_computed.then_some(input)).find_map(|source| {
+        let target = constant_target(root, source.shape()?, to)?;
+        replace_with(b, &b.op("Reshape", &[source.name(), &b.ints(&target)]).out())
+    })
+}
+
+fn expand_directly(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    root.only("Expand")?.input(1).filter(|shape| shape.constant().is_none())?;
+    let (x, to) = (root.input(0)?, root.output(0)?.shape()?);
+    let (from, added) = (x.shape()?, to.len().checked_sub(x.rank()?)?);
+    let entry = |(axis, size): (usize, &Dim)| {
+        size.as_const().or_else(|| (from[axis.checked_sub(added)?] == *size).then_some(1))
+    };
+    let target: Vec<i64> = to.iter().enumerate().map(entry).collect::<Option<_>>()?;
+    replace_with(b, &b.op("Expand", &[x.name(), &b.ints(&target)]).out())
+}
+
+/// Two slices of different axes are one.
+fn merge_slices(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let first = root.only("Slice")?.input(0)?.single_use()?.made_by("Slice")?;
+    let rank = root.output(0)?.rank().filter(|&rank| rank > 0)? as i64;
+    let arguments = |node: NodeRef<'_>| {
+        let (starts, ends) = (ints(node.input(1)?)?, ints(node.input(2)?)?);
+        let axes = node.input(3).map_or_else(|| Some((0..starts.len() as i64).collect()), ints)?;
+        let steps = node.input(4).map_or_else(|| Some(vec![1; starts.len()]), ints)?;
+        Some([starts, ends, axes.iter().map(|axis| axis.rem_euclid(rank)).collect(), steps])
+    };
+    let (earlier, later) = (arguments(first)?, arguments(root)?);
+    earlier[2].iter().all(|axis| !later[2].contains(axis)).then_some(())?;
+    let [starts, ends, axes, steps] = [0, 1, 2, 3].map(|i| b.ints(&[&earlier[i][..], &later[i]].concat()));
+    replace_with(b, &b.op("Slice", &[first.input(0)?.name(), &starts, &ends, &axes, &steps]).out())
+}
+
+fn merge_concats(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let axis = root.only("Concat")?.node().attribute("axis");
+    let mut inputs = Vec::new();
+    for input in (0..root.node().inputs.len()).filter_map(|index| root.input(index)) {
+        match input.single_use().and_then(|own| own.made_by("Concat")) {
+            Some(inner) if inner.node().attribute("axis") == axis => inputs.extend(&inner.node().inputs),
+            _ => inputs.push(input.name()),
+        }
+    }
+    (inputs.len() > root.node().inputs.len()).then_some(())?;
+    replace_with(b, &b.like(root.node(), &inputs).out())
+}

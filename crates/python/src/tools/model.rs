@@ -1,0 +1,222 @@
+//! `sardonyx.Model`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyTuple};
+use sardonyx::model::{DeclaredDim, Initializer, Opset, TensorType, Type, ValueInfo, canonical_domain};
+use sardonyx::tools::{self, ExternalData, OptimizeOptions, SaveOptions, Summary};
+use sardonyx::{Bytes, DType, Severity, Tensor};
+
+use super::node::Node;
+use crate::arrays::{helpers, to_array};
+use crate::context::Context;
+use crate::errors::{InvalidArgument, raise};
+use crate::values::Input;
+
+/// The version of the file format that new models get.
+const IR_VERSION: i64 = 10;
+
+/// A model to look into and edit. Its weights stay in their file until they are asked for.
+#[pyclass(module = "sardonyx")]
+pub struct Model(pub sardonyx::Model);
+
+pub fn tensor(array: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    Input::new(array, None)?.into_value()?.into_tensor().map_err(raise)
+}
+
+type Axes<'py> = Option<Vec<Bound<'py, PyAny>>>;
+
+fn declaration(name: &str, dtype: &Bound<'_, PyAny>, shape: Axes<'_>) -> PyResult<ValueInfo> {
+    let text: String = helpers(dtype.py())?.call_method1("type_name", (dtype,))?.extract()?;
+    let dtype = DType::from_name(&text)
+        .ok_or_else(|| InvalidArgument::new_err(format!("`{text}` is no element type of ONNX")))?;
+    let axis = |dim: &Bound<'_, PyAny>| match dim {
+        _ if dim.is_none() => Ok(DeclaredDim::Unknown),
+        _ if dim.hasattr("__index__")? => dim.extract().map(DeclaredDim::Size),
+        _ => Ok(dim.str()?.to_cow()?.as_ref().into()),
+    };
+    let shape = shape.map(|shape| shape.iter().map(axis).collect::<PyResult<_>>()).transpose()?;
+    Ok(ValueInfo::new(name, Type::Tensor(TensorType { dtype: Some(dtype), shape })))
+}
+
+fn or_built_in(context: Option<&Context>) -> sardonyx::Context {
+    context.map_or_else(|| sardonyx::context().build(), |context| context.0.clone())
+}
+
+impl Model {
+    fn position(&self, node: &Node) -> PyResult<usize> {
+        let position = self.0.graph.nodes.iter().position(|own| own.outputs == node.0.outputs);
+        position
+            .ok_or_else(|| InvalidArgument::new_err(format!("the model has no node `{}`", node.0.label())))
+    }
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    #[pyo3(signature = (opsets, name = "main"))]
+    fn new(opsets: BTreeMap<String, i64>, name: &str) -> Self {
+        let mut model = sardonyx::Model::default();
+        (model.ir_version, model.producer_name, model.graph.name) =
+            (IR_VERSION, "sardonyx".into(), name.into());
+        model.opsets =
+            opsets.iter().map(|(domain, &version)| Opset::new(canonical_domain(domain), version)).collect();
+        Self(model)
+    }
+
+    #[staticmethod]
+    fn _load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| tools::load(path)).map(Self).map_err(raise)
+    }
+
+    #[staticmethod]
+    fn _parse(bytes: PyBackedBytes, folder: Option<PathBuf>) -> PyResult<Self> {
+        tools::load_bytes(Bytes::from_owner(bytes), folder.as_deref()).map(Self).map_err(raise)
+    }
+
+    /// `external` is the one file's location, or empty for a file per tensor.
+    fn _save(&self, py: Python<'_>, path: PathBuf, external: Option<String>, threshold: u64) -> PyResult<()> {
+        let place = external.map_or(ExternalData::Auto, |location| match location.is_empty() {
+            true => ExternalData::FilePerTensor,
+            false => ExternalData::OneFile(location),
+        });
+        let options = SaveOptions::default().external_data(place).size_threshold(threshold);
+        py.detach(|| tools::save(&self.0, path, &options)).map_err(raise)
+    }
+
+    /// Whether each problem is an error, and its text.
+    fn _check(&self, py: Python<'_>, context: Option<&Context>) -> Vec<(bool, String)> {
+        let problems = py.detach(|| tools::check(&self.0, &or_built_in(context)));
+        problems.iter().map(|problem| (problem.severity == Severity::Error, problem.to_string())).collect()
+    }
+
+    fn _optimize(
+        &self,
+        py: Python<'_>,
+        dims: BTreeMap<String, usize>,
+        context: Option<&Context>,
+    ) -> PyResult<Self> {
+        let options = OptimizeOptions::new().context(&or_built_in(context));
+        let options = dims.iter().fold(options, |options, (name, &size)| options.dim(name, size));
+        py.detach(|| tools::optimize(&self.0, &options)).map(|result| Self(result.model)).map_err(raise)
+    }
+
+    fn _extract(
+        &self,
+        inputs: Vec<String>,
+        outputs: Vec<String>,
+        context: Option<&Context>,
+    ) -> PyResult<Self> {
+        let [inputs, outputs] =
+            [&inputs, &outputs].map(|names| Vec::from_iter(names.iter().map(String::as_str)));
+        tools::extract(&self.0, &inputs, &outputs, &or_built_in(context)).map(Self).map_err(raise)
+    }
+
+    /// The bytes of a file that holds the model and all its weights.
+    #[pyo3(name = "SerializeToString")]
+    fn serialize<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &py.detach(|| tools::to_bytes_inline(&self.0)).map_err(raise)?))
+    }
+
+    /// The nodes of the main graph.
+    #[getter]
+    fn nodes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.graph.nodes.iter().cloned().map(Node))
+    }
+
+    #[getter]
+    fn input_names(&self) -> Vec<&str> {
+        self.0.graph.inputs.iter().map(|input| input.name.as_str()).collect()
+    }
+
+    #[getter]
+    fn output_names(&self) -> Vec<&str> {
+        self.0.graph.outputs.iter().map(|output| output.name.as_str()).collect()
+    }
+
+    #[getter]
+    fn initializer_names(&self) -> Vec<&str> {
+        self.0.graph.initializers.iter().map(|own| own.name.as_str()).collect()
+    }
+
+    /// The version of each domain; the standard one is the empty string.
+    #[getter]
+    fn opsets(&self) -> BTreeMap<&str, i64> {
+        self.0.opsets.iter().map(|opset| (canonical_domain(&opset.domain), opset.version)).collect()
+    }
+
+    #[getter]
+    fn metadata(&self) -> BTreeMap<String, String> {
+        self.0.extra.metadata().iter().cloned().collect()
+    }
+
+    /// The number of nodes of each operator, with those of subgraphs and functions.
+    fn operator_counts(&self) -> BTreeMap<String, usize> {
+        Summary::of(&self.0).operators
+    }
+
+    /// The contents of an initializer.
+    fn initializer<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+        let found = self.0.graph.initializers.iter().find(|own| own.name == name);
+        let found = found
+            .ok_or_else(|| InvalidArgument::new_err(format!("the model has no initializer `{name}`")))?;
+        to_array(py, found.value.load().map_err(raise)?)
+    }
+
+    /// Adds an initializer, or gives the one of that name a copy of `array`.
+    fn set_initializer(&mut self, name: &str, array: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (value, all) = (tensor(array)?, &mut self.0.graph.initializers);
+        match all.iter_mut().find(|own| own.name == name) {
+            Some(own) => own.value = value.into(),
+            None => all.push(Initializer::new(name, value)),
+        }
+        Ok(())
+    }
+
+    #[pyo3(signature = (name, dtype, shape = None))]
+    fn add_input(&mut self, name: &str, dtype: &Bound<'_, PyAny>, shape: Axes<'_>) -> PyResult<()> {
+        declaration(name, dtype, shape).map(|input| self.0.graph.inputs.push(input))
+    }
+
+    #[pyo3(signature = (name, dtype, shape = None))]
+    fn add_output(&mut self, name: &str, dtype: &Bound<'_, PyAny>, shape: Axes<'_>) -> PyResult<()> {
+        declaration(name, dtype, shape).map(|output| self.0.graph.outputs.push(output))
+    }
+
+    /// Appends a node; `tidy` puts it in its place.
+    fn add_node(&mut self, node: &Node) {
+        self.0.graph.nodes.push(node.0.clone());
+    }
+
+    /// Puts `new` in the place of the node that has the outputs of `old`.
+    fn replace_node(&mut self, old: &Node, new: &Node) -> PyResult<()> {
+        self.position(old).map(|position| self.0.graph.nodes[position] = new.0.clone())
+    }
+
+    /// Removes the node that has the outputs of `node`.
+    fn remove_node(&mut self, node: &Node) -> PyResult<()> {
+        self.position(node).map(|position| drop(self.0.graph.nodes.remove(position)))
+    }
+
+    /// Makes every node that reads `old` read `new`, except the node that defines `new`.
+    fn replace_uses(&mut self, old: &str, new: &str) {
+        self.0.graph.replace_uses(old, new);
+    }
+
+    /// Renames a value wherever it is defined, declared or read.
+    fn rename(&mut self, old: &str, new: &str) {
+        self.0.graph.rename([(old.into(), new.into())]);
+    }
+
+    /// Sorts the nodes, and removes the nodes and initializers that no output needs.
+    fn tidy(&mut self) -> PyResult<()> {
+        self.0.graph.tidy().map_err(raise)
+    }
+
+    fn __str__(&self) -> String {
+        self.0.to_string()
+    }
+}
