@@ -77,7 +77,9 @@ def save(
         f.write(model.SerializeToString())
 
 
-def optimize(model: ModelLike, dims: Mapping[str, int] | None = None, *, context: Context | None = None) -> Any:
+def optimize(
+    model: ModelLike, dims: Mapping[str, int] | None = None, *, context: Context | None = None
+) -> Any:
     """A smaller, equivalent, standard model, with the input dimensions in `dims` fixed.
 
     The result is an `onnx.ModelProto` if `model` is one, and otherwise a `Model`.

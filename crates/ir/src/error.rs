@@ -149,8 +149,9 @@ impl Error {
     pub fn at(mut self, node: &crate::model::Node) -> Self {
         if self.0.location.node.is_none() {
             self.0.location.node = Some((node.label().clone(), node.op_type.clone()));
-            self.0.location.source = node.source_line();
         }
+        // The nodes that an operator expands to have no source of their own.
+        self.0.location.source = self.0.location.source.take().or_else(|| node.source_line());
         self
     }
 

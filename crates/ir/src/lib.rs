@@ -31,8 +31,8 @@ mod weights;
 pub use builder::{Builder, PendingNode};
 pub use constant::{Constant, ConstantId, Source};
 pub use context::{
-    Action, ActionHandler, ActionKind, Context, ContextBuilder, Diagnostic, Diagnostics, Dialect,
-    HandlerGuard, Inspector, Severity,
+    Action, ActionHandler, ActionKind, Attr, Context, ContextBuilder, Diagnostic, Diagnostics, Dialect,
+    HandlerGuard, Inspector, Severity, Signedness, TypeKind, Uniqued, Uniquer,
 };
 pub use descriptor::{Content, Descriptor, SequenceDescriptor, TensorDescriptor, mentions};
 pub use error::{Error, ErrorKind, Location, Result};

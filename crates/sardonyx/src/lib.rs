@@ -17,6 +17,10 @@
 #![warn(missing_docs)]
 
 pub mod cpu;
+/// Types and attributes that a [`Context`] holds one copy of; see [`Context::uniquer`].
+pub mod attributes {
+    pub use sardonyx_ir::{Attr, Signedness, TypeKind, Uniqued, Uniquer};
+}
 pub mod ops;
 pub mod profile;
 mod session;

@@ -3,6 +3,7 @@
 mod action;
 mod diagnostics;
 mod dialect;
+mod uniqued;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -11,6 +12,7 @@ pub use action::{Action, ActionHandler, ActionKind, Inspector};
 pub use diagnostics::{Diagnostic, Diagnostics, HandlerGuard, Severity};
 pub(crate) use dialect::Definition;
 pub use dialect::Dialect;
+pub use uniqued::{Attr, Signedness, TypeKind, Uniqued, Uniquer};
 
 use sardonyx_cpu::Executor;
 
@@ -37,6 +39,7 @@ struct Inner {
     dialects: BTreeMap<String, LazyDialect>,
     rewrites: Vec<Box<dyn Rewrite>>,
     diagnostics: Diagnostics,
+    uniquer: Uniquer,
     executor: Option<Executor>,
     actions: Option<ActionHandler>,
     allows_unregistered: bool,
@@ -131,6 +134,11 @@ impl Context {
 
     pub(crate) fn action_handler(&self) -> Option<&ActionHandler> {
         self.0.actions.as_ref()
+    }
+
+    /// The context's types and attributes.
+    pub fn uniquer(&self) -> &Uniquer {
+        &self.0.uniquer
     }
 
     /// Where warnings and remarks go.

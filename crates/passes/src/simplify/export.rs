@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use sardonyx_ir::model::{AttributeValue, Graph, Initializer, Node};
+use sardonyx_ir::model::{AttributeValue, Graph, Initializer, Node, canonical_domain};
 use sardonyx_ir::{
     Constant, Form, Name, NameMap, NameSet, Result, ShapedGraph, ShapedNode, Source, error, reads,
 };
@@ -42,6 +42,7 @@ pub fn graph(original: &Graph, shaped: ShapedGraph) -> Result<Graph> {
     let mut taken = names::nested_in(&graph);
     taken.extend(outer.into_iter().chain(shaped.outputs));
     merge_equal_initializers(&mut graph, &taken);
+    bypass_captured_copies(&mut graph);
     absorb_output_copies(&mut graph, &taken);
     graph.tidy()?;
     Ok(graph)
@@ -74,16 +75,33 @@ fn merge_equal_initializers(graph: &mut Graph, fixed: &NameSet) {
     rename(graph, renames.into_iter().collect());
 }
 
+/// The input and the output of an Identity.
+fn as_copy(node: &Node) -> Option<(&Name, &Name)> {
+    let is_copy = node.op_type == "Identity" && canonical_domain(&node.domain).is_empty();
+    node.inputs.first().zip(node.outputs.first()).filter(|_| is_copy)
+}
+
+/// Lets subgraphs read a value itself, rather than through an Identity.
+fn bypass_captured_copies(graph: &mut Graph) {
+    let (nested, mut renames) = (names::nested_in(graph), NameMap::<Name>::default());
+    let outputs: NameSet = graph.outputs.iter().map(|output| output.name.clone()).collect();
+    graph.nodes.retain(|node| {
+        let copy = as_copy(node).filter(|(from, to)| !outputs.contains(to) && !nested.contains(from));
+        let Some((from, to)) = copy else { return true };
+        renames.insert(to.clone(), renames.get(from).unwrap_or(from).clone());
+        false
+    });
+    rename(graph, renames);
+}
+
 /// Lets a node define an output itself, rather than through an Identity.
 fn absorb_output_copies(graph: &mut Graph, fixed: &NameSet) {
     let computed: NameSet = graph.nodes.iter().flat_map(|node| &node.outputs).cloned().collect();
     let (nested, mut renames) = (names::nested_in(graph), NameMap::default());
     let outputs: NameSet = graph.outputs.iter().map(|output| output.name.clone()).collect();
     graph.nodes.retain(|node| {
-        let ([from], [to]) = (node.inputs.as_slice(), node.outputs.as_slice()) else { return true };
-        let is_absorbed = node.op_type == "Identity"
-            && node.qualified_op_type() == "Identity"
-            && outputs.contains(to)
+        let Some((from, to)) = as_copy(node) else { return true };
+        let is_absorbed = outputs.contains(to)
             && computed.contains(from)
             && !(fixed.contains(from) || nested.contains(to) || renames.contains_key(from));
         renames.extend(is_absorbed.then(|| (from.clone(), to.clone())));

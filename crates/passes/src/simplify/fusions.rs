@@ -144,7 +144,10 @@ fn fuse_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     root.only("Mul")?.either_way().find_map(|(normalised, scale)| {
         let norm = recognise(normalised.single_use()?.producer()?)?;
         spans_row(root, scale, norm.axis)?;
-        let operator = if norm.is_centred { "LayerNormalization" } else { "RMSNormalization" };
+        // Sessions accept these operators in older opsets too, as files use them there, but checkers do not.
+        let (operator, since) =
+            if norm.is_centred { ("LayerNormalization", 17) } else { ("RMSNormalization", 23) };
+        (root.opset()? >= since).then_some(())?;
         let fused = b.op(operator, &[norm.x.name(), scale.name()]);
         replace_with(b, &fused.attr("axis", norm.axis).attr("epsilon", norm.epsilon).out())
     })
