@@ -8,6 +8,7 @@
 #![warn(missing_docs)]
 
 mod arena;
+mod forecast;
 mod frame;
 mod guard;
 mod layout;
@@ -18,6 +19,7 @@ mod run;
 mod schedule;
 
 pub use arena::Arena;
+pub use forecast::{Usage, byte_formula};
 pub use frame::Frame;
 pub use plan::{Plan, Step};
 pub use run::{Observer, Resources, StepRecord, recycle};

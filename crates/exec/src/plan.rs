@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use sardonyx_dim::{Register, Symbol, Tape};
+use sardonyx_dim::{Dim, Register, Symbol, Tape};
 use sardonyx_ir::model::Node;
-use sardonyx_ir::{Constant, Kernel, Name, Origin, Requirement, Result, Scope};
+use sardonyx_ir::{Constant, Descriptor, Kernel, Name, Origin, Requirement, Result, Scope};
 use sardonyx_kernels::KernelId;
 use sardonyx_tensor::{DType, Value};
 
@@ -24,6 +24,10 @@ pub struct Plan {
     pub(crate) schedule: Schedule,
     /// The number of subgraphs among the steps.
     pub(crate) body_count: usize,
+    /// The most that each size which depends on the data can be.
+    pub(crate) upper_bounds: Vec<(Dim, Dim)>,
+    /// The size in the file of the weights that operators keep in forms of their own.
+    pub(crate) estimated_weight_bytes: usize,
 }
 
 /// A value: the memory that holds it, and how to see that memory.
@@ -54,6 +58,9 @@ pub struct Step {
     pub(crate) outputs: Vec<Option<SlotId>>,
     pub(crate) params: Range<usize>,
     pub(crate) work: Option<Register>,
+    /// The arithmetic, and what is known of each of `outputs`, for forecasts.
+    pub(crate) work_formula: Option<Dim>,
+    pub(crate) described: Vec<Descriptor>,
     /// The inputs that the first output may overwrite, and the one that it does.
     pub(crate) overwritable: Vec<usize>,
     pub(crate) overwritten: Option<usize>,

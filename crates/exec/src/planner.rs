@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use sardonyx_dim::{Cond, Dim};
 use sardonyx_ir::elements::write_ints;
-use sardonyx_ir::model::Node;
-use sardonyx_ir::{Body, Content, Direct, ErrorKind, Form, Io, Kernel, Lowered, Name, NameMap, Origin};
-use sardonyx_ir::{Prepared, Result, ShapedGraph, ShapedNode, ShapesContext, bail};
+use sardonyx_ir::model::{AttributeValue, Node};
+use sardonyx_ir::{Body, Constant, Content, Direct, ErrorKind, Form, Io, Kernel, Lowered, Name, NameMap, Origin};
+use sardonyx_ir::{Prepared, Result, ShapedGraph, ShapedNode, ShapesContext, TensorDescriptor, bail};
 use sardonyx_kernels::KernelId;
 use sardonyx_tensor::DType;
 
@@ -29,6 +29,7 @@ struct Planner<'g> {
     stores: Vec<Store>,
     steps: Vec<Step>,
     body_count: usize,
+    estimated_weight_bytes: usize,
 }
 
 impl<'g> Planner<'g> {
@@ -36,7 +37,7 @@ impl<'g> Planner<'g> {
         let (slot_ids, slots, stores, steps) = Default::default();
         let schedule = ScheduleBuilder::new(&graph.shapes);
         let mut planner =
-            Self { context: &graph.shapes, schedule, slot_ids, slots, stores, steps, body_count: 0 };
+            Self { context: &graph.shapes, schedule, slot_ids, slots, stores, steps, body_count: 0, estimated_weight_bytes: 0 };
         for (index, name) in graph.inputs.iter().enumerate() {
             let slot = planner.add_slot(Store::Input(index), None, name);
             planner.define(name, slot);
@@ -45,7 +46,7 @@ impl<'g> Planner<'g> {
         planner.add_nodes(&graph.nodes)?;
         let outputs = graph.outputs.iter().map(|name| planner.slot(name)).collect::<Result<_>>()?;
 
-        let Self { slots, stores, steps, schedule, body_count, .. } = planner;
+        let Self { slots, stores, steps, schedule, body_count, estimated_weight_bytes, .. } = planner;
         let schedule = schedule.finish(steps.len(), assumptions);
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
@@ -58,6 +59,8 @@ impl<'g> Planner<'g> {
             outputs,
             schedule,
             body_count,
+            upper_bounds: graph.shapes.upper_bounds().to_vec(),
+            estimated_weight_bytes,
         };
         assign_lifetimes(&mut plan);
         Ok(plan)
@@ -144,10 +147,14 @@ impl<'g> Planner<'g> {
 
     fn add_direct(&mut self, shaped: &ShapedNode, direct: &Direct) -> Result<()> {
         let node = &shaped.node;
+        let opaque_uses = self.context.scope().weights().opaque_uses();
         let (lowered, mut prepared) = match direct.lower(node, self.context) {
             Err(error) if error.kind() == ErrorKind::Deferred => return self.add_late(shaped),
             other => other?,
         };
+        if self.context.scope().weights().opaque_uses() > opaque_uses {
+            self.estimated_weight_bytes += self.source_bytes(node, &prepared.released);
+        }
         let kernel = match lowered {
             Lowered::Kernel(kernel) => kernel,
             Lowered::Alias(input) if self.can_alias(&node.inputs[input], &node.outputs[0]) => {
@@ -168,6 +175,19 @@ impl<'g> Planner<'g> {
         let inputs = self.input_slots(shaped, |index, _| prepared.released.contains(&index))?;
         self.add_kernel(node, Action::Kernel(kernel, bodies), inputs, prepared, direct.work.as_ref());
         Ok(())
+    }
+
+    /// The bytes of a node's lists of numbers, and of the constants among the inputs that it has `released`.
+    fn source_bytes(&self, node: &Node, released: &[usize]) -> usize {
+        let bytes = |constant: &Constant| constant.len() * constant.dtype().size();
+        let inputs = released.iter().filter_map(|&index| self.context.describe(node.inputs.get(index)?).constant());
+        let attributes = node.attributes.iter().map(|attribute| match &attribute.value {
+            AttributeValue::Floats(values) => size_of_val(&values[..]),
+            AttributeValue::Ints(values) => size_of_val(&values[..]),
+            AttributeValue::Tensor(constant) => bytes(constant),
+            _ => 0,
+        });
+        inputs.map(bytes).chain(attributes).sum()
     }
 
     fn can_alias(&self, input: &Name, output: &Name) -> bool {
@@ -215,10 +235,13 @@ impl<'g> Planner<'g> {
             .iter()
             .map(|name| self.add_output(name, self.layout(name).filter(|_| !is_late)))
             .collect();
+        let mut described: Vec<_> = node.outputs.iter().map(|name| self.context.describe(name).clone()).collect();
         for (dtype, len) in &prepared.scratch {
+            described.push(TensorDescriptor::new(*dtype, [len]).into());
             outputs.push(self.add_output(node.label(), Some((*dtype, std::slice::from_ref(len)))));
         }
         let portable = || KernelId::portable(if is_late { "late_path" } else { &node.op_type });
+        let work_formula = work.filter(|work| work.is_valid()).cloned();
         let work = work.filter(|work| self.schedule.is_ready(work)).map(|work| self.schedule.dim(work));
         let packed = prepared.released.iter().filter_map(|&index| {
             let constant = self.context.describe(node.inputs.get(index)?).constant()?;
@@ -233,6 +256,8 @@ impl<'g> Planner<'g> {
             outputs: outputs.clone(),
             params: self.schedule.params(&prepared.params),
             work,
+            work_formula,
+            described,
             overwritable: prepared.overwritable,
             overwritten: None,
             frees: Vec::new(),

@@ -2,15 +2,31 @@
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use sardonyx_tensor::Tensor;
+use sardonyx_kernels::{ConvWeights, PackedBlocks, PackedIntegers, PackedMatrix};
+use sardonyx_tensor::{Shape, Tensor};
 
 use crate::{Constant, ConstantId, Result};
 
 /// Keeps one copy of each weight in each form that a kernel has asked for.
 #[derive(Default)]
-pub struct Weights(Mutex<HashMap<ConstantId, Arc<dyn Any + Send + Sync>>>);
+pub struct Weights {
+    forms: Mutex<HashMap<ConstantId, Arc<dyn Any + Send + Sync>>>,
+    packed_bytes: AtomicUsize,
+    opaque_uses: AtomicUsize,
+}
+
+/// The memory of a form that the vector kernels pack. A plain tensor is counted by the plans that read it.
+fn packed_size(form: &dyn Any) -> Option<usize> {
+    let integers = |(_, all): &(Shape, Vec<PackedIntegers>)| all.iter().map(PackedIntegers::bytes).sum();
+    (form.is::<Tensor>().then_some(0))
+        .or_else(|| form.downcast_ref().map(PackedMatrix::bytes))
+        .or_else(|| form.downcast_ref().map(ConvWeights::bytes))
+        .or_else(|| form.downcast_ref().map(PackedBlocks::bytes))
+        .or_else(|| form.downcast_ref().map(integers))
+}
 
 impl Weights {
     /// The elements of `constant`.
@@ -21,20 +37,36 @@ impl Weights {
         }
     }
 
+    /// The memory of the weights that have been packed for vector kernels.
+    pub fn packed_bytes(&self) -> usize {
+        self.packed_bytes.load(Ordering::Relaxed)
+    }
+
+    /// How often an operator has asked for a form of its own, whose size is not known here.
+    pub fn opaque_uses(&self) -> usize {
+        self.opaque_uses.load(Ordering::Relaxed)
+    }
+
+    fn used<T: 'static>(&self, form: Arc<T>) -> Arc<T> {
+        self.opaque_uses.fetch_add(packed_size(&*form).is_none().into(), Ordering::Relaxed);
+        form
+    }
+
     /// The lock is not held during `make`, which may itself need weights.
     pub(crate) fn get_or_make<T: Send + Sync + 'static>(
         &self,
         id: ConstantId,
         make: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
-        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = || self.forms.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(Ok(found)) = lock().get(&id).cloned().map(Arc::downcast) {
-            return Ok(found);
+            return Ok(self.used(found));
         }
         let made = Arc::new(make()?);
         // Cancelling cuts parallel work short, and half-packed weights must not be kept.
         crate::check_cancelled()?;
         lock().insert(id, made.clone());
-        Ok(made)
+        self.packed_bytes.fetch_add(packed_size(&*made).unwrap_or(0), Ordering::Relaxed);
+        Ok(self.used(made))
     }
 }

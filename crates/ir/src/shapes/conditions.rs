@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use sardonyx_dim::{Cond, Dim, Symbol};
+use sardonyx_dim::{Cond, Symbol};
 
 use super::ShapesContext;
 use crate::model::Node;
@@ -58,11 +58,6 @@ impl ShapesContext {
         self.shared().assumptions.clone()
     }
 
-    /// Each size that depends on the data and has a known bound, with that bound.
-    pub fn upper_bounds(&self) -> &[(Dim, Dim)] {
-        &self.upper_bounds
-    }
-
     pub(crate) fn require(&mut self, condition: &Cond, node: &Node, reason: &dyn Display) -> Result<()> {
         let simplest = self.facts.simplify_cond(condition);
         if !simplest.is_valid() {
@@ -76,6 +71,9 @@ impl ShapesContext {
         }
         ensure!(!self.on_trial, InvalidModel, "it cannot be proved that {simplest}: {reason}");
         self.facts.learn(&simplest);
+        if self.inspection.is_some() {
+            self.list_requirement(&simplest);
+        }
         self.required.extend([condition.clone(), simplest.clone()]);
         let (node, op_type) = (node.label().clone(), node.op_type.clone());
         self.requirements.push(Requirement {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use sardonyx_dim::{Dim, Symbol};
 
-use super::{Assume, Body, Origin, ShapedGraph, ShapesContext};
+use super::{Assume, Body, Event, Origin, ShapedGraph, ShapesContext};
 use crate::limits::MAX_RANK;
 use crate::model::{DeclaredDim, Graph, TensorType, Type, ValueInfo};
 use crate::{
@@ -18,18 +18,11 @@ impl ShapesContext {
     /// Every such axis has a symbol of its own. Axes that share a name share the first one's symbol only as
     /// an assumption, since real files give one name to sizes that differ.
     pub fn declare_inputs(&mut self, inputs: &[ValueInfo]) -> Result<()> {
-        let tensors = || {
-            inputs.iter().filter_map(|input| match &input.r#type {
-                Some(Type::Tensor(tensor) | Type::SparseTensor(tensor)) => {
-                    Some((input, tensor.shape.as_ref()?))
-                }
-                _ => None,
-            })
-        };
-        for dim in tensors().flat_map(|(_, shape)| shape) {
+        for dim in inputs.iter().filter_map(declared_shape).flatten() {
             dim.name().map(|name| self.shared().symbol_names.reserve(name));
         }
-        let mut seen = NameSet::default();
+        self.locate(Some(Event::GRAPH_INPUT));
+        let (mut seen, mut named) = (NameSet::default(), HashMap::new());
         for input in inputs {
             ensure!(
                 seen.insert(input.name.clone()),
@@ -37,19 +30,17 @@ impl ShapesContext {
                 "input `{}` is declared twice",
                 input.name
             );
-            self.set(
-                input.name.clone(),
-                input.r#type.as_ref().map_or(Descriptor::Unknown, declared_descriptor),
-            );
-        }
-        let mut named = HashMap::new();
-        for (input, shape) in tensors() {
+            let descriptor = input.r#type.as_ref().map_or(Descriptor::Unknown, declared_descriptor);
+            let Some(shape) = declared_shape(input) else {
+                self.set(input.name.clone(), descriptor);
+                continue;
+            };
             let (name, rank) = (&input.name, shape.len());
             ensure!(rank <= MAX_RANK, Limit, "input `{name}` has rank {rank}, above the limit of {MAX_RANK}");
             let dims =
                 shape.iter().enumerate().map(|(axis, dim)| self.input_axis(name, axis, dim, &mut named));
             let shape = Some(dims.collect());
-            let dtype = self.describe(name).dtype();
+            let dtype = descriptor.dtype();
             self.set(name.clone(), TensorDescriptor { dtype, shape, ..Default::default() }.into());
         }
         Ok(())
@@ -87,9 +78,9 @@ impl ShapesContext {
         dim
     }
 
-    /// Infers a graph whose `inputs` are described. An initializer of the same name as one is not used.
-    /// With `prune`, nodes that no output depends on are left out.
-    pub fn infer_graph(mut self, graph: &Graph, inputs: Vec<Name>, prune: bool) -> Result<ShapedGraph> {
+    /// Describes a graph's initializers, but for those whose values `inputs` supply.
+    pub fn declare_initializers(&mut self, graph: &Graph, inputs: &[Name]) -> Result<()> {
+        self.locate(Some(Event::INITIALIZER));
         let supplied: NameSet = inputs.iter().cloned().collect();
         for initializer in
             graph.initializers.iter().filter(|initializer| !supplied.contains(&initializer.name))
@@ -102,12 +93,19 @@ impl ShapesContext {
             );
             self.set(name.clone(), initializer.value.clone().into());
         }
+        Ok(())
+    }
+
+    /// Infers a graph whose `inputs` are described. An initializer of the same name as one is not used.
+    /// With `prune`, nodes that no output depends on are left out.
+    pub fn infer_graph(mut self, graph: &Graph, inputs: Vec<Name>, prune: bool) -> Result<ShapedGraph> {
+        self.declare_initializers(graph, &inputs)?;
         let outputs: Vec<Name> = graph.outputs.iter().map(|output| output.name.clone()).collect();
         let order =
             execution_order(&graph.nodes, &|name| self.get(name).is_some(), prune.then_some(&outputs))?;
         let nodes = order
             .into_iter()
-            .map(|index| self.infer_node(graph.nodes[index].clone()))
+            .map(|index| self.infer_node_at(index, &graph.nodes[index]))
             .collect::<Result<_>>()?;
         self.simplify_all();
         Ok(ShapedGraph { inputs, outputs, nodes, shapes: self })
@@ -133,7 +131,8 @@ impl ShapesContext {
             graph.inputs.iter().map(|x| &x.name).chain(graph.initializers.iter().map(|x| &x.name));
         let local: NameSet =
             declared_names.chain(graph.nodes.iter().flat_map(|node| &node.outputs)).cloned().collect();
-        let mut child = self.child();
+        let mut child = self.child(&attribute);
+        child.locate(Some(Event::GRAPH_INPUT));
         let varying: Vec<_> = varying.iter().map(|symbol| (symbol.clone(), None)).collect();
         child.set_with_origins(own_inputs.iter().cloned().zip(inputs).collect(), &varying);
         let mut all_inputs = own_inputs;
@@ -147,6 +146,14 @@ impl ShapesContext {
             Err(error) if matches!(error.kind(), ErrorKind::Limit | ErrorKind::OutOfMemory) => Err(error),
             graph => Ok(Body { attribute, graph }),
         }
+    }
+}
+
+/// The axes that a tensor is declared with.
+pub fn declared_shape(value: &ValueInfo) -> Option<&[DeclaredDim]> {
+    match &value.r#type {
+        Some(Type::Tensor(tensor) | Type::SparseTensor(tensor)) => tensor.shape.as_deref(),
+        _ => None,
     }
 }
 

@@ -2,8 +2,11 @@
 
 mod analysis;
 mod conditions;
+mod constraints;
+mod events;
 mod fold;
 mod graph;
+mod inspection;
 mod node;
 mod shaped;
 mod symbols;
@@ -14,7 +17,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use analysis::Analysis;
 pub use analysis::is_narrowing_back;
 pub use conditions::{Assume, Requirement};
-pub use graph::declared_descriptor;
+use constraints::Pairs;
+pub use events::{Event, EventCallback, EventKind, EventLog};
+pub use graph::{declared_descriptor, declared_shape};
+pub use inspection::{Inspection, ShapeFunction, is_internal};
 use sardonyx_dim::{Cond, Dim, Facts, Symbol};
 pub use shaped::{Body, Direct, Form, ShapedGraph, ShapedNode, flatten};
 pub use symbols::Origin;
@@ -30,7 +36,9 @@ pub struct ShapesContext {
     requirements: Vec<Requirement>,
     required: HashSet<Cond>,
     /// Each size that depends on the data, with the most that it can be.
-    upper_bounds: Vec<(Dim, Dim)>,
+    upper_bounds: Pairs,
+    equalities: Pairs,
+    inspection: Option<Box<Inspection>>,
     /// The symbols that are read off each value during a run.
     origins: NameMap<Vec<(Symbol, Origin)>>,
     /// How many subgraphs and expansions enclose the node being inferred.
@@ -61,7 +69,7 @@ impl ShapesContext {
     }
 
     fn sharing(scope: &Scope, facts: Facts, depth: usize, shared: Arc<Mutex<Shared>>) -> Self {
-        let (values, requirements, required, upper_bounds, origins) = Default::default();
+        let (values, requirements, required, upper_bounds, equalities, origins) = Default::default();
         let scope = scope.clone();
         Self {
             scope,
@@ -70,6 +78,8 @@ impl ShapesContext {
             requirements,
             required,
             upper_bounds,
+            equalities,
+            inspection: None,
             origins,
             depth,
             on_trial: false,
@@ -83,8 +93,9 @@ impl ShapesContext {
     }
 
     /// A context for a subgraph. It starts from this one's facts, and what it learns stays in it.
-    fn child(&self) -> Self {
-        Self::sharing(&self.scope, self.facts.clone(), self.depth + 1, self.shared.clone())
+    fn child(&self, attribute: &Name) -> Self {
+        let inspection = self.inspection().map(|own| Box::new(own.for_subgraph(attribute)));
+        Self { inspection, ..Self::sharing(&self.scope, self.facts.clone(), self.depth + 1, self.shared.clone()) }
     }
 
     fn shared(&self) -> MutexGuard<'_, Shared> {
@@ -114,7 +125,28 @@ impl ShapesContext {
     /// Sets the descriptor of a value.
     pub fn set(&mut self, name: Name, descriptor: Descriptor) {
         if !name.is_empty() {
+            self.log_value(&name, &descriptor);
             self.values.insert(name, descriptor);
+        }
+    }
+
+    /// Every descriptor, those of [internal](is_internal) values included.
+    pub fn values(&self) -> &NameMap<Descriptor> {
+        &self.values
+    }
+
+    /// Forgets a value, and gives its descriptor.
+    pub fn remove(&mut self, name: &Name) -> Option<Descriptor> {
+        self.origins.remove(name);
+        self.values.remove(name)
+    }
+
+    /// Forgets every value, symbol, condition and subgraph. The scope and the settings stay.
+    pub fn reset(&mut self) {
+        let policy = self.shared().policy.clone();
+        *self = Self { inspection: self.inspection.take(), ..Self::new(&self.scope, policy) };
+        if let Some(inspection) = &mut self.inspection {
+            (inspection.children, inspection.skipped) = Default::default();
         }
     }
 
@@ -124,9 +156,15 @@ impl ShapesContext {
     }
 
     /// Restates every descriptor under all that has been learned since it was made.
-    fn simplify_all(&mut self) {
-        let mut values = std::mem::take(&mut self.values);
-        values.values_mut().for_each(|descriptor| *descriptor = self.simplified(descriptor));
-        self.values = values;
+    pub fn simplify_all(&mut self) {
+        self.restate(&Self::simplified);
+    }
+
+    fn restate(&mut self, change: &dyn Fn(&Self, &Descriptor) -> Descriptor) {
+        let restated = self.values.iter().map(|(name, old)| (name, old, change(self, old)));
+        let mut changed: Vec<_> =
+            restated.filter(|(_, old, new)| *old != new).map(|(name, _, new)| (name.clone(), new)).collect();
+        changed.sort_by(|(a, _), (b, _)| a.cmp(b));
+        changed.into_iter().for_each(|(name, descriptor)| self.set(name, descriptor));
     }
 }

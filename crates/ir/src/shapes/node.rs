@@ -10,7 +10,8 @@ use crate::{Descriptor, Name, Operands, Result, captures, ensure, error};
 
 impl ShapesContext {
     /// Describes the outputs of a node whose inputs are described.
-    pub fn infer_node(&mut self, node: Node) -> Result<ShapedNode> {
+    pub fn infer_node(&mut self, mut node: Node) -> Result<ShapedNode> {
+        self.default_opset(&mut node);
         let captures = captures(&node);
         let (form, operator) = self
             .infer_form(&node, &captures)
@@ -26,7 +27,12 @@ impl ShapesContext {
             inputs = self.operand_descriptors(node, captures)?;
         }
         let operands = Operands { node, descriptors: &inputs, runtime: &[] };
-        let mut analysis = self.analyse(operands, captures)?;
+        let mut analysis = match self.custom_outputs(node, &inputs)? {
+            Some(outputs) => Analysis { outputs, ..Analysis::default() },
+            None => self
+                .analyse(operands, captures)
+                .or_else(|error| self.skip(node, error).map(|()| Analysis::default()))?,
+        };
         if let Some(patch) = analysis.expansion.take() {
             return Ok((Form::Expanded(self.infer_patch(patch)?), analysis));
         }

@@ -89,7 +89,13 @@ impl ShapesContext {
         self.origins.entry(name.clone()).or_default().push((symbol, origin));
     }
 
-    pub(crate) fn fresh_size(&mut self, hint: &str) -> Symbol {
+    /// Keeps new symbols from being called `name`; false if one already is.
+    pub fn reserve_symbol(&mut self, name: &str) -> bool {
+        self.shared().symbol_names.reserve(name)
+    }
+
+    /// A new symbol, named after `hint`, for a size that is not known when the inputs arrive.
+    pub fn fresh_size(&mut self, hint: &str) -> Symbol {
         self.shared().symbol_names.make(Symbol::size, hint)
     }
 
@@ -127,9 +133,8 @@ impl ShapesContext {
                 };
                 let (symbol, bound) = unread.swap_remove(found);
                 self.add_origin(&name, symbol.clone(), Origin::Axis(axis));
-                if let Some(bound) = bound.as_ref().filter(|bound| bound.is_valid()) {
-                    self.facts.learn(&dim.le(bound));
-                    self.upper_bounds.push((dim.clone(), bound.clone()));
+                if let Some(bound) = bound {
+                    self.add_upper_bound(dim, bound);
                 }
             }
             let is_unread = |symbol: &Symbol| unread.iter().any(|(other, _)| other == symbol);

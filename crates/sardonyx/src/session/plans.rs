@@ -1,7 +1,9 @@
 //! Making the plans of a model, and finding the one that fits a run.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
+use sardonyx_dim::Symbol;
 use sardonyx_exec::Plan;
 use sardonyx_ir::model::{DeclaredDim, Model, Type, ValueInfo};
 use sardonyx_ir::{Assume, ErrorKind, Result, Scope, ShapedGraph, ShapesContext};
@@ -15,6 +17,8 @@ use crate::profile::remarks::Remarks;
 const MAX_TYPICAL_PLANS: usize = 8;
 /// After this many, the oldest makes room.
 const MAX_PLANS: usize = 32;
+
+type Sampler<'a> = dyn Fn(&ShapesContext, &[ValueInfo]) -> HashMap<Symbol, i64> + 'a;
 
 /// What a run must have in common with another for them to share a plan, whatever their sizes.
 #[derive(Clone, Default, PartialEq)]
@@ -102,6 +106,19 @@ impl Plans {
         values: &[ValueRef<'_>],
         tried: &dyn Fn(&Arc<Plan>) -> bool,
     ) -> Result<Arc<Plan>> {
+        self.make_for(inputs, signature, tried, &|context, declared| {
+            context.sample(declared.iter().map(|input| &input.name).zip(values.iter().copied()))
+        })
+    }
+
+    /// Plans again, assuming only what holds for the sizes that `sample` gives the declared inputs' symbols.
+    pub fn make_for(
+        &self,
+        inputs: &Inputs,
+        signature: &Signature,
+        tried: &dyn Fn(&Arc<Plan>) -> bool,
+        sample: &Sampler<'_>,
+    ) -> Result<Arc<Plan>> {
         let _one_at_a_time = self.planning.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(made_meanwhile) = self.find(signature, tried) {
             return Ok(made_meanwhile);
@@ -111,9 +128,7 @@ impl Plans {
         if self.made.read().unwrap_or_else(PoisonError::into_inner).len() < MAX_TYPICAL_PLANS {
             let mut context = ShapesContext::new(&self.scope, Assume::Nothing);
             context.declare_inputs(&declared)?;
-            policy = Assume::Typical(
-                context.sample(declared.iter().map(|input| &input.name).zip(values.iter().copied())),
-            );
+            policy = Assume::Typical(sample(&context, &declared));
         }
         let plan =
             self.infer(&declared, policy).and_then(|graph| self.plan(graph)).map_err(|error| match error

@@ -24,7 +24,7 @@ impl Op for Unique {
         let axis = self.axis.map(|axis| resolve_axis(axis, shape.len())).transpose()?;
         let mut shape = if axis.is_some() { shape.to_vec() } else { vec![Dim::product(shape)] };
         let len = shape[axis.unwrap_or(0)].clone();
-        let count = cx.fresh("Unique", Some(len.clone()));
+        let count = cx.fresh("Unique_n", Some(len.clone()));
         shape[axis.unwrap_or(0)] = count.clone();
         cx.output(0, dtype, shape);
         for (index, size) in [(1, &count), (2, &len), (3, &count)] {
