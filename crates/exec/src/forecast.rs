@@ -33,7 +33,7 @@ pub struct Usage {
 
 /// The bytes of a tensor, as a formula.
 pub fn byte_formula(descriptor: &Descriptor) -> Option<Dim> {
-    Some(Dim::product(descriptor.shape()?) * descriptor.dtype()?.size())
+    Some(Dim::product(descriptor.shape()?) * Dim::from(descriptor.dtype()?.size()))
 }
 
 /// The sizes that a forecast is for.
@@ -114,7 +114,9 @@ impl Plan {
         usage: &mut Usage,
     ) -> Result<i64> {
         let of_input = match (&self.stores[self.slots[*slot].store], origin) {
-            (Store::Input(index), Origin::Axis(axis)) => inputs.get(*index).and_then(|shape| shape.get(*axis)),
+            (Store::Input(index), Origin::Axis(axis)) => {
+                inputs.get(*index).and_then(|shape| shape.get(*axis))
+            }
             _ => None,
         };
         if let Some(&size) = of_input.or(known.given.get(symbol.name())) {

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use sardonyx_dim::{Cond, Dim};
 use sardonyx_ir::elements::write_ints;
 use sardonyx_ir::model::{AttributeValue, Node};
-use sardonyx_ir::{Body, Constant, Content, Direct, ErrorKind, Form, Io, Kernel, Lowered, Name, NameMap, Origin};
+use sardonyx_ir::{
+    Body, Constant, Content, Direct, ErrorKind, Form, Io, Kernel, Lowered, Name, NameMap, Origin,
+};
 use sardonyx_ir::{Prepared, Result, ShapedGraph, ShapedNode, ShapesContext, TensorDescriptor, bail};
 use sardonyx_kernels::KernelId;
 use sardonyx_tensor::DType;
@@ -36,8 +38,16 @@ impl<'g> Planner<'g> {
     fn plan(graph: &'g ShapedGraph, assumptions: &[Cond]) -> Result<Plan> {
         let (slot_ids, slots, stores, steps) = Default::default();
         let schedule = ScheduleBuilder::new(&graph.shapes);
-        let mut planner =
-            Self { context: &graph.shapes, schedule, slot_ids, slots, stores, steps, body_count: 0, estimated_weight_bytes: 0 };
+        let mut planner = Self {
+            context: &graph.shapes,
+            schedule,
+            slot_ids,
+            slots,
+            stores,
+            steps,
+            body_count: 0,
+            estimated_weight_bytes: 0,
+        };
         for (index, name) in graph.inputs.iter().enumerate() {
             let slot = planner.add_slot(Store::Input(index), None, name);
             planner.define(name, slot);
@@ -180,7 +190,8 @@ impl<'g> Planner<'g> {
     /// The bytes of a node's lists of numbers, and of the constants among the inputs that it has `released`.
     fn source_bytes(&self, node: &Node, released: &[usize]) -> usize {
         let bytes = |constant: &Constant| constant.len() * constant.dtype().size();
-        let inputs = released.iter().filter_map(|&index| self.context.describe(node.inputs.get(index)?).constant());
+        let inputs =
+            released.iter().filter_map(|&index| self.context.describe(node.inputs.get(index)?).constant());
         let attributes = node.attributes.iter().map(|attribute| match &attribute.value {
             AttributeValue::Floats(values) => size_of_val(&values[..]),
             AttributeValue::Ints(values) => size_of_val(&values[..]),
@@ -235,7 +246,8 @@ impl<'g> Planner<'g> {
             .iter()
             .map(|name| self.add_output(name, self.layout(name).filter(|_| !is_late)))
             .collect();
-        let mut described: Vec<_> = node.outputs.iter().map(|name| self.context.describe(name).clone()).collect();
+        let mut described: Vec<_> =
+            node.outputs.iter().map(|name| self.context.describe(name).clone()).collect();
         for (dtype, len) in &prepared.scratch {
             described.push(TensorDescriptor::new(*dtype, [len]).into());
             outputs.push(self.add_output(node.label(), Some((*dtype, std::slice::from_ref(len)))));

@@ -158,7 +158,11 @@ impl ShapesContext {
     }
 
     /// What a custom shape function says of the node's outputs, if there is one.
-    pub(super) fn custom_outputs(&self, node: &Node, inputs: &[Descriptor]) -> Result<Option<Vec<Descriptor>>> {
+    pub(super) fn custom_outputs(
+        &self,
+        node: &Node,
+        inputs: &[Descriptor],
+    ) -> Result<Option<Vec<Descriptor>>> {
         let functions = self.inspection().map(|x| &x.shape_functions).filter(|all| !all.is_empty());
         let key = || (canonical_domain(&node.domain).into(), node.op_type.clone());
         let Some(function) = functions.and_then(|all| all.get(&key())) else { return Ok(None) };

@@ -95,7 +95,10 @@ impl ShapesContext {
     /// A context for a subgraph. It starts from this one's facts, and what it learns stays in it.
     fn child(&self, attribute: &Name) -> Self {
         let inspection = self.inspection().map(|own| Box::new(own.for_subgraph(attribute)));
-        Self { inspection, ..Self::sharing(&self.scope, self.facts.clone(), self.depth + 1, self.shared.clone()) }
+        Self {
+            inspection,
+            ..Self::sharing(&self.scope, self.facts.clone(), self.depth + 1, self.shared.clone())
+        }
     }
 
     fn shared(&self) -> MutexGuard<'_, Shared> {

@@ -32,13 +32,15 @@ impl<'a> Declarations<'a> {
     pub fn fill_in(&mut self, engine: &mut Engine, index: usize, node: &Node) {
         for name in &node.outputs {
             let inferred = engine.describe(name);
-            let is_open = inferred.as_tensor().map_or(*inferred == Descriptor::Unknown, |x| x.shape.is_none());
+            let is_open =
+                inferred.as_tensor().map_or(*inferred == Descriptor::Unknown, |x| x.shape.is_none());
             let Some(&declared) = self.by_name.get(name).filter(|_| is_open) else { continue };
             let Some(mut descriptor) = declared.r#type.as_ref().map(declared_descriptor) else { continue };
             if let Descriptor::Tensor(tensor) = &mut descriptor {
                 tensor.dtype = inferred.dtype().or(tensor.dtype);
                 let shape = declared_shape(declared).filter(|x| x.len() <= sardonyx_ir::limits::MAX_RANK);
-                tensor.shape = shape.map(|shape| shape.iter().map(|dim| self.size(engine, dim, name)).collect());
+                tensor.shape =
+                    shape.map(|shape| shape.iter().map(|dim| self.size(engine, dim, name)).collect());
             }
             engine.locate(Some(index as i64));
             engine.set(name.clone(), descriptor);
@@ -86,7 +88,8 @@ struct Declarer(HashMap<Dim, DeclaredDim>);
 impl Declarer {
     fn dim(&mut self, dim: &Dim) -> DeclaredDim {
         let named = || DeclaredDim::Named(dim.to_string().into());
-        dim.as_const().map_or_else(|| self.0.entry(dim.clone()).or_insert_with(named).clone(), DeclaredDim::Size)
+        dim.as_const()
+            .map_or_else(|| self.0.entry(dim.clone()).or_insert_with(named).clone(), DeclaredDim::Size)
     }
 
     fn declare(&mut self, descriptor: &Descriptor) -> Option<Type> {
@@ -98,7 +101,10 @@ impl Declarer {
             Descriptor::Sequence(sequence) => {
                 let mut axis = |dim: &Option<Dim>| dim.as_ref().map(|x| self.dim(x)).unwrap_or_default();
                 let shape = sequence.shape.as_ref().map(|shape| shape.iter().map(&mut axis).collect());
-                Type::Sequence(Some(Box::new(Type::Tensor(TensorType { dtype: Some(sequence.dtype?), shape }))))
+                Type::Sequence(Some(Box::new(Type::Tensor(TensorType {
+                    dtype: Some(sequence.dtype?),
+                    shape,
+                }))))
             }
             Descriptor::Map(key, value) => {
                 let value = Type::Tensor(TensorType { dtype: Some((*value)?), shape: None });
@@ -128,7 +134,9 @@ impl ShapesContext {
     pub fn write_graph(&self, graph: &mut Graph) {
         self.write_with(graph, &mut Declarer::default());
         for input in &mut graph.inputs {
-            let Some(Type::Tensor(TensorType { shape: Some(shape), .. })) = &mut input.r#type else { continue };
+            let Some(Type::Tensor(TensorType { shape: Some(shape), .. })) = &mut input.r#type else {
+                continue;
+            };
             for (symbol, origin) in self.engine.origins(&input.name) {
                 if let Origin::Axis(axis) = origin
                     && let Some(dim) = shape.get_mut(*axis).filter(|dim| dim.name().is_none())
@@ -150,7 +158,8 @@ impl ShapesContext {
             declarer.update(value, self.engine.describe(&value.name));
             declared.insert(value.name.clone());
         }
-        for name in graph.nodes.iter().flat_map(|node| &node.outputs).filter(|name| !declared.contains(*name)) {
+        for name in graph.nodes.iter().flat_map(|node| &node.outputs).filter(|name| !declared.contains(*name))
+        {
             let inferred = declarer.declare(self.engine.describe(name));
             graph.value_info.extend(inferred.map(|inferred| ValueInfo::new(name.clone(), inferred)));
         }

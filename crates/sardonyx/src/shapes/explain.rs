@@ -72,7 +72,8 @@ impl ShapesContext {
         let shape = self.get(name).ok_or_else(unknown)?.shape().unwrap_or_default();
         let outputs = graph.nodes.iter().flat_map(|node| node.outputs.iter().map(move |x| (x.clone(), node)));
         let producers: NameMap<&Node> = outputs.collect();
-        let trace = |(axis, dim): (usize, &Dim)| self.trace(&producers, (name.into(), Some(axis), dim.clone()));
+        let trace =
+            |(axis, dim): (usize, &Dim)| self.trace(&producers, (name.into(), Some(axis), dim.clone()));
         Ok(shape.iter().enumerate().map(trace).collect())
     }
 

@@ -85,7 +85,8 @@ impl Session {
     /// every input dimension but one, whose name is returned; its size is among the forecast's `dims`.
     pub fn fit(&self, dims: &[(&str, usize)], budget_bytes: u64) -> Result<(String, Forecast)> {
         let (inputs, mut given) = self.open_inputs(dims)?;
-        let free: Vec<&str> = inputs.dims.iter().map(String::as_str).filter(|x| !given.contains_key(*x)).collect();
+        let free: Vec<&str> =
+            inputs.dims.iter().map(String::as_str).filter(|x| !given.contains_key(*x)).collect();
         let free = match free[..] {
             [free] => free,
             [] => bail!(InvalidInput, "one dimension must be left free, but none is"),
@@ -153,19 +154,27 @@ impl Session {
     }
 
     fn forecast_with(&self, inputs: &OpenInputs, given: &HashMap<String, i64>) -> Result<Forecast> {
-        let missing: Vec<&str> = inputs.dims.iter().map(String::as_str).filter(|x| !given.contains_key(*x)).collect();
+        let missing: Vec<&str> =
+            inputs.dims.iter().map(String::as_str).filter(|x| !given.contains_key(*x)).collect();
         ensure!(missing.is_empty(), InvalidInput, "no size is given for {}", quoted(missing));
         let size = |dim: &Dim| dim.evaluate(&|symbol| given.get(symbol.name()).copied()).unwrap_or_default();
-        let shapes: Vec<Vec<i64>> = inputs.shapes.iter().map(|shape| shape.iter().map(size).collect()).collect();
+        let shapes: Vec<Vec<i64>> =
+            inputs.shapes.iter().map(|shape| shape.iter().map(size).collect()).collect();
         let (plan, usage) = self.lay_out(&shapes, given).map_err(|error| match error.kind() {
             ErrorKind::NotFound => error.with_kind(ErrorKind::InvalidInput),
             _ => error,
         })?;
 
         let weight_bytes = plan.weight_bytes();
-        let mut tensors = Vec::from_iter(usage.tensors.into_iter().filter_map(|(name, descriptor, bytes)| {
-            Some(TensorCost { name: model_name(name), formula: byte_formula(&descriptor)?, descriptor, bytes })
-        }));
+        let mut tensors =
+            Vec::from_iter(usage.tensors.into_iter().filter_map(|(name, descriptor, bytes)| {
+                Some(TensorCost {
+                    name: model_name(name),
+                    formula: byte_formula(&descriptor)?,
+                    descriptor,
+                    bytes,
+                })
+            }));
         tensors.sort_by_key(|tensor| std::cmp::Reverse(tensor.bytes));
         Ok(Forecast {
             dims: inputs.dims.iter().map(|name| (name.clone(), given[name] as usize)).collect(),

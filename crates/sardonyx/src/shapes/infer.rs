@@ -73,7 +73,8 @@ impl ShapesContext {
             unneeded.retain(|index| !is_needed.contains(index));
         }
 
-        let mut declarations = if options.use_declared { Declarations::of(graph) } else { Default::default() };
+        let mut declarations =
+            if options.use_declared { Declarations::of(graph) } else { Default::default() };
         let mut infer = |engine: &mut Engine, order: &[usize], keep_going: bool| {
             order.iter().try_for_each(|&index| {
                 infer_or_skip(engine, index, &graph.nodes[index], keep_going)?;
