@@ -51,6 +51,8 @@ pub enum Content {
     Dims(Arc<[Dim]>),
     /// The smallest and the largest of them, both of which occur unless the tensor is empty.
     Extremes(Dim, Dim),
+    /// The [extremes](Self::Extremes) at each position of the last axis, as of a list of coordinates.
+    Columns(Arc<[(Dim, Dim)]>),
 }
 
 /// What is known about a sequence.
@@ -128,6 +130,10 @@ impl TensorDescriptor {
         let content = match &self.content {
             Content::Dims(dims) => change_all(dims).map(Content::Dims),
             Content::Extremes(min, max) => change(min).zip(change(max)).map(|(a, b)| Content::Extremes(a, b)),
+            Content::Columns(columns) => {
+                let columns = columns.iter().map(|(min, max)| change(min).zip(change(max)));
+                columns.collect::<Option<_>>().map(Content::Columns)
+            }
             other => Some(other.clone()),
         };
         let mut result = Self { dtype: self.dtype, shape, content: content.unwrap_or_default() };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::repeats::Repeats;
 use super::{Assume, Event, EventKind, EventLog, Form, ShapedNode, ShapesContext};
 use crate::model::{AttributeValue, Function, Node, canonical_domain};
 use crate::{Descriptor, Error, ErrorKind, LATEST_OPSET, Name, Result, Scope, ensure};
@@ -21,6 +22,7 @@ pub struct Inspection {
     pub children: BTreeMap<(usize, Name), ShapesContext>,
     /// Why nodes were left without shapes.
     pub skipped: Vec<Error>,
+    pub(super) repeats: Repeats,
     node_index: Option<i64>,
     operator: Option<(Name, Name)>,
     enclosing: Option<(i64, Name)>,

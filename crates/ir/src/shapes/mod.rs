@@ -8,6 +8,7 @@ mod fold;
 mod graph;
 mod inspection;
 mod node;
+mod repeats;
 mod shaped;
 mod symbols;
 
@@ -141,6 +142,7 @@ impl ShapesContext {
     /// Forgets a value, and gives its descriptor.
     pub fn remove(&mut self, name: &Name) -> Option<Descriptor> {
         self.origins.remove(name);
+        self.inspection.iter_mut().for_each(|inspection| inspection.repeats = Default::default());
         self.values.remove(name)
     }
 
@@ -149,7 +151,7 @@ impl ShapesContext {
         let policy = self.shared().policy.clone();
         *self = Self { inspection: self.inspection.take(), ..Self::new(&self.scope, policy) };
         if let Some(inspection) = &mut self.inspection {
-            (inspection.children, inspection.skipped) = Default::default();
+            (inspection.children, inspection.skipped, inspection.repeats) = Default::default();
         }
     }
 

@@ -27,12 +27,13 @@ impl ShapesContext {
             inputs = self.operand_descriptors(node, captures)?;
         }
         let operands = Operands { node, descriptors: &inputs, runtime: &[] };
-        let mut analysis = match self.custom_outputs(node, &inputs)? {
-            Some(outputs) => Analysis { outputs, ..Analysis::default() },
-            None => self
-                .analyse(operands, captures)
-                .or_else(|error| self.skip(node, error).map(|()| Analysis::default()))?,
-        };
+        let mut analysis =
+            match self.custom_outputs(node, &inputs)?.or_else(|| self.repeated_outputs(node, &inputs)) {
+                Some(outputs) => Analysis { outputs, ..Analysis::default() },
+                None => self
+                    .analyse(operands, captures)
+                    .or_else(|error| self.skip(node, error).map(|()| Analysis::default()))?,
+            };
         if let Some(patch) = analysis.expansion.take() {
             return Ok((Form::Expanded(self.infer_patch(patch)?), analysis));
         }
@@ -42,6 +43,9 @@ impl ShapesContext {
             self.propagate_values(&definition.schema, operands, &mut outputs);
         }
         self.set_with_origins(node.outputs.iter().cloned().zip(outputs).collect(), &analysis.fresh);
+        if analysis.operator.as_ref().is_some_and(|(definition, _)| definition.schema.pure) {
+            self.remember(node, &inputs, !analysis.fresh.is_empty());
+        }
         Ok((analysis.direct.take().map_or(Form::Late, Form::Direct), analysis))
     }
 

@@ -1,6 +1,8 @@
 //! The two ways in which indices name elements. A gather and its scatter share the rule and the arithmetic.
 //! The data is input 0 and the indices are input 1.
 
+use sardonyx_ir::Content;
+
 use crate::support::indexed::{Indices, Places, by_rows, is_index};
 use crate::support::prelude::*;
 use crate::support::strided::strides;
@@ -48,6 +50,11 @@ impl Addressing {
                 })?;
                 for axis in 0..batch_axes {
                     cx.require_equal(&data[axis], &indices[axis], "the batch sizes must match")?;
+                }
+                if let Content::Columns(columns) = &cx.tensor(1)?.content {
+                    for (extremes, size) in columns.iter().zip(&data[batch_axes..]) {
+                        require_between(cx, extremes.clone(), size)?;
+                    }
                 }
                 Ok([rows, slice].concat())
             }
@@ -108,7 +115,10 @@ impl Addressing {
 /// Requires the indices to fit an axis, where their extremes are known. That is how the length of a table of
 /// positions becomes a limit on a model's inputs.
 pub fn require_in_range(cx: &mut Infer, size: &Dim) -> Result<()> {
-    let Some((min, max)) = cx.extremes(1) else { return Ok(()) };
+    cx.extremes(1).map_or(Ok(()), |extremes| require_between(cx, extremes, size))
+}
+
+fn require_between(cx: &mut Infer, (min, max): (Dim, Dim), size: &Dim) -> Result<()> {
     let is_empty = cx.shape(1)?.iter().fold(Cond::FALSE, |empty, size| empty.or(size.equals(0)));
     let data = cx.name(0);
     for (index, fits) in [(&max, max.lt(size)), (&min, min.ge(-size))] {

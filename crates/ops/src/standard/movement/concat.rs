@@ -1,5 +1,9 @@
 //! Concat.
 
+use std::sync::Arc;
+
+use sardonyx_ir::Content;
+
 use crate::support::prelude::*;
 use crate::support::strided::Mover;
 
@@ -12,6 +16,15 @@ impl Concat {
     pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
         Ok(Self { axis: if attrs.opset() < 4 { attrs.or("axis", 1)? } else { attrs.require("axis")? } })
     }
+}
+
+/// The extremes of each input, if all are single columns. That is how exporters stack coordinates.
+fn columns(cx: &Infer) -> Option<Arc<[(Dim, Dim)]>> {
+    let column = |index| {
+        let shape = cx.shape(index).ok()?;
+        (shape.last() == Some(&Dim::ONE) && !shape.contains(&Dim::ZERO)).then(|| cx.extremes(index))?
+    };
+    (0..cx.input_count()).map(column).collect()
 }
 
 impl Op for Concat {
@@ -44,7 +57,11 @@ impl Op for Concat {
             lengths.push(&shape[axis]);
         }
         joined[axis] = Dim::sum(lengths);
-        cx.output(0, dtype, joined);
+        let mut output = TensorDescriptor::new(dtype, joined);
+        if axis + 1 == rank && rank > 1 {
+            output.content = columns(cx).map(Content::Columns).unwrap_or_default();
+        }
+        cx.set(0, output);
         Ok(axis)
     }
 

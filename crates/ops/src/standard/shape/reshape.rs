@@ -28,7 +28,11 @@ impl Reshape {
             cx.require(entry.differs(0), "a size of 0 copies an axis that the input does not have")?;
             return Ok(entry);
         };
-        if cx.prove(&entry.differs(0).or(old.equals(0))) == Some(true) || cx.assume(entry.differs(0)) {
+        let mut not_empty = Facts::default();
+        not_empty.learn(&old.ge(1));
+        // Copying changes nothing if the entry is 0 only when the old size is, as a multiple of that size is.
+        let same = [entry.differs(0).or(old.equals(0)), not_empty.simplify(&entry.floor_div(old)).ge(1)];
+        if same.iter().any(|same| cx.prove(same) == Some(true)) || cx.assume(entry.differs(0)) {
             return Ok(entry);
         }
         Ok(cx.simplify(&Dim::select(&entry.equals(0), old, &entry)))
