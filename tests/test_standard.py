@@ -7,7 +7,10 @@ from importlib import import_module
 import numpy as np
 import onnx
 import pytest
-from support import WAYS, assert_same, run
+from support import WAYS, assert_same, restated, run
+
+from sardonyx import Dim
+from sardonyx.shapes import ShapesContext
 
 # Each case that is known to fail, with the reason. One that starts to pass fails until it is removed.
 KNOWN_FAILURES = {
@@ -50,7 +53,10 @@ def native(value):
     return value if value is None or isinstance(value, dict) else np.asarray(value)
 
 
-@pytest.mark.parametrize("case", list(standard_cases()))
+CASES = list(standard_cases())
+
+
+@pytest.mark.parametrize("case", CASES)
 def test_standard(case):
     for inputs, outputs in case.data_sets:
         feed = {declared.name: native(x) for declared, x in zip(case.model.graph.input, inputs, strict=False)}
@@ -59,3 +65,38 @@ def test_standard(case):
                 # The standard's own runner allows bfloat16 two units in the last place.
                 is_bfloat16 = isinstance(want, np.ndarray) and want.dtype.name == "bfloat16"
                 assert_same(got, want, max(case.rtol, 2**-6) if is_bfloat16 else case.rtol, case.atol)
+
+
+def check_inferred(descriptor, real, sizes):
+    """Whatever is inferred must be true. A symbol for a size that depends on the data takes the real one."""
+    if descriptor.kind == "sequence" and descriptor.length is not None:
+        check_sizes([descriptor.length], [len(real)], sizes)
+    items = {"tensor": [real], "sequence": real}.get(descriptor.kind, [])
+    for item in (item for item in items if isinstance(item, np.ndarray)):
+        if descriptor.dtype is not None and item.dtype.kind not in "SU":
+            assert descriptor.dtype == item.dtype
+        if descriptor.shape is not None:
+            check_sizes(descriptor.shape, item.shape, sizes)
+
+
+def check_sizes(dims, real, sizes):
+    for dim, size in zip(dims, real, strict=True):
+        if isinstance(dim, Dim) and str(dim).isidentifier():
+            sizes.setdefault(str(dim), size)
+        assert (dim.evaluate(sizes) if isinstance(dim, Dim) else dim) in (size, None)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_inferred_shapes_are_the_real_ones(case):
+    for inputs, outputs in case.data_sets:
+        feed = {declared.name: native(x) for declared, x in zip(case.model.graph.input, inputs, strict=False)}
+        arrays = {name: x for name, x in feed.items() if isinstance(x, np.ndarray)}
+        for way in WAYS:
+            sizes = {
+                f"{name}_{axis}": size for name, x in arrays.items() for axis, size in enumerate(x.shape)
+            }
+            shapes = ShapesContext()
+            shapes.infer_model(restated(case.model, feed, way)[0])
+            assert shapes.skipped() == []
+            for declared, real in zip(case.model.graph.output, native(list(outputs)), strict=True):
+                check_inferred(shapes[declared.name], real, sizes)

@@ -18,7 +18,10 @@ __all__ = ["infer_shapes", "infer_shapes_path"]
 
 
 def infer_shapes(
-    model: onnx.ModelProto | bytes, check_type: bool = False, strict_mode: bool = False, data_prop: bool = False
+    model: onnx.ModelProto | bytes,
+    check_type: bool = False,
+    strict_mode: bool = False,
+    data_prop: bool = False,
 ) -> onnx.ModelProto:
     """A copy of `model` with every shape that can be inferred in its `value_info` and outputs."""
     import onnx

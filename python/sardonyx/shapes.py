@@ -151,7 +151,9 @@ class ShapesContext(_shapes.ShapesContext):
 
         self._infer_nodes(_model_of(onnx.GraphProto(name="", node=nodes)))
 
-    def infer_graph(self, graph: onnx.GraphProto, *, use_declared: bool = False, keep_going: bool = False) -> None:
+    def infer_graph(
+        self, graph: onnx.GraphProto, *, use_declared: bool = False, keep_going: bool = False
+    ) -> None:
         """Infers a graph from its initializers and inputs. An input that is described already stays so."""
         self._infer_model(_model_of(graph), use_declared, keep_going)
 
