@@ -48,7 +48,7 @@ def seconds(infer: Inference, repeats: int) -> float:
         start = time.perf_counter()
         try:
             infer("in.onnx", "out.onnx")
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - each tool fails in its own way
             print(f"  failed: {str(error)[:100]}", file=sys.stderr)
             return math.nan
         times.append(time.perf_counter() - start)

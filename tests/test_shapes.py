@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, parser
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from real_models import fetch
 from support import normal, session
 from test_cli import command
@@ -80,7 +81,7 @@ def allows(shapes, **sizes):
 def runs(loaded, feed):
     try:
         loaded.run(None, feed)
-    except Exception:
+    except (sardonyx.SardonyxError, Fail, InvalidArgument, RuntimeException):
         return False
     return True
 

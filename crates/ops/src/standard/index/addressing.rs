@@ -119,9 +119,11 @@ pub fn require_in_range(cx: &mut Infer, size: &Dim) -> Result<()> {
 }
 
 fn require_between(cx: &mut Infer, (min, max): (Dim, Dim), size: &Dim) -> Result<()> {
-    let is_empty = cx.shape(1)?.iter().fold(Cond::FALSE, |empty, size| empty.or(size.equals(0)));
     let data = cx.name(0);
-    for (index, fits) in [(&max, max.lt(size)), (&min, min.ge(-size))] {
+    for (index, fits, is_upper) in [(&max, max.lt(size), true), (&min, min.ge(-size), false)] {
+        // An axis that the indices count along needs no exception for being empty: they then fit anyway.
+        let axes = cx.shape(1)?.iter().filter(|&length| !(is_upper && max == length - 1));
+        let is_empty = axes.fold(Cond::FALSE, |empty, length| empty.or(length.equals(0)));
         // The kernel checks anyway, so a condition that cannot be followed is no reason to defer.
         if let Some(condition) = Some(is_empty.or(fits)).filter(Cond::is_valid) {
             cx.require(

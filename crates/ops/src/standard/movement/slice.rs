@@ -44,17 +44,29 @@ fn from_start(cx: &Infer, bound: &Dim, size: &Dim) -> Dim {
     }
 }
 
+/// The distance to `end` from a `start` that may count from either side, with a short formula for each.
+fn span_by_sign(start: &Dim, end: &Dim, size: &Dim) -> Dim {
+    let (mut from_front, from_back) = (sardonyx_dim::Facts::default(), start.lt(0));
+    from_front.learn(&start.ge(0));
+    Dim::select(&from_back, end.min(end - size - start), from_front.simplify(&(end - start)))
+}
+
 fn slice_axis(cx: &mut Infer, size: &Dim, start: &Dim, end: &Dim, step: &Dim) -> Result<SliceAxis> {
     cx.require(step.differs(0), "a step cannot be 0")?;
     let step = step.as_const().map_or(step.clone(), |step| step.clamp(-FAR, FAR).into());
     let is_computed = end.as_const().is_none();
+    let written_start = start;
     let (start, end) = (from_start(cx, start, size).max(0), from_start(cx, end, size));
     if is_computed {
         cx.assume(end.le(size));
     }
     // Clamping each bound on one side is enough, and keeps the formulas short.
     let (forwards, last) = (step.gt(0), start.min(size - 1));
-    let span = cx.simplify(&Dim::select(&forwards, end.min(size) - &start, &last - end.max(-1)));
+    let ahead = match cx.prove(&written_start.lt(0)) {
+        None => span_by_sign(written_start, &end.min(size), size),
+        Some(_) => end.min(size) - &start,
+    };
+    let span = cx.simplify(&Dim::select(&forwards, ahead, &last - end.max(-1)));
     cx.assume(span.ge(0));
     let length = cx.simplify(&span.max(0).ceil_div(step.abs()));
     Ok(SliceAxis { start: cx.simplify(&Dim::select(&forwards, start, last)), step, length })
