@@ -86,7 +86,10 @@ def check_sizes(dims, real, sizes):
         assert (dim.evaluate(sizes) if isinstance(dim, Dim) else dim) in (size, None)
 
 
-@pytest.mark.parametrize("case", CASES)
+# A case whose values are known to differ must still have the right shapes, unless its operator is missing.
+@pytest.mark.parametrize(
+    "case", [x if "gradient_of" in x.id else pytest.param(*x.values, id=x.id) for x in CASES]
+)
 def test_inferred_shapes_are_the_real_ones(case):
     for inputs, outputs in case.data_sets:
         feed = {declared.name: native(x) for declared, x in zip(case.model.graph.input, inputs, strict=False)}
