@@ -9,6 +9,7 @@ from sardonyx._native import Dim, TensorSpec, __version__
 from sardonyx.binding import IOBinding, OrtValue
 from sardonyx.context import Context
 from sardonyx.errors import SardonyxError
+from sardonyx.models import Model, Node, extract, load, optimize, save
 from sardonyx.operators import Operator
 from sardonyx.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from sardonyx.providers import (
@@ -31,7 +32,9 @@ __all__ = [
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",
+    "Model",
     "ModelMetadata",
+    "Node",
     "NodeArg",
     "Operator",
     "OrtValue",
@@ -43,10 +46,14 @@ __all__ = [
     "alias_onnxruntime",
     "disable_telemetry_events",
     "enable_telemetry_events",
+    "extract",
     "get_all_providers",
     "get_available_providers",
     "get_device",
+    "load",
+    "optimize",
     "preload_dlls",
+    "save",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]
