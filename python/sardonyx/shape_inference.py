@@ -29,7 +29,7 @@ def infer_shapes(
     if isinstance(model, str | os.PathLike):
         raise TypeError("infer_shapes takes a ModelProto or bytes; use infer_shapes_path for a file")
     data = model if isinstance(model, bytes) else model.SerializeToString()
-    return onnx.ModelProto.FromString(_shapes.annotate(data, None, strict_mode))
+    return onnx.load_model_from_string(_shapes.annotate(data, None, strict_mode))
 
 
 def infer_shapes_path(

@@ -97,13 +97,14 @@ def _model_of(graph: onnx.GraphProto | None = None, functions: Iterable[onnx.Fun
     import onnx
 
     graph = onnx.GraphProto(name="") if graph is None else graph
-    return onnx.ModelProto(ir_version=onnx.IR_VERSION, graph=graph, functions=functions).SerializeToString()
+    model = onnx.ModelProto(ir_version=onnx.IR_VERSION, graph=graph, functions=functions)
+    return bytes(model.SerializeToString())
 
 
 def _parsed(data: bytes) -> onnx.ModelProto:
     import onnx
 
-    return onnx.ModelProto.FromString(data)
+    return onnx.load_model_from_string(data)
 
 
 class ShapesContext(_shapes.ShapesContext):
