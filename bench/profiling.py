@@ -19,8 +19,7 @@ def main() -> None:
     parser.add_argument("inputs")
     parser.add_argument("--rounds", type=int, default=30)
     arguments = parser.parse_args()
-    session, stored = sardonyx.InferenceSession(arguments.model), np.load(arguments.inputs)
-    feed = {x.name: stored[x.name] for x in session.get_inputs()}
+    session, feed = sardonyx.InferenceSession(arguments.model), dict(np.load(arguments.inputs))
     cpu.set_counting(False)
 
     def plain() -> int:
