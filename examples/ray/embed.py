@@ -31,7 +31,9 @@ class Embedder:
         encodings = self.tokenizer.encode_batch(batch["text"].tolist())
         ids = np.array([encoding.ids for encoding in encodings], np.int64)
         mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
-        [states] = self.session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
+        [states] = self.session.run(
+            None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+        )
         sums = (states * mask[:, :, None].astype(np.float32)).sum(axis=1)
         return batch | {"embedding": sums / np.linalg.norm(sums, axis=1, keepdims=True)}
 

@@ -47,6 +47,8 @@ def test_two_ray_workers_match_one_process(tmp_path, monkeypatch):
     arguments = [tmp_path / "in.parquet", tmp_path / "out", "--workers", "2", "--local"]
     want = Embedder(threads=1)({"text": np.array(texts)})["embedding"]
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    subprocess.check_call([*LOOPBACK_ONLY, sys.executable, EXAMPLES / "ray" / "embed.py", *arguments], timeout=400)
+    subprocess.check_call(
+        [*LOOPBACK_ONLY, sys.executable, EXAMPLES / "ray" / "embed.py", *arguments], timeout=400
+    )
     rows = {row["text"]: row["embedding"] for row in pq.read_table(tmp_path / "out").to_pylist()}
     assert_same(np.float32([rows[text] for text in texts]), want, rtol=0, atol=1e-5)

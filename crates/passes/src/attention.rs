@@ -91,7 +91,7 @@ impl<'g> Scores<'g> {
 
 fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (weights, value, [false, value_transposed]) = plain_product(root)? else { return None };
-    let (scores, zero_if_masked) = softmax_input(weights)?;
+    let (scores, zero_if_nan) = softmax_input(weights)?;
     let shape = f32_result(root)?.shape()?;
     if weights.single_use().is_none() {
         return root.decline("the attention weights are also read elsewhere");
@@ -117,10 +117,7 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let attention = attention.attr("k_axes", axes(!key_transposed)).attr("v_axes", axes(value_transposed));
     replace_with(
         b,
-        &b.reshape(
-            &attention.attr("scale", scale as f32).attr("zero_if_masked", zero_if_masked).out(),
-            shape,
-        ),
+        &b.reshape(&attention.attr("scale", scale as f32).attr("zero_if_nan", zero_if_nan).out(), shape),
     )
 }
 

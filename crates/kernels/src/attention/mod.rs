@@ -98,6 +98,8 @@ pub struct AttentionSpec<'a> {
     pub sinks: Option<&'a [f32]>,
     /// Whether a query that sees no key gives zeros, rather than NaN.
     pub zero_if_masked: bool,
+    /// Whether a query gives zeros whenever its weights would be NaN, whatever the cause.
+    pub zero_if_nan: bool,
 }
 
 impl Attention {
