@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 
 use crate::pool::Lent;
+use crate::slab::Part;
 use crate::{OutOfMemory, Pages};
 
 /// Every [`Buffer`] starts on a multiple of this, a cache line.
@@ -20,6 +21,7 @@ enum Memory {
     Heap { block: Box<[u8]>, start: usize, len: usize },
     Mapped(Pages),
     Lent(Lent),
+    Shared(Part),
 }
 
 impl From<Lent> for Buffer {
@@ -41,6 +43,13 @@ impl Buffer {
         let block = block.into_boxed_slice();
         let start = block.as_ptr().addr().next_multiple_of(ALIGNMENT) - block.as_ptr().addr();
         Ok(Self(Memory::Heap { block, start, len: bytes }))
+    }
+
+    /// Allocates `bytes` zeros for something that is kept and read often, such as packed weights. Such
+    /// buffers share huge pages, which spares most page faults and misses in the address cache.
+    pub fn long_lived(bytes: usize) -> Result<Self, OutOfMemory> {
+        let part = if bytes >= MAPPED_FROM { Part::new(bytes)? } else { None };
+        part.map_or_else(|| Self::zeroed(bytes), |part| Ok(Self(Memory::Shared(part))))
     }
 
     /// Allocates a copy of `bytes`.
@@ -66,6 +75,7 @@ impl Buffer {
         match &self.0 {
             Memory::Heap { block, start, len } => &block[*start..][..*len],
             Memory::Mapped(pages) => pages.as_bytes(),
+            Memory::Shared(part) => part.as_bytes(),
             Memory::Lent(Lent { pages, len, .. }) => {
                 pages.as_ref().map_or(&[], |pages| &pages.as_bytes()[..*len])
             }
@@ -78,6 +88,7 @@ impl Buffer {
         match &mut self.0 {
             Memory::Heap { block, start, len } => &mut block[*start..][..*len],
             Memory::Mapped(pages) => pages.as_mut_bytes(),
+            Memory::Shared(part) => part.as_mut_bytes(),
             Memory::Lent(Lent { pages, len, .. }) => {
                 pages.as_mut().map_or(&mut [], |pages| &mut pages.as_mut_bytes()[..*len])
             }

@@ -1,5 +1,6 @@
 //! The Rust types through which tensor data is read.
 
+use bytemuck::checked;
 use half::{bf16, f16};
 
 use crate::view::{Data, DataMut};
@@ -37,13 +38,13 @@ impl<T: bytemuck::NoUninit> AsRef<[u8]> for VecBytes<T> {
 }
 
 macro_rules! plain {
-    ($($type:ty $(=> $dtype:ident)?),*) => {$(
+    ($cast:ident: $($type:ty $(=> $dtype:ident)?),*) => {$(
         impl Storage for $type {
             #[inline]
             fn view(data: Data<'_>) -> Option<&[Self]> {
                 match data {
                     Data::Bytes([]) => Some(&[]),
-                    Data::Bytes(bytes) => bytemuck::checked::try_cast_slice(bytes).ok(),
+                    Data::Bytes(bytes) => $cast::try_cast_slice(bytes).ok(),
                     Data::Strings(_) => None,
                 }
             }
@@ -55,10 +56,10 @@ macro_rules! plain {
                     return Some(&mut []);
                 }
                 // Only `bool` has invalid bytes, left behind by an earlier use of the memory.
-                if bytemuck::checked::try_cast_slice::<u8, Self>(bytes).is_err() {
+                if $cast::try_cast_slice::<u8, Self>(bytes).is_err() {
                     bytes.fill(0);
                 }
-                bytemuck::checked::try_cast_slice_mut(bytes).ok()
+                $cast::try_cast_slice_mut(bytes).ok()
             }
 
             fn lend(items: &[Self]) -> Data<'_> {
@@ -78,8 +79,9 @@ macro_rules! plain {
     )*};
 }
 
-plain!(
-    f32 => F32, f64 => F64, f16 => F16, bf16 => BF16, bool => Bool,
+plain!(checked: bool => Bool);
+plain!(bytemuck:
+    f32 => F32, f64 => F64, f16 => F16, bf16 => BF16,
     i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64,
     [f32; 2] => C64, [f64; 2] => C128, [u64; 2]
 );

@@ -13,6 +13,7 @@ mod element;
 mod error;
 mod pages;
 mod pool;
+mod slab;
 mod tensor;
 mod value;
 mod view;

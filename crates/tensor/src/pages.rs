@@ -1,5 +1,7 @@
 //! Memory taken straight from the operating system.
 
+use std::ops::Range;
+
 use memmap2::MmapMut;
 
 use crate::OutOfMemory;
@@ -53,12 +55,28 @@ impl Pages {
     /// Gives the pages after the first `keep` bytes back to the system. Their addresses stay valid and
     /// their contents become unspecified.
     pub fn release_after(&mut self, keep: usize) {
-        let keep = keep.next_multiple_of(HUGE_PAGE);
+        // SAFETY: `&mut self` proves that nothing borrows the bytes.
+        unsafe { self.release(keep.next_multiple_of(HUGE_PAGE)..self.len) }
+    }
+
+    /// Gives back the pages that lie wholly in `range`.
+    ///
+    /// # Safety
+    /// Nothing may borrow the bytes of `range`, which this can reset to zero.
+    pub(crate) unsafe fn release(&self, range: Range<usize>) {
+        const LARGEST_PAGE: usize = 64 << 10;
+        let (start, end) =
+            (range.start.next_multiple_of(LARGEST_PAGE), range.end / LARGEST_PAGE * LARGEST_PAGE);
         #[cfg(unix)]
-        if keep < self.len {
-            let advice = memmap2::UncheckedAdvice::DontNeed;
-            // SAFETY: `&mut self` proves that nothing borrows the bytes that this resets to zero.
-            let _ = unsafe { self.map.unchecked_advise_range(advice, self.start + keep, self.len - keep) };
+        if start < end {
+            // SAFETY: the caller's contract.
+            let _ = unsafe {
+                self.map.unchecked_advise_range(
+                    memmap2::UncheckedAdvice::DontNeed,
+                    self.start + start,
+                    end - start,
+                )
+            };
         }
     }
 }

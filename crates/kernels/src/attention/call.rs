@@ -335,7 +335,8 @@ vectorized! {
             let offset = (0..3).map(|axis| row.index[axis] * call.output_strides[axis]).sum();
             let sum = row.sum + call.spec.sinks.map_or(0.0, |sinks| (sinks[row.index[1]] - row.peak.max(f32::MIN)).exp());
             let (to, scale) = (call.output.at(0, offset), V::splat(1.0 / sum));
-            let keep = V::splat_bits(if sum == 0.0 && call.spec.zero_if_masked { 0 } else { !0 });
+            let is_zeroed = (sum == 0.0 && call.spec.zero_if_masked) || (call.spec.zero_if_nan && (sum == 0.0 || sum.is_nan()));
+ let keep = V::splat_bits(if is_zeroed { 0 } else { !0 });
             // SAFETY: the totals are padded to whole vectors, and the output was checked.
             each_vector!(V, call.spec.value_size, |at, count| unsafe {
                 ((V::load(totals.at(index, at)) * scale) & keep).store_some(to.add(at), count)

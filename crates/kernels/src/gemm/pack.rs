@@ -124,7 +124,7 @@ impl PackedMatrix {
     ) -> Result<Self, OutOfMemory> {
         let format = values.map_or(Format::F32, |values| narrowest_format(executor, isa, values));
         let (width, panels) = (isa.panel_width(), columns.div_ceil(isa.panel_width()));
-        let mut buffer = Buffer::zeroed(volume([matrices, panels, rows, width, format.bytes()]))?;
+        let mut buffer = Buffer::long_lived(volume([matrices, panels, rows, width, format.bytes()]))?;
         let step = width * format.bytes();
         let grain = element_grain(rows * width);
         executor.parallel_chunks("pack", buffer.as_mut_bytes(), rows * step, grain, |first, chunk| {

@@ -169,7 +169,7 @@ impl BlockGemm {
         };
 
         let size = layout.panel_rows() * width;
-        let mut buffer = Buffer::zeroed(volume([columns.div_ceil(width), size, 4]))?;
+        let mut buffer = Buffer::long_lived(volume([columns.div_ceil(width), size, 4]))?;
         executor.parallel_chunks(
             "pack",
             buffer.as_mut_slice::<u32>(),

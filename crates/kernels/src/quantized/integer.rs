@@ -99,7 +99,7 @@ impl IntegerGemm {
         b.check([]);
         let (width, pairs, source) =
             (self.isa.panel_width(), b.rows.div_ceil(2), Unpacked { matrix: b, signed });
-        let mut buffer = Buffer::zeroed(volume([b.columns.div_ceil(width), pairs, width, 2]))?;
+        let mut buffer = Buffer::long_lived(volume([b.columns.div_ceil(width), pairs, width, 2]))?;
         let size = pairs * width * 2;
         executor.parallel_chunks(
             "pack",

@@ -95,6 +95,7 @@ fn attention_matches_naive_attention() {
             look_ahead: random.pick(&[None, Some(0), Some(3)]),
             sinks: random.pick(&[None, None, Some(&sinks[..])]),
             zero_if_masked: random.flip(),
+            zero_if_nan: false,
         };
         let shape = [batch, query_heads, queries, value_size];
         let [per_item, per_head, per_row, _] = strides(shape, random.pick(&orders[..2]));

@@ -31,6 +31,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
             look_back: attrs.get("look_back")?,
             look_ahead: attrs.get("look_ahead")?,
             zero_if_masked: attrs.or("zero_if_masked", false)?,
+            zero_if_nan: attrs.or("zero_if_nan", false)?,
         })
     });
 }
@@ -56,6 +57,8 @@ pub struct Attention {
     pub look_ahead: Option<usize>,
     /// Whether a query that sees no key gives zeros, rather than NaN.
     pub zero_if_masked: bool,
+    /// Whether a query gives zeros whenever its weights would be NaN, whatever the cause.
+    pub zero_if_nan: bool,
 }
 
 /// The sizes and strides of a tensor's batch, head, row and column. Missing axes and those of 1 broadcast.
@@ -160,6 +163,7 @@ impl Op for Attention {
                 look_ahead: op.look_ahead,
                 sinks: io.read_optional(SINKS)?,
                 zero_if_masked: op.zero_if_masked,
+                zero_if_nan: op.zero_if_nan,
             };
             kernel.attend(
                 io.executor(),

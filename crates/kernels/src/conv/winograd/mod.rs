@@ -71,7 +71,7 @@ impl Winograd {
             return Ok(None);
         }
         let (width, padded) = (isa.panel_width(), outputs.next_multiple_of(isa.panel_width()));
-        let mut buffer = Buffer::zeroed(volume([points, depth, padded, 4]))?;
+        let mut buffer = Buffer::long_lived(volume([points, depth, padded, 4]))?;
         let (matrices, filter) =
             (Grid::new(buffer.as_mut_slice::<f32>().as_mut_ptr(), depth * padded), weights.len() / outputs);
         executor.parallel_for("pack", padded / width, element_grain(points * depth * width), |panels| {
