@@ -244,7 +244,9 @@ impl<'g> Planner<'g> {
         let mut outputs: Vec<_> = node
             .outputs
             .iter()
-            .map(|name| self.add_output(name, self.layout(name).filter(|_| !is_late)))
+            .map(|name| {
+                self.add_output(name, self.layout(name).filter(|_| !is_late && !prepared.supplies_outputs))
+            })
             .collect();
         let mut described: Vec<_> =
             node.outputs.iter().map(|name| self.context.describe(name).clone()).collect();

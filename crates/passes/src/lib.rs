@@ -8,6 +8,7 @@
 
 mod activation;
 mod attention;
+mod carried;
 mod duplicates;
 mod epilogue;
 mod layout;
@@ -35,7 +36,7 @@ pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
         &[],
         &[activation::RULES, norm::RULES, attention::RULES, rotary::RULES, quantized::RULES],
         &[layout::RULES],
-        &[attention::RULES, products::RULES, epilogue::RULES],
+        &[attention::RULES, carried::RULES, products::RULES, epilogue::RULES],
         &[rows::RULES],
     ];
     let always = [trivial::RULES, reshaping::RULES, duplicates::RULES];

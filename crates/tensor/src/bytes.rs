@@ -7,7 +7,8 @@ use std::{fmt, io};
 
 use memmap2::Mmap;
 
-use crate::Buffer;
+use crate::growing::Growing;
+use crate::{Buffer, OutOfMemory};
 
 /// A reference-counted range of bytes. Cloning and slicing copy nothing.
 #[derive(Clone)]
@@ -19,35 +20,43 @@ pub struct Bytes {
 enum Owner {
     Buffer(Buffer),
     File(Mmap),
+    Growing(Growing),
     Foreign(Box<dyn AsRef<[u8]> + Send + Sync>),
 }
 
-impl Owner {
-    #[inline]
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Buffer(buffer) => buffer.as_bytes(),
-            Self::File(map) => map,
-            Self::Foreign(owner) => (**owner).as_ref(),
-        }
-    }
-}
-
 impl Bytes {
-    fn whole(owner: Owner) -> Self {
-        Self { range: 0..owner.bytes().len(), owner: Arc::new(owner) }
+    fn whole(len: usize, owner: Owner) -> Self {
+        Self { range: 0..len, owner: Arc::new(owner) }
+    }
+
+    /// `front` followed by `back`. The result has room to spare, so that when it is the `owner` of the next
+    /// call's `front`, only that call's `back` is copied.
+    pub(crate) fn joined(owner: Option<&Self>, front: &[u8], back: &[u8]) -> Result<Self, OutOfMemory> {
+        const LEAST_CAPACITY: usize = 1 << 20;
+        if let Some(Self { owner, range }) = owner
+            && let Owner::Growing(memory) = &**owner
+            && memory.append(range.end, back)
+        {
+            return Ok(Self { owner: owner.clone(), range: range.start..range.end + back.len() });
+        }
+        let len = front.len() + back.len();
+        let memory = Growing::with_capacity(len.saturating_mul(2).max(LEAST_CAPACITY))?;
+        assert!(memory.append(0, front) && memory.append(front.len(), back), "new memory has room");
+        Ok(Self::whole(len, Owner::Growing(memory)))
     }
 
     /// Shares the bytes of `owner`, which is dropped with the last clone.
     pub fn from_owner(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self::whole(Owner::Foreign(Box::new(owner)))
+        let owner = Box::new(owner);
+        Self::whole((*owner).as_ref().len(), Owner::Foreign(owner))
     }
 
     /// Maps a file, which must not be changed in place while any clone lives. Replacing it is fine.
     pub fn map(file: &File) -> io::Result<Self> {
         // SAFETY: the mapping is read-only. That no other process rewrites the file cannot be enforced;
         // it is a documented condition of loading by mapping.
-        Ok(Self::whole(Owner::File(unsafe { Mmap::map(file) }?)))
+        let map = unsafe { Mmap::map(file) }?;
+        Ok(Self::whole(map.len(), Owner::File(map)))
     }
 
     /// A part of these bytes, or `None` if `range` reaches outside them.
@@ -83,13 +92,20 @@ impl Deref for Bytes {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.owner.bytes()[self.range.clone()]
+        let range = self.range.clone();
+        match &*self.owner {
+            Owner::Buffer(buffer) => &buffer.as_bytes()[range],
+            Owner::File(map) => &map[range],
+            Owner::Foreign(owner) => &(**owner).as_ref()[range],
+            // SAFETY: `joined` makes a range only of what it has written, and `slice` only narrows one.
+            Owner::Growing(memory) => unsafe { memory.written(range) },
+        }
     }
 }
 
 impl From<Buffer> for Bytes {
     fn from(buffer: Buffer) -> Self {
-        Self::whole(Owner::Buffer(buffer))
+        Self::whole(buffer.len(), Owner::Buffer(buffer))
     }
 }
 

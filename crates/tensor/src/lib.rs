@@ -11,6 +11,7 @@ mod bytes;
 mod dtype;
 mod element;
 mod error;
+mod growing;
 mod pages;
 mod pool;
 mod slab;

@@ -114,11 +114,11 @@ impl Tensor {
     /// Borrows the tensor.
     #[inline]
     pub fn view(&self) -> TensorView<'_> {
-        let data = match &self.data {
-            Shared::Bytes(bytes) => Data::Bytes(bytes),
-            Shared::Strings(strings) => Data::Strings(strings),
+        let (data, owner) = match &self.data {
+            Shared::Bytes(bytes) => (Data::Bytes(bytes), Some(bytes)),
+            Shared::Strings(strings) => (Data::Strings(strings), None),
         };
-        TensorView { dtype: self.dtype, shape: &self.shape, data }
+        TensorView { dtype: self.dtype, shape: &self.shape, data, owner }
     }
 
     /// The elements, which must be of type `T`.
@@ -194,7 +194,7 @@ impl TensorBuf {
             Exclusive::Bytes(buffer) => Data::Bytes(buffer.as_bytes()),
             Exclusive::Strings(strings) => Data::Strings(strings),
         };
-        TensorView { dtype: self.dtype, shape: &self.shape, data }
+        TensorView { dtype: self.dtype, shape: &self.shape, data, owner: None }
     }
 
     /// Borrows the tensor for writing.

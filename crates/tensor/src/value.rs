@@ -113,7 +113,7 @@ impl<'a> ValueRef<'a> {
         if let Self::Map(map) = self { Ok(map) } else { Err(self.is_not("a map")) }
     }
 
-    /// An owned value: a tensor is copied, anything else is shared.
+    /// An owned value: it is shared, unless it is a view of borrowed memory.
     pub fn to_value(self) -> Result<Value, TensorError> {
         Ok(match self {
             Self::None => Value::None,

@@ -2,7 +2,7 @@
 
 use crate::element::{check_size, check_type, mismatch};
 use crate::tensor::check_length;
-use crate::{DType, Element, Item, Tensor, TensorBuf, TensorError, byte_count, element_count};
+use crate::{Bytes, DType, Element, Item, Shape, Tensor, TensorBuf, TensorError, byte_count, element_count};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Data<'a> {
@@ -17,11 +17,19 @@ pub enum DataMut<'a> {
 }
 
 /// A borrowed tensor. Equality is bitwise.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct TensorView<'a> {
     pub(crate) dtype: DType,
     pub(crate) shape: &'a [usize],
     pub(crate) data: Data<'a>,
+    /// What the data is the whole of, if it can be shared.
+    pub(crate) owner: Option<&'a Bytes>,
+}
+
+impl PartialEq for TensorView<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, self.shape, self.data) == (other.dtype, other.shape, other.data)
+    }
 }
 
 /// Whether `bytes` can be read as elements of `dtype`, and as the [`Item`] of their size.
@@ -45,7 +53,7 @@ impl<'a> TensorView<'a> {
         check_length(shape, element_count(shape)?, elements.len(), "elements")?;
         match T::lend(elements) {
             Data::Bytes(bytes) => Self::from_bytes(T::DTYPE, shape, bytes),
-            data => Ok(Self { dtype: T::DTYPE, shape, data }),
+            data => Ok(Self { dtype: T::DTYPE, shape, data, owner: None }),
         }
     }
 
@@ -53,7 +61,7 @@ impl<'a> TensorView<'a> {
     #[inline]
     pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self, TensorError> {
         check_bytes(dtype, shape, bytes)?;
-        Ok(Self { dtype, shape, data: Data::Bytes(bytes) })
+        Ok(Self { dtype, shape, data: Data::Bytes(bytes), owner: None })
     }
 
     /// The element type.
@@ -112,11 +120,25 @@ impl<'a> TensorView<'a> {
         'a: 'b,
     {
         check_length(shape, element_count(shape)?, self.len(), "elements")?;
-        Ok(TensorView { dtype: self.dtype, shape, data: self.data })
+        Ok(TensorView { dtype: self.dtype, shape, data: self.data, owner: self.owner })
     }
 
-    /// An owned copy.
+    /// These rows followed by those of `more`, along the first axis. Extending the result again copies only
+    /// the new rows, however many there are already.
+    pub fn extended(&self, more: TensorView<'_>) -> Result<Tensor, TensorError> {
+        if more.dtype != self.dtype {
+            return Err(TensorError::WrongType { expected: self.dtype.name(), found: more.dtype });
+        }
+        let mut shape = Shape::from(self.shape);
+        shape.iter_mut().zip(more.shape).take(1).for_each(|(rows, added)| *rows += added);
+        Tensor::from_bytes(self.dtype, &shape, Bytes::joined(self.owner, self.as_bytes(), more.as_bytes())?)
+    }
+
+    /// An owned tensor: the one that this is a view of, or else a copy.
     pub fn to_tensor(&self) -> Result<Tensor, TensorError> {
+        if let Some(owner) = self.owner {
+            return Tensor::from_bytes(self.dtype, self.shape, owner.clone());
+        }
         let mut copy = TensorBuf::zeros(self.dtype, self.shape)?;
         copy.view_mut().copy_from(*self)?;
         Ok(copy.into())

@@ -55,6 +55,8 @@ pub struct Prepared {
     pub released: Vec<usize>,
     /// The inputs whose memory may be used for the first output.
     pub overwritable: Vec<usize>,
+    /// Whether the kernel sets its outputs, so that no memory is to be planned for them.
+    pub supplies_outputs: bool,
 }
 
 /// What an operator lowers itself with.
@@ -125,6 +127,11 @@ impl<'a> Lower<'a> {
     /// [`Io::overwritten`] tells it when it is to.
     pub fn may_overwrite(&mut self, index: usize) {
         self.prepared.overwritable.push(index);
+    }
+
+    /// Says that the kernel [`set`](Io::set)s every output to memory of its own, which is then not copied.
+    pub fn supplies_outputs(&mut self) {
+        self.prepared.supplies_outputs = true;
     }
 
     /// An input that is the same in every run.

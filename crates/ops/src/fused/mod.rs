@@ -3,6 +3,7 @@
 mod append;
 mod attention;
 pub mod block_matmul;
+mod carried;
 pub mod conv;
 pub mod epilogue;
 pub mod integer_matmul;
@@ -24,6 +25,7 @@ use crate::support::prelude::*;
 pub const DOMAIN: &str = "sardonyx";
 
 pub(crate) fn register(dialect: &mut Dialect) {
+    carried::register(dialect);
     conv::register(dialect);
     matmul::register(dialect);
     norm::register(dialect);

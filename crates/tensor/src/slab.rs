@@ -1,0 +1,85 @@
+//! Packing many middle-sized, long-lived buffers onto shared huge pages.
+
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::{ALIGNMENT, OutOfMemory, Pages};
+
+const SLAB_BYTES: usize = 64 << 20;
+
+/// The newest slab, and how much of it has been given out. No part is given out twice.
+static NEWEST: Mutex<(Weak<Slab>, usize)> = Mutex::new((Weak::new(), 0));
+
+#[derive(Debug)]
+struct Slab {
+    pages: Pages,
+    start: NonNull<u8>,
+}
+
+// SAFETY: the pointer is into `pages`, and each part behind it is reached only through its one `Part`.
+unsafe impl Send for Slab {}
+// SAFETY: as above.
+unsafe impl Sync for Slab {}
+
+/// A zeroed range of a slab, which it keeps alive.
+#[derive(Debug)]
+pub(crate) struct Part {
+    slab: Arc<Slab>,
+    offset: usize,
+    len: usize,
+}
+
+impl Part {
+    /// `None` if `len` is too large for a slab, or another thread is taking a part.
+    pub fn new(len: usize) -> Result<Option<Self>, OutOfMemory> {
+        // Not waiting keeps this safe in a child process that was forked while the lock was held.
+        let Some(mut newest) = NEWEST.try_lock().ok().filter(|_| len <= SLAB_BYTES / 4) else {
+            return Ok(None);
+        };
+        let (slab, offset) = match newest.0.upgrade() {
+            Some(slab) if newest.1 + len <= SLAB_BYTES => (slab, newest.1),
+            _ => {
+                let mut pages = Pages::new(SLAB_BYTES)?;
+                (Arc::new(Slab { start: NonNull::from(pages.as_mut_bytes()).cast(), pages }), 0)
+            }
+        };
+        *newest = (Arc::downgrade(&slab), (offset + len).next_multiple_of(ALIGNMENT));
+        Ok(Some(Self { slab, offset, len }))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        // SAFETY: the range lies in the slab, and belongs to this part alone.
+        unsafe { std::slice::from_raw_parts(self.slab.start.as_ptr().add(self.offset), self.len) }
+    }
+
+    pub fn as_mut_bytes(&mut self) -> &mut [u8] {
+        // SAFETY: as in `as_bytes`.
+        unsafe { std::slice::from_raw_parts_mut(self.slab.start.as_ptr().add(self.offset), self.len) }
+    }
+}
+
+impl Drop for Part {
+    /// Other sessions' weights may keep the slab alive, so the part gives back its own pages.
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows the part any more, and its range is never given out again.
+        unsafe { self.slab.pages.release(self.offset..self.offset + self.len) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Buffer;
+
+    #[test]
+    fn parts_start_as_zeros_and_outlive_their_neighbours() {
+        let filled = |value: u8| {
+            let mut buffer = Buffer::long_lived(300_001 * usize::from(value)).unwrap();
+            assert!(buffer.as_bytes().iter().all(|&byte| byte == 0));
+            buffer.as_mut_bytes().fill(value);
+            buffer
+        };
+        let [first, second, third] = [1, 2, 3].map(filled);
+        drop(second);
+        assert_eq!((first.as_bytes(), third.as_bytes()), (&vec![1; 300_001][..], &vec![3; 900_003][..]));
+    }
+}
