@@ -23,6 +23,7 @@ from sardonyx.providers import (
     set_default_logger_verbosity,
 )
 from sardonyx.session import InferenceSession, ModelMetadata, NodeArg
+from sardonyx.state import State
 
 __all__ = [
     "Context",
@@ -41,6 +42,7 @@ __all__ = [
     "RunOptions",
     "SardonyxError",
     "SessionOptions",
+    "State",
     "TensorSpec",
     "__version__",
     "alias_onnxruntime",

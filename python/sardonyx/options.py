@@ -52,7 +52,7 @@ class SessionOptions:
         self.optimized_model_filepath: str = ""
         """Where to save an optimised, standard copy of the model."""
         self.enable_profiling: bool = False
-        """Whether runs are recorded until `InferenceSession.end_profiling`."""
+        """Whether each run's inputs are kept for `InferenceSession.end_profiling`."""
         self.profile_file_prefix: str = "onnxruntime_profile_"
         self.log_severity_level: int = -1
         """From 3 up, the warning about an absent provider is not given."""

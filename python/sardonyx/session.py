@@ -3,14 +3,17 @@
 import copy
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sardonyx import _native, errors
 from sardonyx.binding import IOBinding, OrtValue
 from sardonyx.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from sardonyx.providers import CPU, Providers, check_providers
+from sardonyx.state import State
 
 _UserData = TypeVar("_UserData")
 
@@ -59,7 +62,13 @@ class InferenceSession:
         self._model_path = os.fsdecode(path_or_bytes) if is_path else None
         self._model_bytes = None if is_path else _serialized(path_or_bytes)
         self._absolute_path = os.path.abspath(self._model_path or "")
-        self._load(self._model_path or self._model_bytes or b"")
+        self._keeps_feed = options.enable_profiling
+        self._last_feed: dict[str, Any] | None = None
+        self._load(source := self._model_path or self._model_bytes or b"")
+        if options.optimized_model_filepath:
+            from sardonyx import models
+
+            models.save(models.optimize(source, context=options.context), options.optimized_model_filepath)
 
     def _load(self, source: str | bytes) -> None:
         options = self._sess_options
@@ -89,6 +98,8 @@ class InferenceSession:
         Contiguous arrays are read in place, and other Python threads run meanwhile.
         """
         feed = input_feed if type(input_feed) is dict else dict(input_feed)
+        if self._keeps_feed:
+            self._last_feed = dict(feed)
         if run_options is None:
             return self._session.run(output_names, feed, None)
         outputs = self._session.run(output_names, feed, run_options._cancel)
@@ -131,6 +142,27 @@ class InferenceSession:
         if not iobinding._targets:
             raise errors.InvalidArgument("no output is bound")
         iobinding._deliver(self.run(list(iobinding._targets), iobinding._inputs, run_options))
+
+    def carry(self, pairs: Mapping[str, str]) -> State:
+        """Starts a series of runs in which each output in `pairs` becomes that input of the next run.
+
+        Where the model appends to the input, as to a key/value cache, a run copies none of it.
+        """
+        return State(_native.State(self._session, list(pairs.items())))
+
+    def end_profiling(self) -> str:
+        """Profiles the inputs of the last run, and gives the name of the trace file that it writes.
+
+        The name is empty unless `SessionOptions.enable_profiling` was set and the session has run since.
+        """
+        feed, self._last_feed, self._keeps_feed = self._last_feed, None, False
+        if feed is None:
+            return ""
+        from sardonyx.profiling import profile
+
+        path = Path(f"{self._sess_options.profile_file_prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.json")
+        path.write_text(profile(self, feed, runs=1).to_trace(), encoding="utf-8")
+        return str(path)
 
     def release_memory(self) -> None:
         """Gives the memory of past runs back to the system."""

@@ -9,6 +9,7 @@ mod operators;
 mod profile;
 mod session;
 mod shapes;
+mod state;
 mod tools;
 mod values;
 
@@ -42,6 +43,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_module(module.py(), "sardonyx._tools", tools::register)?;
     module.add_function(wrap_pyfunction!(declarations::element_types, module)?)?;
     module.add_class::<session::Cancel>()?;
+    module.add_class::<state::State>()?;
     module.add_class::<context::Context>()?;
     module.add_class::<dims::Dim>()?;
     module.add_class::<dims::TensorSpec>()?;

@@ -7,7 +7,7 @@ use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyDict, PyList};
-use sardonyx::{Bytes, Optimization, RunOptions, SessionOptions, Value};
+use sardonyx::{Bytes, Optimization, Outputs, RunOptions, SessionOptions, Value, ValueRef};
 
 use crate::context::Context;
 use crate::declarations::{Declaration, declarations};
@@ -73,14 +73,7 @@ impl Session {
         let py = feed.py();
         let wanted = names.iter().flatten().map(|name| self.0.output_index(name));
         let wanted: Vec<usize> = wanted.collect::<Result<_, _>>().map_err(raise)?;
-        let inputs: Vec<_> = feed
-            .iter()
-            .map(|(name, object)| self.input(name.extract()?, &object))
-            .collect::<PyResult<_>>()?;
-        let views: Vec<_> =
-            inputs.iter().map(|(name, input)| Ok((&**name, input.view()?))).collect::<PyResult<_>>()?;
-        let options = cancel.map_or_else(RunOptions::new, |cancel| RunOptions::new().cancel(&cancel.0));
-        let mut values = py.detach(|| self.0.run_with(views, &options)).map_err(raise)?.into_values();
+        let mut values = self.run_on(feed, cancel, |inputs, options| self.0.run_with(inputs, options))?;
         if !wanted.is_empty() {
             values = wanted.into_iter().map(|index| values[index].clone()).collect::<Vec<Value>>();
         }
@@ -126,6 +119,23 @@ impl Session {
 }
 
 impl Session {
+    /// Calls `run` on the values of `feed`, letting other Python threads work meanwhile.
+    pub fn run_on(
+        &self,
+        feed: &Bound<'_, PyDict>,
+        cancel: Option<&Cancel>,
+        run: impl for<'a> FnOnce(Vec<(&'a str, ValueRef<'a>)>, &RunOptions) -> sardonyx::Result<Outputs> + Send,
+    ) -> PyResult<Vec<Value>> {
+        let inputs: Vec<_> = feed
+            .iter()
+            .map(|(name, object)| self.input(name.extract()?, &object))
+            .collect::<PyResult<_>>()?;
+        let views: Vec<_> =
+            inputs.iter().map(|(name, input)| Ok((&**name, input.view()?))).collect::<PyResult<_>>()?;
+        let options = cancel.map_or_else(RunOptions::new, |cancel| RunOptions::new().cancel(&cancel.0));
+        Ok(feed.py().detach(|| run(views, &options)).map_err(raise)?.into_values())
+    }
+
     pub fn input<'py>(
         &self,
         name: PyBackedStr,

@@ -36,7 +36,7 @@ pub use sardonyx_ir::{
 pub use sardonyx_tensor::{
     Bytes, DType, Element, Map, Sequence, Tensor, TensorError, TensorView, Value, ValueRef, bf16, f16,
 };
-pub use session::{Optimization, Outputs, RunOptions, Session, SessionOptions};
+pub use session::{Optimization, Outputs, RunOptions, Session, SessionOptions, State};
 
 /// Starts a [`Context`] that has the built-in operators.
 pub fn context() -> ContextBuilder {

@@ -4,6 +4,7 @@ pub(crate) mod inputs;
 mod options;
 mod outputs;
 pub(crate) mod plans;
+mod state;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -18,6 +19,7 @@ use sardonyx_exec::{Arena, Frame, Observer, Plan, Resources, recycle};
 use sardonyx_ir::model::{Model, Node, ValueInfo};
 use sardonyx_ir::{Diagnostic, Name, Result, Scope, Severity, ensure, error, unknown_name};
 use sardonyx_tensor::{BufferPool, Value, ValueRef};
+pub use state::State;
 
 /// A model that is ready to run on inputs of any size.
 ///

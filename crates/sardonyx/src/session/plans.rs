@@ -68,7 +68,7 @@ pub(crate) struct Plans {
     pub model: Model,
     pub scope: Scope,
     pub remarks: Remarks,
-    optimization: Optimization,
+    pub optimization: Optimization,
     made: RwLock<Vec<(Signature, Arc<Plan>)>>,
     planning: Mutex<()>,
 }

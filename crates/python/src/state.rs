@@ -1,0 +1,58 @@
+//! The state behind `sardonyx.State`.
+
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyDict;
+
+use crate::errors::raise;
+use crate::session::{Cancel, Session};
+use crate::values::to_python;
+
+#[pyclass(module = "sardonyx._native")]
+pub struct State {
+    session: Py<Session>,
+    state: sardonyx::State,
+}
+
+#[pymethods]
+impl State {
+    #[new]
+    fn new(py: Python<'_>, session: Py<Session>, pairs: Vec<(String, String)>) -> PyResult<Self> {
+        let (inner, pairs) =
+            (&session.get().0, pairs.iter().map(|(output, input)| (output.as_str(), input.as_str())));
+        Ok(Self { state: py.detach(|| inner.carry(pairs)).map_err(raise)?, session })
+    }
+
+    fn run<'py>(
+        &mut self,
+        feed: &Bound<'py, PyDict>,
+        cancel: Option<&Cancel>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let outputs = self
+            .session
+            .get()
+            .run_on(feed, cancel, |inputs, options| self.state.run_with(inputs, options))?;
+        outputs.into_iter().map(|value| to_python(feed.py(), value)).collect()
+    }
+
+    fn get<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+        to_python(py, self.state.get(name).map_err(raise)?)
+    }
+
+    fn set(&mut self, name: PyBackedStr, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (name, input) = self.session.get().input(name, value)?;
+        self.state.set(&name, input.view()?).map_err(raise)
+    }
+
+    fn reset(&mut self) {
+        self.state.reset();
+    }
+
+    fn copy(&self, py: Python<'_>) -> Self {
+        Self { session: self.session.clone_ref(py), state: self.state.clone() }
+    }
+
+    fn planned_operators(&self) -> Vec<String> {
+        self.state.planned_nodes().iter().map(|node| node.qualified_op_type()).collect()
+    }
+}

@@ -1,0 +1,68 @@
+"""Carried state gives what passing the outputs back by hand gives."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from support import assert_same, normal, session
+
+import sardonyx
+
+WRITTEN_OUT = """keys = Concat<axis=-2>(old_keys, x) minus = Neg(x) values = Concat<axis=2>(old_values, minus)
+    kt = Transpose<perm=[0,1,3,2]>(keys) p = MatMul(x, kt) w = Softmax(p) y = MatMul(w, values)"""
+OPERATOR = 'minus = Neg(x) y, keys, values = Attention(x, x, minus, "", old_keys, old_values)'
+PAIRS = {"keys": "old_keys", "values": "old_values", "total": "old_total"}
+
+
+def decoder(body):
+    return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 23]>
+        step (float[batch, 3, new, 8] x, float[batch, 3, past, 8] old_keys, float[batch, 3, past, 8] old_values,
+              float[batch, 3, 8] old_total, int64 pick) => (float[?, ?, ?, ?] keys, float[?, ?, ?] last, float[?, ?, ?, ?] values, float[?, ?, ?] total)
+        {{ {body} last = Gather<axis=2>(y, pick) total = Add(old_total, last) }}""")
+
+
+def feed(tokens, seed=0):
+    return {"x": normal(2, 3, tokens, 8, seed=seed), "pick": np.array(-1)}
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize("body", [WRITTEN_OUT, OPERATOR])
+def test_a_series_of_runs(body, optimize):
+    state, reference = (
+        session(decoder(body), optimize).carry(PAIRS),
+        session(decoder(body), engine=onnxruntime),
+    )
+    cache = {
+        "old_keys": normal(2, 3, 0, 8),
+        "old_values": normal(2, 3, 0, 8),
+        "old_total": np.zeros((2, 3, 8), "f"),
+    }
+    for seed, tokens in enumerate([5, 1, 1, 3, 1]):
+        *carried, last = reference.run([*PAIRS, "last"], feed(tokens, seed) | cache)
+        cache = dict(zip(PAIRS.values(), carried, strict=True))
+        assert_same([*state.run(feed(tokens, seed)), *(state[name] for name in cache)], [last, *carried])
+
+
+@pytest.mark.parametrize("body", [WRITTEN_OUT, OPERATOR])
+def test_the_cache_is_neither_joined_nor_transposed(body):
+    operators = session(decoder(body)).carry(PAIRS)._state.planned_operators()
+    # The two transposes are of the new rows.
+    assert [operators.count(name) for name in ("sardonyx.Extend", "Concat", "Transpose")] == [2, 0, 2]
+
+
+def test_copies_failures_and_resets_leave_other_series_alone():
+    state = session(decoder(WRITTEN_OUT)).carry(PAIRS)
+    first = state.run(feed(4))
+    twin, restored = state.copy(), state.copy()
+    restored.reset()
+    assert restored["old_keys"] is None
+    for name in PAIRS.values():
+        restored[name] = state[name]
+    with pytest.raises(sardonyx.errors.InvalidArgument):
+        state.run(feed(1, seed=9) | {"pick": np.array(5)})
+    state.copy().run(feed(2, seed=8))
+    results = [series.run(feed(1, seed=1)) for series in (state, twin, restored)]
+    assert_same(results, [results[0]] * 3, rtol=0, atol=0)
+    assert state["old_keys"].shape == (2, 3, 5, 8)
+    state.reset()
+    assert_same(state.run(feed(4)), first, rtol=0, atol=0)
