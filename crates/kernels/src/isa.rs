@@ -14,13 +14,17 @@ pub enum InstructionSet {
     Avx512,
     /// Arm's Advanced SIMD.
     Neon,
+    /// AVX-512 with VNNI, for integer products.
+    Avx512Vnni,
+    /// NEON with the dot-product extension, for integer products.
+    NeonDot,
     /// Plain Rust at the width of AVX-512, which tests that source on any processor.
     #[cfg(test)]
     Emulated16,
 }
 
 impl InstructionSet {
-    /// The sets in this build, the portable one first.
+    /// The sets for which every kernel is compiled in this build, the portable one first.
     pub(crate) const COMPILED: &[Self] = &[
         Self::Portable,
         #[cfg(test)]
@@ -40,14 +44,26 @@ impl InstructionSet {
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
             Self::Neon => "neon",
+            Self::Avx512Vnni => "avx512vnni",
+            Self::NeonDot => "neondot",
             #[cfg(test)]
             Self::Emulated16 => "emulated16",
         }
     }
 
+    /// The set that this one extends, or itself.
+    #[inline(always)]
+    pub(crate) fn base(self) -> Self {
+        match self {
+            Self::Avx512Vnni => Self::Avx512,
+            Self::NeonDot => Self::Neon,
+            other => other,
+        }
+    }
+
     /// The number of 32-bit lanes in a vector.
     pub(crate) fn lanes(self) -> usize {
-        match self {
+        match self.base() {
             Self::Portable => 4,
             Self::Avx2 | Self::Neon => 8,
             _ => 16,
@@ -62,6 +78,8 @@ impl InstructionSet {
             Self::Avx2 => avx2,
             Self::Avx512 => avx2.require(&[Avx512F, Avx512Bw, Avx512Dq, Avx512Vl]),
             Self::Neon => Selector::any().architecture(Architecture::Aarch64).require(&[Neon]),
+            Self::Avx512Vnni => Self::Avx512.selector().require(&[Avx512Vnni]),
+            Self::NeonDot => Self::Neon.selector().require(&[DotProduct]),
             _ => Selector::any(),
         }
     }

@@ -163,21 +163,28 @@ pub(crate) struct Family {
     /// The rows of the register tile, and its width in vectors.
     pub tile: Option<(usize, usize)>,
     pub scratch: bool,
+    /// The extended sets that it has members for, besides the usual ones.
+    pub extensions: &'static [InstructionSet],
     /// Runs the kernel on a small fixed problem.
     pub probe: fn(Isa) -> Vec<f32>,
 }
 
 impl Family {
+    /// The sets of its members in this build, the portable one first.
+    pub fn sets(&self) -> impl Iterator<Item = InstructionSet> {
+        let extensions = self.extensions.iter().filter(|set| InstructionSet::COMPILED.contains(&set.base()));
+        InstructionSet::COMPILED.iter().chain(extensions).copied()
+    }
+
     /// Registers every member, and returns those that run here with the chosen one first.
     pub fn register(&self) -> Vec<(Isa, KernelId)> {
-        let mut usable: Vec<_> =
-            InstructionSet::COMPILED.iter().filter_map(|&set| Isa::detect(set)).collect();
+        let mut usable: Vec<_> = self.sets().filter_map(Isa::detect).collect();
         let portable = usable[0];
         // No emulator runs AVX-512, so these kernels must earn trust where they are used.
-        usable.retain(|&isa| isa.set() != InstructionSet::Avx512 || self.agree(isa, portable));
+        usable.retain(|&isa| isa.set().base() != InstructionSet::Avx512 || self.agree(isa, portable));
         usable.sort_by_key(|isa| std::cmp::Reverse(isa.set().selector().specificity()));
         let mut members = Vec::new();
-        for &set in InstructionSet::COMPILED {
+        for set in self.sets() {
             let tile = self.tile.map(|(rows, vectors)| (rows, vectors * set.lanes()));
             let shape = tile.map_or(String::new(), |(rows, columns)| format!("_{rows}x{columns}"));
             let (types, scratch, selector) = (self.types, self.scratch, set.selector());
@@ -203,7 +210,8 @@ pub(crate) fn probe_values(len: usize) -> Vec<f32> {
 
 /// Declares the handle of a family of kernels. The type must have a method `probe(self) -> Vec<f32>`.
 macro_rules! kernel {
-    ($(#[$doc:meta])* $handle:ident: $name:literal, $types:expr, tile: $tile:expr, scratch: $scratch:literal) => {
+    ($(#[$doc:meta])* $handle:ident: $name:literal, $types:expr, tile: $tile:expr, scratch: $scratch:literal
+        $(, also: $($extension:ident)+)?) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub struct $handle {
@@ -216,6 +224,7 @@ macro_rules! kernel {
                 types: &$types,
                 tile: $tile,
                 scratch: $scratch,
+                extensions: &[$($($crate::InstructionSet::$extension),+)?],
                 probe: |isa| Self { isa }.probe(),
             };
 

@@ -88,9 +88,9 @@ const BF16: u8 = Format::Bf16 as u8;
 const I8_PAIRS: u8 = Format::I8Pairs as u8;
 
 macro_rules! sweeps {
-    ($($name:ident: $format:ident),*) => {$(
+    ($($name:ident: $format:ident $(with dot = $dot:literal)?),*) => {$(
         vectorized! {
-            unsafe fn $name<V>(same: Isa, pass: &Pass) {
+            unsafe fn $name<V $(, dot = $dot)?>(same: Isa, pass: &Pass) {
                 if const { V::LANES < 8 && matches!($format, F16 | BF16) } {
                     unreachable!("weights are not narrowed for the portable kernel");
                 } else {
@@ -101,7 +101,7 @@ macro_rules! sweeps {
         }
     )*};
 }
-sweeps!(sweep_f32: F32, sweep_f16: F16, sweep_bf16: BF16, sweep_i8: I8_PAIRS);
+sweeps!(sweep_f32: F32, sweep_f16: F16, sweep_bf16: BF16, sweep_i8: I8_PAIRS with dot = true);
 
 /// Asks for a cache line. The address need not be valid.
 #[inline(always)]

@@ -25,7 +25,8 @@ use crate::view::{Grid, Matrix, Rows, RowsMut, volume};
 
 kernel! {
     /// Products of `f32` activations with 4- or 8-bit block-quantised weights.
-    BlockGemm: "qb_gemm", ["f32", "u4", "u8"], tile: Some((MAX_ROWS, 2)), scratch: true
+    BlockGemm: "qb_gemm", ["f32", "u4", "u8"], tile: Some((MAX_ROWS, 2)), scratch: true,
+    also: Avx512Vnni NeonDot
 }
 
 /// Weights that stand for `(code − zero_point)·scale`, with a scale for each block of each column.

@@ -130,7 +130,7 @@ vectorized! {
 
 vectorized! {
     /// Multiplies rounded rows by a panel, into `sums`, whose rows are a panel wide.
-    pub(super) unsafe fn multiply_panel<V>(layout: &Layout, left: &Activations, panel: *const f32, sums: *mut f32) {
+    pub(super) unsafe fn multiply_panel<V, dot = true>(layout: &Layout, left: &Activations, panel: *const f32, sums: *mut f32) {
         // SAFETY: the caller vouches for the rows, the panel and the sums.
         unsafe {
             sums.write_bytes(0, left.count * 2 * V::LANES);

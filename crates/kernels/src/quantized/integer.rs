@@ -23,7 +23,8 @@ use crate::view::{Grid, Matrix, RowsMut, volume};
 
 kernel! {
     /// Exact products of `u8` or `i8` matrices. Sums wrap at 32 bits.
-    IntegerGemm: "q8_gemm", ["u8", "i8", "i32", "f32"], tile: Some((TILE_ROWS, 2)), scratch: true
+    IntegerGemm: "q8_gemm", ["u8", "i8", "i32", "f32"], tile: Some((TILE_ROWS, 2)), scratch: true,
+    also: Avx512Vnni
 }
 
 /// An 8-bit right-hand side laid out for one kernel.

@@ -35,7 +35,7 @@ fn mask(set: bool) -> f32 {
     f32::from_bits(u32::from(set).wrapping_neg())
 }
 
-operators!(Array<N> [const N], |a, b| {
+operators!(Array<N> [const N: usize], |a, b| {
     Add::add => a.zip(b, f32::add),
     Sub::sub => a.zip(b, f32::sub),
     Mul::mul => a.zip(b, f32::mul),

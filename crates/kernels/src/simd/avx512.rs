@@ -6,9 +6,9 @@ use super::Vector;
 use super::avx2::Avx2;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Avx512(__m512);
+pub(crate) struct Avx512<const VNNI: bool = false>(__m512);
 
-impl Avx512 {
+impl<const VNNI: bool> Avx512<VNNI> {
     intrinsics! {
         [fn] bits(self) -> __m512i = _mm512_castps_si512(self.0);
         [fn] from_bits(bits: __m512i) -> Self = Self(_mm512_castsi512_ps(bits));
@@ -18,7 +18,7 @@ impl Avx512 {
     }
 }
 
-operators!(Avx512, |a, b| {
+operators!(Avx512<VNNI> [const VNNI: bool], |a, b| {
     Add::add => a.apply(b, _mm512_add_ps),
     Sub::sub => a.apply(b, _mm512_sub_ps),
     Mul::mul => a.apply(b, _mm512_mul_ps),
@@ -28,7 +28,7 @@ operators!(Avx512, |a, b| {
     BitXor::bitxor => a.apply(b, _mm512_xor_ps),
 });
 
-impl Vector for Avx512 {
+impl<const VNNI: bool> Vector for Avx512<VNNI> {
     const LANES: usize = 16;
 
     intrinsics! {
@@ -62,12 +62,19 @@ impl Vector for Avx512 {
         [fn] i32_to_f32(self) -> Self = Self(_mm512_cvtepi32_ps(self.bits()));
         [unsafe fn] load_i8_pairs(from: *const i8) -> Self =
             Self::from_bits(_mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())));
-        [fn] add_dot_i16(self, a: Self, b: Self) -> Self =
-            self.add_i32(Self::from_bits(_mm512_madd_epi16(a.bits(), b.bits())));
+        [fn] add_dot_i16(self, a: Self, b: Self) -> Self = match VNNI {
+            true => Self::from_bits(_mm512_dpwssd_epi32(self.bits(), a.bits(), b.bits())),
+            false => self.add_i32(Self::from_bits(_mm512_madd_epi16(a.bits(), b.bits()))),
+        };
 
-        [fn] add_partial_dot(self, nibbles: Self, bytes: Self) -> Self =
-            Self::from_bits(_mm512_add_epi16(self.bits(), _mm512_maddubs_epi16(nibbles.bits(), bytes.bits())));
-        [fn] finish_dot(self) -> Self = Self::from_bits(_mm512_madd_epi16(self.bits(), _mm512_set1_epi16(1)));
+        [fn] add_partial_dot(self, nibbles: Self, bytes: Self) -> Self = Self::from_bits(match VNNI {
+            true => _mm512_dpbusd_epi32(self.bits(), nibbles.bits(), bytes.bits()),
+            false => _mm512_add_epi16(self.bits(), _mm512_maddubs_epi16(nibbles.bits(), bytes.bits())),
+        });
+        [fn] finish_dot(self) -> Self = match VNNI {
+            true => self,
+            false => Self::from_bits(_mm512_madd_epi16(self.bits(), _mm512_set1_epi16(1))),
+        };
         [unsafe fn] load_bytes(from: *const u8) -> Self =
             Self::from_bits(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())));
         [unsafe fn] store_low_bytes(self, to: *mut u8) = _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.bits()));

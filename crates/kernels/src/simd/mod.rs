@@ -11,11 +11,11 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
 /// Implements the operator traits from a list of expressions.
 macro_rules! operators {
-    ($vector:ty $([const $n:ident])?, |$a:ident, $b:ident| {}) => {};
-    ($vector:ty $([const $n:ident])?, |$a:ident, $b:ident| {
+    ($vector:ty $([const $n:ident: $kind:ty])?, |$a:ident, $b:ident| {}) => {};
+    ($vector:ty $([const $n:ident: $kind:ty])?, |$a:ident, $b:ident| {
         $trait:ident::$method:ident => $body:expr, $($rest:tt)*
     }) => {
-        impl$(<const $n: usize>)? std::ops::$trait for $vector {
+        impl$(<const $n: $kind>)? std::ops::$trait for $vector {
             type Output = Self;
             #[inline(always)]
             fn $method(self, $b: Self) -> Self {
@@ -23,7 +23,7 @@ macro_rules! operators {
                 $body
             }
         }
-        operators!($vector $([const $n])?, |$a, $b| { $($rest)* });
+        operators!($vector $([const $n: $kind])?, |$a, $b| { $($rest)* });
     };
 }
 
@@ -268,16 +268,18 @@ pub(crate) use each_vector;
 ///
 /// Whatever the body calls with vectors must be `#[inline(always)]`, closures included, or it is
 /// compiled without the instruction set.
+///
+/// With `<V, dot = true>`, an unsafe function is also compiled for the integer dot-product extensions.
 macro_rules! vectorized {
-    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident<$v:ident>($($arg:ident: $type:ty),* $(,)?)
+    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident<$v:ident $(, dot = $dot:literal)?>($($arg:ident: $type:ty),* $(,)?)
         $(-> $output:ty)? $body:block) => {
-        vectorized!(@define [unsafe] $(#[$meta])* $vis $name $v ($($arg: $type),*) ($($output)?) $body);
+        vectorized!(@define [unsafe] [$($dot)?] $(#[$meta])* $vis $name $v ($($arg: $type),*) ($($output)?) $body);
     };
     ($(#[$meta:meta])* $vis:vis fn $name:ident<$v:ident>($($arg:ident: $type:ty),* $(,)?)
         $(-> $output:ty)? $body:block) => {
-        vectorized!(@define [] $(#[$meta])* $vis $name $v ($($arg: $type),*) ($($output)?) $body);
+        vectorized!(@define [] [] $(#[$meta])* $vis $name $v ($($arg: $type),*) ($($output)?) $body);
     };
-    (@define [$($unsafe:tt)?] $(#[$meta:meta])* $vis:vis $name:ident $v:ident ($($arg:ident: $type:ty),*)
+    (@define [$($unsafe:tt)?] [$($dot:literal)?] $(#[$meta:meta])* $vis:vis $name:ident $v:ident ($($arg:ident: $type:ty),*)
         ($($output:ty)?) $body:block) => {
         $(#[$meta])*
         #[inline]
@@ -297,7 +299,20 @@ macro_rules! vectorized {
                     unsafe { instance($($arg),*) }
                 }};
             }
-            match isa.set() {
+            $(
+                #[cfg(target_arch = "x86_64")]
+                if isa.set() == InstructionSet::Avx512Vnni {
+                    return instance!(
+                        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+                        $crate::simd::avx512::Avx512<$dot>
+                    );
+                }
+                #[cfg(target_arch = "aarch64")]
+                if isa.set() == InstructionSet::NeonDot {
+                    return instance!(#[inline(never)] $crate::simd::neon::Neon<$dot>);
+                }
+            )?
+            match isa.set().base() {
                 #[cfg(target_arch = "x86_64")]
                 InstructionSet::Avx2 => {
                     instance!(#[target_feature(enable = "avx2,fma,f16c")] $crate::simd::avx2::Avx2)

@@ -6,13 +6,13 @@ use std::arch::asm;
 use super::Vector;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Neon(float32x4_t, float32x4_t);
+pub(crate) struct Neon<const DOT: bool = false>(float32x4_t, float32x4_t);
 
 /// Evaluates an expression on each half of the named vectors, read as the given register type.
 macro_rules! halves {
     ($type:ty: $($name:ident $(= $value:expr)?),* => $body:expr) => {{
         $($(let $name = $value;)?)*
-        Neon(halves!(@half 0 $type: $($name),* => $body), halves!(@half 1 $type: $($name),* => $body))
+        Self(halves!(@half 0 $type: $($name),* => $body), halves!(@half 1 $type: $($name),* => $body))
     }};
     (@half $half:tt $type:ty: $($name:ident),* => $body:expr) => {{
         $(let $name = reinterpret::<_, $type>($name.$half);)*
@@ -28,7 +28,22 @@ unsafe fn reinterpret<A: Copy, B: Copy>(register: A) -> B {
     unsafe { std::mem::transmute_copy(&register) }
 }
 
-impl Neon {
+/// Adds the dot products of four bytes to each lane. The processor must have the extension.
+#[inline(always)]
+unsafe fn sdot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+    // SAFETY: it touches only these registers. Its intrinsic is not stable yet.
+    unsafe {
+        asm!(
+            ".arch_extension dotprod",
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+            inout(vreg) sum, in(vreg) a, in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags)
+        )
+    };
+    sum
+}
+
+impl<const DOT: bool> Neon<DOT> {
     intrinsics! {
         [fn] apply(self, b: Self, f: unsafe fn(float32x4_t, float32x4_t) -> float32x4_t) -> Self =
             halves!(float32x4_t: a = self, b => f(a, b));
@@ -37,7 +52,7 @@ impl Neon {
     }
 }
 
-operators!(Neon, |a, b| {
+operators!(Neon<DOT> [const DOT: bool], |a, b| {
     Add::add => a.apply(b, vaddq_f32),
     Sub::sub => a.apply(b, vsubq_f32),
     Mul::mul => a.apply(b, vmulq_f32),
@@ -47,7 +62,7 @@ operators!(Neon, |a, b| {
     BitXor::bitxor => a.apply_bits(b, veorq_u32),
 });
 
-impl Vector for Neon {
+impl<const DOT: bool> Vector for Neon<DOT> {
     const LANES: usize = 8;
 
     intrinsics! {
@@ -106,7 +121,9 @@ impl Vector for Neon {
             vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b))
         }));
 
-        [fn] add_partial_dot(self, a: Self, b: Self) -> Self = halves!(int8x16_t: sum = self, a, b => {
+        [fn] add_partial_dot(self, a: Self, b: Self) -> Self = halves!(int8x16_t: sum = self, a, b => if DOT {
+            sdot(reinterpret(sum), a, b)
+        } else {
             let pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
             vpadalq_s16(reinterpret(sum), pairs)
         });

@@ -39,6 +39,7 @@ fn launches_count_only_while_counting() {
 fn the_self_check_passes_right_kernels_and_fails_wrong_ones() {
     let sets: Vec<_> = InstructionSet::COMPILED.iter().filter_map(|&set| Isa::detect(set)).collect();
     for family in FAMILIES {
+        let sets: Vec<_> = family.sets().filter_map(Isa::detect).collect();
         assert!((family.probe)(sets[0]).iter().any(|&value| value != 0.0), "{}", family.name);
         assert!(sets.iter().all(|&isa| family.agree(isa, sets[0])), "{}", family.name);
     }
