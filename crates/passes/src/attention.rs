@@ -85,7 +85,7 @@ impl<'g> Scores<'g> {
     fn plus(self, added: Name, b: &Builder<'_>) -> Option<Self> {
         let mask =
             self.mask.as_ref().map_or_else(|| added.clone(), |earlier| b.op("Add", &[earlier, &added]).out());
-        (!self.selects).then(|| Self { mask: Some(mask), ..self })
+        (!self.selects).then_some(Self { mask: Some(mask), ..self })
     }
 }
 

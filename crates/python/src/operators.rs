@@ -81,11 +81,7 @@ impl Op for Call {
         };
         let inputs = (0..cx.input_count()).map(spec).collect::<Result<Vec<_>>>()?;
         let outputs = Python::attach(|py| {
-            let outputs = operator
-                .infer
-                .call1(py, (inputs, attribute_dict(py, node)?))?
-                .extract::<Vec<Py<TensorSpec>>>(py);
-            outputs.map_err(PyErr::from)
+            operator.infer.call1(py, (inputs, attribute_dict(py, node)?))?.extract::<Vec<Py<TensorSpec>>>(py)
         });
         let outputs = outputs
             .map_err(|cause| Error::new(ErrorKind::InvalidModel, format!("the shape rule raised {cause}")))?;
