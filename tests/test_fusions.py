@@ -72,6 +72,7 @@ DEVIATION = "s = Pow(c, two) v = ReduceMean(s, last) ve = Add(v, eps) sd = Sqrt(
         ("p = MatMul(x, W) s = Sigmoid(p) a = Mul(p, s) q = MatMul(x, V) y = Mul(a, q)", ["MatMul", "MatMul"]),
         ("y0 = MatMul(x, W) y1 = Relu(y0)", ["MatMul", "Relu"]),
         ("f = Flatten<axis=2>(x) p = Gemm<transB=1>(f, W, bias) s = Shape(x) r = Reshape(p, s) y = Add(r, x)", ["MatMul"]),
+        ("a = Div(x, three) b = Mul(a, two) y = Floor(b)", ["Div", "Mul", "Floor"]),
         ("a = Exp(x) b = Exp(x) y = Sub(a, b)", ["Exp", "Sub"]),
         ("a = Transpose<perm=[1,2,0]>(x) b = Transpose<perm=[2,0,1]>(a) y = Neg(b)", ["Neg"]),
         ("p = MatMul(x, W) r = Add(p, x) n = LayerNormalization(r, gain) y = Gather<axis=1>(n, final)", ["Slice", "MatMul", "Norm"]),
@@ -134,7 +135,7 @@ def test_rotary_embedding(order, fused):
     assert (planned(*model) == ["Rotary"]) == fused
 
 
-FILTERS = {"K": normal(4, 4, 3, 3) / 6, "P": normal(4, 4, 1, 1), "Q": normal(4, 8, 1, 1), "b": normal(4), "var": normal(4) ** 2 + 1, "plane": normal(6, 7), "twice": np.float32([1, 1, 2, 2]), "pads": np.array([0, 0, 1, 0, 0, 0, 2, 1]), "spatial": np.array([2, 3])}  # fmt: skip
+FILTERS = {"K": normal(4, 4, 3, 3) / 6, "P": normal(4, 4, 1, 1), "Q": normal(4, 8, 1, 1), "b": normal(4), "var": normal(4) ** 2 + 1, "plane": normal(6, 7), "twice": np.float32([1, 1, 2, 2]), "pads": np.array([0, 0, 1, 0, 0, 0, 2, 1]), "spatial": np.array([2, 3]), "halves": np.array([0, 2, 2, 6, 7]), "whole": np.array([0, 4, 6, 7]), "b8": normal(8), "var8": normal(8) ** 2 + 1}  # fmt: skip
 CONV = "c = Conv<pads=[1,1,1,1]>(x, K)"
 
 
@@ -151,6 +152,9 @@ CONV = "c = Conv<pads=[1,1,1,1]>(x, K)"
         (f"{CONV} z = Slice(c, i1, end, i2, i2) y = Conv(z, P)", ["Slice"]),
         (f"{CONV} z = Sub(c, plane) y = ConvTranspose<strides=[2,2]>(z, K, b)", ["Sub"]),
         (f"{CONV} u, v = Split<axis=2, num_outputs=2>(c) z = Max(u, v) y = Conv(z, P)", ["Split", "Max"]),
+        (f"{CONV} s = Reshape(c, halves) t = Transpose<perm=[0,2,1,3,4]>(s) z = Reshape(t, whole) y = Conv(z, P)", ["Transpose"]),
+        (f"{CONV} d = Concat<axis=1>(c, x) n = BatchNormalization(d, b8, b8, b8, var8) z = Relu(n) y = Conv(z, Q)", ["Concat", "Conv"]),
+        (f"{CONV} u = ConvTranspose<strides=[3,3]>(c, K, b) z = Tanh(u) y = Conv(z, P)", ["MatMul", "Transpose"]),
     ],
 )  # fmt: skip
 def test_channels_stay_last_between_convolutions(body, between):

@@ -19,6 +19,8 @@ fn reuse_equal_node(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         other.node().op_type == node.op_type
             && other.output(0).is_some_and(Val::is_available)
             && *other != root
+            // Sizes that depend on the data have a symbol for each node.
+            && other.output(0).and_then(Val::shape) == root.output(0).and_then(Val::shape)
             && (0..node.inputs.len()).all(|index| match root.input(index).zip(other.input(index)) {
                 Some((a, b)) => are_equal(a, b),
                 None => true,

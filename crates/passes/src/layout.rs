@@ -15,6 +15,7 @@ pub const RULES: &[Rule] = &[
     Rule("keeping channels last through element-wise work", sink_through_elementwise),
     Rule("keeping channels last through an operator with axes", sink_through_axes),
     Rule("keeping channels last through a reduction", sink_through_reduction),
+    Rule("keeping channels last through a shuffle", sink_through_shuffle),
 ];
 
 /// Marks a node whose operands these rules have converted. With three axes the two layouts are each other's
@@ -151,4 +152,16 @@ fn sink_through_reduction(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let reduced = b.op(&root.node().op_type, &[source.name(), &b.ints(&moved)]).out();
     let result = b.transpose(&reduced, &perm);
     replace_with(b, &if keeps { result } else { b.reshape(&result, root.output(0)?.shape()?) })
+}
+
+/// Channels that are split in two axes, which are swapped and merged again. Reshaping first has already joined
+/// the swap to the transpose from channels-last; this takes them apart around the merge.
+fn sink_through_shuffle(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (split, merged) = (root.only("Reshape")?.input(0)?.single_use()?, root.output(0)?.shape()?);
+    let ((source, perm), rank) = (transposed(split)?, merged.len());
+    let is_shuffle = rank >= 3 && perm.iter().copied().eq([0, rank, rank - 1].into_iter().chain(1..rank - 1));
+    (is_shuffle && split.shape()?[0] == merged[0] && split.shape()?[3..] == merged[2..]).then_some(())?;
+    let swapped = b.transpose(source.name(), &(0..rank - 1).chain([rank, rank - 1]).collect::<Vec<_>>());
+    let shape: Vec<Dim> = to_channels_last(rank).into_iter().map(|axis| merged[axis].clone()).collect();
+    define_channels_first(root, &[b.reshape(&swapped, &shape)], b)
 }

@@ -9,6 +9,7 @@
 mod activation;
 mod attention;
 mod carried;
+mod convolution;
 mod duplicates;
 mod epilogue;
 mod layout;
@@ -37,7 +38,7 @@ pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
         &[activation::RULES, norm::RULES, attention::RULES, rotary::RULES, quantized::RULES],
         &[layout::RULES],
         &[attention::RULES, carried::RULES, products::RULES, epilogue::RULES],
-        &[rows::RULES],
+        &[rows::RULES, epilogue::RULES, convolution::RULES],
     ];
     let always = [trivial::RULES, reshaping::RULES, duplicates::RULES];
     let stages = stages.map(|own| {

@@ -3,7 +3,7 @@
 use sardonyx_ir::{Builder, NodeRef, Rule, is_narrowing_back};
 use sardonyx_ops::standard::movement::{Slice, Transpose};
 
-use crate::matching::{f32_result, is_reshape, replace_with, scaled, shifted, times};
+use crate::matching::{f32_result, is_reshape, is_rounding_of, replace_with, scaled, shifted, times};
 
 pub const RULES: &[Rule] = &[
     Rule("dropping a no-op", drop_no_op),
@@ -34,12 +34,13 @@ fn stay_wide(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     replace_with(b, narrowing.input(0)?.name())
 }
 
-/// Merges two factors that cancel, or of which one is a power of two and so rounds nothing.
+/// Merges two factors where one is a power of two, so that the result is the same to the bit; and removes the
+/// one that recognising HardSwish leaves behind. A Floor or a Cast that follows could magnify any other change.
 fn merge_factors(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (inner, second) = scaled(f32_result(root)?)?;
-    let (x, first) = scaled(inner.single_use()?)?;
-    let is_exact =
-        first * second == 1.0 || [first, second].iter().any(|factor| factor.abs().log2().fract() == 0.0);
-    is_exact.then_some(())?;
-    replace_with(b, &times(b, x.name(), first * second))
+    let (x, first) = scaled(inner.single_use()?.made_by("Mul")?.output(0)?)?;
+    let is_exact = root.is("Mul") && [first, second].iter().any(|factor| factor.abs().log2().fract() == 0.0);
+    let cancels = x.made_by("HardSwish").is_some() && is_rounding_of(first * second, 1.0);
+    (is_exact || cancels)
+        .then(|| b.define(0, &times(b, x.name(), if cancels { 1.0 } else { first * second })))
 }

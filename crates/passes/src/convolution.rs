@@ -1,0 +1,65 @@
+//! Trading one kernel for another around convolutions.
+
+use sardonyx_dim::Dim;
+use sardonyx_ir::{Builder, NodeRef, Rule, Val};
+use sardonyx_ops::fused::conv::Conv;
+use sardonyx_ops::fused::epilogue::{ADDEND, BIAS, RESIDUAL};
+use sardonyx_ops::support::window::to_channels_last;
+
+use crate::matching::{f32_result, replace_with};
+
+pub const RULES: &[Rule] = &[
+    Rule("scaling and shifting channels in one pass", affine_as_depthwise),
+    Rule("enlarging by a matrix product", enlargement_as_product),
+];
+
+/// A batch norm that follows no convolution becomes one of a single tap, whose epilogue takes the activation.
+fn affine_as_depthwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let shape = f32_result(root.only("Add")?)?.shape().filter(|shape| shape.len() >= 3)?;
+    let (channels, spatial) = (shape.last()?.as_const().filter(|&channels| channels >= 8)?, shape.len() - 2);
+    let per_channel = |value: Val<'_>| {
+        value.constant().is_some_and(|x| x.len() as i64 == channels && x.shape().last() == Some(&x.len()))
+    };
+    let (product, shift) = root.either_way().find(|&(_, shift)| per_channel(shift))?;
+    let (x, scale) =
+        product.single_use()?.made_by("Mul")?.either_way().find(|&(_, scale)| per_channel(scale))?;
+    let filters: Vec<Dim> = [channels.into()].into_iter().chain(vec![Dim::ONE; 1 + spatial]).collect();
+    let conv = b.op(
+        "sardonyx.Conv",
+        &[x.name(), &b.reshape(scale.name(), &filters), &b.reshape(shift.name(), &filters[..1])],
+    );
+    replace_with(b, &conv.attr("group", channels).attr("auto_pad", "SAME_UPPER").out())
+}
+
+/// Where the windows of a transposed convolution just tile the output, each is one row of a product. That pays
+/// when there are too few output channels to fill a vector, since the row also spans the window's taps.
+fn enlargement_as_product(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (conv, axes, shape) = (root.op::<Conv>()?, root.geometry::<Conv>()?, f32_result(root)?.shape()?);
+    let (x, weights) = (root.input(0)?, root.input(1).filter(|weights| weights.constant().is_some())?);
+    let tiles = axes.iter().all(|axis| {
+        axis.kernel == axis.stride as i64
+            && axis.dilation == 1
+            && axis.pad_begin == 0
+            && axis.output == &axis.input * &axis.kernel
+    });
+    let (rank, channels) = (shape.len(), shape.last()?);
+    let is_plain = conv.filter.transposed
+        && conv.filter.groups == 1
+        && (RESIDUAL..=ADDEND).all(|index| root.input(index).is_none());
+    (tiles && is_plain && channels.as_const()? < 8).then_some(())?;
+
+    let window: Vec<Dim> = axes.iter().map(|axis| axis.kernel.clone()).chain([channels.clone()]).collect();
+    let columns = Dim::product(&window);
+    let taps_first: Vec<usize> = to_channels_last(rank);
+    let matrix =
+        b.reshape(&b.transpose(weights.name(), &taps_first), &[x.shape()?.last()?.clone(), columns.clone()]);
+    let bias = root
+        .input(BIAS)
+        .map(|bias| b.reshape(&b.op("Expand", &[bias.name(), &b.dims(&window)]).out(), &[columns]));
+    let product =
+        conv.epilogue.write(b.op("sardonyx.MatMul", &[x.name(), &matrix, &bias.unwrap_or_default()]))?.out();
+    let windows = b.reshape(&product, &[&x.shape()?[..rank - 1], &window].concat());
+    let interleaved = (1..rank - 1).flat_map(|axis| [axis, axis + rank - 2]);
+    let perm: Vec<usize> = [0].into_iter().chain(interleaved).chain([2 * rank - 3]).collect();
+    replace_with(b, &b.reshape(&b.transpose(&windows, &perm), shape))
+}
