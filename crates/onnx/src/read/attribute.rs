@@ -12,7 +12,11 @@ use crate::wire::{Field, Span};
 /// The field that holds an attribute's value: the one that its type names or, in the oldest files, which
 /// give no type, the one that is there.
 pub fn value_field(attribute: Span) -> Option<u32> {
-    match attribute.all(TYPE).last().and_then(|field| field.int().ok()) {
+    field_of_type(attribute, attribute.all(TYPE).last().and_then(|field| field.int().ok()))
+}
+
+fn field_of_type(attribute: Span, code: Option<i64>) -> Option<u32> {
+    match code {
         None | Some(0) => attribute
             .fields()
             .flatten()
@@ -23,20 +27,20 @@ pub fn value_field(attribute: Span) -> Option<u32> {
 }
 
 impl Reader {
-    pub(super) fn attribute(&mut self, span: Span) -> Result<Attribute> {
-        let (mut name, mut reference) = (Name::default(), None);
+    pub fn attribute(&mut self, span: Span) -> Result<Attribute> {
+        let (mut name, mut reference, mut code) = (Name::default(), None, None);
         let extra = message(MessageKind::Attribute, span, &mut |field| {
             match field.number {
                 NAME => name = self.name(field)?,
                 REF_ATTR_NAME => reference = Some(self.name(field)?).filter(|name| !name.is_empty()),
-                TYPE => _ = field.int()?,
+                TYPE => code = Some(field.int()?),
                 _ => {}
             }
             Ok(())
         })?;
         let value = match reference {
             Some(reference) => AttributeValue::Reference(reference),
-            None => self.attribute_value(span)?,
+            None => self.value_in(span, field_of_type(span, code))?,
         };
         let mut attribute = Attribute::new(name, value);
         attribute.extra = extra;
@@ -45,7 +49,11 @@ impl Reader {
 
     /// The value of a well-formed attribute that is not a reference.
     pub fn attribute_value(&mut self, span: Span) -> Result<AttributeValue> {
-        let Some(number) = value_field(span) else { return Ok(AttributeValue::Undefined) };
+        self.value_in(span, value_field(span))
+    }
+
+    fn value_in(&mut self, span: Span, field: Option<u32>) -> Result<AttributeValue> {
+        let Some(number) = field else { return Ok(AttributeValue::Undefined) };
         let mut fields = span.all(number);
         let value = match number {
             F => AttributeValue::Float(fields.last().map_or(Ok(0.0), Field::float)?),

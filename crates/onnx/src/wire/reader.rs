@@ -56,6 +56,7 @@ impl<'a> Span<'a> {
         self.fields().flatten().filter(move |field| field.number == number)
     }
 
+    #[inline]
     fn take(&mut self, length: usize) -> Option<Self> {
         let (bytes, rest) = self.bytes.split_at_checked(length)?;
         let taken = Self { bytes, ..*self };
@@ -63,13 +64,19 @@ impl<'a> Span<'a> {
         Some(taken)
     }
 
+    #[inline]
     fn take_varint(&mut self) -> Option<u64> {
+        if let Some(&small @ ..0x80) = self.bytes.first() {
+            return self.take(1).map(|_| small.into());
+        }
         let length = self.bytes.iter().take(10).position(|&byte| byte < 0x80)? + 1;
         Some(
             self.take(length)?.bytes.iter().rev().fold(0, |value, &byte| value << 7 | u64::from(byte & 0x7f)),
         )
     }
 
+    // Long lists have a field for each number, and most callers need few of a field's parts.
+    #[inline(always)]
     fn take_field(&mut self, outermost: bool) -> Result<Field<'a>> {
         let start = *self;
         let overrun = |missing: u64| match outermost {
@@ -115,6 +122,7 @@ impl<'a> Span<'a> {
 }
 
 impl<'a> Field<'a> {
+    #[inline]
     fn expect(self, wire_type: WireType) -> Result<Span<'a>> {
         if self.wire_type == wire_type {
             Ok(self.payload)
@@ -132,6 +140,7 @@ impl<'a> Field<'a> {
         Ok(super::text::decode(self.contents()?.bytes))
     }
 
+    #[inline]
     pub fn int(self) -> Result<i64> {
         Ok(self.expect(WireType::Varint)?.take_varint().expect("it was delimited as a varint") as i64)
     }

@@ -13,6 +13,9 @@ use crate::wire::{Builder, Rope, Span};
 impl Writer<'_> {
     pub(super) fn attribute(&mut self, attribute: &Attribute) -> Result<Rope> {
         let original = attribute.extra.original(MessageKind::Attribute).map(Span::new);
+        if let Some(unchanged) = original.filter(|&span| is_same_long_list(attribute, span)) {
+            return Ok(unchanged.into());
+        }
         let mut out = message(MessageKind::Attribute, &attribute.extra);
         out.optional_text(NAME, &attribute.name);
         let was_reference = out.original(REF_ATTR_NAME).is_some_and(|name| !name.payload.bytes.is_empty());
@@ -108,6 +111,24 @@ fn field_for(attribute: &Attribute, previous: Option<u32>) -> Option<u32> {
         // `set_value` refuses it.
         _ => S,
     })
+}
+
+/// Whether `attribute` is a long list that `original` still encodes. Tree ensembles have millions of items, and
+/// comparing them is much quicker than laying each over its old field.
+fn is_same_long_list(attribute: &Attribute, original: Span) -> bool {
+    const LONG_BYTES: usize = 4096;
+    let is_list = matches!(
+        attribute.value,
+        AttributeValue::Floats(_) | AttributeValue::Ints(_) | AttributeValue::Strings(_)
+    );
+    let is_same = |old: Attribute| match (&old.value, &attribute.value) {
+        _ if old.name != attribute.name || old.extra.doc() != attribute.extra.doc() => false,
+        (AttributeValue::Floats(old), AttributeValue::Floats(new)) => {
+            old.iter().map(|x| x.to_bits()).eq(new.iter().map(|x| x.to_bits()))
+        }
+        (old, new) => old == new,
+    };
+    is_list && original.bytes.len() >= LONG_BYTES && Reader::default().attribute(original).is_ok_and(is_same)
 }
 
 fn is_zero(value: &AttributeValue) -> bool {

@@ -103,3 +103,18 @@ fn an_extra_can_move_to_another_kind_of_message() {
     model.graph.inputs[0].extra = model.graph.nodes[0].extra.clone();
     assert_eq!(parse(&to_bytes(&model).unwrap()).unwrap().graph.inputs, model.graph.inputs);
 }
+
+#[test]
+fn a_long_list_is_saved_as_it_was_read_or_as_it_was_edited() {
+    let reloaded = |model: &Model| parse(&to_bytes(model).unwrap()).unwrap();
+    let mut model = Model::default();
+    model.graph.nodes.push(Node::new("Constant", [""; 0], ["y"]).with("value_floats", vec![0f32; 2000]));
+    let mut read = reloaded(&model);
+    assert_eq!(to_bytes(&read).unwrap(), to_bytes(&model).unwrap());
+
+    read.graph.nodes[0].attributes[0].value = vec![-0f32; 2000].into();
+    let edited = reloaded(&read);
+    assert!(
+        matches!(&edited.graph.nodes[0].attributes[0].value, AttributeValue::Floats(all) if all[1999].is_sign_negative())
+    );
+}
