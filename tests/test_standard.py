@@ -19,7 +19,7 @@ KNOWN_FAILURES = {
     ),
     r"test_gradient_of_add(_and_mul)?": "Gradient is not implemented",
     r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
-        "the expansion computes log(1 + tiny), which rounds to 0 whoever runs it"
+        "the expansion computes log(1 + tiny), which rounds to 0; in float16 it does so only when folded"
     ),
     r"test_image_decoder_decode_jpeg2k_rgb": "there is no JPEG 2000 decoder",
     r"test_dft_inverse(_opset19)?": (
