@@ -60,6 +60,10 @@ class SessionOptions:
         """Where operators come from, if not only the built-in ones."""
         self.strict_dim_names: bool = False
         """Whether it is an error, not a warning, for input axes of one name to differ in size."""
+        self.copy_files: bool = False
+        """Whether the model's files are read into memory, not mapped, so that they may change afterwards."""
+        self.load_timeout: float | None = None
+        """The seconds after which loading ends with an error."""
 
         # The rest is accepted and ignored.
         self.enable_cpu_mem_arena: bool = True
@@ -97,7 +101,12 @@ class RunOptions:
     """What can vary from one run to the next, besides the inputs."""
 
     def __init__(self) -> None:
-        # These are accepted and ignored.
+        self.timeout: float | None = None
+        """The seconds after which each run ends with an error."""
+        self.memory_limit: int | None = None
+        """The most bytes that a run's intermediate values and outputs may take at once."""
+
+        # The rest is accepted and ignored.
         self.log_severity_level: int = -1
         self.log_verbosity_level: int = 0
         self.logid: str = ""
@@ -116,6 +125,9 @@ class RunOptions:
             self._cancel.cancel()
         elif self.terminate:
             self._cancel = _native.Cancel()
+
+    def _limits(self) -> _native._Limits:
+        return self._cancel, self.timeout, self.memory_limit
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         """`memory.enable_memory_arena_shrinkage` gives memory back after the run. Others are ignored."""

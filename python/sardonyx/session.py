@@ -77,6 +77,8 @@ class InferenceSession:
             threads=max(options.intra_op_num_threads, 0),
             optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
             strict=options.strict_dim_names,
+            copy=options.copy_files,
+            timeout=options.load_timeout,
             context=options.context._context if options.context else None,
         )
 
@@ -102,7 +104,7 @@ class InferenceSession:
             self._last_feed = dict(feed)
         if run_options is None:
             return self._session.run(output_names, feed, None)
-        outputs = self._session.run(output_names, feed, run_options._cancel)
+        outputs = self._session.run(output_names, feed, run_options._limits())
         if run_options._entries.get("memory.enable_memory_arena_shrinkage"):
             self.release_memory()
         return outputs

@@ -21,7 +21,7 @@ class State:
 
         A run that fails leaves the state as it was.
         """
-        return self._state.run(dict(input_feed), run_options._cancel if run_options else None)
+        return self._state.run(dict(input_feed), run_options._limits() if run_options else None)
 
     def __getitem__(self, name: str) -> Any:
         """A copy of what the next run will give a carried input; `None` before the first run."""

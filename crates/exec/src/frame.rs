@@ -101,6 +101,17 @@ impl Sizes {
         self.layouts[segment].extent_len()
     }
 
+    /// The bytes of the plan's outputs that a settled segment makes, where their sizes are known.
+    pub fn output_bytes(&self, plan: &Plan, segment: usize) -> usize {
+        let steps = &plan.steps[plan.schedule.segments[segment].steps.clone()];
+        let slots = steps.iter().flat_map(|step| step.outputs.iter().flatten()).map(|&slot| plan.slots[slot]);
+        slots
+            .filter(|slot| matches!(plan.stores[slot.store], Store::Heap))
+            .filter(|slot| plan.outputs.iter().any(|&output| plan.slots[output].store == slot.store))
+            .filter_map(|slot| slot.layout)
+            .fold(0, |sum, layout| sum.saturating_add(self.bytes(layout)))
+    }
+
     /// Gives a symbol of `segment` its value.
     pub fn bind(&mut self, segment: usize, register: Register, value: i64) {
         if self.registers.get(register) != Some(value) {

@@ -7,7 +7,9 @@ use sardonyx_ir::{
     ActionHandler, ActionKind, Bodies, Constant, ErrorKind, Evaluator, Io, Kernel, Operand, Origin, Output,
     Result, bail, check_cancelled, error,
 };
-use sardonyx_tensor::{BufferPool, DType, TensorBuf, TensorView, TensorViewMut, Value, ValueRef};
+use sardonyx_tensor::{
+    Budget, BufferPool, Charge, DType, TensorBuf, TensorView, TensorViewMut, Value, ValueRef,
+};
 
 use crate::arena::Base;
 use crate::frame::{Sizes, Spare};
@@ -171,6 +173,7 @@ impl Plan {
         inputs: &[ValueRef<'_>],
         resources: &mut Resources<'_>,
     ) -> Result<Option<Vec<Value>>> {
+        let mut reserved = Charge::default();
         for (index, segment) in self.schedule.segments.iter().enumerate() {
             for binding in &segment.bindings {
                 let value = self.values(frame, inputs).read_symbol(binding)?;
@@ -179,7 +182,12 @@ impl Plan {
             if !frame.sizes.settle(self, index)? {
                 return Ok(None);
             }
-            frame.bases[index] = resources.arena.reserve(frame.sizes.extent_len(index))?;
+            let extent_len = frame.sizes.extent_len(index);
+            if Budget::is_installed() {
+                Budget::admit(extent_len.saturating_add(frame.sizes.output_bytes(self, index)))?;
+            }
+            frame.bases[index] = resources.arena.reserve(extent_len)?;
+            reserved.add(extent_len);
             for position in segment.steps.clone() {
                 let step = &self.steps[position];
                 if let Some(handler) = self.scope.actions() {
@@ -283,15 +291,16 @@ impl Plan {
     ) -> Result<()> {
         let Frame { sizes, bases, heap, bodies: frames, spare, .. } = frame;
         let values = Values { plan: self, inputs, sizes, bases, heap };
-        match action {
+        let result = match action {
             Action::Kernel(kernel, plans) => {
                 call_kernel(kernel, step, values, spare, plans, frames, resources)
             }
             Action::Late(constants) => run_late(step, values, constants)
                 .map(|results| spare.results = results.into_iter().map(Some).collect()),
         }
-        .and_then(|()| check_cancelled())
-        .map_err(|error| error.at(&step.node))?;
+        .and_then(|()| Ok(Budget::admit(0)?));
+        // A cancelled kernel may have tripped over its own incomplete results, so that is reported first.
+        check_cancelled().and(result).map_err(|error| error.at(&step.node))?;
         for (slot, result) in step.outputs.iter().zip(spare.results.drain(..)) {
             if let Some((slot, result)) = slot.zip(result) {
                 heap[self.slots[slot].store] = result;
@@ -408,6 +417,7 @@ impl Bodies for Subplans<'_, '_> {
             bail!(Internal, "subgraph `{attribute}` was not inferred")
         };
         check_cancelled()?;
+        Budget::admit(0)?;
         let plan = body.plan.as_ref().map_err(Clone::clone)?;
         let frame = self.frames[body.frame].get_or_insert_with(|| Frame::new(plan));
         for ((_, register), &value) in plan.schedule.outer.iter().zip(&self.params[body.outer.clone()]) {

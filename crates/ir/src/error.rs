@@ -187,6 +187,7 @@ impl From<TensorError> for Error {
     fn from(error: TensorError) -> Self {
         match error {
             TensorError::OutOfMemory(error) => error.into(),
+            TensorError::OverBudget { .. } => Self::new(ErrorKind::Limit, error.to_string()),
             _ => Self::new(ErrorKind::InvalidInput, error.to_string()),
         }
     }

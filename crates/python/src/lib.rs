@@ -5,6 +5,7 @@ mod context;
 mod declarations;
 mod dims;
 mod errors;
+mod limits;
 mod operators;
 mod profile;
 mod session;
@@ -42,7 +43,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_module(module.py(), "sardonyx._shapes", shapes::register)?;
     add_module(module.py(), "sardonyx._tools", tools::register)?;
     module.add_function(wrap_pyfunction!(declarations::element_types, module)?)?;
-    module.add_class::<session::Cancel>()?;
+    module.add_class::<limits::Cancel>()?;
     module.add_class::<state::State>()?;
     module.add_class::<context::Context>()?;
     module.add_class::<dims::Dim>()?;

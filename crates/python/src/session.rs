@@ -12,27 +12,8 @@ use sardonyx::{Bytes, Optimization, Outputs, RunOptions, SessionOptions, Value, 
 use crate::context::Context;
 use crate::declarations::{Declaration, declarations};
 use crate::errors::{InvalidArgument, raise};
+use crate::limits::{Limits, interruptibly};
 use crate::values::{Input, to_python};
-
-/// The flag behind `RunOptions.terminate`.
-#[pyclass(frozen, module = "sardonyx._native")]
-pub struct Cancel(sardonyx::Cancel);
-
-#[pymethods]
-impl Cancel {
-    #[new]
-    fn new() -> Self {
-        Self(sardonyx::Cancel::new())
-    }
-
-    fn cancel(&self) {
-        self.0.cancel();
-    }
-
-    fn is_cancelled(&self) -> bool {
-        self.0.is_cancelled()
-    }
-}
 
 #[pyclass(frozen, module = "sardonyx._native")]
 pub struct Session(pub sardonyx::Session);
@@ -40,40 +21,47 @@ pub struct Session(pub sardonyx::Session);
 #[pymethods]
 impl Session {
     #[new]
-    #[pyo3(signature = (model, *, threads, optimize, strict, context))]
+    #[pyo3(signature = (model, *, threads, optimize, strict, copy, timeout, context))]
     fn new(
         model: &Bound<'_, PyAny>,
         threads: usize,
         optimize: bool,
         strict: bool,
+        copy: bool,
+        timeout: Option<f64>,
         context: Option<&Context>,
     ) -> PyResult<Self> {
         let optimization = if optimize { Optimization::All } else { Optimization::None };
-        let mut options =
-            SessionOptions::new().threads(threads).optimization(optimization).strict_dim_names(strict);
+        let mut options = SessionOptions::new()
+            .threads(threads)
+            .optimization(optimization)
+            .strict_dim_names(strict)
+            .copy_files(copy);
         if let Some(context) = context {
             options = options.context(&context.0);
         }
         let session = if let Ok(bytes) = model.cast::<PyBytes>() {
             let bytes = Bytes::from_owner(PyBackedBytes::from(bytes.clone()));
-            model.py().detach(|| options.load_bytes(bytes))
+            interruptibly(model.py(), None, timeout, |cancel| {
+                options.cancel_loading(cancel).load_bytes(bytes)
+            })
         } else {
             let path: PathBuf = model.extract()?;
-            model.py().detach(|| options.load(path))
+            interruptibly(model.py(), None, timeout, |cancel| options.cancel_loading(cancel).load(path))
         };
-        session.map(Self).map_err(raise)
+        session.map(Self)
     }
 
     fn run<'py>(
         &self,
         names: Option<Vec<PyBackedStr>>,
         feed: &Bound<'py, PyDict>,
-        cancel: Option<&Cancel>,
+        limits: Option<Limits<'_>>,
     ) -> PyResult<Bound<'py, PyList>> {
         let py = feed.py();
         let wanted = names.iter().flatten().map(|name| self.0.output_index(name));
         let wanted: Vec<usize> = wanted.collect::<Result<_, _>>().map_err(raise)?;
-        let mut values = self.run_on(feed, cancel, |inputs, options| self.0.run_with(inputs, options))?;
+        let mut values = self.run_on(feed, limits, |inputs, options| self.0.run_with(inputs, options))?;
         if !wanted.is_empty() {
             values = wanted.into_iter().map(|index| values[index].clone()).collect::<Vec<Value>>();
         }
@@ -123,7 +111,7 @@ impl Session {
     pub fn run_on(
         &self,
         feed: &Bound<'_, PyDict>,
-        cancel: Option<&Cancel>,
+        limits: Option<Limits<'_>>,
         run: impl for<'a> FnOnce(Vec<(&'a str, ValueRef<'a>)>, &RunOptions) -> sardonyx::Result<Outputs> + Send,
     ) -> PyResult<Vec<Value>> {
         let inputs: Vec<_> = feed
@@ -132,8 +120,12 @@ impl Session {
             .collect::<PyResult<_>>()?;
         let views: Vec<_> =
             inputs.iter().map(|(name, input)| Ok((&**name, input.view()?))).collect::<PyResult<_>>()?;
-        let options = cancel.map_or_else(RunOptions::new, |cancel| RunOptions::new().cancel(&cancel.0));
-        Ok(feed.py().detach(|| run(views, &options)).map_err(raise)?.into_values())
+        let Limits(cancel, timeout, memory_limit) = limits.unwrap_or_default();
+        let options = memory_limit.into_iter().fold(RunOptions::new(), RunOptions::memory_limit);
+        let outputs = interruptibly(feed.py(), cancel.as_deref(), timeout, |cancel| {
+            run(views, &options.cancel(cancel))
+        });
+        Ok(outputs?.into_values())
     }
 
     pub fn input<'py>(

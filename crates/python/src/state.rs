@@ -5,7 +5,8 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyDict;
 
 use crate::errors::raise;
-use crate::session::{Cancel, Session};
+use crate::limits::Limits;
+use crate::session::Session;
 use crate::values::to_python;
 
 #[pyclass(module = "sardonyx._native")]
@@ -26,12 +27,12 @@ impl State {
     fn run<'py>(
         &mut self,
         feed: &Bound<'py, PyDict>,
-        cancel: Option<&Cancel>,
+        limits: Option<Limits<'_>>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let outputs = self
             .session
             .get()
-            .run_on(feed, cancel, |inputs, options| self.state.run_with(inputs, options))?;
+            .run_on(feed, limits, |inputs, options| self.state.run_with(inputs, options))?;
         outputs.into_iter().map(|value| to_python(feed.py(), value)).collect()
     }
 

@@ -8,12 +8,12 @@ use std::{fmt, io};
 use memmap2::Mmap;
 
 use crate::growing::Growing;
-use crate::{Buffer, OutOfMemory};
+use crate::{Buffer, Charge, OutOfMemory};
 
 /// A reference-counted range of bytes. Cloning and slicing copy nothing.
 #[derive(Clone)]
 pub struct Bytes {
-    owner: Arc<Owner>,
+    owner: Arc<(Owner, Charge)>,
     range: Range<usize>,
 }
 
@@ -26,7 +26,7 @@ enum Owner {
 
 impl Bytes {
     fn whole(len: usize, owner: Owner) -> Self {
-        Self { range: 0..len, owner: Arc::new(owner) }
+        Self { range: 0..len, owner: Arc::new((owner, Charge::for_tensor(len))) }
     }
 
     /// `front` followed by `back`. The result has room to spare, so that when it is the `owner` of the next
@@ -34,7 +34,7 @@ impl Bytes {
     pub(crate) fn joined(owner: Option<&Self>, front: &[u8], back: &[u8]) -> Result<Self, OutOfMemory> {
         const LEAST_CAPACITY: usize = 1 << 20;
         if let Some(Self { owner, range }) = owner
-            && let Owner::Growing(memory) = &**owner
+            && let Owner::Growing(memory) = &owner.0
             && memory.append(range.end, back)
         {
             return Ok(Self { owner: owner.clone(), range: range.start..range.end + back.len() });
@@ -69,7 +69,7 @@ impl Bytes {
     /// Takes mapped bytes out of the process's resident memory; reading them again brings them back.
     pub fn release_pages(&self) {
         #[cfg(unix)]
-        if let Owner::File(map) = &*self.owner {
+        if let Owner::File(map) = &self.owner.0 {
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: a read-only file mapping reloads the same contents, so no borrower sees a change.
             let _ = unsafe { map.unchecked_advise_range(advice, self.range.start, self.range.len()) };
@@ -80,7 +80,7 @@ impl Bytes {
     pub fn into_buffer(self) -> Result<Buffer, Self> {
         let Self { owner, range } = self;
         match Arc::try_unwrap(owner) {
-            Ok(Owner::Buffer(buffer)) if range.len() == buffer.len() => Ok(buffer),
+            Ok((Owner::Buffer(buffer), _)) if range.len() == buffer.len() => Ok(buffer),
             Ok(owner) => Err(Self { owner: Arc::new(owner), range }),
             Err(owner) => Err(Self { owner, range }),
         }
@@ -93,7 +93,7 @@ impl Deref for Bytes {
     #[inline]
     fn deref(&self) -> &[u8] {
         let range = self.range.clone();
-        match &*self.owner {
+        match &self.owner.0 {
             Owner::Buffer(buffer) => &buffer.as_bytes()[range],
             Owner::File(map) => &map[range],
             Owner::Foreign(owner) => &(**owner).as_ref()[range],

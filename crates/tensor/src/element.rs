@@ -100,7 +100,7 @@ impl Storage for String {
     }
 
     fn share(items: Vec<Self>) -> crate::tensor::Shared {
-        crate::tensor::Shared::Strings(items.into())
+        crate::tensor::Shared::Strings(crate::tensor::Strings::share(items))
     }
 }
 

@@ -27,6 +27,8 @@ pub enum TensorError {
     InvalidBool,
     #[error("expected {expected}, found {found}")]
     WrongKind { expected: &'static str, found: &'static str },
+    #[error("the run needs at least {needed} bytes, which is over its memory limit of {limit}")]
+    OverBudget { needed: usize, limit: usize },
     #[error(transparent)]
     OutOfMemory(#[from] OutOfMemory),
 }

@@ -6,6 +6,7 @@
 //! This crate is internal to Sardonyx: depend on `sardonyx` instead.
 #![warn(missing_docs)]
 
+mod budget;
 mod buffer;
 mod bytes;
 mod dtype;
@@ -19,6 +20,7 @@ mod tensor;
 mod value;
 mod view;
 
+pub use budget::{Budget, Charge, try_collect, try_filled, try_with_capacity};
 pub use buffer::{ALIGNMENT, Buffer};
 pub use bytes::Bytes;
 pub use dtype::DType;

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::view::{Data, DataMut, is_aligned};
-use crate::{Buffer, BufferPool, Bytes, DType, Element, OutOfMemory, TensorError, TensorView, TensorViewMut};
+use crate::{
+    Budget, Buffer, BufferPool, Bytes, Charge, DType, Element, TensorError, TensorView, TensorViewMut,
+    try_filled,
+};
 
 /// The size of each axis of a tensor; on the stack for the usual ranks.
 pub type Shape = SmallVec<[usize; 6]>;
@@ -43,7 +46,26 @@ pub(crate) fn check_length(
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shared {
     Bytes(Bytes),
-    Strings(Arc<[String]>),
+    Strings(Arc<Strings>),
+}
+
+#[derive(Debug)]
+pub struct Strings {
+    items: Vec<String>,
+    _charge: Charge,
+}
+
+impl Strings {
+    pub(crate) fn share(items: Vec<String>) -> Arc<Self> {
+        let text = if Budget::is_installed() { items.iter().map(String::len).sum() } else { 0 };
+        Arc::new(Self { _charge: Charge::for_tensor(size_of_val(&items[..]) + text), items })
+    }
+}
+
+impl PartialEq for Strings {
+    fn eq(&self, other: &Self) -> bool {
+        self.items == other.items
+    }
 }
 
 /// An immutable, dense, row-major tensor. Clones share the data, and equality is bitwise.
@@ -116,7 +138,7 @@ impl Tensor {
     pub fn view(&self) -> TensorView<'_> {
         let (data, owner) = match &self.data {
             Shared::Bytes(bytes) => (Data::Bytes(bytes), Some(bytes)),
-            Shared::Strings(strings) => (Data::Strings(strings), None),
+            Shared::Strings(strings) => (Data::Strings(&strings.items), None),
         };
         TensorView { dtype: self.dtype, shape: &self.shape, data, owner }
     }
@@ -169,12 +191,9 @@ impl TensorBuf {
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self, TensorError> {
         let count = element_count(shape)?;
         let data = if dtype == DType::String {
-            let mut strings = Vec::new();
-            let bytes = count.saturating_mul(size_of::<String>());
-            strings.try_reserve_exact(count).map_err(|_| OutOfMemory { bytes })?;
-            strings.resize(count, String::new());
-            Exclusive::Strings(strings)
+            Exclusive::Strings(try_filled(String::new(), count)?)
         } else {
+            Budget::admit(count * dtype.size())?;
             Exclusive::Bytes(Buffer::zeroed(count * dtype.size())?)
         };
         Ok(Self { dtype, shape: shape.into(), data })
@@ -185,7 +204,9 @@ impl TensorBuf {
         if dtype == DType::String {
             return Self::zeros(dtype, shape);
         }
-        Ok(Self { dtype, shape: shape.into(), data: Exclusive::Bytes(pool.take(byte_count(dtype, shape)?)?) })
+        let bytes = byte_count(dtype, shape)?;
+        Budget::admit(bytes)?;
+        Ok(Self { dtype, shape: shape.into(), data: Exclusive::Bytes(pool.take(bytes)?) })
     }
 
     /// Borrows the tensor.
@@ -216,7 +237,7 @@ impl From<TensorBuf> for Tensor {
     fn from(TensorBuf { dtype, shape, data }: TensorBuf) -> Self {
         let data = match data {
             Exclusive::Bytes(buffer) => Shared::Bytes(buffer.into()),
-            Exclusive::Strings(strings) => Shared::Strings(strings.into()),
+            Exclusive::Strings(strings) => Shared::Strings(Strings::share(strings)),
         };
         Self { dtype, shape, data }
     }

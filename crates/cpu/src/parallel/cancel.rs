@@ -3,14 +3,15 @@
 use std::{
     marker::PhantomData,
     mem,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use super::ambient::Ambient;
+use super::{ambient::Ambient, watch::Watch};
 
 /// A request to stop: a flag that all clones share, and an optional deadline.
 ///
@@ -20,6 +21,7 @@ use super::ambient::Ambient;
 pub struct Cancel {
     flag: Arc<AtomicBool>,
     deadline: Option<Instant>,
+    watch: Option<Arc<Watch>>,
 }
 
 impl Cancel {
@@ -32,7 +34,16 @@ impl Cancel {
     #[must_use]
     pub fn with_deadline(&self, deadline: Instant) -> Self {
         let deadline = self.deadline.map_or(deadline, |earlier| earlier.min(deadline));
-        Self { flag: self.flag.clone(), deadline: Some(deadline) }
+        Self { deadline: Some(deadline), ..self.clone() }
+    }
+
+    /// A token with the same flag and deadline that is also cancelled once `interrupted` returns true.
+    ///
+    /// That is asked only on this thread, from within its work, and about ten times a second. It serves a host
+    /// that must be polled for signals.
+    #[must_use]
+    pub fn polling(&self, interrupted: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { watch: Some(Arc::new(Watch::new(interrupted))), ..self.clone() }
     }
 
     /// The deadline, if there is one.
@@ -45,14 +56,48 @@ impl Cancel {
         self.flag.store(true, Relaxed);
     }
 
-    /// Whether the flag is set or the deadline has passed.
+    /// Whether the flag is set, the deadline has passed or polling has found an interruption.
     pub fn is_cancelled(&self) -> bool {
-        self.flag.load(Relaxed) || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.has_ended() || self.watch.as_ref().is_some_and(|watch| watch.is_due() && watch.ask())
+    }
+
+    fn has_ended(&self) -> bool {
+        self.flag.load(Relaxed)
+            || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+            || self.watch.as_ref().is_some_and(|watch| watch.has_fired())
     }
 
     /// Whether a token is installed on this thread and is cancelled.
     pub fn requested() -> bool {
-        Ambient::with(|ambient| ambient.cancel.as_ref().is_some_and(Self::is_cancelled))
+        // The watch is asked outside the borrow, since the host may start work of its own.
+        let (ended, due) = Ambient::with(|ambient| match &ambient.cancel {
+            Some(cancel) => {
+                (cancel.has_ended(), cancel.watch.as_ref().filter(|watch| watch.is_due()).cloned())
+            }
+            None => (false, None),
+        });
+        ended || due.is_some_and(|watch| watch.ask())
+    }
+
+    /// Calls `body` on consecutive pieces of `chunks`, sized to take a few milliseconds, until cancelled.
+    pub(super) fn run_in_pieces(&self, mut chunks: Range<usize>, body: impl Fn(Range<usize>)) {
+        const FIRST_PIECE: usize = 64;
+        const PACE: Duration = Duration::from_millis(2);
+        let (mut len, mut began) = (FIRST_PIECE, (chunks.len() > FIRST_PIECE).then(Instant::now));
+        while !chunks.is_empty() && !self.is_cancelled() {
+            let end = chunks.end.min(chunks.start + len);
+            body(mem::replace(&mut chunks.start, end)..end);
+            if let Some(began) = &mut began {
+                let took = mem::replace(began, Instant::now()).elapsed();
+                len = if took < PACE {
+                    (2 * len).min(chunks.end)
+                } else if took > 2 * PACE {
+                    len.div_ceil(2)
+                } else {
+                    len
+                };
+            }
+        }
     }
 
     /// Makes this the token of the calling thread's regions until the guard is dropped.

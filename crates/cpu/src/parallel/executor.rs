@@ -15,20 +15,18 @@ use super::{
     Collector, RegionEvent,
     ambient::Ambient,
     lazy_pool::LazyPool,
-    pool::{Attendance, Body},
+    pool::{Attendance, Body, Pool},
     share::MAX_CHUNKS,
 };
 
 const MAX_THREADS: usize = 1024;
 
-/// With a token installed, it is checked each time this fraction of a region has been done.
-const CANCEL_CHECKS: usize = 32;
-
 /// Runs parallel regions on the calling thread and a pool of workers. Clones share the pool, and
 /// dropping the last one ends the workers.
 ///
 /// The pool serves one region at a time. A caller that finds it busy does its work alone, so sharing an
-/// executor between threads never blocks. It keeps working in the child of a `fork`.
+/// executor between threads never blocks. It uses fewer workers while other programs keep taking their
+/// cores, and keeps working in the child of a `fork`.
 #[derive(Clone)]
 pub struct Executor {
     id: u64,
@@ -61,6 +59,11 @@ impl Executor {
     /// The most threads that work on a region, counting the caller.
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// How many of them a region would get now: fewer while the cores are contended or the pool is busy.
+    pub fn available_threads(&self) -> usize {
+        self.pool.as_ref().and_then(|pool| pool.try_with(self.threads, Pool::width)).unwrap_or(1)
     }
 
     /// A number that clones share and other executors do not. That of [`Self::serial`] is zero.
@@ -162,12 +165,9 @@ impl Executor {
             chunks = total.div_ceil(chunk);
         }
         let cancel = ambient.cancel.as_ref();
-        let run = move |claimed: Range<usize>| {
-            let Some(cancel) = cancel else { return body(scale(claimed, chunk, total)) };
-            let step = chunks.div_ceil(CANCEL_CHECKS);
-            for first in claimed.clone().step_by(step).take_while(|_| !cancel.is_cancelled()) {
-                body(scale(first..claimed.end.min(first + step), chunk, total));
-            }
+        let run = move |claimed: Range<usize>| match cancel {
+            Some(cancel) => cancel.run_in_pieces(claimed, |piece| body(scale(piece, chunk, total))),
+            None => body(scale(claimed, chunk, total)),
         };
         let pool = self.pool.as_ref().filter(|_| !ambient.nested);
         pool.and_then(|pool| pool.try_with(self.threads, |pool| pool.run(chunks, ambient, &run)))

@@ -2,13 +2,16 @@
 
 mod ambient;
 mod cancel;
+mod clocks;
 mod collector;
+mod contention;
 mod executor;
 mod lazy_pool;
 mod pool;
 mod share;
 mod sleeper;
 mod sync;
+mod watch;
 
 pub use cancel::{Cancel, CancelScope};
 pub use collector::{Collector, CollectorScope, RegionEvent, ThreadSpan};

@@ -3,7 +3,8 @@
 //! The caller offers each thread a [`Share`] of the chunks, works like any other thread, and returns
 //! when every chunk has been reported as finished. A worker looks at the job only between claiming a
 //! chunk and reporting it. So the job can live on the caller's stack, and a worker that is asleep or
-//! has no core delays nobody: its share is stolen.
+//! has no core delays nobody: its share is stolen. One that loses its core in the middle of a chunk does
+//! delay the caller, and [`Contention`] keeps that rare.
 
 use std::{
     any::Any,
@@ -14,8 +15,10 @@ use std::{
 
 use super::{
     ambient::Ambient,
+    clocks::CpuClock,
+    contention::Contention,
     share::{MAX_CHUNKS, Share},
-    sleeper::Sleeper,
+    sleeper::{Sleeper, spin_until},
     sync::{
         Arc, Mutex, Padded,
         atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::*},
@@ -37,6 +40,7 @@ pub(super) struct Pool {
     shared: Arc<Shared>,
     workers: Vec<thread::JoinHandle<()>>,
     regions: u64,
+    contention: Contention,
 }
 
 struct Shared {
@@ -83,17 +87,24 @@ impl Pool {
             let shared = shared.clone();
             thread::Builder::new().name(format!("sardonyx-{seat}")).spawn(move || shared.serve(seat)).ok()
         };
-        Self { workers: (1..threads).map_while(spawn).collect(), shared, regions: 0 }
+        let workers: Vec<_> = (1..threads).map_while(spawn).collect();
+        let contention = Contention::new(workers.iter().filter_map(CpuClock::of).collect());
+        Self { workers, shared, regions: 0, contention }
+    }
+
+    /// The most threads that the next region gets.
+    pub fn width(&mut self) -> usize {
+        self.contention.width(self.workers.len() + 1)
     }
 
     /// Runs `body` on ranges that cover `0..chunks` once, and passes on its first panic.
     pub fn run(&mut self, chunks: usize, ambient: &Ambient, body: Body) -> Attendance {
         assert!(chunks <= MAX_CHUNKS);
-        let shared = &*self.shared;
+        let (width, shared) = (self.width(), &*self.shared);
         self.regions += 1;
         let job = Job { region: self.regions, body, ambient, panicked: AtomicBool::new(false) };
 
-        let admitted = chunks.min(self.workers.len() + 1);
+        let admitted = chunks.min(width);
         let boundary = |seat: usize| (chunks as u64 * seat as u64).div_ceil(admitted as u64) as usize;
         shared.reported.0.store(0, Relaxed);
         for (index, seat) in shared.seats[..admitted].iter().enumerate() {
@@ -105,7 +116,10 @@ impl Pool {
         // Nothing from here to the end of the wait unwinds, as `work` catches panics.
         let own = shared.work(0).map_or(0, |(_, finished)| finished);
         let reported = || shared.reported.0.load(Acquire);
-        shared.seats[0].sleeper.wait_until(|| reported() as u32 as usize + own == chunks);
+        let is_finished = || reported() as u32 as usize + own == chunks;
+        if !spin_until(is_finished, || ()) {
+            self.contention.observe(admitted - 1, || shared.seats[0].sleeper.sleep_until(is_finished));
+        }
 
         if job.panicked.load(Relaxed) {
             let payload = shared.panic.lock().ok().and_then(|mut payload| payload.take());
@@ -132,7 +146,11 @@ impl Shared {
         let Seat { offer: Padded(Offer { share, .. }), sleeper } = &self.seats[seat];
         let (mut last_offer, mut last_attended) = (0, 0);
         loop {
-            sleeper.wait_until(|| share.region() != last_offer || self.closed.load(Relaxed));
+            let is_called = || share.region() != last_offer || self.closed.load(Relaxed);
+            // An idle worker holds no chunk, so it gives way to whoever wants its core, perhaps the caller.
+            if !spin_until(is_called, std::thread::yield_now) {
+                sleeper.sleep_until(is_called);
+            }
             if self.closed.load(Relaxed) {
                 return;
             }

@@ -24,11 +24,8 @@ impl Sleeper {
         Self { asleep: AtomicBool::new(false), lock: Mutex::new(()), wakeup: Condvar::new() }
     }
 
-    /// Returns once `ready` has been true.
-    pub fn wait_until(&self, ready: impl Fn() -> bool) {
-        if spin_until(&ready) {
-            return;
-        }
+    /// Returns once `ready` has been true, without spinning.
+    pub fn sleep_until(&self, ready: impl Fn() -> bool) {
         let mut guard = self.lock.lock().expect("nothing panics under this lock");
         loop {
             self.asleep.store(true, Relaxed);
@@ -56,7 +53,8 @@ impl Sleeper {
     }
 }
 
-fn spin_until(ready: impl Fn() -> bool) -> bool {
+/// Whether `ready` becomes true soon. It calls `pause` every few microseconds.
+pub(super) fn spin_until(ready: impl Fn() -> bool, pause: impl Fn()) -> bool {
     if cfg!(loom) {
         return ready();
     }
@@ -72,5 +70,6 @@ fn spin_until(ready: impl Fn() -> bool) -> bool {
         if start.get_or_insert_with(Instant::now).elapsed() > SPIN {
             return false;
         }
+        pause();
     }
 }

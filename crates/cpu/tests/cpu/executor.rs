@@ -12,6 +12,9 @@ use sardonyx_cpu::{Cancel, Executor};
 
 /// Runs `body` once on each of the executor's threads. It would hang if one stayed away.
 pub fn on_every_thread(executor: &Executor, body: impl Fn() + Sync) {
+    while executor.available_threads() < executor.threads() {
+        thread::sleep(Duration::from_millis(10));
+    }
     let barrier = Barrier::new(executor.threads());
     executor.parallel_for("everyone", executor.threads(), 1, |_| {
         barrier.wait();
@@ -152,4 +155,34 @@ fn the_pool_works_after_fork() {
         }
     };
     assert_eq!(status, 0);
+}
+
+#[test]
+fn polling_interrupts_a_region_from_the_thread_that_asked() {
+    let (caller, flag) = (thread::current().id(), Cancel::new());
+    let token = flag.polling(move || {
+        assert_eq!(thread::current().id(), caller);
+        !Cancel::requested()
+    });
+    let _scope = token.install();
+    Executor::new(2).parallel_for("endless", 2, 1, |_| {
+        while !Cancel::requested() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+    assert!(token.is_cancelled() && !flag.is_cancelled());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_worker_that_keeps_stalling_is_left_out() {
+    let (executor, caller) = (Executor::new(2), thread::current().id());
+    // Like a thread that has lost its core, a sleeping one holds its chunk and uses no processor time.
+    let stall =
+        || thread::sleep(Duration::from_millis(if thread::current().id() == caller { 0 } else { 30 }));
+    assert!((0..100).any(|_| {
+        on_every_thread(&executor, stall);
+        executor.available_threads() == 1
+    }));
+    on_every_thread(&executor, || ());
 }

@@ -6,7 +6,7 @@ use super::{Analysis, Form, ShapedNode, ShapesContext};
 use crate::builder::Patch;
 use crate::limits::MAX_NODES;
 use crate::model::Node;
-use crate::{Descriptor, Name, Operands, Result, captures, ensure, error};
+use crate::{Descriptor, Name, Operands, Result, captures, check_cancelled, ensure, error};
 
 impl ShapesContext {
     /// Describes the outputs of a node whose inputs are described.
@@ -53,7 +53,8 @@ impl ShapesContext {
         let mut shared = self.shared();
         shared.nodes_visited += 1;
         ensure!(shared.nodes_visited <= MAX_NODES, Limit, "the model expands to more than {MAX_NODES} nodes");
-        Ok(())
+        drop(shared);
+        check_cancelled()
     }
 
     fn operand_descriptors(&self, node: &Node, captures: &[Name]) -> Result<Vec<Descriptor>> {

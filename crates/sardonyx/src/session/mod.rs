@@ -14,7 +14,6 @@ use inputs::Inputs;
 pub use options::{Optimization, RunOptions, SessionOptions};
 pub use outputs::Outputs;
 use plans::{Plans, Signature};
-use sardonyx_cpu::Cancel;
 use sardonyx_exec::{Arena, Frame, Observer, Plan, Resources, recycle};
 use sardonyx_ir::model::{Model, Node, ValueInfo};
 use sardonyx_ir::{Diagnostic, Name, Result, Scope, Severity, ensure, error, unknown_name};
@@ -167,7 +166,7 @@ impl Session {
         options: &RunOptions,
         observer: Option<&mut dyn Observer>,
     ) -> Result<Outputs> {
-        let _scope = options.cancel.as_ref().map(Cancel::install);
+        let _limits = options.install();
         // A workspace that a panic interrupts is dropped with the closure.
         let mut workspace = self.idle().pop().unwrap_or_default();
         contained(move || {

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use sardonyx_cpu::{Cancel, Executor};
 use sardonyx_ir::model::Model;
 use sardonyx_ir::{Action, ActionHandler, Context, Name, Result, Scope};
 use sardonyx_onnx::LoadOptions;
-use sardonyx_tensor::Bytes;
+use sardonyx_tensor::{Budget, Bytes};
 
 use super::Session;
 
@@ -35,6 +36,7 @@ pub struct SessionOptions {
     context: Option<Context>,
     file: LoadOptions,
     actions: Option<ActionHandler>,
+    cancel: Option<Cancel>,
     pub(super) fetched: Vec<Name>,
     pub(super) optimization: Optimization,
     pub(super) strict_names: bool,
@@ -77,6 +79,11 @@ impl SessionOptions {
         Self { file: self.file.clone().copy(copy), ..self }
     }
 
+    /// Ends loading with an error as soon as `cancel` is cancelled or passes its deadline. It has no effect on runs.
+    pub fn cancel_loading(self, cancel: &Cancel) -> Self {
+        Self { cancel: Some(cancel.clone()), ..self }
+    }
+
     /// Makes values of the main graph outputs too, after the model's own.
     pub fn fetch(mut self, names: impl IntoIterator<Item = impl Into<Name>>) -> Self {
         self.fetched.extend(names.into_iter().map(Into::into));
@@ -101,6 +108,7 @@ impl SessionOptions {
 
     /// Prepares a model that is already in memory.
     pub fn load_model(&self, model: Model) -> Result<Session> {
+        let _scope = self.cancel.as_ref().map(Cancel::install);
         Session::new(model, self.scope(), self)
     }
 
@@ -117,7 +125,9 @@ impl SessionOptions {
 /// What can vary from one run to the next, besides the inputs.
 #[derive(Clone, Default)]
 pub struct RunOptions {
-    pub(super) cancel: Option<Cancel>,
+    cancel: Option<Cancel>,
+    timeout: Option<Duration>,
+    memory_limit: Option<usize>,
 }
 
 impl RunOptions {
@@ -128,6 +138,25 @@ impl RunOptions {
 
     /// Ends the run with an error as soon as `cancel` is cancelled or passes its deadline.
     pub fn cancel(self, cancel: &Cancel) -> Self {
-        Self { cancel: Some(cancel.clone()) }
+        Self { cancel: Some(cancel.clone()), ..self }
+    }
+
+    /// Ends each run with an error once it has taken `timeout`.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Refuses a run whose intermediate values and outputs need more than `bytes` at once: before it starts,
+    /// or where a size depends on the data, as soon as that is known. Inputs and weights do not count.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Puts the limits in force on this thread, until the result is dropped.
+    pub(super) fn install(&self) -> impl Sized + use<> {
+        let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let timed = deadline.map(|deadline| self.cancel.clone().unwrap_or_default().with_deadline(deadline));
+        let cancel = timed.as_ref().or(self.cancel.as_ref()).map(Cancel::install);
+        (cancel, self.memory_limit.map(|bytes| Budget::install(Some(bytes))))
     }
 }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use sardonyx_dim::Symbol;
 use sardonyx_exec::Plan;
 use sardonyx_ir::model::{DeclaredDim, Model, Type, ValueInfo};
-use sardonyx_ir::{Assume, ErrorKind, Result, Scope, ShapedGraph, ShapesContext};
-use sardonyx_tensor::{DType, ValueRef};
+use sardonyx_ir::{Assume, ErrorKind, Result, Scope, ShapedGraph, ShapesContext, check_cancelled};
+use sardonyx_tensor::{Budget, DType, ValueRef};
 
 use super::Optimization;
 use super::inputs::Inputs;
@@ -123,6 +123,8 @@ impl Plans {
         if let Some(made_meanwhile) = self.find(signature, tried) {
             return Ok(made_meanwhile);
         }
+        // What planning makes belongs to the session, not to the run that happens to need it first.
+        let _unlimited = Budget::install(None);
         let declared = signature.declarations(inputs);
         let mut policy = Assume::Nothing;
         if self.made.read().unwrap_or_else(PoisonError::into_inner).len() < MAX_TYPICAL_PLANS {
@@ -164,9 +166,11 @@ impl Plans {
     }
 
     fn plan(&self, graph: ShapedGraph) -> Result<Plan> {
-        Plan::new(&match self.optimization {
+        let plan = Plan::new(&match self.optimization {
             Optimization::None => sardonyx_passes::prune(graph),
             Optimization::All => self.remarks.during(self.scope.context(), || sardonyx_passes::fuse(graph)),
-        })
+        });
+        // Planning carries on past a fold or a subgraph that fails, so a cancelled plan must not be kept.
+        check_cancelled().and(plan)
     }
 }
