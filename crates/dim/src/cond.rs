@@ -149,6 +149,11 @@ impl Cond {
         Dim::select(self, 1, 0)
     }
 
+    /// The conditions of which this says that at least one holds; itself, unless it is a disjunction.
+    pub fn alternatives(&self) -> &[Cond] {
+        if let Some(Clause::Any(parts)) = self.clause() { parts } else { std::slice::from_ref(self) }
+    }
+
     /// The two sides, if this is `lhs == rhs`.
     pub fn as_equality(&self) -> Option<(Dim, Dim)> {
         let within = self.as_within()?;

@@ -38,6 +38,7 @@ mod facts;
 mod interval;
 mod known;
 mod parse;
+mod periodic;
 mod polynomial;
 mod rewrite;
 mod simplify;

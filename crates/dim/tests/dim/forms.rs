@@ -206,3 +206,22 @@ fn long_pipelines_stay_short() {
         assert_eq!((0..200).fold(dim("n"), |n, _| sliced(n, start, end)), dim(expected));
     }
 }
+
+#[test]
+fn periodic_conditions_are_decided_and_restated_exactly() {
+    let size = Dim::parse("h").unwrap();
+    let up = |stride: i64| (&size + (stride - 1)).floor_div(stride);
+    let fits =
+        |stride: i64, coarse: i64| up(stride).equals(up(coarse) * (coarse / stride)).or(up(stride).equals(1));
+    let mut all = vec![size.ge(70), size.modulo(3).equals(1), up(2).le(up(5) + 9), (&size * &size).le(50)];
+    all.extend([(4, 32), (8, 32), (16, 32), (2, 6), (1, 4)].map(|(stride, coarse)| fits(stride, coarse)));
+    let truths =
+        |cond: &sardonyx_dim::Cond| Vec::from_iter((0..600).map(|h| cond.evaluate(&|_| Some(h)).unwrap()));
+    for (a, b) in all.iter().flat_map(|a| all.iter().map(move |b| (a, b))) {
+        let cond = a.and(!b);
+        assert_eq!(truths(&cond.with_remainders()), truths(&cond), "{cond}");
+        let (is_never, is_linear) = (!truths(&cond).contains(&true), ![a, b].contains(&&all[3]));
+        assert!(cond.never_holds() == is_never || (is_never && !is_linear), "{cond}");
+    }
+    assert_eq!(fits(4, 32).with_remainders().to_string(), "1 <= h <= 4 or (h + 3) % 32 <= 3");
+}
