@@ -30,5 +30,5 @@ pub use half::{bf16, f16};
 pub use pages::Pages;
 pub use pool::BufferPool;
 pub use tensor::{Shape, Tensor, TensorBuf, byte_count, element_count};
-pub use value::{Map, Sequence, Value, ValueRef};
+pub use value::{Map, Opaque, Sequence, Value, ValueRef};
 pub use view::{TensorView, TensorViewMut};

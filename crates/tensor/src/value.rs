@@ -1,5 +1,7 @@
-//! Everything that can flow between nodes: tensors, sequences, maps and the empty optional.
+//! Everything that can flow between nodes: tensors, sequences, maps, opaque values and the empty optional.
 
+use std::any::Any;
+use std::fmt;
 use std::sync::Arc;
 
 use crate::{Tensor, TensorError, TensorView};
@@ -17,6 +19,8 @@ pub enum Value {
     Sequence(Sequence),
     /// A dictionary.
     Map(Map),
+    /// A value of a type that a dialect defines.
+    Opaque(Opaque),
 }
 
 /// A list of values of one type. Clones share it.
@@ -44,6 +48,47 @@ impl Map {
     }
 }
 
+/// Any Rust value, under the name of an opaque type. Clones share it, and only they are equal to it.
+#[derive(Clone)]
+pub struct Opaque(Arc<Named>);
+
+struct Named {
+    domain: Box<str>,
+    name: Box<str>,
+    content: Box<dyn Any + Send + Sync>,
+}
+
+impl Opaque {
+    /// `content` as a value of the type that the dialect `domain` calls `name`.
+    pub fn new(domain: &str, name: &str, content: impl Any + Send + Sync) -> Self {
+        Self(Arc::new(Named { domain: domain.into(), name: name.into(), content: Box::new(content) }))
+    }
+
+    /// The domain and the name of its type.
+    pub fn type_name(&self) -> (&str, &str) {
+        (&self.0.domain, &self.0.name)
+    }
+
+    /// The content, which must be a `T`.
+    pub fn get<T: Any>(&self) -> Result<&T, TensorError> {
+        let wrong =
+            TensorError::WrongKind { expected: std::any::type_name::<T>(), found: "another Rust type" };
+        self.0.content.downcast_ref().ok_or(wrong)
+    }
+}
+
+impl PartialEq for Opaque {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Opaque {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "opaque {}.{}", self.0.domain, self.0.name)
+    }
+}
+
 /// A borrowed [`Value`].
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -57,6 +102,8 @@ pub enum ValueRef<'a> {
     Sequence(&'a Sequence),
     /// A dictionary.
     Map(&'a Map),
+    /// A value of a type that a dialect defines.
+    Opaque(&'a Opaque),
 }
 
 impl Value {
@@ -68,6 +115,7 @@ impl Value {
             Self::Tensor(tensor) => ValueRef::Tensor(tensor.view()),
             Self::Sequence(sequence) => ValueRef::Sequence(sequence),
             Self::Map(map) => ValueRef::Map(map),
+            Self::Opaque(opaque) => ValueRef::Opaque(opaque),
         }
     }
 
@@ -83,13 +131,14 @@ impl Value {
 }
 
 impl<'a> ValueRef<'a> {
-    /// What sort of value this is, in words: "a tensor", "a sequence", "a map" or "nothing".
+    /// What sort of value this is, in words such as "a tensor" or "nothing".
     pub fn kind(&self) -> &'static str {
         match self {
             Self::None => "nothing",
             Self::Tensor(_) => "a tensor",
             Self::Sequence(_) => "a sequence",
             Self::Map(_) => "a map",
+            Self::Opaque(_) => "an opaque value",
         }
     }
 
@@ -113,6 +162,11 @@ impl<'a> ValueRef<'a> {
         if let Self::Map(map) = self { Ok(map) } else { Err(self.is_not("a map")) }
     }
 
+    /// The opaque value that this is.
+    pub fn opaque(self) -> Result<&'a Opaque, TensorError> {
+        if let Self::Opaque(opaque) = self { Ok(opaque) } else { Err(self.is_not("an opaque value")) }
+    }
+
     /// An owned value: it is shared, unless it is a view of borrowed memory.
     pub fn to_value(self) -> Result<Value, TensorError> {
         Ok(match self {
@@ -120,6 +174,7 @@ impl<'a> ValueRef<'a> {
             Self::Tensor(tensor) => Value::Tensor(tensor.to_tensor()?),
             Self::Sequence(sequence) => Value::Sequence(sequence.clone()),
             Self::Map(map) => Value::Map(map.clone()),
+            Self::Opaque(opaque) => Value::Opaque(opaque.clone()),
         })
     }
 }
@@ -145,6 +200,18 @@ impl From<Vec<Value>> for Value {
 impl From<Map> for Value {
     fn from(map: Map) -> Self {
         Self::Map(map)
+    }
+}
+
+impl From<Opaque> for Value {
+    fn from(opaque: Opaque) -> Self {
+        Self::Opaque(opaque)
+    }
+}
+
+impl<'a> From<&'a Opaque> for ValueRef<'a> {
+    fn from(opaque: &'a Opaque) -> Self {
+        Self::Opaque(opaque)
     }
 }
 
