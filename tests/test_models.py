@@ -122,3 +122,64 @@ def test_run_fetches_verifies_and_stops_at_the_first_nan(tmp_path):
     assert "agree" in result.stderr
     assert "node `root` (Sqrt)" in command("run", path, "-i", "x=[4,0]", "--stop-at-nan", status=1).stderr
     assert "no value `c`" in command("run", path, "-i", "x=[4,0]", "--fetch", "c", status=1).stderr
+
+
+def branching():
+    branch = Model({})
+    branch.add_node(Node("Neg", ["x"], ["inner"]))
+    branch.add_output("inner", np.float32, [2, 3])
+    model = Model({"": 21})
+    model.add_input("x", np.float32, [2, 3])
+    model.add_input("c", np.bool_, [])
+    model.add_node(Node("If", ["c"], ["y"], then_branch=branch, else_branch=branch))
+    model.add_output("y", np.float32, [2, 3])
+    return model
+
+
+def test_a_subgraph_is_edited_as_a_model():
+    [choice] = (model := branching()).nodes
+    branch = choice.subgraphs["then_branch"]
+    branch.replace_node(branch.nodes[0], branch.nodes[0].replace(op_type="Abs"))
+    model.replace_node(choice, choice.replace(then_branch=branch))
+    onnx.checker.check_model(model.SerializeToString(), full_check=True)
+    assert_same([outputs(model, x=X, c=np.array(c))[0] for c in (True, False)], [np.abs(X), -X])
+
+
+def test_inputs_outputs_and_initializers_are_removed():
+    model = built()
+    model.remove_initializer("w")
+    model.add_input("w", np.float32, [3, 2])
+    model.remove_input("x")
+    model.set_initializer("x", X)
+    model.remove_output("y")
+    model.add_output("h", np.float32)
+    assert_same(outputs(model, w=normal(3, 2)), [X @ normal(3, 2)])
+    with pytest.raises(sardonyx.errors.InvalidArgument, match="no input `x`"):
+        model.remove_input("x")
+
+
+def test_external_data_is_needed_only_if_it_is_to_be_loaded(tmp_path):
+    path = tmp_path / "model.onnx"
+    save(built(), path, save_as_external_data=True, location="weights", size_threshold=0)
+    (tmp_path / "weights").unlink()
+    with pytest.raises(sardonyx.errors.NoSuchFile, match="weights"):
+        load(path)
+    (tmp_path / "elsewhere").mkdir()
+    save(bare := load(path, load_external_data=False), copy := tmp_path / "elsewhere" / "model.onnx")
+    assert copy.read_bytes() == bare.SerializeToString() == path.read_bytes()
+
+
+@pytest.mark.parametrize("convert", [False, True])
+def test_tensors_in_attributes_become_external_on_request(tmp_path, convert):
+    (model := built()).add_node(Node("Constant", [], ["k"], value=normal(500)))
+    save(model, path := tmp_path / "model.onnx", save_as_external_data=True, convert_attribute=convert)
+    assert (
+        bool(onnx.load(path, load_external_data=False).graph.node[2].attribute[0].t.external_data) == convert
+    )
+
+
+@pytest.mark.parametrize(("name", "format"), [("model.json", None), ("model.onnx", "textproto")])
+def test_text_formats_go_through_onnx(tmp_path, name, format):
+    save(built(), tmp_path / name, format)
+    assert "LeakyRelu" in (tmp_path / name).read_text()
+    assert_same(outputs(load(tmp_path / name, format), x=X), outputs(built(), x=X))

@@ -75,7 +75,7 @@ def texts(pairs):
 
 def allows(shapes, **sizes):
     functions = {"broadcast": lambda a, b: b if a == 1 else a}
-    return all(eval(limit.condition, functions, sizes) for limit in shapes.limits())
+    return all(eval(f"{limit.unless} or {limit.condition}", functions, sizes) for limit in shapes.limits())
 
 
 def runs(loaded, feed):
@@ -271,6 +271,7 @@ def test_limits_of_a_feature_pyramid_agree_with_onnxruntime():
         y = Add(fine, enlarged)
     }""")
     shapes, theirs, ours = inferred(model), session(model, False, engine=onnxruntime), session(model)
+    assert shapes.limits()[-1].condition == "1 <= h <= 4 or (h + 3) % 32 <= 3"
     assert (allows(shapes, h=61), allows(shapes, h=60)) == (True, False)
     for h in range(1, 100):
         feed = {"x": normal(1, 1, h, 32)}
@@ -294,6 +295,50 @@ def test_limits_of_a_gathered_mask_agree_with_onnxruntime():
     for total in range(1, 8):
         feed = {"a": normal(3), "b": normal(2), "mask": normal(1, total)}
         assert allows(shapes, past=3, seq=2, total=total) == runs(theirs, feed)
+
+
+def test_a_limit_sets_apart_the_empty_inputs_that_need_not_meet_it():
+    model = parse("""g (float[batch, n] x) => (float[?, ?] y) <int64[1] four = {4}> {
+        rows = Shape <end = 1> (x)
+        sizes = Concat <axis = 0> (rows, four)
+        y = Reshape(x, sizes)
+    }""")
+    shapes, theirs = inferred(model), session(model, False, engine=onnxruntime)
+    assert [(x.condition, x.unless) for x in shapes.limits()] == [("n == 4", "batch == 0")]
+    for batch, n in [(0, 3), (1, 3), (1, 4)]:
+        assert allows(shapes, batch=batch, n=n) == runs(theirs, {"x": normal(batch, n)})
+
+
+SUBGRAPHS = {
+    "a branch that a size chooses": """size = Size(m) c = Greater(size, one)
+        y = If(c) <then_branch = t () => (float[?] a) { a = Add(x, three) },
+                   else_branch = e () => (float[?] b) { b = Neg(x) }>""",
+    "a branch that cannot run": """size = Size(m) c = Greater(size, one)
+        y = If(c) <then_branch = t () => (float[?] a) { s = Shape(three) a = Reshape(four, s) },
+                   else_branch = e () => (float[?] b) { b = Neg(x) }>""",
+    "a branch that the data chooses": """y = If(flag) <
+        then_branch = t () => (float[?] a) { a = Add(x, three) },
+        else_branch = e () => (float[?] b) { b = Add(x, four) }>""",
+    "a loop": """count = Size(m)
+        y = Loop(count, , three) <body = b (int64 i, bool c, float[?] s) => (bool d, float[?] t) {
+            d = Identity(c) t = Add(s, x) }>""",
+    "a scan": """two = Concat <axis = 0> (m, three)
+        y = Scan(three, two) <num_scan_inputs = 1, body = b (float[?] s, float e) => (float[?] t) {
+            t = Add(s, x) }>""",
+}
+
+
+@pytest.mark.parametrize("name", SUBGRAPHS)
+def test_limits_of_subgraphs_agree_with_onnxruntime(name):
+    model = parse(f"""g (float[n] x, float[k] m, bool flag) => (float[?] y)
+        <int64 one = {{1}}, float[3] three = {{1, 2, 3}}, float[4] four = {{1, 2, 3, 4}}> {{ {SUBGRAPHS[name]} }}""")
+    shapes, theirs, ours = inferred(model), session(model, False, engine=onnxruntime), session(model)
+    assert shapes.limits()
+    assert all(x.op_type in ("Add", "Reshape") and " of `y`" in x.reason for x in shapes.limits())
+    for n, k in np.ndindex(6, 3):
+        feeds = [{"x": normal(n), "m": normal(k), "flag": np.array(flag)} for flag in (False, True)]
+        assert [runs(ours, feed) for feed in feeds] == (ran := [runs(theirs, feed) for feed in feeds]), (n, k)
+        assert allows(shapes, n=n, k=k) == any(ran), (n, k)
 
 
 def test_every_tensor_of_minilm_is_resolved_and_its_limit_is_exact():

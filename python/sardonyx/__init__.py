@@ -7,7 +7,7 @@ from typing import Any
 from sardonyx._alias import alias_onnxruntime
 from sardonyx._native import Dim, TensorSpec, __version__
 from sardonyx.binding import IOBinding, OrtValue
-from sardonyx.context import Context
+from sardonyx.context import Context, Rewrite
 from sardonyx.errors import SardonyxError
 from sardonyx.models import Model, Node, extract, load, optimize, save
 from sardonyx.operators import Operator
@@ -39,6 +39,7 @@ __all__ = [
     "NodeArg",
     "Operator",
     "OrtValue",
+    "Rewrite",
     "RunOptions",
     "SardonyxError",
     "SessionOptions",

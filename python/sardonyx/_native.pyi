@@ -1,10 +1,11 @@
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sardonyx.context import Action, Diagnostic, Rewrite
 from sardonyx.operators import Operator
 
 _Size: TypeAlias = int | str | Dim
@@ -47,11 +48,23 @@ class Cancel:
     def cancel(self) -> None: ...
     def is_cancelled(self) -> bool: ...
 
-_Limits = tuple[Cancel, float | None, int | None]
+_Limits: TypeAlias = tuple[Cancel, float | None, int | None]
 
 class Context:
-    def __init__(self, operators: list[Operator], threads: int | None, allow_unregistered: bool) -> None: ...
+    def __init__(
+        self,
+        operators: list[Operator],
+        rewrites: list[Rewrite],
+        threads: int | None,
+        allow_unregistered: bool,
+        action_handler: Callable[[Action], object] | None,
+    ) -> None: ...
     def operators(self) -> list[tuple[str, str, int, int]]: ...
+    def attach(self, node_text: bool, stack_trace: bool) -> None: ...
+    def add_handler(self, handler: Callable[[Diagnostic], object]) -> HandlerGuard: ...
+
+class HandlerGuard:
+    def close(self) -> None: ...
 
 class Session:
     def __init__(

@@ -19,16 +19,17 @@ def check_model(
 ) -> None:
     """Raises `ValidationError` if the model cannot run. Shapes and types are always inferred.
 
-    With `full_check`, warnings count too: wrong declarations, unsorted nodes, branches that cannot run.
+    With `full_check`, warnings count too: wrong declarations, unknown attributes, unsorted nodes, branches
+    that cannot run.
     Unknown operators pass in other domains than the standard one, unless `check_custom_domain` is set or a
-    `context` decides. `skip_opset_compatibility_check` has no effect.
+    `context` decides. A function must import the same versions of its operators as the model does,
+    unless `skip_opset_compatibility_check` is set.
     """
     loaded = as_model(model)
     if context is None and not check_custom_domain:
-        built_in = Context()._context.operators()
-        standard = {name for domain, name, _, _ in built_in if not domain}
+        standard = set(Context().operators())
         used = {name for name in loaded.operator_counts() if "." not in name}
         context = Context(allow_unregistered=used <= standard)
-    found = loaded._check(context._context if context else None)
-    if problems := [text for is_error, text in found if is_error or full_check]:
+    native = context._context if context else None
+    if problems := loaded._check(native, full_check, not skip_opset_compatibility_check):
         raise ValidationError("\n".join(problems))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import IO, Any, Protocol, TypeAlias
 
 from sardonyx._tools import Model, Node
@@ -9,6 +10,17 @@ from sardonyx.context import Context
 from sardonyx.errors import InvalidArgument
 
 __all__ = ["Model", "Node", "extract", "load", "optimize", "save"]
+
+_TEXT_EXTENSIONS = {
+    ".json",
+    ".onnxjson",
+    ".onnxtext",
+    ".onnxtxt",
+    ".pbtxt",
+    ".prototxt",
+    ".textproto",
+    ".txtpb",
+}
 
 
 class Serializable(Protocol):
@@ -35,20 +47,36 @@ def _like(given: ModelLike, result: Model) -> Any:
     return parse(result.SerializeToString()) if parse else result
 
 
-def _require_protobuf(format: str | None) -> None:
-    if format not in (None, "protobuf"):
-        raise InvalidArgument(f"only the format 'protobuf' is supported, not {format!r}")
+def _is_text(format: str | None, f: object) -> bool:
+    """Whether the format, or without one the file's extension, is one of the text forms of `onnx`."""
+    if format is not None:
+        return format != "protobuf"
+    name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
+    return isinstance(name, str | os.PathLike) and os.path.splitext(name)[1] in _TEXT_EXTENSIONS
+
+
+def _onnx() -> Any:
+    try:
+        return import_module("onnx")
+    except ImportError:
+        raise InvalidArgument("text formats need the `onnx` package; only 'protobuf' is built in") from None
 
 
 def load(
     f: IO[bytes] | str | os.PathLike[str], format: str | None = None, load_external_data: bool = True
 ) -> Model:
-    """Maps a model file. Weights, external ones too, are read on use whatever `load_external_data` says."""
-    _require_protobuf(format)
-    if isinstance(f, str | os.PathLike):
-        return Model._load(f)
-    name = getattr(f, "name", None)
-    return Model._parse(f.read(), os.path.dirname(os.path.abspath(name)) if isinstance(name, str) else None)
+    """Maps a model file, whose weights are read on use.
+
+    Without `load_external_data`, external files need not be present, and saving keeps the references to them.
+    """
+    name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
+    folder = os.path.dirname(os.path.abspath(name)) if isinstance(name, str | os.PathLike) else None
+    if _is_text(format, f):
+        model = Model._parse(_onnx().load(f, format, load_external_data=False).SerializeToString(), folder)
+    else:
+        model = Model._load(f) if isinstance(f, str | os.PathLike) else Model._parse(f.read(), folder)
+    model._take_external_data(load_external_data and folder is not None)
+    return model
 
 
 def save(
@@ -64,13 +92,16 @@ def save(
 ) -> None:
     """Saves a model atomically. One above 2 GiB gets a file of external data without being asked.
 
-    Tensors in attributes are treated like initializers, whatever `convert_attribute` says.
+    A text format is written by the `onnx` package, with the weights in it.
     """
-    _require_protobuf(format)
     model = as_model(proto)
-    if isinstance(f, str | os.PathLike):
+    if _is_text(format, f):
+        if save_as_external_data:
+            raise InvalidArgument("external data can be saved only with the format 'protobuf'")
+        _onnx().save(_onnx().load_from_string(model.SerializeToString()), f, format)
+    elif isinstance(f, str | os.PathLike):
         external = (location or f"{os.path.basename(f)}.data") if all_tensors_to_one_file else ""
-        model._save(f, external if save_as_external_data else None, size_threshold)
+        model._save(f, external if save_as_external_data else None, size_threshold, convert_attribute)
     elif save_as_external_data:
         raise InvalidArgument("external data needs a path to save beside, not an open file")
     else:

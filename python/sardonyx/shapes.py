@@ -46,6 +46,8 @@ class Limit:
     node: str
     op_type: str
     reason: str
+    unless: str | None
+    """The empty inputs that need not meet it, such as `batch == 0`."""
 
 
 @dataclass(frozen=True)

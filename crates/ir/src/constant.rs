@@ -27,7 +27,7 @@ impl Source for Tensor {
 pub struct ConstantId([u64; 2]);
 
 impl ConstantId {
-    fn unique() -> Self {
+    pub(crate) fn unique() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self([0, NEXT.fetch_add(1, Ordering::Relaxed)])
     }

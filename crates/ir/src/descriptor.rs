@@ -6,8 +6,8 @@ use std::sync::Arc;
 use sardonyx_dim::{Dim, Symbol};
 use sardonyx_tensor::{DType, Shape, TensorView, ValueRef};
 
-use crate::Constant;
 use crate::elements::{self, MAX_VALUES};
+use crate::{Constant, Name};
 
 /// What is known about a value.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,6 +24,8 @@ pub enum Descriptor {
     Map(Option<DType>, Option<DType>),
     /// Either the value described, or nothing.
     Optional(Box<Descriptor>),
+    /// A value of an opaque type, with that type's domain and name.
+    Opaque(Box<(Name, Name)>),
 }
 
 /// What is known about a tensor.
@@ -170,6 +172,11 @@ impl SequenceDescriptor {
 }
 
 impl Descriptor {
+    /// A value of the type that the dialect `domain` calls `name`.
+    pub fn opaque(domain: &str, name: &str) -> Self {
+        Self::Opaque(Box::new((domain.into(), name.into())))
+    }
+
     /// The type and shape of a real value, without its elements.
     pub fn of(value: ValueRef<'_>) -> Self {
         match value {
@@ -180,6 +187,7 @@ impl Descriptor {
                 tensors.collect::<Option<_>>().map_or(unknown, SequenceDescriptor::of).into()
             }
             ValueRef::Map(map) => Self::Map(Some(map.keys().dtype()), Some(map.values().dtype())),
+            ValueRef::Opaque(opaque) => Self::opaque(opaque.type_name().0, opaque.type_name().1),
             _ => Self::Optional(Box::default()),
         }
     }
@@ -291,6 +299,7 @@ impl fmt::Display for Descriptor {
                 write!(f, "map from {} to {}", key.map_or("?", DType::name), value.map_or("?", DType::name))
             }
             Self::Optional(content) => write!(f, "optional {content}"),
+            Self::Opaque(named) => write!(f, "opaque {}.{}", named.0, named.1),
         }
     }
 }

@@ -45,4 +45,4 @@ pub use rewrite::{Goal, NodeRef, Rewrite, Rule, Val, apply_rewrites, rewrite_for
 pub use scope::{LATEST_OPSET, Scope, name_stem};
 pub use shapes::*;
 pub use suggest::{quoted, unknown_name};
-pub use weights::Weights;
+pub use weights::{Packed, Weights};

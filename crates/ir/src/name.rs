@@ -47,6 +47,15 @@ impl Names {
         self.0.insert(name.text.clone(), name.clone());
         name
     }
+
+    /// Frees the names that nothing else holds, if the table would otherwise have to grow.
+    pub(crate) fn make_room(&mut self) {
+        if self.0.len() == self.0.capacity() {
+            // The key and the value are two holders.
+            self.0.retain(|text, _| Arc::strong_count(text) > 2);
+            self.0.reserve(self.0.len());
+        }
+    }
 }
 
 /// Passes on the hash that a [`Name`] carries.
@@ -69,7 +78,8 @@ impl Hasher for NameHasher {
 
 impl Default for Name {
     fn default() -> Self {
-        Self::new("")
+        static EMPTY: LazyLock<u64> = LazyLock::new(|| Name::new("").hash);
+        Self { hash: *EMPTY, text: Arc::default() }
     }
 }
 

@@ -3,10 +3,18 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::model::{AttributeValue, Node};
+use crate::model::{AttributeValue, List, Node};
 
 /// Hashes a node's operator and attributes, but not the names of its inputs and outputs.
 pub struct Operation<'a>(pub &'a Node);
+
+fn list<'a, T, K: Hash>(list: &'a List<T>, state: &mut impl Hasher, key: impl Fn(&'a T) -> K) {
+    list.id().hash(state);
+    if list.id().is_none() {
+        list.len().hash(state);
+        list.iter().for_each(|item| key(item).hash(state));
+    }
+}
 
 impl Hash for Operation<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -21,11 +29,13 @@ impl Hash for Operation<'_> {
                 AttributeValue::String(x) => x.hash(state),
                 AttributeValue::Tensor(x) => x.id().hash(state),
                 AttributeValue::Graph(x) => Arc::as_ptr(x).hash(state),
-                AttributeValue::Floats(x) => x.iter().map(|x| x.to_bits()).collect::<Vec<_>>().hash(state),
-                AttributeValue::Ints(x) => x.hash(state),
-                AttributeValue::Strings(x) => x.hash(state),
+                AttributeValue::Floats(x) => list(x, state, |x| x.to_bits()),
+                AttributeValue::Ints(x) => list(x, state, |x| x),
+                AttributeValue::Strings(x) => list(x, state, |x| x),
                 AttributeValue::Tensors(x) => x.iter().map(|x| x.id()).collect::<Vec<_>>().hash(state),
                 AttributeValue::Graphs(x) => x.iter().map(Arc::as_ptr).collect::<Vec<_>>().hash(state),
+                // An address may be used again once its attribute is freed, so the contents count too.
+                AttributeValue::Uniqued(x) => (x.handle(), x.handle().to_string()).hash(state),
                 rare => format!("{rare:?}").hash(state),
             }
         }

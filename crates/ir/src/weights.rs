@@ -18,14 +18,39 @@ pub struct Weights {
     opaque_uses: AtomicUsize,
 }
 
-/// The memory of a form that the vector kernels pack. A plain tensor is counted by the plans that read it.
-fn packed_size(form: &dyn Any) -> Option<usize> {
-    let integers = |(_, all): &(Shape, Vec<PackedIntegers>)| all.iter().map(PackedIntegers::bytes).sum();
-    (form.is::<Tensor>().then_some(0))
-        .or_else(|| form.downcast_ref().map(PackedMatrix::bytes))
-        .or_else(|| form.downcast_ref().map(ConvWeights::bytes))
-        .or_else(|| form.downcast_ref().map(PackedBlocks::bytes))
-        .or_else(|| form.downcast_ref().map(integers))
+/// A form that [`Lower::pack`](crate::Lower::pack) gives weights.
+pub trait Packed: Send + Sync + 'static {
+    /// The memory that it takes. Without a figure, forecasts count the size of what it was made from.
+    fn packed_bytes(&self) -> Option<usize> {
+        None
+    }
+}
+
+impl<T: Packed> Packed for Vec<T> {
+    fn packed_bytes(&self) -> Option<usize> {
+        self.iter().map(T::packed_bytes).sum()
+    }
+}
+
+macro_rules! packed {
+    ($($type:ty => $bytes:expr;)*) => {$(
+        impl Packed for $type {
+            fn packed_bytes(&self) -> Option<usize> {
+                let bytes: fn(&Self) -> usize = $bytes;
+                Some(bytes(self))
+            }
+        }
+    )*};
+}
+
+// These types' crates know nothing of this one.
+packed! {
+    // A plain tensor is counted by the plans that read it.
+    Tensor => |_| 0;
+    PackedMatrix => Self::bytes;
+    ConvWeights => Self::bytes;
+    PackedBlocks => Self::bytes;
+    (Shape, Vec<PackedIntegers>) => |(_, all)| all.iter().map(PackedIntegers::bytes).sum();
 }
 
 impl Weights {
@@ -37,7 +62,7 @@ impl Weights {
         }
     }
 
-    /// The memory of the weights that have been packed for vector kernels.
+    /// The memory of the weights that have been packed.
     pub fn packed_bytes(&self) -> usize {
         self.packed_bytes.load(Ordering::Relaxed)
     }
@@ -47,13 +72,13 @@ impl Weights {
         self.opaque_uses.load(Ordering::Relaxed)
     }
 
-    fn used<T: 'static>(&self, form: Arc<T>) -> Arc<T> {
-        self.opaque_uses.fetch_add(packed_size(&*form).is_none().into(), Ordering::Relaxed);
+    fn used<T: Packed>(&self, form: Arc<T>) -> Arc<T> {
+        self.opaque_uses.fetch_add(form.packed_bytes().is_none().into(), Ordering::Relaxed);
         form
     }
 
     /// The lock is not held during `make`, which may itself need weights.
-    pub(crate) fn get_or_make<T: Send + Sync + 'static>(
+    pub(crate) fn get_or_make<T: Packed>(
         &self,
         id: ConstantId,
         make: impl FnOnce() -> Result<T>,
@@ -66,7 +91,7 @@ impl Weights {
         // Cancelling cuts parallel work short, and half-packed weights must not be kept.
         crate::check_cancelled()?;
         lock().insert(id, made.clone());
-        self.packed_bytes.fetch_add(packed_size(&*made).unwrap_or(0), Ordering::Relaxed);
+        self.packed_bytes.fetch_add(made.packed_bytes().unwrap_or(0), Ordering::Relaxed);
         Ok(self.used(made))
     }
 }

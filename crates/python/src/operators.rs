@@ -50,8 +50,8 @@ pub fn attribute_dict<'py>(py: Python<'py>, node: &Node) -> PyResult<Bound<'py, 
             AttributeValue::Int(value) => dict.set_item(name, value),
             AttributeValue::String(value) => dict.set_item(name, text(value)),
             AttributeValue::Tensor(value) => dict.set_item(name, array(value)?),
-            AttributeValue::Floats(values) => dict.set_item(name, values),
-            AttributeValue::Ints(values) => dict.set_item(name, values),
+            AttributeValue::Floats(values) => dict.set_item(name, &values[..]),
+            AttributeValue::Ints(values) => dict.set_item(name, &values[..]),
             AttributeValue::Strings(values) => {
                 dict.set_item(name, values.iter().map(text).collect::<Vec<_>>())
             }

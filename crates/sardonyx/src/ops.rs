@@ -52,7 +52,8 @@
 
 pub use sardonyx_dim::{Cond, Dim};
 pub use sardonyx_ir::{
-    Attrs, Builder, Composite, Descriptor, Dialect, FromAttribute, Infer, Io, Lower, Lowered, Moves, NodeRef,
-    Op, Operands, Packing, Param, Params, PendingNode, Rewrite, Rule, Schema, Scratch, TensorDescriptor, Val,
+    Attrs, Builder, Composite, Descriptor, Dialect, FromAttribute, Infer, Io, LATEST_OPSET, Lower, Lowered,
+    Moves, NodeRef, Op, Operands, Packed, Packing, Param, Params, PendingNode, Rewrite, Rule, Schema,
+    Scratch, TensorDescriptor, Val,
 };
-pub use sardonyx_tensor::{TensorBuf, TensorViewMut};
+pub use sardonyx_tensor::{Opaque, TensorBuf, TensorViewMut};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::model::{AttributeValue, Type};
 use crate::op::{AsComposite, AsOp, Instance};
-use crate::{Attrs, Composite, Name, Op, Result, Schema};
+use crate::{Attrs, Composite, Name, Op, Result, Rewrite, Schema};
 
 type Parse = dyn Fn(&Attrs<'_>) -> Result<Arc<dyn Instance>> + Send + Sync;
 
@@ -17,19 +17,23 @@ pub(crate) struct Definition {
     rust_type: TypeId,
 }
 
-/// The operators, opaque types and named attributes of one domain.
+/// The operators, opaque types, named attributes and rewrites of one domain.
 pub struct Dialect {
     domain: Name,
     latest_opset: u32,
     operators: BTreeMap<String, Arc<Definition>>,
     types: BTreeMap<String, Type>,
     attributes: BTreeMap<String, AttributeValue>,
+    rewrites: Vec<Box<dyn Rewrite>>,
 }
 
 impl Dialect {
+    /// As the latest opset of a domain: its operators mean the same in every version that a model may import.
+    pub const UNVERSIONED: u32 = i32::MAX as u32;
+
     pub(crate) fn new(domain: &str, latest_opset: u32) -> Self {
-        let (operators, types, attributes) = Default::default();
-        Self { domain: domain.into(), latest_opset, operators, types, attributes }
+        let (operators, types, attributes, rewrites) = Default::default();
+        Self { domain: domain.into(), latest_opset, operators, types, attributes, rewrites }
     }
 
     /// Adds an operator, replacing any of its name. Opsets are branches in `parse`.
@@ -62,6 +66,17 @@ impl Dialect {
     /// Adds an attribute value that builders of graphs can ask for by name.
     pub fn add_attribute(&mut self, name: &str, value: impl Into<AttributeValue>) {
         self.attributes.insert(name.to_owned(), value.into());
+    }
+
+    /// Adds a rule that sessions and `optimize` apply before their own. It sees operators as the model writes
+    /// them, and may emit those of any dialect.
+    pub fn add_rewrite(&mut self, rule: impl Rewrite + 'static) {
+        self.rewrites.push(Box::new(rule));
+    }
+
+    /// The rules, in the order in which they were added.
+    pub fn rewrites(&self) -> impl Iterator<Item = &dyn Rewrite> {
+        self.rewrites.iter().map(|rule| &**rule)
     }
 
     /// The opaque type called `name`.

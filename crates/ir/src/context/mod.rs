@@ -26,6 +26,7 @@ struct LazyDialect {
     latest_opset: u32,
     loaders: Vec<Loader>,
     loaded: OnceLock<Dialect>,
+    may_rewrite: bool,
 }
 
 /// The operators, rewrites, threads and handlers that models are loaded with. Clones are the same context.
@@ -37,7 +38,6 @@ pub struct Context(Arc<Inner>);
 #[derive(Default)]
 struct Inner {
     dialects: BTreeMap<String, LazyDialect>,
-    rewrites: Vec<Box<dyn Rewrite>>,
     diagnostics: Diagnostics,
     uniquer: Uniquer,
     executor: Option<Executor>,
@@ -50,24 +50,27 @@ struct Inner {
 pub struct ContextBuilder(Inner);
 
 impl ContextBuilder {
-    /// Adds to a domain the operators that `load` registers, which is called when the domain is first used.
+    /// Adds to a domain what `load` registers. It is called when the domain is first used, or when a graph is
+    /// first rewritten.
     pub fn dialect(
         mut self,
         domain: &str,
         latest_opset: u32,
         load: impl Fn(&mut Dialect) + Send + Sync + 'static,
     ) -> Self {
-        let empty = || LazyDialect { latest_opset, loaders: Vec::new(), loaded: OnceLock::new() };
+        let empty =
+            || LazyDialect { latest_opset, loaders: Vec::new(), loaded: OnceLock::new(), may_rewrite: true };
         let dialect = self.0.dialects.entry(canonical_domain(domain).to_owned()).or_insert_with(empty);
         dialect.latest_opset = dialect.latest_opset.max(latest_opset);
+        dialect.may_rewrite = true;
         dialect.loaders.push(Box::new(load));
         self
     }
 
-    /// Adds a rule that sessions apply before the built-in fusions. It sees operators as the model writes
-    /// them, and may emit those of any dialect.
-    pub fn rewrite(mut self, rule: impl Rewrite + 'static) -> Self {
-        self.0.rewrites.push(Box::new(rule));
+    /// Says that the dialects so far have no rewrites, so that they are not loaded to look for any.
+    #[doc(hidden)]
+    pub fn without_rewrites(mut self) -> Self {
+        self.0.dialects.values_mut().for_each(|dialect| dialect.may_rewrite = false);
         self
     }
 
@@ -117,14 +120,20 @@ impl Context {
         self.0.dialects.keys().map(String::as_str)
     }
 
-    /// The rules that were added to the built-in ones.
+    /// The dialects' rules, by domain.
     pub fn rewrites(&self) -> impl Iterator<Item = &dyn Rewrite> {
-        self.0.rewrites.iter().map(|rule| &**rule)
+        let domains = self.0.dialects.iter().filter(|(_, lazy)| lazy.may_rewrite);
+        domains.filter_map(|(domain, _)| self.dialect(domain)).flat_map(Dialect::rewrites)
     }
 
     /// The pool that sessions share, if there is one.
     pub fn executor(&self) -> Option<&Executor> {
         self.0.executor.as_ref()
+    }
+
+    /// The pool for work outside a session, which without one stays on the calling thread.
+    pub fn executor_or_serial(&self) -> &Executor {
+        self.executor().unwrap_or(Executor::serial())
     }
 
     /// Whether the tools carry operators that no dialect has.

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use sardonyx_tensor::DType;
 
-use crate::model::AttributeValue;
-use crate::{Name, Result, bail, error};
+use crate::model::{AttributeValue, Node};
+use crate::{Name, Names, Result, bail, error};
 
 /// A handle that is equal only to those for the same value from the same context.
 #[derive(Clone, Debug)]
@@ -133,19 +133,44 @@ impl Attr {
             Self::String(text) => return Ok(text.as_str().into()),
             Self::Type(kind) => return Ok(kind.to_dtype()?.into()),
             Self::Array(items) => items,
-            other => bail!(Unsupported, "ONNX cannot express the attribute {other:?}"),
+            other => bail!(Unsupported, "ONNX cannot express the attribute {other}"),
         };
-        items.iter().try_fold(Ints(Vec::new()), |mut list, item| {
-            match (&mut list, item.to_onnx()?) {
-                (Ints(all), Int(one)) => all.push(one),
-                (Floats(all), Float(one)) => all.push(one),
-                (Strings(all), String(one)) => all.push(one),
-                (Ints(all), Float(one)) if all.is_empty() => list = Floats(vec![one]),
-                (Ints(all), String(one)) if all.is_empty() => list = Strings(vec![one]),
-                _ => bail!(Unsupported, "ONNX cannot express a nested or mixed list"),
+        let (mut ints, mut floats, mut strings) = (Vec::new(), Vec::new(), Vec::new());
+        for item in items {
+            match item.to_onnx()? {
+                Int(one) => ints.push(one),
+                Float(one) => floats.push(one),
+                String(one) => strings.push(one),
+                _ => bail!(Unsupported, "ONNX cannot express the nested list {self}"),
             }
-            Ok(list)
+        }
+        Ok(match items.len() {
+            len if len == ints.len() => Ints(ints.into()),
+            len if len == floats.len() => Floats(floats.into()),
+            len if len == strings.len() => Strings(strings.into()),
+            _ => bail!(Unsupported, "ONNX cannot express the mixed list {self}"),
         })
+    }
+}
+
+impl fmt::Display for Attr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unit => f.write_str("unit"),
+            Self::Bool(value) => value.fmt(f),
+            Self::Int(value) => value.fmt(f),
+            Self::Float(bits) => write!(f, "{:?}", f32::from_bits(*bits)),
+            Self::String(text) => write!(f, "{text:?}"),
+            Self::Type(kind) => (**kind).fmt(f),
+            Self::Array(items) => {
+                write!(f, "[{}]", Vec::from_iter(items.iter().map(|item| item.to_string())).join(", "))
+            }
+            Self::Dictionary(entries) => {
+                let entries = entries.iter().map(|(name, value)| format!("{name}: {}", **value));
+                write!(f, "{{{}}}", Vec::from_iter(entries).join(", "))
+            }
+            Self::UnknownLocation => f.write_str("unknown location"),
+        }
     }
 }
 
@@ -165,14 +190,44 @@ fn intern<T: Hash + Eq>(table: &Mutex<HashSet<Arc<T>>>, value: T) -> Uniqued<T> 
     Uniqued(entry)
 }
 
-/// A context's types and attributes.
+/// A context's types, attributes and names.
 #[derive(Default)]
 pub struct Uniquer {
     types: Mutex<HashSet<Arc<TypeKind>>>,
     attributes: Mutex<HashSet<Arc<Attr>>>,
+    names: Mutex<Names>,
 }
 
 impl Uniquer {
+    /// The context's one copy of a name.
+    pub fn name(&self, text: &str) -> Name {
+        let mut names = self.names.lock().unwrap_or_else(PoisonError::into_inner);
+        names.make_room();
+        names.intern(text)
+    }
+
+    /// The handle of a node's attribute: the one that it was set to, or else the one for its value. Tensors,
+    /// graphs and declared types belong to their model, and have none.
+    pub fn attribute_of(&self, node: &Node, name: &str) -> Option<Uniqued<Attr>> {
+        if let Some(handle) = node.handle(name) {
+            return Some(handle.clone());
+        }
+        let int = |value: &i64| Some(self.attribute(Attr::Int(*value)));
+        let float = |value: &f32| Some(self.attribute(Attr::Float(value.to_bits())));
+        let text =
+            |bytes: &Vec<u8>| Some(self.attribute(Attr::String(self.name(str::from_utf8(bytes).ok()?))));
+        let items: Option<Vec<_>> = match node.attribute(name)? {
+            AttributeValue::Int(value) => return int(value),
+            AttributeValue::Float(value) => return float(value),
+            AttributeValue::String(value) => return text(value),
+            AttributeValue::Ints(values) => values.iter().map(int).collect(),
+            AttributeValue::Floats(values) => values.iter().map(float).collect(),
+            AttributeValue::Strings(values) => values.iter().map(text).collect(),
+            _ => None,
+        };
+        Some(self.attribute(Attr::Array(items?)))
+    }
+
     /// The handle of a type. An integer that ONNX has is the same as that element type.
     pub fn r#type(&self, kind: TypeKind) -> Uniqued<TypeKind> {
         intern(&self.types, kind.to_dtype().map_or(kind, TypeKind::Element))

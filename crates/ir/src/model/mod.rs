@@ -4,13 +4,15 @@ mod attribute;
 mod edit;
 mod extra;
 mod graph;
+mod list;
 mod node;
 mod text;
 mod types;
 
-pub use attribute::{Attribute, AttributeValue};
+pub use attribute::{Attribute, AttributeValue, UniquedValue};
 pub use extra::{Extra, MessageKind};
 pub use graph::{Function, Graph, Initializer, Model, Opset};
+pub use list::List;
 pub use node::Node;
 pub use types::{DeclaredDim, TensorType, Type, ValueInfo};
 

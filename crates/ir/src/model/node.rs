@@ -1,7 +1,7 @@
 //! One application of an operator.
 
 use super::{Attribute, AttributeValue, Extra, Graph};
-use crate::Name;
+use crate::{Attr, Name, Uniqued};
 
 /// An operator applied to named values.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -55,9 +55,18 @@ impl Node {
         self
     }
 
-    /// The value of an attribute.
+    /// The value of an attribute, in its [plain](AttributeValue::plain) form if it has one.
     pub fn attribute(&self, name: &str) -> Option<&AttributeValue> {
-        self.attributes.iter().find(|attribute| attribute.name == name).map(|attribute| &attribute.value)
+        let value = &self.attributes.iter().find(|attribute| attribute.name == name)?.value;
+        Some(value.plain().unwrap_or(value))
+    }
+
+    /// The handle that an attribute was set to, if it was set to one.
+    pub fn handle(&self, name: &str) -> Option<&Uniqued<Attr>> {
+        match &self.attributes.iter().find(|attribute| attribute.name == name)?.value {
+            AttributeValue::Uniqued(own) => Some(own.handle()),
+            _ => None,
+        }
     }
 
     /// What to call the node in a message: its name, or else that of its first output.

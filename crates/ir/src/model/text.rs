@@ -42,6 +42,8 @@ impl Display for Type {
                 write!(f, "map from {} to {}", key.map_or("?", |key| key.name()), inner(value))
             }
             Self::Optional(content) => write!(f, "optional {}", inner(content)),
+            Self::Extended(element, None) => write!(f, "{}[...]", **element),
+            Self::Extended(element, Some(shape)) => write!(f, "{}[{}]", **element, joined(shape)),
             Self::Opaque { domain, name } => write!(f, "opaque {domain}.{name}"),
         }
     }
@@ -71,6 +73,10 @@ impl Display for AttributeValue {
             Self::Graphs(values) => list(values, ToString::to_string),
             Self::Types(values) => list(values, Type::to_string),
             Self::Reference(name) => format!("@{name}"),
+            Self::Uniqued(own) => match self.plain() {
+                Ok(plain) => plain.to_string(),
+                Err(_) => own.handle().to_string(),
+            },
             Self::Undefined => "?".to_owned(),
         })
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use sardonyx_tensor::DType;
 
 use super::Extra;
-use crate::Name;
+use crate::{Name, TypeKind, Uniqued};
 
 /// A named value and its declared type.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,6 +40,8 @@ pub enum Type {
     Map(Option<DType>, Option<Box<Type>>),
     /// A value or nothing.
     Optional(Option<Box<Type>>),
+    /// A tensor, with its axes if they are declared, whose element type ONNX lacks. It cannot be saved or run.
+    Extended(Uniqued<TypeKind>, Option<Vec<DeclaredDim>>),
     /// A type that a dialect defines.
     Opaque {
         /// The dialect.
@@ -50,6 +52,14 @@ pub enum Type {
 }
 
 impl Type {
+    /// A tensor type with a shape, and elements of any type that a context can name.
+    pub fn tensor_of(element: &Uniqued<TypeKind>, shape: impl IntoIterator<Item = DeclaredDim>) -> Self {
+        match element.to_dtype() {
+            Ok(dtype) => Self::tensor(dtype, shape),
+            Err(_) => Self::Extended(element.clone(), Some(shape.into_iter().collect())),
+        }
+    }
+
     /// A tensor type with a shape.
     pub fn tensor(dtype: DType, shape: impl IntoIterator<Item = DeclaredDim>) -> Self {
         Self::Tensor(TensorType { dtype: Some(dtype), shape: Some(shape.into_iter().collect()) })

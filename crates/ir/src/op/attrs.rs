@@ -5,13 +5,14 @@ use std::sync::Arc;
 use sardonyx_tensor::DType;
 
 use crate::model::{AttributeValue, Graph, Node, Type};
-use crate::{Constant, Result, error};
+use crate::{Attr, Constant, Result, Uniqued, Uniquer, error};
 
 /// A node's attributes, and the opset that gives them their meaning.
 #[derive(Clone, Copy)]
 pub struct Attrs<'a> {
     pub(crate) node: &'a Node,
     pub(crate) opset: u32,
+    pub(crate) uniquer: &'a Uniquer,
 }
 
 impl<'a> Attrs<'a> {
@@ -29,6 +30,11 @@ impl<'a> Attrs<'a> {
     pub fn get<T: FromAttribute<'a>>(&self, name: &str) -> Result<Option<T>> {
         let wrong = || error!(InvalidModel, "attribute `{name}` must be {}", T::EXPECTED);
         self.node.attribute(name).map(|value| T::from_attribute(value).ok_or_else(wrong)).transpose()
+    }
+
+    /// An attribute as a handle of the context; see [`Uniquer::attribute_of`].
+    pub fn handle(&self, name: &str) -> Option<Uniqued<Attr>> {
+        self.uniquer.attribute_of(self.node, name)
     }
 
     /// An attribute with a default.
@@ -80,9 +86,9 @@ readers! {
     DType, "the code of an element type", Int(x) => DType::from_code(*x);
     f32, "a float", Float(x) => Some(*x);
     &'a str, "UTF-8 text", String(x) => std::str::from_utf8(x).ok();
-    Vec<i64>, "a list of integers", Ints(x) => Some(x.clone());
+    Vec<i64>, "a list of integers", Ints(x) => Some(x.to_vec());
     Vec<usize>, "a list of integers that are not negative", Ints(x) => x.iter().map(|&x| x.try_into().ok()).collect();
-    Vec<f32>, "a list of floats", Floats(x) => Some(x.clone());
+    Vec<f32>, "a list of floats", Floats(x) => Some(x.to_vec());
     Vec<&'a str>, "a list of UTF-8 texts", Strings(x) => x.iter().map(|x| std::str::from_utf8(x).ok()).collect();
     Vec<String>, "a list of UTF-8 texts", Strings(x) => x.iter().map(|x| String::from_utf8(x.clone()).ok()).collect();
     Constant, "a tensor", Tensor(x) => Some(x.clone());

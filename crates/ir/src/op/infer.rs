@@ -8,8 +8,10 @@ use sardonyx_tensor::DType;
 
 use super::Operands;
 use crate::model::AttributeValue;
-use crate::shapes::Body;
-use crate::{Content, Descriptor, Name, Result, ShapesContext, TensorDescriptor, bail, ensure, mentions};
+use crate::shapes::{Body, Requirement};
+use crate::{
+    Content, Descriptor, ErrorKind, Name, Result, ShapesContext, TensorDescriptor, bail, ensure, mentions,
+};
 
 /// What a shape rule reads its inputs from and writes its outputs to.
 pub struct Infer<'a> {
@@ -217,14 +219,62 @@ impl<'a> Infer<'a> {
             self.captures.iter().cloned().zip(self.descriptors[self.input_count()..].iter().cloned());
         let varying: Vec<Symbol> = self.result.fresh.iter().map(|(symbol, _)| symbol.clone()).collect();
         let body = self.shapes.infer_body(attribute.into(), graph, inputs, captured.collect(), &varying)?;
-        let outputs = body.graph.as_ref().ok().map(|graph| {
-            let inner = graph.shapes.own_symbols();
-            let is_inner = |dim: &Dim| mentions(dim, |symbol| inner.contains(symbol));
-            graph.outputs.iter().map(|name| self.export(graph.shapes.describe(name), &is_inner)).collect()
-        });
+        let outputs =
+            body.graph.as_ref().ok().filter(|graph| graph.shapes.faults().is_empty()).map(|graph| {
+                let inner = graph.shapes.own_symbols();
+                let is_inner = |dim: &Dim| mentions(dim, |symbol| inner.contains(symbol));
+                graph.outputs.iter().map(|name| self.export(graph.shapes.describe(name), &is_inner)).collect()
+            });
         self.result.bodies.retain(|old| old.attribute != attribute);
         self.result.bodies.push(body);
         Ok(outputs)
+    }
+
+    /// What an inferred subgraph requires of the sizes outside it. `FALSE` means that it never runs well.
+    pub fn body_condition(&self, attribute: &str) -> Cond {
+        self.body_requirements(attribute).iter().fold(Cond::TRUE, |all, own| all.and(&own.condition))
+    }
+
+    /// Requires what an inferred subgraph does, wherever `runs` holds. `runs` must imply that the node fails
+    /// unless that subgraph runs well.
+    pub fn require_body(&mut self, attribute: &str, runs: &Cond) -> Result<()> {
+        let place = self.node.label().clone();
+        for Requirement { condition, node, op_type, reason } in self.body_requirements(attribute) {
+            let condition = self.shapes.facts().simplify_cond(&condition.or(!runs));
+            // What is too intricate to state or can never hold is left to the subgraph, whose error says more.
+            if condition.is_valid() && condition.as_const().is_none() {
+                let reason = format_args!("{reason}, in `{attribute}` of `{place}`");
+                self.shapes.require_for(&condition, (&node, &op_type), &reason)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn body_requirements(&self, attribute: &str) -> Vec<Requirement> {
+        match self.result.bodies.iter().find(|body| body.attribute == attribute).map(|body| &body.graph) {
+            Some(Ok(graph)) => {
+                let inner = graph.shapes.own_symbols();
+                let is_outer = |own: &&Requirement| {
+                    let mut is_outer = true;
+                    own.condition.for_each_symbol(&mut |symbol| {
+                        is_outer &= !inner.contains(symbol) && !self.is_fresh(&symbol.into());
+                    });
+                    is_outer
+                };
+                graph.shapes.requirements().iter().filter(is_outer).cloned().collect()
+            }
+            Some(Err(error)) if error.kind() == ErrorKind::InvalidModel => {
+                let own = || (self.node.label().clone(), self.node.op_type.clone());
+                let (node, op_type) = error.location().node.clone().unwrap_or_else(own);
+                vec![Requirement {
+                    condition: Cond::FALSE,
+                    node,
+                    op_type,
+                    reason: error.message().to_owned(),
+                }]
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn export(&mut self, descriptor: &Descriptor, is_inner: &dyn Fn(&Dim) -> bool) -> Descriptor {

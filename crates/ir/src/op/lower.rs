@@ -13,7 +13,7 @@ use sardonyx_tensor::{DType, Tensor};
 
 use super::{Io, Operands};
 
-use crate::{Constant, ConstantId, Descriptor, Operation, Result, Scope};
+use crate::{Constant, ConstantId, Descriptor, Operation, Packed, Result, Scope};
 
 /// What a node does at run time.
 #[non_exhaustive]
@@ -143,7 +143,7 @@ impl<'a> Lower<'a> {
     /// is then not passed them. `None` means that one of `inputs` is given but is not constant.
     ///
     /// `key` is whatever the result depends on besides those inputs and the node's attributes.
-    pub fn pack<T: Send + Sync + 'static>(
+    pub fn pack<T: Packed>(
         &mut self,
         inputs: &[usize],
         key: impl Hash,

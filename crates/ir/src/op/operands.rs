@@ -68,6 +68,19 @@ impl<'a> Operands<'a> {
         }
     }
 
+    /// Requires an input to be of the type that the dialect `domain` calls `name`.
+    pub fn opaque(&self, index: usize, domain: &str, name: &str) -> Result<()> {
+        match (self.descriptor(index)?, Descriptor::opaque(domain, name)) {
+            (found, wanted) if *found == wanted => Ok(()),
+            (Descriptor::Unknown | Descriptor::Optional(_), _) if self.runtime.is_empty() => {
+                Err(self.unknown("type", index))
+            }
+            (found, wanted) => {
+                bail!(InvalidModel, "input `{}` must be {wanted}, but is {found}", self.name(index))
+            }
+        }
+    }
+
     pub(crate) fn unknown(&self, what: &str, index: usize) -> Error {
         Error::deferred(format_args!("the {what} of `{}`", self.name(index)))
     }

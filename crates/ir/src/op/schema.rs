@@ -23,6 +23,7 @@ pub struct Schema {
     pub(crate) since: u32,
     inputs: RangeInclusive<usize>,
     outputs: RangeInclusive<usize>,
+    attributes: Option<Vec<Name>>,
     pub(crate) pure: bool,
     pub(crate) widens: bool,
     pub(crate) moves: Moves,
@@ -46,6 +47,7 @@ impl Schema {
             since: 1,
             inputs: 1..=1,
             outputs: 1..=1,
+            attributes: None,
             pure: true,
             widens: false,
             moves: Moves::Nothing,
@@ -65,6 +67,16 @@ impl Schema {
     /// Sets how many outputs a node may have, over all opsets.
     pub fn outputs(self, count: impl RangeBounds<usize>) -> Self {
         Self { outputs: inclusive(count), ..self }
+    }
+
+    /// Lists the attributes that a node may have, over all opsets, so that a check warns of any other.
+    pub fn attributes(self, names: impl IntoIterator<Item = impl Into<Name>>) -> Self {
+        Self { attributes: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// The attributes that a node may have, if they are listed.
+    pub fn attribute_names(&self) -> Option<&[Name]> {
+        self.attributes.as_deref()
     }
 
     /// Says that equal inputs may give different outputs, so that nodes are never folded or merged.

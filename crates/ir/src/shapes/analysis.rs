@@ -66,7 +66,8 @@ impl ShapesContext {
             }
             Meaning::Operator(definition, opset) => {
                 definition.schema.check_arity(node)?;
-                let instance = (definition.parse)(&Attrs { node, opset })?;
+                let instance =
+                    (definition.parse)(&Attrs { node, opset, uniquer: self.scope.context().uniquer() })?;
                 (definition, instance)
             }
         };

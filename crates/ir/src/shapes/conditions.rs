@@ -59,6 +59,16 @@ impl ShapesContext {
     }
 
     pub(crate) fn require(&mut self, condition: &Cond, node: &Node, reason: &dyn Display) -> Result<()> {
+        self.require_for(condition, (node.label(), &node.op_type), reason)
+    }
+
+    /// Requires `condition` on behalf of the node with this name and operator.
+    pub(crate) fn require_for(
+        &mut self,
+        condition: &Cond,
+        (node, op_type): (&Name, &Name),
+        reason: &dyn Display,
+    ) -> Result<()> {
         let simplest = self.facts.simplify_cond(condition);
         if !simplest.is_valid() {
             return Err(Error::deferred("a size too large or intricate to follow"));
@@ -75,11 +85,10 @@ impl ShapesContext {
             self.list_requirement(&simplest);
         }
         self.required.extend([condition.clone(), simplest.clone()]);
-        let (node, op_type) = (node.label().clone(), node.op_type.clone());
         self.requirements.push(Requirement {
             condition: simplest,
-            node,
-            op_type,
+            node: node.clone(),
+            op_type: op_type.clone(),
             reason: reason.to_string(),
         });
         Ok(())

@@ -105,7 +105,10 @@ impl ShapesContext {
             execution_order(&graph.nodes, &|name| self.get(name).is_some(), prune.then_some(&outputs))?;
         let nodes = order
             .into_iter()
-            .map(|index| self.infer_node_at(index, &graph.nodes[index]))
+            .map(|index| {
+                let node = &graph.nodes[index];
+                self.infer_node_at(index, node).or_else(|error| self.recover(node, error))
+            })
             .collect::<Result<_>>()?;
         self.simplify_all();
         Ok(ShapedGraph { inputs, outputs, nodes, shapes: self })
@@ -142,7 +145,7 @@ impl ShapesContext {
             child.set(name.clone(), descriptor);
             all_inputs.push(name);
         }
-        match child.infer_graph(graph, all_inputs, true) {
+        match child.infer_graph(graph, all_inputs, self.faults.is_none()) {
             Err(error) if matches!(error.kind(), ErrorKind::Limit | ErrorKind::OutOfMemory) => Err(error),
             graph => Ok(Body { attribute, graph }),
         }
@@ -170,6 +173,7 @@ pub fn declared_descriptor(declared: &Type) -> Descriptor {
         Type::Optional(content) => Descriptor::Optional(Box::new(
             content.as_deref().map_or_else(Default::default, declared_descriptor),
         )),
-        _ => Descriptor::Unknown,
+        Type::Opaque { domain, name } => Descriptor::opaque(domain, name),
+        Type::Extended(..) => TensorDescriptor::default().into(),
     }
 }

@@ -4,6 +4,7 @@ mod analysis;
 mod conditions;
 mod constraints;
 mod events;
+mod faults;
 mod fold;
 mod graph;
 mod inspection;
@@ -26,7 +27,7 @@ use sardonyx_dim::{Cond, Dim, Facts, Symbol};
 pub use shaped::{Body, Direct, Form, ShapedGraph, ShapedNode, flatten};
 pub use symbols::Origin;
 
-use crate::{Descriptor, Name, NameMap, Scope};
+use crate::{Descriptor, Error, Name, NameMap, Scope};
 
 /// The descriptors of one graph's values, and what has been learned about the sizes in them.
 #[derive(Clone)]
@@ -40,6 +41,8 @@ pub struct ShapesContext {
     upper_bounds: Pairs,
     equalities: Pairs,
     inspection: Option<Box<Inspection>>,
+    /// Present if inference goes on after a node that cannot run.
+    faults: Option<Vec<Error>>,
     /// The symbols that are read off each value during a run.
     origins: NameMap<Vec<(Symbol, Origin)>>,
     /// How many subgraphs and expansions enclose the node being inferred.
@@ -81,6 +84,7 @@ impl ShapesContext {
             upper_bounds,
             equalities,
             inspection: None,
+            faults: None,
             origins,
             depth,
             on_trial: false,
@@ -98,6 +102,7 @@ impl ShapesContext {
         let inspection = self.inspection().map(|own| Box::new(own.for_subgraph(attribute)));
         Self {
             inspection,
+            faults: self.faults.as_ref().map(|_| Vec::new()),
             ..Self::sharing(&self.scope, self.facts.clone(), self.depth + 1, self.shared.clone())
         }
     }

@@ -35,7 +35,8 @@ impl ShapesContext {
                     .or_else(|error| self.skip(node, error).map(|()| Analysis::default()))?,
             };
         if let Some(patch) = analysis.expansion.take() {
-            return Ok((Form::Expanded(self.infer_patch(patch)?), analysis));
+            let is_inlining = analysis.operator.is_none() || node.subgraphs().next().is_some();
+            return Ok((Form::Expanded(self.infer_patch(patch, is_inlining)?), analysis));
         }
         let mut outputs = std::mem::take(&mut analysis.outputs);
         outputs.resize(node.outputs.len(), Descriptor::Unknown);
@@ -66,12 +67,17 @@ impl ShapesContext {
         node.inputs.iter().chain(captures).map(describe).collect()
     }
 
-    fn infer_patch(&mut self, patch: Patch) -> Result<Vec<ShapedNode>> {
+    /// Only nodes that are the model's own, and so are being inlined, have faults of their own.
+    fn infer_patch(&mut self, patch: Patch, is_inlining: bool) -> Result<Vec<ShapedNode>> {
         for (name, descriptor) in patch.known {
             self.set(name, self.simplified(&descriptor));
         }
         self.depth += 1;
-        let nodes = patch.nodes.into_iter().map(|node| self.infer_node(node)).collect();
+        let infer = |node: Node| match is_inlining && self.faults.is_some() {
+            true => self.infer_node(node.clone()).or_else(|error| self.recover(&node, error)),
+            false => self.infer_node(node),
+        };
+        let nodes = patch.nodes.into_iter().map(infer).collect();
         self.depth -= 1;
         nodes
     }
@@ -83,7 +89,7 @@ impl ShapesContext {
             patch.defined.iter().map(|name| (name.clone(), self.describe(name).clone())).collect();
         let origins: Vec<_> = patch.defined.iter().map(|name| self.origins.remove_entry(name)).collect();
         self.on_trial = true;
-        let mut nodes = self.infer_patch(patch);
+        let mut nodes = self.infer_patch(patch, false);
         self.on_trial = false;
         for ((name, old), origins) in before.into_iter().zip(origins) {
             let new = self.describe(&name);

@@ -15,7 +15,7 @@ pub fn value_field(attribute: Span) -> Option<u32> {
     field_of_type(attribute, attribute.all(TYPE).last().and_then(|field| field.int().ok()))
 }
 
-fn field_of_type(attribute: Span, code: Option<i64>) -> Option<u32> {
+pub(super) fn field_of_type(attribute: Span, code: Option<i64>) -> Option<u32> {
     match code {
         None | Some(0) => attribute
             .fields()
@@ -28,6 +28,9 @@ fn field_of_type(attribute: Span, code: Option<i64>) -> Option<u32> {
 
 impl Reader {
     pub fn attribute(&mut self, span: Span) -> Result<Attribute> {
+        if let Some(attribute) = self.long_list(span)? {
+            return Ok(attribute);
+        }
         let (mut name, mut reference, mut code) = (Name::default(), None, None);
         let extra = message(MessageKind::Attribute, span, &mut |field| {
             match field.number {
@@ -61,17 +64,17 @@ impl Reader {
             S => AttributeValue::String(
                 list(fields, |span| Ok(span.bytes))?.pop().unwrap_or_default().to_vec(),
             ),
-            STRINGS => AttributeValue::Strings(list(fields, |span| Ok(span.bytes.to_vec()))?),
+            STRINGS => AttributeValue::Strings(list(fields, |span| Ok(span.bytes.to_vec()))?.into()),
             FLOATS => {
                 let mut values = Vec::new();
                 fields
                     .try_for_each(|field| field.floats()?.try_for_each(|value| push(&mut values, value)))?;
-                AttributeValue::Floats(values)
+                AttributeValue::Floats(values.into())
             }
             INTS => {
                 let mut values = Vec::new();
                 fields.try_for_each(|field| field.ints(|value| push(&mut values, value)))?;
-                AttributeValue::Ints(values)
+                AttributeValue::Ints(values.into())
             }
             T | TENSORS | SPARSE_TENSOR | SPARSE_TENSORS => {
                 let read = if matches!(number, T | TENSORS) { Self::tensor } else { Self::sparse_tensor };

@@ -2,6 +2,7 @@
 
 mod attribute;
 mod graph;
+mod long_list;
 mod tensor;
 mod types;
 
@@ -10,7 +11,7 @@ use std::sync::Arc;
 pub use attribute::value_field;
 use sardonyx_ir::model::{Extra, MessageKind};
 use sardonyx_ir::{Name, Names, Result, ensure};
-use sardonyx_tensor::OutOfMemory;
+use sardonyx_tensor::{Bytes, OutOfMemory};
 
 use crate::data::ExternalFiles;
 use crate::wire::{Field, Span};
@@ -46,38 +47,55 @@ impl Reader {
     }
 }
 
-/// Reads a message's documentation and metadata, and gives its other fields to `each`.
+/// Checks a message's documentation and metadata, and gives its other fields to `each`.
 fn message<'a>(
     kind: MessageKind,
     span: Span<'a>,
     each: &mut dyn FnMut(Field<'a>) -> Result<()>,
 ) -> Result<Extra> {
     let (doc, metadata) = schema::notes(kind);
-    let mut extra = Extra::read_from(kind, span.share());
+    let mut has_notes = false;
     for field in span.fields() {
         let field = field?;
         if Some(field.number) == doc {
-            extra.set_doc(field.text()?);
+            has_notes |= !field.contents()?.bytes.is_empty();
         } else if Some(field.number) == metadata {
-            push(extra.metadata_mut(), entry(field)?)?;
+            has_notes = true;
+            entry_fields(field)?;
         } else {
             each(field)?;
         }
     }
-    Ok(extra)
+    let extra = Extra::read_from(kind, span.share());
+    Ok(if has_notes { extra.with_notes(notes) } else { extra })
 }
 
-fn entry(field: Field) -> Result<(String, String)> {
-    let (mut key, mut value) = Default::default();
+/// The documentation and metadata of a message that has been checked.
+fn notes(kind: MessageKind, message: &Bytes) -> (String, Vec<(String, String)>) {
+    let (doc, metadata) = schema::notes(kind);
+    let all = |number: Option<u32>| number.into_iter().flat_map(|number| Span::new(message).all(number));
+    let doc = all(doc).last().and_then(|field| field.text().ok()).unwrap_or_default();
+    (doc.into(), all(metadata).filter_map(|field| entry(field).ok()).collect())
+}
+
+/// The fields of an entry's key and value.
+fn entry_fields(field: Field) -> Result<[Option<Field>; 2]> {
+    let (mut key, mut value) = (None, None);
     for field in field.contents()?.fields() {
         let field = field?;
         match field.number {
-            schema::entry::KEY => key = field.text()?.into(),
-            schema::entry::VALUE => value = field.text()?.into(),
-            _ => {}
+            schema::entry::KEY => key = Some(field),
+            schema::entry::VALUE => value = Some(field),
+            _ => continue,
         }
+        field.contents()?;
     }
-    Ok((key, value))
+    Ok([key, value])
+}
+
+fn entry(field: Field) -> Result<(String, String)> {
+    let [key, value] = entry_fields(field)?.map(|field| field.map(Field::text).transpose());
+    Ok((key?.unwrap_or_default().into(), value?.unwrap_or_default().into()))
 }
 
 /// Two bytes of a file can stand for a structure of hundreds, so lists grow fallibly.

@@ -94,9 +94,13 @@ impl Layout {
 
         let mut layout = Self::default();
         let (mut end, mut taken) = (0u64, HashSet::new());
+        let initializers = model.graph.with_subgraphs().into_iter().flat_map(|graph| &graph.initializers);
+        let initializers: HashSet<ConstantId> = initializers.map(|own| own.value.id()).collect();
         let mut place = |name: &str, tensor: &Constant| {
             let length = packed_len(tensor.dtype(), tensor.len());
-            let moves = tensor.dtype() != DType::String && length >= options.size_threshold.max(1);
+            let moves = tensor.dtype() != DType::String
+                && length >= options.size_threshold.max(1)
+                && (options.moves_attributes || initializers.contains(&tensor.id()));
             if moves && !layout.places.contains_key(&tensor.id()) {
                 match &location {
                     Some(location) if layout.locations.is_empty() => {

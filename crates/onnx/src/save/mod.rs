@@ -42,12 +42,18 @@ pub enum ExternalData {
 pub struct SaveOptions {
     external_data: ExternalData,
     size_threshold: u64,
+    moves_attributes: bool,
     executor: Option<Executor>,
 }
 
 impl Default for SaveOptions {
     fn default() -> Self {
-        Self { external_data: ExternalData::Auto, size_threshold: 1024, executor: None }
+        Self {
+            external_data: ExternalData::Auto,
+            size_threshold: 1024,
+            moves_attributes: true,
+            executor: None,
+        }
     }
 }
 
@@ -61,6 +67,11 @@ impl SaveOptions {
     /// do. The default is 1024.
     pub fn size_threshold(self, size_threshold: u64) -> Self {
         Self { size_threshold, ..self }
+    }
+
+    /// Whether tensors in attributes go to external files too, as they do by default, or only initializers.
+    pub fn move_attributes(self, moves_attributes: bool) -> Self {
+        Self { moves_attributes, ..self }
     }
 
     /// The threads that write external data. By default, as many as the process may use.

@@ -113,6 +113,9 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> Resul
     }
     let staged = Staged::new(path)?;
     staged.write_at(0, write)?;
-    staged.sync()?;
+    // A power cut must not leave an unwritten file in place of a good one. A new name has nothing to lose.
+    if staged.replaces() {
+        staged.sync()?;
+    }
     staged.commit()
 }

@@ -42,6 +42,13 @@ impl<'a> Span<'a> {
         self.owner.slice(self.offset..self.offset + self.bytes.len()).expect("a span lies within its owner")
     }
 
+    /// This and `next` as one span, if `next` starts where this ends.
+    pub fn joined(self, next: Self) -> Option<Self> {
+        let (is_adjacent, end) =
+            (self.offset + self.bytes.len() == next.offset, next.offset + next.bytes.len());
+        is_adjacent.then(|| Self { bytes: &self.owner[self.offset..end], ..self })
+    }
+
     /// The fields of the message that this is. The first error is the last item.
     pub fn fields(self) -> impl Iterator<Item = Result<Field<'a>>> {
         let outermost = self.bytes.len() == self.owner.len();

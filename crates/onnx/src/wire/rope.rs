@@ -16,6 +16,8 @@ const WRITE_STEP: usize = 16 << 20;
 #[derive(Default)]
 pub struct Rope {
     parts: Vec<Part>,
+    /// What follows the parts. Most messages have nothing else.
+    tail: Vec<u8>,
     len: u64,
 }
 
@@ -28,7 +30,11 @@ enum Part {
 impl Rope {
     /// The `len` bytes that `produce` will give.
     pub fn deferred(len: u64, produce: impl Fn() -> Result<Bytes> + Send + Sync + 'static) -> Self {
-        Self { parts: vec![Part::Deferred(len, Box::new(produce))], len }
+        Self { parts: vec![Part::Deferred(len, Box::new(produce))], tail: Vec::new(), len }
+    }
+
+    pub fn with_capacity(bytes: usize) -> Self {
+        Vec::with_capacity(bytes).into()
     }
 
     pub fn len(&self) -> u64 {
@@ -37,31 +43,36 @@ impl Rope {
 
     pub fn push(&mut self, bytes: &[u8]) {
         self.len = self.len.saturating_add(bytes.len() as u64);
-        match self.parts.last_mut() {
-            Some(Part::Owned(last)) => last.extend_from_slice(bytes),
-            _ => self.parts.push(Part::Owned(bytes.to_vec())),
-        }
+        self.tail.extend_from_slice(bytes);
     }
 
-    pub fn push_varint(&mut self, mut value: u64) {
-        let (mut bytes, mut last) = ([0; 10], 0);
-        while value >= 0x80 {
-            bytes[last] = value as u8 | 0x80;
-            (value, last) = (value >> 7, last + 1);
+    pub fn push_span(&mut self, span: Span) {
+        if span.bytes.len() <= COPIED {
+            return self.push(span.bytes);
         }
-        bytes[last] = value as u8;
-        self.push(&bytes[..=last]);
+        self.close_tail();
+        self.len = self.len.saturating_add(span.bytes.len() as u64);
+        self.parts.push(Part::Shared(span.share()));
     }
 
-    pub fn append(&mut self, other: Self) {
-        let len = self.len.saturating_add(other.len);
-        for part in other.parts {
-            match part {
-                Part::Owned(bytes) if bytes.len() <= COPIED => self.push(&bytes),
-                part => self.parts.push(part),
-            }
+    pub fn append(&mut self, mut other: Self) {
+        if other.parts.is_empty() {
+            return self.push(&other.tail);
         }
-        self.len = len;
+        self.close_tail();
+        self.parts.append(&mut other.parts);
+        (self.tail, self.len) = (other.tail, self.len.saturating_add(other.len));
+    }
+
+    /// The bytes, if they are all in one place.
+    pub fn as_slice(&self) -> Option<&[u8]> {
+        self.parts.is_empty().then_some(&self.tail)
+    }
+
+    fn close_tail(&mut self) {
+        if !self.tail.is_empty() {
+            self.parts.push(Part::Owned(std::mem::take(&mut self.tail)));
+        }
     }
 
     pub fn write_to(&self, out: &mut dyn Write) -> Result<()> {
@@ -77,7 +88,8 @@ impl Rope {
                 );
                 write_shared(out, &bytes)
             }
-        })
+        })?;
+        write(out, &self.tail)
     }
 
     pub fn to_vec(&self) -> Result<Vec<u8>> {
@@ -103,17 +115,16 @@ fn write_shared(out: &mut dyn Write, bytes: &Bytes) -> Result<()> {
     Ok(())
 }
 
-impl From<&[u8]> for Rope {
-    fn from(bytes: &[u8]) -> Self {
-        Self { parts: vec![Part::Owned(bytes.to_vec())], len: bytes.len() as u64 }
+impl From<Vec<u8>> for Rope {
+    fn from(tail: Vec<u8>) -> Self {
+        Self { parts: Vec::new(), len: tail.len() as u64, tail }
     }
 }
 
 impl From<Span<'_>> for Rope {
     fn from(span: Span) -> Self {
-        match span.bytes.len() {
-            ..=COPIED => span.bytes.into(),
-            len => Self { parts: vec![Part::Shared(span.share())], len: len as u64 },
-        }
+        let mut rope = Self::default();
+        rope.push_span(span);
+        rope
     }
 }

@@ -2,6 +2,7 @@
 
 use sardonyx_ir::model::{Attribute, AttributeValue, MessageKind};
 use sardonyx_ir::{Constant, Result, bail};
+use sardonyx_tensor::Bytes;
 
 use super::types::r#type;
 use super::{Writer, message};
@@ -12,14 +13,18 @@ use crate::wire::{Builder, Rope, Span};
 
 impl Writer<'_> {
     pub(super) fn attribute(&mut self, attribute: &Attribute) -> Result<Rope> {
-        let original = attribute.extra.original(MessageKind::Attribute).map(Span::new);
-        if let Some(unchanged) = original.filter(|&span| is_same_long_list(attribute, span)) {
-            return Ok(unchanged.into());
+        if let Some(message) = unchanged_list(attribute) {
+            return Ok(Span::new(message).into());
         }
+        let value = attribute
+            .value
+            .plain()
+            .map_err(|error| error.while_doing(format_args!("attribute `{}`", attribute.name)))?;
+        let original = attribute.extra.original(MessageKind::Attribute).map(Span::new);
         let mut out = message(MessageKind::Attribute, &attribute.extra);
         out.optional_text(NAME, &attribute.name);
         let was_reference = out.original(REF_ATTR_NAME).is_some_and(|name| !name.payload.bytes.is_empty());
-        if let AttributeValue::Reference(name) = &attribute.value {
+        if let AttributeValue::Reference(name) = value {
             out.text(REF_ATTR_NAME, name);
             if !was_reference {
                 out.remove(&ATTRIBUTE_VALUES);
@@ -30,7 +35,7 @@ impl Writer<'_> {
             out.remove(&[REF_ATTR_NAME]);
         }
         let previous = original.filter(|_| !was_reference).and_then(value_field);
-        match field_for(attribute, previous) {
+        match field_for(value, previous) {
             Some(number) => {
                 if previous != Some(number) {
                     out.remove(&ATTRIBUTE_VALUES);
@@ -41,8 +46,8 @@ impl Writer<'_> {
                 }
                 // Writers of proto3 leave out a value that is zero or empty.
                 let omitted = previous == Some(number) && out.original(number).is_none();
-                if !(omitted && is_zero(&attribute.value)) {
-                    self.set_value(&mut out, number, &attribute.value)?;
+                if !(omitted && is_zero(value)) {
+                    self.set_value(&mut out, number, value)?;
                 }
             }
             // What we could not interpret stays, but a value that was taken away goes.
@@ -66,10 +71,12 @@ impl Writer<'_> {
         match value {
             AttributeValue::Float(value) => out.float(number, *value),
             AttributeValue::Int(value) => out.int(number, *value),
-            AttributeValue::String(value) => out.bytes(number, &value[..]),
+            AttributeValue::String(value) => out.slice(number, value),
             AttributeValue::Floats(values) => out.floats(number, values.iter().copied()),
             AttributeValue::Ints(values) => out.ints(number, values.iter().copied()),
-            AttributeValue::Strings(values) => return out.list(number, values, |value| Ok(value[..].into())),
+            AttributeValue::Strings(values) => {
+                return out.list(number, values, |value| Ok(value.clone().into()));
+            }
             AttributeValue::Tensor(value) => out.bytes(number, tensor(value)?),
             AttributeValue::Tensors(values) => out.list(number, values, tensor)?,
             AttributeValue::Graph(_) | AttributeValue::Graphs(_) => {
@@ -86,9 +93,9 @@ impl Writer<'_> {
 }
 
 /// The field for an attribute's value, given the one that it was read from.
-fn field_for(attribute: &Attribute, previous: Option<u32>) -> Option<u32> {
+fn field_for(value: &AttributeValue, previous: Option<u32>) -> Option<u32> {
     let is_sparse = |constant: &Constant| constant.source::<Sparse>().is_some();
-    Some(match &attribute.value {
+    Some(match value {
         AttributeValue::Float(_) => F,
         AttributeValue::Int(_) => I,
         AttributeValue::String(_) => S,
@@ -113,22 +120,17 @@ fn field_for(attribute: &Attribute, previous: Option<u32>) -> Option<u32> {
     })
 }
 
-/// Whether `attribute` is a long list that `original` still encodes. Tree ensembles have millions of items, and
-/// comparing them is much quicker than laying each over its old field.
-fn is_same_long_list(attribute: &Attribute, original: Span) -> bool {
-    const LONG_BYTES: usize = 4096;
-    let is_list = matches!(
-        attribute.value,
-        AttributeValue::Floats(_) | AttributeValue::Ints(_) | AttributeValue::Strings(_)
-    );
-    let is_same = |old: Attribute| match (&old.value, &attribute.value) {
-        _ if old.name != attribute.name || old.extra.doc() != attribute.extra.doc() => false,
-        (AttributeValue::Floats(old), AttributeValue::Floats(new)) => {
-            old.iter().map(|x| x.to_bits()).eq(new.iter().map(|x| x.to_bits()))
-        }
-        (old, new) => old == new,
-    };
-    is_list && original.bytes.len() >= LONG_BYTES && Reader::default().attribute(original).is_ok_and(is_same)
+/// The message of a long list that is as it was read. Laying each item over its old field would take long.
+fn unchanged_list(attribute: &Attribute) -> Option<&Bytes> {
+    let message = match &attribute.value {
+        AttributeValue::Floats(list) => list.message(&attribute.name),
+        AttributeValue::Ints(list) => list.message(&attribute.name),
+        AttributeValue::Strings(list) => list.message(&attribute.name),
+        _ => None,
+    }?;
+    let is_own =
+        attribute.extra.original(MessageKind::Attribute).is_none_or(|own| own.as_ptr() == message.as_ptr());
+    (is_own && attribute.extra.doc().is_empty()).then_some(message)
 }
 
 fn is_zero(value: &AttributeValue) -> bool {

@@ -31,7 +31,9 @@ pub struct Writer<'a> {
 /// Starts a message from its original, if it has one, with its documentation and metadata.
 fn message(kind: MessageKind, extra: &Extra) -> Builder<'_> {
     let mut message = Builder::new(extra.original(kind).map(Span::new));
-    set_notes(&mut message, kind, extra);
+    if !extra.has_notes_of(kind) {
+        set_notes(&mut message, kind, extra);
+    }
     message
 }
 

@@ -56,7 +56,7 @@ impl Writer<'_> {
                     strings
                         .as_slice::<String>()?
                         .iter()
-                        .for_each(|string| out.bytes(STRING_DATA, string.as_bytes()));
+                        .for_each(|string| out.slice(STRING_DATA, string.as_bytes()));
                 } else {
                     out.bytes(RAW_DATA, elements(constant));
                 }

@@ -14,7 +14,8 @@ use crate::wire::{Builder, Rope, Span};
 pub fn value_info(info: &ValueInfo) -> Result<Rope> {
     let mut out = message(MessageKind::ValueInfo, &info.extra);
     out.optional_text(schema::value_info::NAME, &info.name);
-    set_type(&mut out, schema::value_info::TYPE, info.r#type.as_ref())?;
+    set_type(&mut out, schema::value_info::TYPE, info.r#type.as_ref())
+        .map_err(|error| error.while_doing(format_args!("value `{}`", info.name)))?;
     Ok(out.finish())
 }
 
@@ -26,7 +27,7 @@ pub fn r#type(r#type: &Type, original: Option<Span>) -> Result<Rope> {
         Type::Map(..) => MAP,
         Type::Optional(_) => OPTIONAL,
         Type::Opaque { .. } => OPAQUE,
-        _ => bail!(Unsupported, "ONNX cannot express the type {:?}", r#type),
+        _ => bail!(Unsupported, "ONNX cannot express the type {}", r#type),
     };
     let mut out = Builder::new(original);
     let mut inner = Builder::new(out.originals(number).pop());

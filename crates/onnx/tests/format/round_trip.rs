@@ -107,14 +107,35 @@ fn an_extra_can_move_to_another_kind_of_message() {
 #[test]
 fn a_long_list_is_saved_as_it_was_read_or_as_it_was_edited() {
     let reloaded = |model: &Model| parse(&to_bytes(model).unwrap()).unwrap();
+    let ints: Vec<i64> =
+        (0..6000).map(|at| i64::MIN.wrapping_add(at % 2) >> (at % 64) ^ -(at % 3 / 2)).collect();
+    let long_text = "x".repeat(200);
+    let node = Node::new("Lists", [""; 0], ["y"])
+        .with("floats", vec![0f32; 6000])
+        .with("ints", ints)
+        .with("strings", ["", "leaf", &long_text].repeat(2000));
     let mut model = Model::default();
-    model.graph.nodes.push(Node::new("Constant", [""; 0], ["y"]).with("value_floats", vec![0f32; 2000]));
+    model.graph.nodes.push(node);
     let mut read = reloaded(&model);
     assert_eq!(to_bytes(&read).unwrap(), to_bytes(&model).unwrap());
+    assert_eq!(read, model);
 
-    read.graph.nodes[0].attributes[0].value = vec![-0f32; 2000].into();
+    let [floats, ints, strings] = &mut read.graph.nodes[0].attributes[..] else { panic!() };
+    floats.value = vec![-0f32; 6000].into();
+    ints.name = "renamed".into();
+    strings.extra.set_doc("noted");
     let edited = reloaded(&read);
+    assert_eq!(edited, read);
     assert!(
-        matches!(&edited.graph.nodes[0].attributes[0].value, AttributeValue::Floats(all) if all[1999].is_sign_negative())
+        matches!(&edited.graph.nodes[0].attributes[0].value, AttributeValue::Floats(all) if all[5999].is_sign_negative())
     );
+}
+
+#[test]
+fn a_damaged_long_list_is_refused_at_load() {
+    let mut model = Model::default();
+    model.graph.nodes.push(Node::new("Lists", [""; 0], ["y"]).with("ints", vec![1i64; 20_000]));
+    let mut bytes = to_bytes(&model).unwrap();
+    bytes[20_000..20_012].fill(0xff);
+    assert!(parse(&bytes).unwrap_err().message().contains("damaged"));
 }

@@ -41,8 +41,8 @@ fn list(attrs: &Attrs, names: &[&str]) -> Result<Option<Tensor>> {
     for name in names {
         let tensor = match attrs.node().attribute(name) {
             None => continue,
-            Some(Ints(values)) => Tensor::vector(values.clone()),
-            Some(Floats(values)) => Tensor::vector(values.clone()),
+            Some(Ints(values)) => Tensor::vector(values.to_vec()),
+            Some(Floats(values)) => Tensor::vector(values.to_vec()),
             Some(Strings(_)) => Tensor::vector(attrs.require::<Vec<String>>(name)?),
             Some(_) => attrs.require::<Constant>(name)?.load()?,
         };

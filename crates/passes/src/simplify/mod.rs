@@ -7,9 +7,10 @@ mod fusions;
 mod movement;
 mod names;
 
-use sardonyx_ir::model::{Model, Node};
+use sardonyx_ir::model::{Model, Node, Opset, canonical_domain};
 use sardonyx_ir::{
-    Assume, Goal, Name, NameSet, Result, Rewrite, Scope, ShapesContext, rewrite_for, run_pass,
+    Assume, Context, Dialect, Goal, Name, NameSet, Result, Rewrite, Scope, ShapesContext, rewrite_for,
+    run_pass,
 };
 
 use crate::{activation, duplicates, reshaping, trivial};
@@ -33,6 +34,8 @@ pub fn simplify(mut model: Model, mut scope: Scope) -> Result<Model> {
             model.opsets.push(opset.clone());
         }
     }
+    let own_imports = model.opsets.len();
+    import_for_rewrites(&mut model, scope.context());
     scope.import(&model);
     let original_names = names::all_in(&model.graph);
     let size = |model: &Model| model.graph.with_subgraphs().iter().map(|own| own.nodes.len()).sum::<usize>();
@@ -45,7 +48,27 @@ pub fn simplify(mut model: Model, mut scope: Scope) -> Result<Model> {
     }
     names::make_plain(&mut model.graph, original_names);
     drop_unused_functions(&mut model);
+    let nodes = model.graph.with_subgraphs().into_iter().flat_map(|graph| &graph.nodes);
+    let used: NameSet = nodes.map(|node| node.domain.clone()).collect();
+    let added = model.opsets.split_off(own_imports);
+    model.opsets.extend(added.into_iter().filter(|opset| used.contains(&opset.domain)));
     Ok(model)
+}
+
+/// Imports every domain whose operators the context's rewrites might emit.
+fn import_for_rewrites(model: &mut Model, context: &Context) {
+    if context.rewrites().next().is_none() {
+        return;
+    }
+    for dialect in context.domains().filter_map(|domain| context.dialect(domain)) {
+        let (domain, latest) = (dialect.domain(), dialect.latest_opset());
+        let is_imported = model.opsets.iter().any(|own| canonical_domain(&own.domain) == domain);
+        if !is_imported && domain != sardonyx_ops::fused::DOMAIN {
+            model
+                .opsets
+                .push(Opset::new(domain, if latest == Dialect::UNVERSIONED { 1 } else { latest.into() }));
+        }
+    }
 }
 
 fn round(model: &mut Model, scope: &Scope) -> Result<()> {
@@ -66,7 +89,9 @@ fn round(model: &mut Model, scope: &Scope) -> Result<()> {
     let mut rules: Vec<&dyn Rewrite> = vec![&formulas];
     rules.extend(tables.into_iter().flatten().map(|rule| rule as &dyn Rewrite));
     let goal = Goal::File { folds: folding::is_worth_storing };
-    let shaped = run_pass("simplify", shaped, |graph| rewrite_for(goal, graph, &[&rules]));
+    let custom = Vec::from_iter(scope.context().rewrites());
+    let stages = Vec::from_iter([&custom[..], &rules].into_iter().filter(|stage| !stage.is_empty()));
+    let shaped = run_pass("simplify", shaped, |graph| rewrite_for(goal, graph, &stages));
     model.graph = export::graph(&model.graph, shaped)?;
     Ok(())
 }

@@ -23,7 +23,7 @@ fn ints(value: Val<'_>) -> Option<Vec<i64>> {
 /// A list that older opsets give as an attribute and newer ones as an input.
 pub fn list_argument(node: NodeRef<'_>, attribute: &str, input: usize) -> Option<Vec<i64>> {
     match node.node().attribute(attribute) {
-        Some(AttributeValue::Ints(values)) => Some(values.clone()),
+        Some(AttributeValue::Ints(values)) => Some(values.to_vec()),
         _ => ints(node.input(input)?),
     }
 }

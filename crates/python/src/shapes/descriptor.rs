@@ -60,6 +60,7 @@ impl Descriptor {
             shapes::Descriptor::Tensor(_) => "tensor",
             shapes::Descriptor::Sequence(_) => "sequence",
             shapes::Descriptor::Map(..) => "map",
+            shapes::Descriptor::Opaque(_) => "opaque",
             shapes::Descriptor::Optional(_) => "optional",
             _ => "unknown",
         }

@@ -34,7 +34,8 @@ pub fn event<'py>(py: Python<'py>, event: &Event) -> PyResult<Bound<'py, PyAny>>
 }
 
 pub fn limit<'py>(py: Python<'py>, limit: &Limit) -> PyResult<Bound<'py, PyAny>> {
-    class(py, "Limit")?.call1((limit.to_string(), limit.node.as_str(), limit.op_type.as_str(), &limit.reason))
+    let (condition, unless) = (limit.condition.to_string(), limit.unless.as_ref().map(ToString::to_string));
+    class(py, "Limit")?.call1((condition, limit.node.as_str(), limit.op_type.as_str(), &limit.reason, unless))
 }
 
 pub fn forecast(py: Python<'_>, forecast: Forecast) -> PyResult<Bound<'_, PyAny>> {

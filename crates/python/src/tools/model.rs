@@ -8,7 +8,7 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyTuple};
 use sardonyx::model::{DeclaredDim, Initializer, Opset, TensorType, Type, ValueInfo, canonical_domain};
 use sardonyx::tools::{self, ExternalData, OptimizeOptions, SaveOptions, Summary};
-use sardonyx::{Bytes, DType, Severity, Tensor};
+use sardonyx::{Bytes, DType, Name, Severity, Tensor};
 
 use super::node::Node;
 use crate::arrays::{helpers, to_array};
@@ -21,7 +21,17 @@ const IR_VERSION: i64 = 10;
 
 /// A model to look into and edit. Its weights stay in their file until they are asked for.
 #[pyclass(module = "sardonyx")]
-pub struct Model(pub sardonyx::Model);
+pub struct Model {
+    pub model: sardonyx::Model,
+    /// Whether external weights are left where they are, and saved as references.
+    keeps_references: bool,
+}
+
+impl From<sardonyx::Model> for Model {
+    fn from(model: sardonyx::Model) -> Self {
+        Self { model, keeps_references: false }
+    }
+}
 
 pub fn tensor(array: &Bound<'_, PyAny>) -> PyResult<Tensor> {
     Input::new(array, None)?.into_value()?.into_tensor().map_err(raise)
@@ -42,13 +52,19 @@ fn declaration(name: &str, dtype: &Bound<'_, PyAny>, shape: Axes<'_>) -> PyResul
     Ok(ValueInfo::new(name, Type::Tensor(TensorType { dtype: Some(dtype), shape })))
 }
 
+fn remove<T>(items: &mut Vec<T>, what: &str, name: &str, name_of: fn(&T) -> &Name) -> PyResult<()> {
+    let position = items.iter().position(|own| name_of(own) == name);
+    let missing = || InvalidArgument::new_err(format!("the model has no {what} `{name}`"));
+    position.map(|position| drop(items.remove(position))).ok_or_else(missing)
+}
+
 fn or_built_in(context: Option<&Context>) -> sardonyx::Context {
     context.map_or_else(|| sardonyx::context().build(), |context| context.0.clone())
 }
 
 impl Model {
     fn position(&self, node: &Node) -> PyResult<usize> {
-        let position = self.0.graph.nodes.iter().position(|own| own.outputs == node.0.outputs);
+        let position = self.model.graph.nodes.iter().position(|own| own.outputs == node.0.outputs);
         position
             .ok_or_else(|| InvalidArgument::new_err(format!("the model has no node `{}`", node.0.label())))
     }
@@ -64,33 +80,56 @@ impl Model {
             (IR_VERSION, "sardonyx".into(), name.into());
         model.opsets =
             opsets.iter().map(|(domain, &version)| Opset::new(canonical_domain(domain), version)).collect();
-        Self(model)
+        model.into()
     }
 
     #[staticmethod]
     fn _load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
-        py.detach(|| tools::load(path)).map(Self).map_err(raise)
+        py.detach(|| tools::load(path)).map(Self::from).map_err(raise)
     }
 
     #[staticmethod]
     fn _parse(bytes: PyBackedBytes, folder: Option<PathBuf>) -> PyResult<Self> {
-        tools::load_bytes(Bytes::from_owner(bytes), folder.as_deref()).map(Self).map_err(raise)
+        tools::load_bytes(Bytes::from_owner(bytes), folder.as_deref()).map(Self::from).map_err(raise)
+    }
+
+    /// Opens the external files now, or else has saving leave them alone.
+    fn _take_external_data(&mut self, take: bool) -> PyResult<()> {
+        self.keeps_references = !take;
+        if take { tools::verify_external_data(&self.model).map_err(raise) } else { Ok(()) }
     }
 
     /// `external` is the one file's location, or empty for a file per tensor.
-    fn _save(&self, py: Python<'_>, path: PathBuf, external: Option<String>, threshold: u64) -> PyResult<()> {
-        let place = external.map_or(ExternalData::Auto, |location| match location.is_empty() {
-            true => ExternalData::FilePerTensor,
-            false => ExternalData::OneFile(location),
-        });
-        let options = SaveOptions::default().external_data(place).size_threshold(threshold);
-        py.detach(|| tools::save(&self.0, path, &options)).map_err(raise)
+    fn _save(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        external: Option<String>,
+        threshold: u64,
+        attributes: bool,
+    ) -> PyResult<()> {
+        let moves_attributes = attributes || external.is_none();
+        let place = match external {
+            None if self.keeps_references => ExternalData::Keep,
+            None => ExternalData::Auto,
+            Some(location) if location.is_empty() => ExternalData::FilePerTensor,
+            Some(location) => ExternalData::OneFile(location),
+        };
+        let options = SaveOptions::default()
+            .external_data(place)
+            .size_threshold(threshold)
+            .move_attributes(moves_attributes);
+        py.detach(|| tools::save(&self.model, path, &options)).map_err(raise)
     }
 
-    /// Whether each problem is an error, and its text.
-    fn _check(&self, py: Python<'_>, context: Option<&Context>) -> Vec<(bool, String)> {
-        let problems = py.detach(|| tools::check(&self.0, &or_built_in(context)));
-        problems.iter().map(|problem| (problem.severity == Severity::Error, problem.to_string())).collect()
+    /// The text of each error, and of the warnings that are asked for.
+    fn _check(&self, py: Python<'_>, context: Option<&Context>, warnings: bool, opsets: bool) -> Vec<String> {
+        let mut problems = py.detach(|| tools::check(&self.model, &or_built_in(context)));
+        let conflicts = tools::opset_conflicts(&self.model);
+        problems.retain(|own| {
+            own.severity == Severity::Error || if conflicts.contains(own) { opsets } else { warnings }
+        });
+        problems.iter().map(ToString::to_string).collect()
     }
 
     fn _optimize(
@@ -101,7 +140,7 @@ impl Model {
     ) -> PyResult<Self> {
         let options = OptimizeOptions::new().context(&or_built_in(context));
         let options = dims.iter().fold(options, |options, (name, &size)| options.dim(name, size));
-        py.detach(|| tools::optimize(&self.0, &options)).map(|result| Self(result.model)).map_err(raise)
+        py.detach(|| tools::optimize(&self.model, &options)).map(|result| result.model.into()).map_err(raise)
     }
 
     fn _extract(
@@ -112,55 +151,56 @@ impl Model {
     ) -> PyResult<Self> {
         let [inputs, outputs] =
             [&inputs, &outputs].map(|names| Vec::from_iter(names.iter().map(String::as_str)));
-        tools::extract(&self.0, &inputs, &outputs, &or_built_in(context)).map(Self).map_err(raise)
+        tools::extract(&self.model, &inputs, &outputs, &or_built_in(context)).map(Self::from).map_err(raise)
     }
 
-    /// The bytes of a file that holds the model and all its weights.
+    /// The bytes of a file that holds the model and, unless it was loaded without them, its external weights.
     #[pyo3(name = "SerializeToString")]
     fn serialize<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(py, &py.detach(|| tools::to_bytes_inline(&self.0)).map_err(raise)?))
+        let encode = if self.keeps_references { tools::to_bytes } else { tools::to_bytes_inline };
+        Ok(PyBytes::new(py, &py.detach(|| encode(&self.model)).map_err(raise)?))
     }
 
     /// The nodes of the main graph.
     #[getter]
     fn nodes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.0.graph.nodes.iter().cloned().map(Node))
+        PyTuple::new(py, self.model.graph.nodes.iter().cloned().map(Node))
     }
 
     #[getter]
     fn input_names(&self) -> Vec<&str> {
-        self.0.graph.inputs.iter().map(|input| input.name.as_str()).collect()
+        self.model.graph.inputs.iter().map(|input| input.name.as_str()).collect()
     }
 
     #[getter]
     fn output_names(&self) -> Vec<&str> {
-        self.0.graph.outputs.iter().map(|output| output.name.as_str()).collect()
+        self.model.graph.outputs.iter().map(|output| output.name.as_str()).collect()
     }
 
     #[getter]
     fn initializer_names(&self) -> Vec<&str> {
-        self.0.graph.initializers.iter().map(|own| own.name.as_str()).collect()
+        self.model.graph.initializers.iter().map(|own| own.name.as_str()).collect()
     }
 
     /// The version of each domain; the standard one is the empty string.
     #[getter]
     fn opsets(&self) -> BTreeMap<&str, i64> {
-        self.0.opsets.iter().map(|opset| (canonical_domain(&opset.domain), opset.version)).collect()
+        self.model.opsets.iter().map(|opset| (canonical_domain(&opset.domain), opset.version)).collect()
     }
 
     #[getter]
     fn metadata(&self) -> BTreeMap<String, String> {
-        self.0.extra.metadata().iter().cloned().collect()
+        self.model.extra.metadata().iter().cloned().collect()
     }
 
     /// The number of nodes of each operator, with those of subgraphs and functions.
     fn operator_counts(&self) -> BTreeMap<String, usize> {
-        Summary::of(&self.0).operators
+        Summary::of(&self.model).operators
     }
 
     /// The contents of an initializer.
     fn initializer<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-        let found = self.0.graph.initializers.iter().find(|own| own.name == name);
+        let found = self.model.graph.initializers.iter().find(|own| own.name == name);
         let found = found
             .ok_or_else(|| InvalidArgument::new_err(format!("the model has no initializer `{name}`")))?;
         to_array(py, found.value.load().map_err(raise)?)
@@ -168,7 +208,7 @@ impl Model {
 
     /// Adds an initializer, or gives the one of that name a copy of `array`.
     fn set_initializer(&mut self, name: &str, array: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (value, all) = (tensor(array)?, &mut self.0.graph.initializers);
+        let (value, all) = (tensor(array)?, &mut self.model.graph.initializers);
         match all.iter_mut().find(|own| own.name == name) {
             Some(own) => own.value = value.into(),
             None => all.push(Initializer::new(name, value)),
@@ -178,45 +218,57 @@ impl Model {
 
     #[pyo3(signature = (name, dtype, shape = None))]
     fn add_input(&mut self, name: &str, dtype: &Bound<'_, PyAny>, shape: Axes<'_>) -> PyResult<()> {
-        declaration(name, dtype, shape).map(|input| self.0.graph.inputs.push(input))
+        declaration(name, dtype, shape).map(|input| self.model.graph.inputs.push(input))
     }
 
     #[pyo3(signature = (name, dtype, shape = None))]
     fn add_output(&mut self, name: &str, dtype: &Bound<'_, PyAny>, shape: Axes<'_>) -> PyResult<()> {
-        declaration(name, dtype, shape).map(|output| self.0.graph.outputs.push(output))
+        declaration(name, dtype, shape).map(|output| self.model.graph.outputs.push(output))
+    }
+
+    fn remove_input(&mut self, name: &str) -> PyResult<()> {
+        remove(&mut self.model.graph.inputs, "input", name, |own| &own.name)
+    }
+
+    fn remove_output(&mut self, name: &str) -> PyResult<()> {
+        remove(&mut self.model.graph.outputs, "output", name, |own| &own.name)
+    }
+
+    fn remove_initializer(&mut self, name: &str) -> PyResult<()> {
+        remove(&mut self.model.graph.initializers, "initializer", name, |own| &own.name)
     }
 
     /// Appends a node; `tidy` puts it in its place.
     fn add_node(&mut self, node: &Node) {
-        self.0.graph.nodes.push(node.0.clone());
+        self.model.graph.nodes.push(node.0.clone());
     }
 
     /// Puts `new` in the place of the node that has the outputs of `old`.
     fn replace_node(&mut self, old: &Node, new: &Node) -> PyResult<()> {
-        self.position(old).map(|position| self.0.graph.nodes[position] = new.0.clone())
+        self.position(old).map(|position| self.model.graph.nodes[position] = new.0.clone())
     }
 
     /// Removes the node that has the outputs of `node`.
     fn remove_node(&mut self, node: &Node) -> PyResult<()> {
-        self.position(node).map(|position| drop(self.0.graph.nodes.remove(position)))
+        self.position(node).map(|position| drop(self.model.graph.nodes.remove(position)))
     }
 
     /// Makes every node that reads `old` read `new`, except the node that defines `new`.
     fn replace_uses(&mut self, old: &str, new: &str) {
-        self.0.graph.replace_uses(old, new);
+        self.model.graph.replace_uses(old, new);
     }
 
     /// Renames a value wherever it is defined, declared or read.
     fn rename(&mut self, old: &str, new: &str) {
-        self.0.graph.rename([(old.into(), new.into())]);
+        self.model.graph.rename([(old.into(), new.into())]);
     }
 
     /// Sorts the nodes, and removes the nodes and initializers that no output needs.
     fn tidy(&mut self) -> PyResult<()> {
-        self.0.graph.tidy().map_err(raise)
+        self.model.graph.tidy().map_err(raise)
     }
 
     fn __str__(&self) -> String {
-        self.0.to_string()
+        self.model.to_string()
     }
 }

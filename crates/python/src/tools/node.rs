@@ -1,5 +1,7 @@
 //! `sardonyx.Node`.
 
+use std::collections::BTreeMap;
+
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
@@ -20,7 +22,7 @@ fn names(texts: Vec<String>) -> Vec<Name> {
 
 fn attribute(name: &str, value: &Bound<'_, PyAny>) -> PyResult<AttributeValue> {
     if let Ok(body) = value.cast::<Model>() {
-        return Ok(body.borrow().0.graph.clone().into());
+        return Ok(body.borrow().model.graph.clone().into());
     }
     if let Ok(bytes) = value.cast::<PyBytes>() {
         return Ok(AttributeValue::String(bytes.as_bytes().to_vec()));
@@ -34,9 +36,9 @@ fn attribute(name: &str, value: &Bound<'_, PyAny>) -> PyResult<AttributeValue> {
     let converted = if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
         let texts = |texts: Vec<String>| AttributeValue::Strings(texts.into_iter().map(Vec::from).collect());
         let numbers = value
-            .extract()
-            .map(AttributeValue::Ints)
-            .or_else(|_| value.extract().map(AttributeValue::Floats));
+            .extract::<Vec<i64>>()
+            .map(AttributeValue::from)
+            .or_else(|_| value.extract::<Vec<f32>>().map(AttributeValue::from));
         numbers.or_else(|_| value.extract().map(texts))
     } else {
         value.extract().map(AttributeValue::Int).or_else(|_| value.extract().map(AttributeValue::Float))
@@ -122,6 +124,18 @@ impl Node {
     #[getter]
     fn attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         attribute_dict(py, &self.0)
+    }
+
+    /// A copy of the graph in each attribute that has one. To change one, edit it and give it to `replace`.
+    #[getter]
+    fn subgraphs(&self) -> BTreeMap<&str, Model> {
+        let graphs = self.0.attributes.iter().filter_map(|own| {
+            let AttributeValue::Graph(graph) = &own.value else { return None };
+            let mut model = sardonyx::Model::default();
+            model.graph = model::Graph::clone(graph);
+            Some((own.name.as_str(), model.into()))
+        });
+        graphs.collect()
     }
 
     fn __repr__(&self) -> String {

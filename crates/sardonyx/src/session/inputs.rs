@@ -113,7 +113,16 @@ fn check(declared: Option<&Type>, value: ValueRef<'_>) -> Result<()> {
         (Some(Type::Map(key, _)), _) => {
             check_tensor(&TensorType { dtype: *key, shape: None }, value.map()?.keys().view())
         }
-        (Some(_), _) => bail!(Unsupported, "values of an opaque type cannot be given"),
+        (Some(declared @ Type::Opaque { domain, name }), _) => {
+            let found = value.opaque()?;
+            ensure!(
+                found.type_name() == (domain.as_str(), name.as_str()),
+                InvalidInput,
+                "expected {declared}, found {found:?}"
+            );
+            Ok(())
+        }
+        (Some(declared), _) => bail!(Unsupported, "values of the type {declared} cannot be given"),
     }
 }
 

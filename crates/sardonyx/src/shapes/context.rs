@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use sardonyx_cpu::Executor;
 use sardonyx_dim::Dim;
 use sardonyx_ir::model::{Function, Node, canonical_domain};
 use sardonyx_ir::{Context, Descriptor, Error, Event, Inspection, Name, Result, Scope};
@@ -46,7 +45,7 @@ impl ShapesContext {
 
     /// An empty context with the operators of `context`.
     pub fn with_operators(context: &Context) -> Self {
-        Self::around(Engine::inspecting(&Scope::new(context, Executor::serial())))
+        Self::around(Engine::inspecting(&Scope::new(context, context.executor_or_serial())))
     }
 
     fn around(engine: Engine) -> Self {

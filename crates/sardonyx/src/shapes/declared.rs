@@ -111,6 +111,7 @@ impl Declarer {
                 Type::Map(Some((*key)?), Some(Box::new(value)))
             }
             Descriptor::Optional(content) => Type::Optional(Some(Box::new(self.declare(content)?))),
+            Descriptor::Opaque(named) => Type::Opaque { domain: named.0.clone(), name: named.1.clone() },
             _ => return None,
         })
     }

@@ -1,21 +1,22 @@
 //! Finding everything that is wrong with a model.
 
-use sardonyx_cpu::Executor;
+use std::sync::Arc;
+
 use sardonyx_ir::model::{Graph, Model, Node, Type, ValueInfo};
 use sardonyx_ir::{Assume, Context, Descriptor, Diagnostic, Error, ErrorKind, Form, Name, NameSet, Scope};
 use sardonyx_ir::{Severity, ShapedNode, ShapesContext, error, execution_order, reads};
 
+use super::conformity::{opset_conflicts, unknown_attributes};
 use crate::session::contained;
 
 /// Every problem of a model: errors, which keep it from running, and warnings, which other tools may refuse.
 ///
-/// A faulty node's outputs count as unknown, so one fault is reported once. Within a subgraph or a function
-/// only the first fault is found.
+/// A faulty node's outputs count as unknown, so one fault is reported once.
 pub fn check(model: &Model, context: &Context) -> Vec<Diagnostic> {
-    let mut scope = Scope::new(context, Executor::serial());
+    let mut scope = Scope::new(context, context.executor_or_serial());
     scope.import(model);
-    let mut checker =
-        Checker { context, shapes: ShapesContext::new(&scope, Assume::Nothing), found: Vec::new() };
+    let shapes = ShapesContext::new(&scope, Assume::Nothing);
+    let mut checker = Checker { context, shapes, found: Vec::new() };
     if let Err(error) = sardonyx_onnx::verify_external_data(model) {
         checker.report(Severity::Error, error);
     }
@@ -32,9 +33,25 @@ pub fn check(model: &Model, context: &Context) -> Vec<Diagnostic> {
         checker.report(Severity::Error, error);
     }
     checker.declarations(&model.graph);
-    checker.nodes(&model.graph);
+    let mut repaired = model.clone();
+    for function in &mut repaired.functions {
+        checker.define_once(&mut function.nodes, function.inputs.iter().cloned().collect(), &mut Vec::new());
+    }
+    checker.define_once_in(&mut repaired.graph, &mut Vec::new());
+    checker.shapes.scope_mut().import(&repaired);
+    checker.shapes.collect_faults();
+    checker.nodes(&repaired.graph.nodes);
     model.graph.outputs.iter().for_each(|output| checker.output(output));
+    checker.found.extend(unknown_attributes(model, context));
+    checker.found.extend(opset_conflicts(model));
     checker.found
+}
+
+/// The control-flow nodes and attributes that enclose a place, outermost first.
+pub(super) type Path = Vec<(Name, Name)>;
+
+pub(super) fn located(error: Error, path: &Path) -> Error {
+    path.iter().rfold(error, |error, (node, attribute)| error.in_subgraph(node, attribute))
 }
 
 struct Checker<'a> {
@@ -71,6 +88,12 @@ impl Checker<'_> {
         for info in graph.inputs.iter().chain(&graph.outputs) {
             let problem = match &info.r#type {
                 None => "has no type".to_owned(),
+                Some(extended @ Type::Extended(..)) => {
+                    let message =
+                        error!(Unsupported, "`{}` has the type {extended}, which ONNX lacks", info.name);
+                    self.report(Severity::Error, message);
+                    continue;
+                }
                 Some(opaque @ Type::Opaque { domain, name })
                     if self.context.dialect(domain).and_then(|own| own.opaque_type(name)).is_none() =>
                 {
@@ -82,27 +105,36 @@ impl Checker<'_> {
         }
     }
 
-    /// The nodes without those outputs that are defined already, which are reported.
-    fn with_single_definitions(&mut self, graph: &Graph) -> (Vec<Node>, NameSet) {
-        let (mut nodes, mut computed) = (graph.nodes.clone(), NameSet::default());
-        for (node, original) in nodes.iter_mut().zip(&graph.nodes) {
-            for name in node.outputs.iter_mut().filter(|name| !name.is_empty()) {
-                if self.shapes.get(name).is_some() || !computed.insert(name.clone()) {
-                    self.report_at(
-                        original,
-                        Severity::Error,
-                        error!(InvalidModel, "`{name}` is defined twice"),
-                    );
-                    *name = format!("{name} (again, {})", self.found.len()).into();
+    fn define_once_in(&mut self, graph: &mut Graph, path: &mut Path) {
+        let given = graph.inputs.iter().map(|x| &x.name).chain(graph.initializers.iter().map(|x| &x.name));
+        self.define_once(&mut graph.nodes, given.cloned().collect(), path);
+    }
+
+    /// Reports each output that is defined already, in subgraphs too, and renames it so that the check goes on.
+    fn define_once(&mut self, nodes: &mut [Node], mut defined: NameSet, path: &mut Path) {
+        for node in nodes {
+            for index in 0..node.outputs.len() {
+                let name = node.outputs[index].clone();
+                if !name.is_empty() && !defined.insert(name.clone()) {
+                    let error = located(error!(InvalidModel, "`{name}` is defined twice"), path);
+                    self.report_at(node, Severity::Error, error);
+                    node.outputs[index] = format!("{name} (again, {})", self.found.len()).into();
+                }
+            }
+            let label = node.label().clone();
+            for attribute in &mut node.attributes {
+                for graph in attribute.value.graphs_mut() {
+                    path.push((label.clone(), attribute.name.clone()));
+                    self.define_once_in(Arc::make_mut(graph), path);
+                    path.pop();
                 }
             }
         }
-        (nodes, computed)
     }
 
-    fn nodes(&mut self, graph: &Graph) {
-        let (nodes, computed) = self.with_single_definitions(graph);
-        for node in &nodes {
+    fn nodes(&mut self, nodes: &[Node]) {
+        let computed: NameSet = nodes.iter().flat_map(|node| &node.outputs).cloned().collect();
+        for node in nodes {
             for name in reads(node).filter(|name| !computed.contains(name)) {
                 if self.shapes.get(&name).is_none() {
                     self.report_at(
@@ -114,7 +146,7 @@ impl Checker<'_> {
                 }
             }
         }
-        let order = match execution_order(&nodes, &|name| self.shapes.get(name).is_some(), None) {
+        let order = match execution_order(nodes, &|name| self.shapes.get(name).is_some(), None) {
             Ok(order) if order.is_sorted() => order,
             Ok(order) => {
                 self.report(
@@ -130,14 +162,19 @@ impl Checker<'_> {
             }
         };
         for node in order.into_iter().map(|index| &nodes[index]) {
-            match contained(|| self.shapes.infer_node(node.clone())) {
-                Ok(shaped) => self.bodies(&shaped, &mut Vec::new()),
+            let earlier = self.shapes.faults().len();
+            let shaped = contained(|| self.shapes.infer_node(node.clone()));
+            for inlined in self.shapes.faults()[earlier..].to_vec() {
+                self.report_at(node, Severity::Error, inlined);
+            }
+            match shaped {
+                Ok(shaped) => self.bodies(&shaped, &mut Vec::new(), Severity::Error),
                 Err(error) => {
                     let is_final = error.kind() == ErrorKind::Limit;
                     self.report_at(node, Severity::Error, error);
                     node.outputs.iter().for_each(|name| self.shapes.set(name.clone(), Descriptor::Unknown));
                     if is_final {
-                        return computed_as_unknown(&nodes, &mut self.shapes);
+                        return computed_as_unknown(nodes, &mut self.shapes);
                     }
                 }
             }
@@ -145,22 +182,20 @@ impl Checker<'_> {
     }
 
     /// A branch that cannot run is only a warning, since exporters write some that are never taken.
-    fn bodies(&mut self, node: &ShapedNode, path: &mut Vec<(Name, Name)>) {
+    fn bodies(&mut self, node: &ShapedNode, path: &mut Path, severity: Severity) {
         match &node.form {
-            Form::Expanded(parts) => parts.iter().for_each(|part| self.bodies(part, path)),
+            Form::Expanded(parts) => parts.iter().for_each(|part| self.bodies(part, path, severity)),
             Form::Direct(direct) => {
+                let severity = if node.node.op_type == "If" { Severity::Warning } else { severity };
                 for body in &direct.bodies {
                     path.push((node.node.label().clone(), body.attribute.clone()));
-                    match &body.graph {
-                        Ok(graph) => graph.nodes.iter().for_each(|inner| self.bodies(inner, path)),
-                        Err(error) => {
-                            let located = path.iter().rfold(error.clone(), |error, (node, attribute)| {
-                                error.in_subgraph(node, attribute)
-                            });
-                            let severity =
-                                if node.node.op_type == "If" { Severity::Warning } else { Severity::Error };
-                            self.report_at(&node.node, severity, located);
-                        }
+                    let faults =
+                        body.graph.as_ref().map_or_else(std::slice::from_ref, |own| own.shapes.faults());
+                    for fault in faults {
+                        self.report_at(&node.node, severity, located(fault.clone(), path));
+                    }
+                    for inner in body.graph.iter().flat_map(|graph| &graph.nodes) {
+                        self.bodies(inner, path, severity);
                     }
                     path.pop();
                 }

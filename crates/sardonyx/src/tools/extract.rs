@@ -1,6 +1,5 @@
 //! Cutting a part out of a model.
 
-use sardonyx_cpu::Executor;
 use sardonyx_dim::Dim;
 use sardonyx_ir::model::{DeclaredDim, Graph, Model, TensorType, Type, ValueInfo};
 use sardonyx_ir::{Assume, Context, Name, NameSet, Result, Scope, ShapesContext, error, reads, unknown_name};
@@ -18,7 +17,7 @@ pub(crate) fn require_value(graph: &Graph, name: &str) -> Result<()> {
 pub fn extract(model: &Model, inputs: &[&str], outputs: &[&str], context: &Context) -> Result<Model> {
     let whole = &model.graph;
     inputs.iter().chain(outputs).try_for_each(|name| require_value(whole, name))?;
-    let mut scope = Scope::new(context, Executor::serial());
+    let mut scope = Scope::new(context, context.executor_or_serial());
     scope.import(model);
     let mut shapes = ShapesContext::new(&scope, Assume::Names);
     shapes.declare_inputs(&whole.inputs)?;

@@ -16,17 +16,20 @@
 //! [`Graph`](crate::model::Graph).
 
 mod check;
+mod conformity;
 mod debug;
 mod extract;
 mod optimize;
 mod summary;
 
 pub use check::check;
+pub use conformity::opset_conflicts;
 pub use debug::{Difference, find_difference, run_until_nan};
 pub use extract::extract;
 pub(crate) use extract::require_value;
 pub use optimize::{OptimizeOptions, Optimized, optimize};
 pub use sardonyx_onnx::{
     ExternalData, LoadOptions, SaveOptions, load, load_bytes, save, to_bytes, to_bytes_inline,
+    verify_external_data,
 };
 pub use summary::{Summary, WeightTotal};

@@ -96,8 +96,9 @@ impl Shapes {
         let limits = shapes.limits();
         lines
             .push(if limits.is_empty() { "no limits on the inputs" } else { "limits on the inputs:" }.into());
-        for Limit { condition, node, op_type, reason, .. } in limits {
-            lines.push(format!("  {condition}\n      {op_type} `{node}`: {reason}"));
+        for Limit { condition, unless, node, op_type, reason, .. } in limits {
+            let unless = unless.map(|unless| format!(" (unless {unless})")).unwrap_or_default();
+            lines.push(format!("  {condition}\n      {op_type} `{node}`: {reason}{unless}"));
         }
         print(lines.join("\n"))
     }
@@ -105,7 +106,8 @@ impl Shapes {
     fn to_json(&self, shapes: &ShapesContext, graph: &Graph) -> Value {
         let limit = |x: &Limit| {
             let (node, op_type) = (x.node.as_str(), x.op_type.as_str());
-            json!({"condition": x.to_string(), "node": node, "op_type": op_type, "reason": x.reason})
+            let (condition, unless) = (x.condition.to_string(), x.unless.as_ref().map(ToString::to_string));
+            json!({"condition": condition, "unless": unless, "node": node, "op_type": op_type, "reason": x.reason})
         };
         let bounds = shapes.upper_bounds().iter().map(|(a, b)| [dim_json(a), dim_json(b)]);
         let mut report = json!({

@@ -1,6 +1,8 @@
 //! Reading trees from a node's attributes, which are too large to copy.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use sardonyx_ir::elements::to_floats;
 use sardonyx_ir::model::{AttributeValue, Node};
@@ -13,10 +15,10 @@ const MODES: [&[u8]; 6] =
     [b"BRANCH_LEQ", b"BRANCH_LT", b"BRANCH_GTE", b"BRANCH_GT", b"BRANCH_EQ", b"BRANCH_NEQ"];
 const MEMBER: f64 = 6.0;
 
-pub(super) fn ints<'a>(node: &'a Node, name: &str) -> Result<&'a [i64]> {
+pub(super) fn ints<'a>(node: &'a Node, name: &str) -> Result<Cow<'a, [i64]>> {
     match node.attribute(name) {
-        None => Ok(&[]),
-        Some(AttributeValue::Ints(values)) => Ok(values),
+        None => Ok(Cow::default()),
+        Some(AttributeValue::Ints(values)) => Ok(values.read_once()),
         Some(_) => bail!(InvalidModel, "attribute `{name}` must be a list of integers"),
     }
 }
@@ -25,7 +27,9 @@ pub(super) fn ints<'a>(node: &'a Node, name: &str) -> Result<&'a [i64]> {
 pub(super) fn numbers(node: &Node, name: &str) -> Result<Vec<f64>> {
     match node.attribute(&format!("{name}_as_tensor")).or(node.attribute(name)) {
         None => Ok(Vec::new()),
-        Some(AttributeValue::Floats(values)) => Ok(values.iter().copied().map(f64::from).collect()),
+        Some(AttributeValue::Floats(values)) => {
+            Ok(values.read_once().iter().copied().map(f64::from).collect())
+        }
         Some(AttributeValue::Tensor(values)) => to_floats(values.load()?.view()),
         Some(_) => bail!(InvalidModel, "attribute `{name}` must hold numbers"),
     }
@@ -41,7 +45,7 @@ fn sized<T, L: AsRef<[T]>>(name: &str, values: L, len: usize) -> Result<L> {
     Ok(values)
 }
 
-fn sized_ints<'a>(node: &'a Node, name: &str, len: usize) -> Result<&'a [i64]> {
+fn sized_ints<'a>(node: &'a Node, name: &str, len: usize) -> Result<Cow<'a, [i64]>> {
     sized(name, ints(node, name)?, len)
 }
 
@@ -54,11 +58,9 @@ fn position(value: i64, count: usize, what: &str) -> Result<usize> {
 
 /// One more than the highest feature that a branch reads.
 pub(super) fn feature_count(node: &Node) -> Result<usize> {
-    let names = mode_names(node);
-    let read = ints(node, "nodes_featureids")?
-        .iter()
-        .enumerate()
-        .filter(|&(at, _)| names.get(at).is_none_or(|name| name != b"LEAF"));
+    let (names, features) = (mode_names(node), ints(node, "nodes_featureids")?);
+    let read =
+        features.iter().enumerate().filter(|&(at, _)| names.get(at).is_none_or(|name| name != b"LEAF"));
     read.into_iter().try_fold(0, |count, (_, &feature)| {
         Ok(Ord::max(count, position(feature, i32::MAX as usize, "feature")? + 1))
     })
@@ -86,15 +88,59 @@ fn branch_maker(node: &Node, len: usize) -> Result<impl Fn(usize, Test, [Next; 2
     })
 }
 
-fn votes(node: &Node, targets: &str, weights: &str) -> Result<Vec<Vote>> {
-    let targets = ints(node, targets)?;
-    let vote = |(&target, weight)| Ok(Vote { target: position(target, usize::MAX, "target")?, weight });
-    targets.iter().zip(sized(weights, numbers(node, weights)?, targets.len())?).map(vote).collect()
+/// The weights that `keeps` accepts, each with its position; and the number of all.
+fn weights(node: &Node, name: &str, keeps: impl Fn(f64) -> bool) -> Result<(Vec<(usize, f64)>, usize)> {
+    let all = numbers(node, name)?;
+    Ok((all.iter().copied().enumerate().filter(|&(_, weight)| keeps(weight)).collect(), all.len()))
+}
+
+fn votes(node: &Node, targets: &str, (weights, len): &(Vec<(usize, f64)>, usize)) -> Result<Vec<Vote>> {
+    let targets = sized_ints(node, targets, *len)?;
+    let vote = |&(at, weight): &(usize, f64)| {
+        Ok(Vote { target: position(targets[at], usize::MAX, "target")?, weight })
+    };
+    weights.iter().map(vote).collect()
+}
+
+/// Finds nodes by tree and id.
+enum Positions {
+    /// Each tree's nodes lie together and are numbered from 0, as exporters write them.
+    Numbered(Vec<(i64, Range<usize>)>),
+    Scattered(HashMap<(i64, i64), usize>),
+}
+
+impl Positions {
+    fn of(trees: &[i64], ids: &[i64]) -> Result<Self> {
+        let (mut spans, mut start) = (Vec::new(), 0);
+        for run in trees.chunk_by(|a, b| a == b) {
+            spans.push((run[0], start..start + run.len()));
+            start += run.len();
+        }
+        let is_numbered = |span: &Range<usize>| ids[span.clone()].iter().copied().eq(0..span.len() as i64);
+        if spans.is_sorted_by_key(|(tree, _)| *tree) && spans.iter().all(|(_, span)| is_numbered(span)) {
+            return Ok(Self::Numbered(spans));
+        }
+        let positions: HashMap<_, _> = (0..trees.len()).map(|at| ((trees[at], ids[at]), at)).collect();
+        ensure!(positions.len() == trees.len(), InvalidModel, "a tree has two nodes with one id");
+        Ok(Self::Scattered(positions))
+    }
+
+    fn find(&self, tree: i64, id: i64) -> Result<usize> {
+        let found = match self {
+            Self::Numbered(spans) => spans
+                .binary_search_by_key(&tree, |(tree, _)| *tree)
+                .ok()
+                .and_then(|at| spans[at].1.clone().nth(usize::try_from(id).ok()?)),
+            Self::Scattered(positions) => positions.get(&(tree, id)).copied(),
+        };
+        found.ok_or_else(|| error!(InvalidModel, "tree {tree} has no node {id}"))
+    }
 }
 
 /// The trees of `TreeEnsemble`.
 pub(super) fn indexed(node: &Node) -> Result<Ensemble> {
-    let (modes, votes) = (numbers(node, "nodes_modes")?, votes(node, "leaf_targetids", "leaf_weights")?);
+    let modes = numbers(node, "nodes_modes")?;
+    let votes = votes(node, "leaf_targetids", &weights(node, "leaf_weights", |_| true)?)?;
     let (len, members) = (modes.len(), numbers(node, "membership_values")?);
     let (make, splits) =
         (branch_maker(node, len)?, sized("nodes_splits", numbers(node, "nodes_splits")?, len)?);
@@ -104,7 +150,7 @@ pub(super) fn indexed(node: &Node) -> Result<Ensemble> {
         [side("nodes_truenodeids", "nodes_trueleafs")?, side("nodes_falsenodeids", "nodes_falseleafs")?];
     let (mut sets, mut branches) = (members.split(|member| member.is_nan()), Vec::new());
     for (at, &mode) in modes.iter().enumerate() {
-        let [if_true, if_false] = sides.map(|(ids, leaves)| match leaves[at] {
+        let [if_true, if_false] = sides.each_ref().map(|(ids, leaves)| match leaves[at] {
             0 => position(ids[at], len, "node").map(Next::Branch),
             _ => position(ids[at], votes.len(), "leaf").map(|leaf| Next::Leaf(leaf..leaf + 1)),
         });
@@ -118,7 +164,8 @@ pub(super) fn indexed(node: &Node) -> Result<Ensemble> {
         };
         branches.push(make(at, test, [if_true?, if_false?]));
     }
-    let roots = ints(node, "tree_roots")?.iter().map(|&root| position(root, len, "node").map(Next::Branch));
+    let roots = ints(node, "tree_roots")?;
+    let roots = roots.iter().map(|&root| position(root, len, "node").map(Next::Branch));
     Ok(Ensemble { roots: roots.collect::<Result<_>>()?, branches, votes })
 }
 
@@ -126,22 +173,18 @@ pub(super) fn indexed(node: &Node) -> Result<Ensemble> {
 pub(super) fn named(node: &Node, prefix: &str) -> Result<Ensemble> {
     let (names, len) = (mode_names(node), mode_names(node).len());
     let (trees, ids) = (sized_ints(node, "nodes_treeids", len)?, sized_ints(node, "nodes_nodeids", len)?);
-    let positions: HashMap<_, _> = (0..len).map(|at| ((trees[at], ids[at]), at)).collect();
-    ensure!(positions.len() == len, InvalidModel, "a tree has two nodes with one id");
-    let find = |tree, id| {
-        positions
-            .get(&(tree, id))
-            .copied()
-            .ok_or_else(|| error!(InvalidModel, "tree {tree} has no node {id}"))
-    };
+    let positions = Positions::of(&trees, &ids)?;
 
-    let votes = votes(node, &format!("{prefix}_ids"), &format!("{prefix}_weights"))?;
-    let owner = |name| sized_ints(node, &format!("{prefix}_{name}"), votes.len());
-    let owners = owner("treeids")?.iter().zip(owner("nodeids")?);
     // Zeros add nothing to a classifier's sums, and most of a random forest's votes are zero.
-    let cast = owners.zip(votes).filter(|(_, vote)| prefix != "class" || vote.weight != 0.0);
+    let cast = weights(node, &format!("{prefix}_weights"), |weight| prefix != "class" || weight != 0.0)?;
+    let of_cast = |name: &str| -> Result<Vec<i64>> {
+        let all = sized_ints(node, &format!("{prefix}_{name}"), cast.1)?;
+        Ok(cast.0.iter().map(|&(at, _)| all[at]).collect())
+    };
+    let owners = of_cast("treeids")?.into_iter().zip(of_cast("nodeids")?);
+    let votes = owners.zip(votes(node, &format!("{prefix}_ids"), &cast)?);
     let mut owned =
-        cast.map(|((&tree, &id), vote)| Ok((find(tree, id)?, vote))).collect::<Result<Vec<_>>>()?;
+        votes.map(|((tree, id), vote)| Ok((positions.find(tree, id)?, vote))).collect::<Result<Vec<_>>>()?;
     owned.sort_by_key(|(owner, _)| *owner);
 
     let (mut branch_count, mut end) = (0, 0);
@@ -160,14 +203,18 @@ pub(super) fn named(node: &Node, prefix: &str) -> Result<Ensemble> {
         (branch_maker(node, len)?, sized("nodes_values", numbers(node, "nodes_values")?, len)?);
     let sides = [sized_ints(node, "nodes_truenodeids", len)?, sized_ints(node, "nodes_falsenodeids", len)?];
     let branch = |at: usize| {
-        let [if_true, if_false] =
-            sides.map(|ids| find(trees[at], ids[at]).map(|child| arrivals[child].clone()));
+        let [if_true, if_false] = sides
+            .each_ref()
+            .map(|ids| positions.find(trees[at], ids[at]).map(|child| arrivals[child].clone()));
         let code = MODES.iter().position(|mode| *mode == names[at]).unwrap_or(MODES.len());
         Ok(make(at, comparison(code, thresholds[at])?, [if_true?, if_false?]))
     };
     let mut seen = HashSet::new();
     Ok(Ensemble {
-        roots: (0..len).filter(|&at| seen.insert(trees[at])).map(|at| arrivals[at].clone()).collect(),
+        roots: (0..len)
+            .filter(|&at| (at == 0 || trees[at] != trees[at - 1]) && seen.insert(trees[at]))
+            .map(|at| arrivals[at].clone())
+            .collect(),
         branches: (0..len).filter(|&at| names[at] != b"LEAF").map(branch).collect::<Result<_>>()?,
         votes: owned.into_iter().map(|(_, vote)| vote).collect(),
     })

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use sardonyx_cpu::Executor;
+use sardonyx_ir::Packed;
 
 use super::ensemble::Vote;
 use crate::support::prelude::*;
@@ -124,6 +125,17 @@ pub(super) struct Forest {
     pub aggregate: Aggregate,
     pub targets: usize,
     pub base: Vec<f64>,
+}
+
+impl Packed for Forest {
+    fn packed_bytes(&self) -> Option<usize> {
+        let nodes = match &self.nodes {
+            Nodes::Compact(nodes) => size_of_val(&nodes[..]),
+            Nodes::Wide(nodes) => size_of_val(&nodes[..]),
+        };
+        let cuts: usize = self.columns.iter().map(|column| size_of_val(&column.cuts[..])).sum();
+        Some(nodes + cuts + size_of_val(&self.ballots[..]) + size_of_val(&self.votes[..]))
+    }
 }
 
 /// Takes walks from `at` to their leaves, which are at most `depth` steps away.

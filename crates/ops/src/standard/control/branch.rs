@@ -42,6 +42,14 @@ impl Op for If {
     fn infer(&self, cx: &mut Infer) -> Result<()> {
         let condition = scalar_value(cx, 0).map(|value| value.differs(0));
         let (then, otherwise) = (cx.subgraph(THEN, Vec::new())?, cx.subgraph(ELSE, Vec::new())?);
+        // If the data decides, a branch must be able to run wherever the other cannot.
+        let needed = match &condition {
+            Some(condition) => [condition.clone(), !condition],
+            None => [(ELSE, &then), (THEN, &otherwise)]
+                .map(|(other, own)| (!cx.body_condition(other)).and(own.is_some())),
+        };
+        cx.require_body(THEN, &needed[0])?;
+        cx.require_body(ELSE, &needed[1])?;
         for index in 0..cx.output_count() {
             let output = match (&then, &otherwise) {
                 (Some(then), Some(otherwise)) => {

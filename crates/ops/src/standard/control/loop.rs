@@ -60,9 +60,14 @@ impl Op for Loop {
         let outputs = solve(cx, inputs, 2..2 + carried, 1)?;
 
         let most_runs = cx.has(0).then(|| cx.dim(0)).transpose()?.map(|most| cx.simplify(&most.max(0)));
+        let starts = if cx.has(1) { scalar_value(cx, 1) } else { Some(Dim::ONE) };
+        let has_count = most_runs.as_ref().map_or(Cond::TRUE, |most| most.gt(0));
+        cx.require_body(
+            BODY,
+            &starts.as_ref().map_or(Cond::FALSE, |starts| starts.differs(0).and(has_count)),
+        )?;
         let goes_on = outputs.as_ref().and_then(|outputs| outputs[0].as_tensor()?.values());
-        let never_stops = goes_on.is_some_and(|values| values == [Dim::ONE])
-            && (!cx.has(1) || scalar_value(cx, 1) == Some(Dim::ONE));
+        let never_stops = goes_on.is_some_and(|values| values == [Dim::ONE]) && starts == Some(Dim::ONE);
         let runs = match &most_runs {
             Some(most) if never_stops => most.clone(),
             // Exporters give a loop without a count the largest one, which is no useful bound.

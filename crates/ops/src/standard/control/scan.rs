@@ -130,6 +130,7 @@ impl Op for Scan {
             axes.push(axis);
         }
         let (outputs, runs) = (solve(cx, inputs, 0..self.states, 0)?, runs.unwrap_or_default());
+        cx.require_body(BODY, &runs.gt(0))?;
         let stack = |(output, &(axis, _)): (usize, _)| {
             let item = outputs.as_ref().map(|outputs| &outputs[output]);
             Stacked::infer(cx, output, axis, &runs, item, &self.body.outputs[output])

@@ -31,6 +31,7 @@ impl Op for SequenceMap {
             });
         }
         let outputs = cx.subgraph(BODY, inputs)?.unwrap_or_default();
+        cx.require_body(BODY, &first.length.as_ref().map_or(Cond::FALSE, |length| length.gt(0)))?;
         for index in 0..cx.output_count() {
             let (mut mapped, item) = (SequenceDescriptor::default(), outputs.get(index));
             let common = |dim: &Dim| Some(dim.clone()).filter(|dim| !cx.is_fresh(dim));

@@ -20,6 +20,8 @@ pub struct Weights<T: Arithmetic> {
     peepholes: Vec<T>,
 }
 
+impl<T: Arithmetic> sardonyx_ir::Packed for Weights<T> {}
+
 impl<T: Arithmetic> Weights<T> {
     /// Packs each direction of the input weights, the state weights, the bias and the peepholes.
     pub fn pack(

@@ -28,9 +28,9 @@ impl Literal {
         };
         let tensor = match value {
             AttributeValue::Float(x) => Tensor::scalar(*x),
-            AttributeValue::Floats(x) => Tensor::vector(x.clone()),
+            AttributeValue::Floats(x) => Tensor::vector(x.to_vec()),
             AttributeValue::Int(x) => Tensor::scalar(*x),
-            AttributeValue::Ints(x) => Tensor::vector(x.clone()),
+            AttributeValue::Ints(x) => Tensor::vector(x.to_vec()),
             AttributeValue::String(_) => Tensor::scalar(attrs.require::<&str>(name)?.to_owned()),
             AttributeValue::Strings(_) => Tensor::vector(attrs.require::<Vec<String>>(name)?),
             _ => return Ok(Self { value: attrs.require(name)? }),

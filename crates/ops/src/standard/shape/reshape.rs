@@ -21,18 +21,21 @@ impl Reshape {
 
     /// What an entry of the requested shape means if it is 0, when the input has `old` on that axis.
     fn resolve_zero(&self, cx: &mut Infer, entry: Dim, old: Option<&Dim>) -> Result<Dim> {
-        if self.allow_zero || old == Some(&entry) {
+        if self.allow_zero || old == Some(&entry) || entry.as_const().is_some_and(|size| size != 0) {
             return Ok(entry);
         }
         let Some(old) = old else {
             cx.require(entry.differs(0), "a size of 0 copies an axis that the input does not have")?;
             return Ok(entry);
         };
-        let mut not_empty = Facts::default();
-        not_empty.learn(&old.ge(1));
+        let is_multiple = || {
+            let mut not_empty = Facts::default();
+            not_empty.learn(&old.ge(1));
+            not_empty.simplify(&entry.floor_div(old)).ge(1)
+        };
         // Copying changes nothing if the entry is 0 only when the old size is, as a multiple of that size is.
-        let same = [entry.differs(0).or(old.equals(0)), not_empty.simplify(&entry.floor_div(old)).ge(1)];
-        if same.iter().any(|same| cx.prove(same) == Some(true)) || cx.assume(entry.differs(0)) {
+        let holds = |condition: Cond| cx.prove(&condition) == Some(true);
+        if holds(entry.differs(0).or(old.equals(0))) || holds(is_multiple()) || cx.assume(entry.differs(0)) {
             return Ok(entry);
         }
         Ok(cx.simplify(&Dim::select(&entry.equals(0), old, &entry)))
