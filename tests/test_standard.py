@@ -22,9 +22,6 @@ KNOWN_FAILURES = {
         "the expansion computes log(1 + tiny), which rounds to 0; in float16 it does so only when folded"
     ),
     r"test_image_decoder_decode_jpeg2k_rgb": "there is no JPEG 2000 decoder",
-    r"test_dft_inverse(_opset19)?": (
-        "where the exact result is 0, the expected value is rounding noise larger than the tolerance"
-    ),
     r"test_attention_4d_causal_fp16_expanded": (
         "the expected values round to float16 inside Softmax, and the tolerance is one unit in the last place"
     ),

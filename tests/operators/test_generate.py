@@ -62,7 +62,14 @@ def test_fourier_transforms(length):
     ]:
         parts = np.stack([want.real, want.imag] if want.dtype.kind == "c" else [want], -1)
         check(*one_node("DFT", given, np.int64(length), np.int64(1), **attributes), [parts], 1e-10, 1e-10)
+        narrow = given.astype(np.float32)
+        check(*one_node("DFT", narrow, np.int64(length), np.int64(1), **attributes), [np.float32(parts)])
 
 
 def test_short_time_transform():
     check(*one_node("STFT", normal(2, 700, 1), np.int64(37), normal(64)), atol=1e-4)
+    x, window = normal(2, 1000, 2), normal(400)
+    frames = np.lib.stride_tricks.sliding_window_view(x[..., 0] + 1j * x[..., 1], 400, 1)[:, ::16]
+    want = np.fft.fft(frames * window.astype(np.float64))
+    parts = np.float32(np.stack([want.real, want.imag], -1))
+    check(*one_node("STFT", x, np.int64(16), window, onesided=0), [parts], atol=1e-4)

@@ -92,3 +92,10 @@ def test_suppression(limits):
 def test_errors(op_type, inputs, words):
     with pytest.raises(Exception, match=words):
         run(*one_node(op_type, *inputs))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_resizing_divides_long_rows(mode, channels):
+    x = normal(1, 2, 36_000 // channels, channels)
+    check(*one_node("Resize", x, None, np.float32([1, 2, 2, 1]), mode=mode, constant=[2]))

@@ -148,6 +148,20 @@ def test_support_vector_machines(kernel, counts):
         )
 
 
+@pytest.mark.parametrize(("offset", "spread"), [(0, 1), (1000, 1), (0, 1000)])
+def test_a_radial_kernel_keeps_its_digits_far_from_the_origin(offset, spread):
+    vectors, weights = offset + spread * normal(300, 9), normal(300)
+    x = vectors[:101] + normal(101, 9)
+    x[5, 0] = np.inf
+    distances = np.square(x.astype(np.float64)[:, None] - vectors).sum(axis=2)
+    want = (np.exp(-0.125 * distances) @ weights + 0.5).astype(np.float32)[:, None]
+    lists = {"support_vectors": vectors.ravel().tolist(), "coefficients": weights.tolist(), "rho": [0.5]}
+    check(
+        *ml("SVMRegressor", x, kernel_type="RBF", kernel_params=[0.125, 0, 0], n_supports=300, **lists),
+        [want],
+    )
+
+
 @pytest.mark.parametrize(
     ("op_type", "inputs", "attributes"),
     [

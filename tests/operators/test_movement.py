@@ -97,3 +97,12 @@ def test_errors(op_type, inputs, attributes, words):
     for way in ["concrete", "symbolic"]:
         with pytest.raises(Exception, match=words):
             run(*one_node(op_type, *inputs, **attributes), way)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+@pytest.mark.parametrize("channels", [1, 5])
+def test_padding_divides_long_rows(mode, channels):
+    x = normal(2, 70_001 // channels, channels)
+    before, after = 60_000 // channels, 50_003 // channels
+    want = np.pad(x, [(0, 1), (before, after), (0, 0)], mode)
+    check(*one_node("Pad", x, ints(0, before, 0, 1, after, 0), mode=mode), [want], 0, 0)

@@ -59,3 +59,14 @@ def test_unique_strings():
 @pytest.mark.parametrize("reverse", [0, 1])
 def test_cumulative_sum(exclusive, reverse):
     check(*one_node("CumSum", normal(40, 31, 33), np.int32(1), exclusive=exclusive, reverse=reverse))
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [("Mean", np.mean), ("Max", np.max), ("SumSquare", lambda x, axis: (x * x).sum(axis))],
+)
+@pytest.mark.parametrize("channels", [1, 24])
+def test_a_long_axis_is_reduced_in_parts(name, function, channels):
+    x = normal(2, 140_003 // channels, channels)
+    want = function(x.astype(np.float64), 1).astype(np.float32)
+    check(*one_node(f"Reduce{name}", x, ints(1), keepdims=0, constant=[1]), [want], 1e-5, 1e-7)

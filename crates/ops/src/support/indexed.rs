@@ -20,6 +20,28 @@ pub fn copy_grain(row_len: usize) -> usize {
     GRAIN.div_ceil(row_len + 4)
 }
 
+/// The grain, in positions, for rows that have `positions` and touch `row_len` elements. Short rows stay
+/// whole, and a long one is divided.
+pub fn position_grain(positions: usize, row_len: usize) -> usize {
+    if row_len <= GRAIN { copy_grain(row_len) * positions } else { positions.div_ceil(row_len / GRAIN) }
+}
+
+/// Cuts `y`, which starts at position `first`, where rows end. A row has `positions` of `inner` elements. Each
+/// piece comes with its row and its positions in that.
+pub fn row_pieces<T>(
+    first: usize,
+    mut y: &mut [T],
+    [positions, inner]: [usize; 2],
+) -> impl Iterator<Item = (usize, Range<usize>, &mut [T])> {
+    let (mut start, mut left) = (first % positions, y.len() / inner);
+    (first / positions..).map_while(move |row| {
+        let own = std::mem::take(&mut start);
+        let count = left.min(positions - own);
+        left -= count;
+        Some((row, own..own + count, y.split_off_mut(..count * inner).filter(|_| count > 0)?))
+    })
+}
+
 /// Whether indices may have this type.
 pub fn is_index(dtype: DType) -> bool {
     matches!(dtype, DType::I32 | DType::I64)

@@ -3,7 +3,7 @@
 use sardonyx_cpu::Executor;
 use smallvec::SmallVec;
 
-use crate::support::indexed::copy_grain;
+use crate::support::indexed::{position_grain, row_pieces};
 use crate::support::prelude::*;
 
 /// What padding holds.
@@ -215,23 +215,28 @@ fn pad<T: Item>(
 ) {
     let Some((axis, outer)) = axes.split_last() else { return };
     let (x_row, y_row) = (axis.input * inner, axis.output * inner);
-    let (middle, after) = (axis.before * inner, (axis.before + axis.kept) * inner);
-    executor.parallel_chunks("pad", y, y_row, copy_grain(y_row), |first, y| {
-        for (row, y) in (first..).zip(y.chunks_exact_mut(y_row)) {
+    executor.parallel_chunks("pad", y, inner, position_grain(axis.output, y_row), |first, y| {
+        for (row, positions, y) in row_pieces(first, y, [axis.output, inner]) {
             let Some(source) = source_row(mode, outer, row) else {
                 y.fill(value.clone());
                 continue;
             };
             let x = &x[source * x_row..][..x_row];
-            y[middle..after].clone_from_slice(&x[axis.skipped * inner..][..after - middle]);
+            let [middle, after] =
+                [axis.before, axis.before + axis.kept].map(|at| at.clamp(positions.start, positions.end));
+            let place = |position: usize| (position - positions.start) * inner;
+            if middle < after {
+                let kept = &x[(axis.skipped + middle - axis.before) * inner..][..(after - middle) * inner];
+                y[place(middle)..place(after)].clone_from_slice(kept);
+            }
             if mode == PadMode::Constant {
-                y[..middle].fill(value.clone());
-                y[after..].fill(value.clone());
+                y[..place(middle)].fill(value.clone());
+                y[place(after)..].fill(value.clone());
                 continue;
             }
-            for position in (0..axis.before).chain(axis.before + axis.kept..axis.output) {
+            for position in (positions.start..middle).chain(after..positions.end) {
                 let source = axis.source(mode, position).unwrap_or_default();
-                y[position * inner..][..inner].clone_from_slice(&x[source * inner..][..inner]);
+                y[place(position)..][..inner].clone_from_slice(&x[source * inner..][..inner]);
             }
         }
     });

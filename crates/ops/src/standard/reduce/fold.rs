@@ -170,7 +170,7 @@ impl Op for Reduce {
                             Max => kernels::Reduction::Max,
                             _ => kernels::Reduction::Sum,
                         };
-                        kernel.reduce(executor, reduction, sizes, x, y);
+                        vectorised(kernel, executor, reduction, sizes, x, y);
                     })
                 })
             }
@@ -222,6 +222,41 @@ impl Plan {
             x = y;
         }
         Ok(())
+    }
+}
+
+/// The kernel gives each thread outputs of its own. Where many elements make few outputs, they are therefore
+/// first reduced in parts, whose number does not depend on the threads.
+fn vectorised(
+    kernel: kernels::Reduce,
+    executor: &Executor,
+    reduction: kernels::Reduction,
+    [outer, len, inner]: [usize; 3],
+    x: &[f32],
+    y: &mut [f32],
+) {
+    const PARTS: usize = 16;
+    const MOST_OUTPUTS: usize = 128;
+    if inner > MOST_OUTPUTS || len * inner < 4 * GRAIN {
+        return kernel.reduce(executor, reduction, [outer, len, inner], x, y);
+    }
+    let merging =
+        if reduction == kernels::Reduction::SumOfSquares { kernels::Reduction::Sum } else { reduction };
+    for (x, y) in x.chunks_exact(len * inner).zip(y.chunks_exact_mut(inner)) {
+        let parts = &mut [0.0; PARTS * MOST_OUTPUTS][..PARTS * inner];
+        executor.parallel_chunks("reduce", parts, inner, 1, |first, parts| {
+            for (part, totals) in (first..).zip(parts.chunks_exact_mut(inner)) {
+                let [start, end] = [part, part + 1].map(|part| part * len / PARTS);
+                kernel.reduce(
+                    executor,
+                    reduction,
+                    [1, end - start, inner],
+                    &x[start * inner..end * inner],
+                    totals,
+                );
+            }
+        });
+        kernel.reduce(executor, merging, [1, PARTS, inner], parts, y);
     }
 }
 

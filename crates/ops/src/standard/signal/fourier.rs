@@ -1,8 +1,8 @@
 //! DFT and STFT.
 
-use rustfft::num_complex::Complex64;
+use rustfft::num_complex::Complex;
 
-use super::transform::{Lines, Transform};
+use super::transform::{Lines, Precision, Transform};
 use crate::support::axes::axes_operand;
 use crate::support::number::is_real;
 use crate::support::prelude::*;
@@ -25,8 +25,8 @@ fn require_parts(cx: &mut Infer, parts: &Dim) -> Result<()> {
 }
 
 /// Element `index` of numbers that have one or two `parts`.
-fn sample<T: Real>(x: &[T], parts: usize, index: usize) -> Complex64 {
-    Complex64::new(x[index * parts].as_f64(), if parts == 2 { x[index * 2 + 1].as_f64() } else { 0.0 })
+fn sample<T: Real>(x: &[T], parts: usize, index: usize) -> Complex<T> {
+    Complex::new(x[index * parts], if parts == 2 { x[index * 2 + 1] } else { T::zero() })
 }
 
 /// Its geometry is the axis and the length of the transform.
@@ -67,18 +67,22 @@ impl Op for Dft {
     }
 
     fn lower(&self, (axis, length): &Self::Geometry, cx: &mut Lower) -> Result<Lowered> {
-        let (axis, length, transform) = (*axis, cx.param(length), Transform::new(self.inverse));
-        by_real!(cx.dtype(0)?, T => cx.kernel(move |io| dft::<T>(io, &transform, axis, io.param(length) as usize)))
+        let (axis, length) = (*axis, cx.param(length));
+        by_real!(cx.dtype(0)?, T => {
+            let transform = Transform::<T>::new(self.inverse);
+            cx.kernel(move |io| dft(io, &transform, axis, io.param(length) as usize))
+        })
     }
 }
 
-fn dft<T: Real>(io: &mut Io, transform: &Transform, axis: usize, length: usize) -> Result<()> {
+fn dft<T: Precision>(io: &mut Io, transform: &Transform<T>, axis: usize, length: usize) -> Result<()> {
     let (shape, x, y) = (io.input(0)?.shape(), io.read::<T>(0)?, io.output(0)?);
     let last = shape.len() - 1;
     let (_, given, inner) = around_axis(&shape[..last], axis);
-    let lines = Lines { length, bins: y.shape()[axis], inner, parts: y.shape()[last] };
+    let lines =
+        Lines { length, bins: y.shape()[axis], inner, parts: y.shape()[last], is_real: shape[last] == 1 };
     let mirrors = lines.parts == 1;
-    let load = |outer: usize, column: usize, line: &mut [Complex64]| {
+    let load = |outer: usize, column: usize, line: &mut [Complex<T>]| {
         for index in 0..given.min(if mirrors { length / 2 + 1 } else { length }) {
             line[index] = sample(x, shape[last], (outer * given + index) * inner + column);
             if mirrors && index > 0 {
@@ -126,20 +130,36 @@ impl Op for Stft {
     }
 
     fn lower(&self, geometry: &[Dim; 2], cx: &mut Lower) -> Result<Lowered> {
-        let (sizes, transform) = (geometry.each_ref().map(|size| cx.param(size)), Transform::new(false));
-        by_real!(cx.dtype(0)?, T => cx.kernel(move |io| stft::<T>(io, &transform, sizes.map(|size| io.param(size) as usize))))
+        let sizes = geometry.each_ref().map(|size| cx.param(size));
+        by_real!(cx.dtype(0)?, T => {
+            let transform = Transform::<T>::new(false);
+            cx.kernel(move |io| stft(io, &transform, sizes.map(|size| io.param(size) as usize)))
+        })
     }
 }
 
-fn stft<T: Real>(io: &mut Io, transform: &Transform, [step, length]: [usize; 2]) -> Result<()> {
+fn stft<T: Precision>(io: &mut Io, transform: &Transform<T>, [step, length]: [usize; 2]) -> Result<()> {
     let ((_, samples, parts), x) = (around_axis(io.input(0)?.shape(), 1), io.read::<T>(0)?);
     let (window, y) = (io.read_optional::<T>(2)?, io.output(0)?);
     let (frames, bins) = (y.shape()[1], y.shape()[2]);
-    let load = |frame: usize, _, line: &mut [Complex64]| {
+    let load = |frame: usize, _, line: &mut [Complex<T>]| {
         let start = frame / frames * samples + frame % frames * step;
-        for (index, value) in line.iter_mut().enumerate() {
-            *value = sample(x, parts, start + index) * window.map_or(1.0, |window| window[index].as_f64());
+        let x = &x[start * parts..][..length * parts];
+        match parts {
+            1 => line.iter_mut().zip(x).for_each(|(value, &re)| value.re = re),
+            _ => line
+                .iter_mut()
+                .zip(x.as_chunks().0)
+                .for_each(|(value, &[re, im])| *value = Complex::new(re, im)),
         }
+        line.iter_mut()
+            .zip(window.unwrap_or_default())
+            .for_each(|(value, &weight)| *value = value.scale(weight));
     };
-    transform.run(io.executor(), Lines { length, bins, inner: 1, parts: 2 }, &load, y.into_slice::<T>()?)
+    transform.run(
+        io.executor(),
+        Lines { length, bins, inner: 1, parts: 2, is_real: parts == 1 },
+        &load,
+        y.into_slice::<T>()?,
+    )
 }

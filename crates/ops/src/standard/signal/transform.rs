@@ -1,10 +1,10 @@
-//! Fast Fourier transforms of many lines. They are computed in `f64`, whatever the tensors' type.
+//! Fast Fourier transforms of many lines.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rustfft::num_complex::Complex64;
-use rustfft::{Fft, FftDirection, FftPlannerScalar};
-use sardonyx_cpu::Executor;
+use rustfft::num_complex::Complex;
+use rustfft::{Fft, FftDirection, FftNum, FftPlanner, FftPlannerScalar};
+use sardonyx_cpu::{Executor, Feature, Processor};
 
 use crate::support::broadcast::GRAIN;
 use crate::support::prelude::*;
@@ -12,10 +12,30 @@ use crate::support::prelude::*;
 /// The longest transform, which bounds the memory that planning one takes.
 const MAX_LENGTH: usize = 1 << 27;
 
+/// A type that transforms are computed in.
+pub(super) trait Precision: Real + FftNum {
+    fn plan(length: usize, direction: FftDirection) -> Arc<dyn Fft<Self>> {
+        FftPlannerScalar::new().plan_fft(length, direction)
+    }
+}
+
+impl Precision for f64 {}
+
+impl Precision for f32 {
+    fn plan(length: usize, direction: FftDirection) -> Arc<dyn Fft<f32>> {
+        let features = Processor::usable().features;
+        if features.has(Feature::Avx2) || features.has(Feature::Neon) {
+            FftPlanner::new().plan_fft(length, direction)
+        } else {
+            FftPlannerScalar::new().plan_fft(length, direction)
+        }
+    }
+}
+
 /// A transform in one direction, which remembers its plan for the latest length.
-pub(super) struct Transform {
+pub(super) struct Transform<T> {
     direction: FftDirection,
-    latest: Mutex<Option<Arc<dyn Fft<f64>>>>,
+    latest: Mutex<Option<Arc<dyn Fft<T>>>>,
 }
 
 /// The shape of an output, as `[outer, bins, inner, parts]`, and the length of the transform along `bins`.
@@ -25,12 +45,14 @@ pub(super) struct Lines {
     pub inner: usize,
     /// 2 for complex numbers, and 1 for their real parts alone.
     pub parts: usize,
+    /// Whether the signal has no imaginary parts.
+    pub is_real: bool,
 }
 
 /// Writes the signal at a position along `outer` and `inner` over zeros.
-type Load<'a> = &'a (dyn Fn(usize, usize, &mut [Complex64]) + Sync);
+type Load<'a, T> = &'a (dyn Fn(usize, usize, &mut [Complex<T>]) + Sync);
 
-impl Transform {
+impl<T: Precision> Transform<T> {
     pub(super) fn new(inverse: bool) -> Self {
         Self {
             direction: if inverse { FftDirection::Inverse } else { FftDirection::Forward },
@@ -38,7 +60,7 @@ impl Transform {
         }
     }
 
-    fn plan(&self, length: usize) -> Result<Arc<dyn Fft<f64>>> {
+    fn plan(&self, length: usize) -> Result<Arc<dyn Fft<T>>> {
         ensure!(
             length <= MAX_LENGTH,
             Limit,
@@ -46,31 +68,44 @@ impl Transform {
         );
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         latest.take_if(|plan| plan.len() != length);
-        Ok(latest.get_or_insert_with(|| FftPlannerScalar::new().plan_fft(length, self.direction)).clone())
+        Ok(latest.get_or_insert_with(|| T::plan(length, self.direction)).clone())
     }
 
-    pub(super) fn run<T: Real>(
-        &self,
-        executor: &Executor,
-        lines: Lines,
-        load: Load,
-        y: &mut [T],
-    ) -> Result<()> {
-        let Lines { length, bins, inner, parts } = lines;
+    pub(super) fn run(&self, executor: &Executor, lines: Lines, load: Load<T>, y: &mut [T]) -> Result<()> {
+        let Lines { length, bins, inner, parts, is_real } = lines;
         let (plan, block) = (self.plan(length)?, bins * inner * parts);
-        let scale = if self.direction == FftDirection::Inverse { 1.0 / length as f64 } else { 1.0 };
-        executor.parallel_chunks("fourier", y, block, GRAIN / 8 / block, |first, chunk| {
-            let mut buffer = vec![Complex64::ZERO; length + plan.get_inplace_scratch_len()];
+        let scale = <T as Number>::from_f64(if self.direction == FftDirection::Inverse {
+            1.0 / length as f64
+        } else {
+            1.0
+        });
+        executor.parallel_chunks("fourier", y, block, GRAIN / 4 / block, |first, chunk| {
+            let mut buffer = vec![Complex::default(); length + plan.get_inplace_scratch_len()];
             let (line, scratch) = buffer.split_at_mut(length);
             for (outer, y) in (first..).zip(chunk.chunks_mut(block)) {
                 for column in 0..inner {
-                    line.fill(Complex64::ZERO);
+                    line.fill(Complex::default());
                     load(outer, column, line);
                     plan.process_with_scratch(line, scratch);
-                    for (y, value) in y.chunks_exact_mut(parts).skip(column).step_by(inner).zip(&*line) {
-                        y.iter_mut()
-                            .zip([value.re, value.im])
-                            .for_each(|(y, part)| *y = T::from_f64(part * scale));
+                    // The bins that are their own mirror images are then real, whatever rounding has left.
+                    if is_real {
+                        line[0].im = T::zero();
+                        line[if length % 2 == 0 { length / 2 } else { 0 }].im = T::zero();
+                    }
+                    let pairs =
+                        |(y, value): (&mut [T; 2], &Complex<T>)| *y = [value.re * scale, value.im * scale];
+                    match (parts, inner) {
+                        (2, 1) => y.as_chunks_mut().0.iter_mut().zip(&*line).for_each(pairs),
+                        (2, _) => y.as_chunks_mut().0[column..]
+                            .iter_mut()
+                            .step_by(inner)
+                            .zip(&*line)
+                            .for_each(pairs),
+                        _ => y[column..]
+                            .iter_mut()
+                            .step_by(inner)
+                            .zip(&*line)
+                            .for_each(|(y, value)| *y = value.re * scale),
                     }
                 }
             }

@@ -4,11 +4,12 @@
 //! covers every other axis in contiguous loops, and is then resampled along its own axis.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use sardonyx_cpu::Executor;
 
 use super::sampling::{Axis, Sampling};
-use crate::support::indexed::copy_grain;
+use crate::support::indexed::{position_grain, row_pieces};
 use crate::support::prelude::*;
 
 /// The input positions that make one output position; none if it is cropped from outside.
@@ -87,26 +88,35 @@ pub fn resize<T: Real + bytemuck::Pod>(
     weights.iter_mut().zip(&table.weights).for_each(|(typed, &weight)| *typed = T::from_f64(weight));
     let weights = &*weights;
 
-    executor.parallel_chunks("resize", y, y_row, copy_grain(2 * x_row.max(y_row)), |first, y| {
+    let grain = position_grain(last.output, 2 * x_row.max(y_row));
+    executor.parallel_chunks("resize", y, inner, grain, |first, y| {
         let mut memory = BLENDED.take();
-        let blended = elements::<T>(&mut memory, x_row);
-        for (row, y) in (first..).zip(y.chunks_exact_mut(y_row)) {
-            let mut is_first = true;
+        for (row, positions, y) in row_pieces(first, y, [last.output, inner]) {
+            let columns = &columns[positions];
+            let read = if y.len() == y_row { 0..last.input } else { span(columns) };
+            let (blended, mut is_first) = (elements::<T>(&mut memory, read.len() * inner), true);
             table.rows(&axes[..axes.len() - 1], outer_windows, row, &mut |source, weight| {
-                accumulate(
-                    blended,
-                    &x[source * x_row..][..x_row],
-                    T::from_f64(weight),
-                    std::mem::take(&mut is_first),
-                );
+                let x = &x[source * x_row + read.start * inner..];
+                accumulate(blended, x, T::from_f64(weight), std::mem::take(&mut is_first));
             });
-            if is_first { y.fill(outside) } else { resample(blended, columns, weights, inner, outside, y) }
+            if is_first {
+                y.fill(outside);
+            } else {
+                resample((blended, read.start), columns, weights, inner, outside, y);
+            }
         }
         BLENDED.set(memory);
     });
     TYPED_WEIGHTS.set(memory);
     TABLE.set(table);
     Ok(())
+}
+
+/// The input positions that `windows` read.
+fn span(windows: &[Window]) -> Range<usize> {
+    let read =
+        windows.iter().filter(|window| window.len > 0).map(|window| window.first..window.first + window.len);
+    read.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
 }
 
 #[inline]
@@ -118,11 +128,19 @@ fn accumulate<T: Real>(sums: &mut [T], x: &[T], weight: T, is_first: bool) {
     }
 }
 
-/// Resamples a row whose positions hold `inner` elements each.
-fn resample<T: Real>(x: &[T], windows: &[Window], weights: &[T], inner: usize, outside: T, y: &mut [T]) {
+/// Resamples the part of a row that begins at position `start`. Its positions hold `inner` elements each.
+fn resample<T: Real>(
+    (x, start): (&[T], usize),
+    windows: &[Window],
+    weights: &[T],
+    inner: usize,
+    outside: T,
+    y: &mut [T],
+) {
+    let from = |window: &Window| if window.len == 0 { &[] } else { &x[(window.first - start) * inner..] };
     if inner == 1 {
         for (y, window) in y.iter_mut().zip(windows) {
-            *y = match (&x[window.first..][..window.len], &weights[window.weights..][..window.len]) {
+            *y = match (&from(window)[..window.len], &weights[window.weights..][..window.len]) {
                 (&[a, b], &[u, v]) => a * u + b * v,
                 (x, weights) => {
                     x.iter().zip(weights).map(|(&x, &weight)| x * weight).reduce(T::add).unwrap_or(outside)
@@ -132,7 +150,7 @@ fn resample<T: Real>(x: &[T], windows: &[Window], weights: &[T], inner: usize, o
         return;
     }
     for (y, window) in y.chunks_exact_mut(inner).zip(windows) {
-        let x = &x[window.first * inner..];
+        let x = from(window);
         match weights[window.weights..][..window.len] {
             [] => y.fill(outside),
             [u, v] => {

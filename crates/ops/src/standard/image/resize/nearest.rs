@@ -5,7 +5,7 @@ use std::cell::Cell;
 use sardonyx_cpu::Executor;
 
 use super::sampling::{Axis, Sampling};
-use crate::support::indexed::copy_grain;
+use crate::support::indexed::{position_grain, row_pieces};
 use crate::support::prelude::*;
 
 thread_local! {
@@ -28,14 +28,15 @@ pub fn resize<T: Item>(
     let (outer_sources, columns) = sources.split_at(sources.len() - last.output);
     let doubles =
         inner == 1 && y_row == 2 * x_row && columns.iter().enumerate().all(|(to, &from)| from == to / 2);
-    executor.parallel_chunks("resize", y, y_row, copy_grain(y_row), |first, y| {
+    executor.parallel_chunks("resize", y, inner, position_grain(last.output, y_row), |first, y| {
         let mut previous: Option<(usize, &[T])> = None;
-        for (row, y) in (first..).zip(y.chunks_exact_mut(y_row)) {
+        for (row, positions, y) in row_pieces(first, y, [last.output, inner]) {
             let source = source_row(&axes[..axes.len() - 1], outer_sources, row);
-            let x = &x[source * x_row..][..x_row];
+            let (x, columns, is_whole) =
+                (&x[source * x_row..][..x_row], &columns[positions], y.len() == y_row);
             match previous {
-                Some((same, done)) if same == source => y.clone_from_slice(done),
-                _ if doubles => {
+                Some((same, done)) if same == source => y.clone_from_slice(&done[..y.len()]),
+                _ if doubles && is_whole => {
                     y.as_chunks_mut().0.iter_mut().zip(x).for_each(|(pair, x)| *pair = [x.clone(), x.clone()])
                 }
                 _ if inner == 1 => y.iter_mut().zip(columns).for_each(|(y, &at)| y.clone_from(&x[at])),
@@ -44,7 +45,7 @@ pub fn resize<T: Item>(
                     .zip(columns)
                     .for_each(|(y, &at)| y.clone_from_slice(&x[at * inner..][..inner])),
             }
-            previous = Some((source, y));
+            previous = is_whole.then_some((source, y));
         }
     });
     SOURCES.set(sources);

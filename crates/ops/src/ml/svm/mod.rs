@@ -1,12 +1,17 @@
 //! SVMClassifier and SVMRegressor.
 
+mod supports;
+
 use std::ops::Range;
 use std::sync::Arc;
+
+use sardonyx_kernels::Gemm;
 
 use super::scoring::{LABELS, Scoring, first_largest};
 use super::{is_feature, required_list, samples};
 use crate::support::broadcast::GRAIN;
 use crate::support::prelude::*;
+use supports::{BLOCK, PackedSupports, Supports, sum_pairs};
 
 pub(super) fn register(dialect: &mut Dialect) {
     dialect.op(Schema::new("SVMRegressor"), |attrs| {
@@ -15,71 +20,6 @@ pub(super) fn register(dialect: &mut Dialect) {
     dialect.op(Schema::new("SVMClassifier").outputs(2..=2), |attrs| {
         Machine::classifier(attrs).map(|machine| Svm(machine.into()))
     });
-}
-
-#[derive(Clone, Copy)]
-enum Kernel {
-    Linear,
-    Polynomial,
-    Radial,
-    Sigmoid,
-}
-
-/// The vectors that a sample is compared with, and how.
-struct Supports {
-    vectors: Vec<f32>,
-    count: usize,
-    kernel: Kernel,
-    /// Gamma, the constant term and the degree.
-    parameters: [f32; 3],
-}
-
-/// The sum of `term` over matching elements, in lanes that vectorise.
-fn sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
-    let ((a, a_rest), (b, b_rest), mut lanes) = (a.as_chunks::<8>(), b.as_chunks::<8>(), [0.0; 8]);
-    for (a, b) in a.iter().zip(b) {
-        lanes = std::array::from_fn(|lane| lanes[lane] + term(a[lane], b[lane]));
-    }
-    lanes.into_iter().chain(a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b))).sum()
-}
-
-impl Supports {
-    /// Without any support vectors, the coefficients are `rows` vectors of a linear kernel.
-    fn parse(attrs: &Attrs, count: usize, rows: usize) -> Result<Self> {
-        use Kernel::*;
-        let given: Vec<f32> = attrs.or("kernel_params", Vec::new())?;
-        let parameters = std::array::from_fn(|index| given.get(index).copied().unwrap_or_default());
-        let kernel = attrs.choice(
-            "kernel_type",
-            &[("LINEAR", Linear), ("POLY", Polynomial), ("RBF", Radial), ("SIGMOID", Sigmoid)],
-        )?;
-        let (name, count, kernel) =
-            if count == 0 { ("coefficients", rows, Linear) } else { ("support_vectors", count, kernel) };
-        let vectors: Vec<f32> = attrs.require(name)?;
-        ensure!(
-            !vectors.is_empty() && vectors.len().is_multiple_of(count),
-            InvalidModel,
-            "`{name}` must hold {count} vectors of one length"
-        );
-        Ok(Self { vectors, count, kernel, parameters })
-    }
-
-    fn features(&self) -> usize {
-        self.vectors.len() / self.count
-    }
-
-    fn compare(&self, x: &[f32], similarities: &mut [f32]) {
-        let [gamma, constant, degree] = self.parameters;
-        for (similarity, vector) in similarities.iter_mut().zip(self.vectors.chunks_exact(x.len())) {
-            let dot = || sum_pairs(x, vector, |a, b| a * b);
-            *similarity = match self.kernel {
-                Kernel::Linear => dot(),
-                Kernel::Polynomial => (gamma * dot() + constant).powf(degree),
-                Kernel::Radial => (-gamma * sum_pairs(x, vector, |a, b| (a - b) * (a - b))).exp(),
-                Kernel::Sigmoid => (gamma * dot() + constant).tanh(),
-            };
-        }
-    }
 }
 
 /// How similarities become decisions.
@@ -168,7 +108,8 @@ impl Machine {
     fn decide(&self, similarities: &[f32], decisions: &mut [f32]) {
         let weigh = |row: usize, range: &Range<usize>| -> f64 {
             let weights = &self.coefficients[row * similarities.len()..][range.clone()];
-            weights.iter().zip(&similarities[range.clone()]).map(|(&a, &b)| f64::from(a * b)).sum()
+            let stretches = weights.chunks(256).zip(similarities[range.clone()].chunks(256));
+            stretches.map(|(a, b)| f64::from(sum_pairs(a, b, |a, b| a * b))).sum()
         };
         match &self.decision {
             Decision::Direct => {
@@ -221,20 +162,31 @@ impl Machine {
         }
     }
 
-    fn run(&self, io: &mut Io, decisions: &mut [f32], chances: &mut [f32]) -> Result<()> {
+    fn run(
+        &self,
+        packed: &PackedSupports,
+        io: &mut Io,
+        decisions: &mut [f32],
+        chances: &mut [f32],
+    ) -> Result<()> {
         let (x, features, executor) = (io.read::<f32>(0)?, self.supports.features(), io.executor());
+        let (count, block) = (self.supports.count, BLOCK * self.width);
         executor.parallel_chunks(
             "svm",
             decisions,
-            self.width,
-            GRAIN / self.supports.vectors.len(),
+            block,
+            8 * GRAIN / (BLOCK * count * features),
             |first, chunk| {
-                let mut similarities = vec![0.0; self.supports.count];
+                let mut memory = vec![0.0; BLOCK.min(chunk.len() / self.width) * (count + features)];
                 for (x, decisions) in
-                    x[first * features..].chunks_exact(features).zip(chunk.chunks_exact_mut(self.width))
+                    x[first * BLOCK * features..].chunks(BLOCK * features).zip(chunk.chunks_mut(block))
                 {
-                    self.supports.compare(x, &mut similarities);
-                    self.decide(&similarities, decisions);
+                    let (spare, rest) = memory.split_at_mut(x.len());
+                    let similarities = &mut rest[..x.len() / features * count];
+                    self.supports.compare(packed, executor, x, spare, similarities);
+                    let samples =
+                        similarities.chunks_exact(count).zip(decisions.chunks_exact_mut(self.width));
+                    samples.for_each(|(similarities, decisions)| self.decide(similarities, decisions));
                 }
             },
         );
@@ -289,17 +241,22 @@ impl Op for Svm {
             "a sample must have the model's number of features",
         )?;
         self.0.scoring.describe(cx, &samples, DType::F32);
-        cx.work(&samples * Dim::from(2 * self.0.supports.vectors.len()));
+        cx.work(&samples * Dim::from(2 * self.0.supports.count * self.0.supports.features()));
         Ok(samples)
     }
 
     fn lower(&self, samples: &Dim, cx: &mut Lower) -> Result<Lowered> {
-        let machine = self.0.clone();
+        let (machine, gemm) = (self.0.clone(), Gemm::select());
+        cx.uses(gemm.id());
+        let Some(packed) = cx.pack(&[], (), |packing| machine.supports.pack(gemm, packing.executor()))?
+        else {
+            bail!(Internal, "the support vectors were not packed")
+        };
         let widths = [machine.width, if machine.calibration.is_empty() { 0 } else { machine.scoring.width }];
         let [decisions, chances] = widths.map(|width| cx.scratch(DType::F32, samples * Dim::from(width)));
         cx.kernel(move |io| {
             let (decisions, chances) = (io.scratch(decisions)?, io.scratch(chances)?);
-            machine.run(io, decisions, chances)
+            machine.run(&packed, io, decisions, chances)
         })
     }
 }
