@@ -13,9 +13,23 @@
 //! ```
 //!
 //! One [`Session`] serves inputs of any size, from any number of threads.
+//!
+//! | To | See |
+//! |---|---|
+//! | set the threads, or cancel a run | [`SessionOptions`], [`RunOptions`] |
+//! | carry a cache from one run to the next | [`State`] |
+//! | get shapes as formulas, and forecast memory and work | [`shapes`] |
+//! | find where the time goes | [`profile`], [`cpu`] |
+//! | check, edit, optimise and save a model | [`tools`], [`model`] |
+//! | add an operator or a rewrite | [`ops`], [`context()`] |
+//!
+//! The feature `ndarray` adds the module `arrays`, which converts tensors to and from that crate's arrays.
+//! The feature `images` adds the ImageDecoder operator.
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+#[cfg(feature = "ndarray")]
+pub mod arrays;
 pub mod cpu;
 /// Types and attributes that a [`Context`] holds one copy of; see [`Context::uniquer`].
 pub mod attributes {

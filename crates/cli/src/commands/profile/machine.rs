@@ -9,6 +9,7 @@ use crate::report::{note, print, print_json};
 
 /// Describe the processor
 #[derive(Args)]
+#[command(after_help = "Example:\n  sardonyx cpu --json")]
 pub struct Cpu {
     /// Print the description as JSON
     #[arg(long)]
@@ -38,6 +39,7 @@ impl Cpu {
 
 /// List the kernels, marking with * those chosen for this processor
 #[derive(Args)]
+#[command(after_help = "Examples:\n  sardonyx kernels\n  SARDONYX_MAX_ISA=scalar sardonyx kernels --json")]
 pub struct Kernels {
     /// Print the registry as JSON
     #[arg(long)]
