@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use sardonyx_cpu::Executor;
+use sardonyx_ir::Packed;
 use sardonyx_kernels::{Elementwise, Epilogue, Gemm, Matrix, PackedMatrix, RowsMut, Unary};
 
 use crate::support::prelude::*;
@@ -37,6 +38,12 @@ pub(super) struct PackedSupports {
     centre: Vec<f32>,
     norms: Vec<f32>,
     reach: f32,
+}
+
+impl Packed for PackedSupports {
+    fn packed_bytes(&self) -> Option<usize> {
+        Some(self.matrix.bytes() + size_of_val(&self.centre[..]) + size_of_val(&self.norms[..]))
+    }
 }
 
 /// The sum of `term` over matching elements, in lanes that vectorise.
