@@ -57,7 +57,7 @@ DEVIATION = "s = Pow(c, two) v = ReduceMean(s, last) ve = Add(v, eps) sd = Sqrt(
         (f"{ERF} p = Mul(x, g) y = Mul(p, half)", ["Gelu"]),
         (f"{ERF} p = Mul(half, x) y = Mul(g, p)", ["Gelu"]),
         (f"{ERF} p = Mul(g, half) y = Mul(x, p)", ["Gelu"]),
-        ("d = Div(x, two) e = Erf(d) g = Add(e, one) y = Mul(x, g)", ["Div", "Erf", "Add", "Mul"]),
+        ("d = Div(x, two) e = Erf(d) g = Add(e, one) y = Mul(x, g)", ["Chain"]),
         ("c = Pow(x, three) k = Mul(c, cubic) s = Add(x, k) u = Mul(s, tanh_scale) t = Tanh(u) g = Add(t, one) h = Mul(x, half) y = Mul(h, g)", ["Gelu"]),
         ("s = Sigmoid(x) y = Mul(s, x)", ["Swish"]),
         ("s = Add(x, three) c = Clip(s, zero, six) p = Mul(x, c) y = Div(p, six)", ["HardSwish"]),
@@ -65,6 +65,11 @@ DEVIATION = "s = Pow(c, two) v = ReduceMean(s, last) ve = Add(v, eps) sd = Sqrt(
         (f"c = Identity(x) {DEVIATION} r = Reciprocal(sd) n = Mul(x, r) y = Mul(gain, n)", ["Norm"]),
         (f"m = ReduceMean(x, i1) c = Sub(x, m) {DEVIATION} y = Div(c, sd)", ["ReduceMean", "Sub", "Norm"]),
         (f"{CENTRED} {DEVIATION} n = Div(c, sd) g = Add(n, bias) y = Mul(g, gain)", ["Norm", "Mul"]),
+        (f"{CENTRED} s = Mul(c, c) v = ReduceMean(s, last) ve = Add(v, eps) sd = Sqrt(ve) r = Reciprocal(sd) f = Mul(r, gain) a = Mul(x, f) mf = Mul(m, f) o = Sub(bias, mf) y = Add(a, o)", ["Norm"]),
+        ("a = Mul(x, gain) s = Sin(a) p = Pow(s, two) d = Div(p, gain) y = Add(x, d)", ["Chain"]),
+        ("a = Abs(x) t = Tanh(a) s = Sigmoid(a) y = Sub(t, s)", ["Chain"]),
+        ("y0 = Abs(x) t = Tanh(y0) y1 = Sub(t, y0)", ["Abs", "Chain"]),
+        ("m = ReduceMax(x, last) e = Exp(m) d = Div(x, e) y = Sub(bias, d)", ["ReduceMax", "Exp", "Chain"]),
         ("p = MatMul(x, W) b = Add(bias, p) r = Add(b, x) y = Relu(r)", ["MatMul"]),
         ("p = MatMul(x, W) a = Tanh(p) y = Add(a, x)", ["MatMul"]),
         ("p = MatMul(x, W) a = Relu(p) y = Add(a, bias)", ["MatMul", "Add"]),
@@ -72,8 +77,8 @@ DEVIATION = "s = Pow(c, two) v = ReduceMean(s, last) ve = Add(v, eps) sd = Sqrt(
         ("p = MatMul(x, W) s = Sigmoid(p) a = Mul(p, s) q = MatMul(x, V) y = Mul(a, q)", ["MatMul", "MatMul"]),
         ("y0 = MatMul(x, W) y1 = Relu(y0)", ["MatMul", "Relu"]),
         ("f = Flatten<axis=2>(x) p = Gemm<transB=1>(f, W, bias) s = Shape(x) r = Reshape(p, s) y = Add(r, x)", ["MatMul"]),
-        ("a = Div(x, three) b = Mul(a, two) y = Floor(b)", ["Div", "Mul", "Floor"]),
-        ("a = Exp(x) b = Exp(x) y = Sub(a, b)", ["Exp", "Sub"]),
+        ("a = Div(x, three) b = Mul(a, two) y = Floor(b)", ["Chain"]),
+        ("a = Exp(x) b = Exp(x) y = Sub(a, b)", ["Chain"]),
         ("a = Transpose<perm=[1,2,0]>(x) b = Transpose<perm=[2,0,1]>(a) y = Neg(b)", ["Neg"]),
         ("p = MatMul(x, W) r = Add(p, x) n = LayerNormalization(r, gain) y = Gather<axis=1>(n, final)", ["Slice", "MatMul", "Norm"]),
         ("p = MatMul(x, W) y = Gather<axis=2>(p, first)", ["MatMul", "Gather"]),
@@ -95,7 +100,11 @@ WEIGHTED = "w = Softmax(s) y = MatMul(w, v)"
         (f"{SCORES} s = Where(seen, p, minus_inf) w = Softmax(s) n = IsNaN(w) z = Where(n, zero, w) y = MatMul(z, v)", ["Attention"]),
         (f"{SCORES} s = Where(seen, p, minus_inf) {WEIGHTED}", ["Attention"]),
         (f"{SCORES} s = Where(seen, p, low) {WEIGHTED}", ["MatMul", "Where", "Softmax", "MatMul"]),
-        (f"{SCORES} a = Add(p, added) s = Div(a, three) {WEIGHTED}", ["MatMul", "Add", "Div", "Softmax", "MatMul"]),
+        (f"{SCORES} a = Add(p, added) s = Div(a, three) {WEIGHTED}", ["Mul", "Attention"]),
+        (f"{SCORES} a = Where(seen, p, minus_inf) s = Div(a, low) {WEIGHTED}", ["MatMul", "Where", "Div", "Softmax", "MatMul"]),
+        (f"{SCORES} u = Unsqueeze(p, i1) m = Unsqueeze(added, i1) a = Add(u, m) s = Squeeze(a, i1) {WEIGHTED}", ["Expand", "Attention"]),
+        ("a = Unsqueeze(q, i2) b = Unsqueeze(k, i2) c = Unsqueeze(v, i2) m = Unsqueeze(added, i2) kt = Transpose<perm=[0,1,2,4,3]>(b) p = MatMul(a, kt) s = Add(p, m) w = Softmax(s) y = MatMul(w, c)", ["Expand", "Attention"]),
+        ('p = Einsum<equation="bhqd,bhkd->bhqk">(q, k) s = Add(p, added) w = Softmax(s) y = Einsum<equation="bhqk,bhkd->bqhd">(w, v)', ["Attention"]),
         (f"{SCORES} w = Softmax<axis=2>(p) y = MatMul(w, v)", ["MatMul", "Softmax", "MatMul"]),
         (f"{SCORES} y0 = Softmax(p) y1 = MatMul(y0, v)", ["MatMul", "Softmax", "MatMul"]),
         (f"{SCORES} s = Mul(p, half) w = Softmax(s) o = MatMul(w, v) y = Transpose<perm=[0,2,1,3]>(o)", ["Attention"]),
@@ -145,7 +154,7 @@ CONV = "c = Conv<pads=[1,1,1,1]>(x, K)"
         (f"{CONV} n = BatchNormalization(c, b, b, b, var) s = Add(n, x) z = Relu(s) y = Conv(z, P)", []),
         (f"{CONV} z = MaxPool<kernel_shape=[2,2]>(c) y = Conv(z, P)", ["Pool"]),
         (f"{CONV} m = ReduceMean(c, spatial) g = Sigmoid(m) z = Mul(c, g) y = Conv(z, P)", ["ReduceMean", "Sigmoid", "Mul"]),
-        (f"{CONV} z = Concat<axis=1>(c, x) y = Conv(z, Q)", ["Concat"]),
+        (f"{CONV} z = Concat<axis=2>(c, x) y = Conv(z, P)", ["Concat"]),
         (f'{CONV} z = Resize(c, "", twice) y = Conv(z, P)', ["Resize"]),
         (f"{CONV} z = Pad(c, pads) y = Conv(z, K)", []),
         (f"{CONV} z = Pad(c, pads, one) y = Conv(z, K)", ["Pad"]),
@@ -153,13 +162,31 @@ CONV = "c = Conv<pads=[1,1,1,1]>(x, K)"
         (f"{CONV} z = Sub(c, plane) y = ConvTranspose<strides=[2,2]>(z, K, b)", ["Sub"]),
         (f"{CONV} u, v = Split<axis=2, num_outputs=2>(c) z = Max(u, v) y = Conv(z, P)", ["Split", "Max"]),
         (f"{CONV} s = Reshape(c, halves) t = Transpose<perm=[0,2,1,3,4]>(s) z = Reshape(t, whole) y = Conv(z, P)", ["Transpose"]),
-        (f"{CONV} d = Concat<axis=1>(c, x) n = BatchNormalization(d, b8, b8, b8, var8) z = Relu(n) y = Conv(z, Q)", ["Concat", "Conv"]),
+        (f"{CONV} d = Concat<axis=1>(c, c) n = BatchNormalization(d, b8, b8, b8, var8) z = Relu(n) y = Conv(z, Q)", ["Concat", "Conv"]),
         (f"{CONV} u = ConvTranspose<strides=[3,3]>(c, K, b) z = Tanh(u) y = Conv(z, P)", ["MatMul", "Transpose"]),
     ],
 )  # fmt: skip
 def test_channels_stay_last_between_convolutions(body, between):
     model = model_of(body, FILTERS, x=normal(2, 4, 6, 7))
     assert planned(*model, atol=1e-4) == ["Transpose", "Conv", *between, "Conv", "Transpose"]
+
+
+@pytest.mark.parametrize(
+    ("body", "operators"),
+    [
+        (f"{CONV} r = Relu(c) d = Conv(x, P, b) z = Concat<axis=1>(r, d) y = Conv(z, Q)", ["Gapped", "Conv", "Conv", "Conv"]),
+        (f"{CONV} z = Concat<axis=1>(x, c) y = Conv(z, Q)", ["Gapped", "Conv", "Conv"]),
+        (f"{CONV} z = Concat<axis=1>(c, x) r = Relu(z) y = Conv(r, Q)", ["Gapped", "Conv", "Relu", "Conv"]),
+        ("e = Conv(x, P, b) h = HardSwish(e) d = Conv<group=4, pads=[1,1,1,1]>(h, D, var) r = Relu(d) p = Conv(r, P) y = Add(p, x)", ["Separable"]),
+        ("d = Conv<group=4, strides=[2,1]>(x, D) p = Conv(d, P, b) y = Tanh(p)", ["Separable"]),
+        ("e = Conv(x, P) d = Conv<group=4, pads=[1,1,1,1]>(e, D) s = Add(d, x) y = Conv(s, P)", ["Separable", "Conv"]),
+        ("e = Conv(x, P) d = Conv<group=4, pads=[1,1,1,1]>(e, D) y = Add(d, e)", ["Conv", "Conv"]),
+        ("e = Conv<pads=[1,0,0,0]>(x, P) d = Conv<group=4>(e, D) y = Conv<strides=[2,2]>(d, P)", ["Conv", "Conv", "Conv"]),
+    ],
+)  # fmt: skip
+def test_convolutions_take_in_their_neighbours(body, operators):
+    model = model_of(body, FILTERS | {"D": normal(4, 1, 3, 3)}, x=normal(2, 4, 6, 7))
+    assert planned(*model, atol=1e-4) == ["Transpose", *operators, "Transpose"]
 
 
 def test_layouts_settle_when_both_operands_are_transposed_by_turns():
@@ -181,6 +208,35 @@ def test_quantised_products(body, operators):
     model, feed = model_of(body, CODES, opset=21, x=normal(3, 5, 64))
     check(model, feed, want=onnx.reference.ReferenceEvaluator(model).run(None, feed), atol=1e-4)
     assert [name.removeprefix("sardonyx.") for name in planned_operators(model)] == operators
+
+
+def codes_of(*shape):
+    return np.random.default_rng(shape).integers(-127, 128, shape, np.int8)
+
+
+def round_trip(x, y):
+    return f"{x}q = QuantizeLinear({x}, step, zp) {y} = DequantizeLinear({x}q, step, zp)"
+
+
+@pytest.mark.parametrize("zero_point", [np.uint8(120), np.int8(-3)])
+@pytest.mark.parametrize(
+    ("body", "operators"),
+    [
+        ("w = DequantizeLinear<axis=0>(Kq, scales) c = Conv<pads=[1,2,1,0], strides=[2,1]>(a, w, bias)", ["Patches", "IntegerMatMul"]),
+        ("w = DequantizeLinear(Kq, small) c = Conv<pads=[2,2,2,2], dilations=[1,2]>(a, w)", ["Patches", "IntegerMatMul"]),
+        ("w = DequantizeLinear<axis=0>(Pq, scales) d = Conv(a, w, bias) c = Relu(d)", ["IntegerMatMul"]),
+        ("w = DequantizeLinear<axis=1>(Pq, scales) c = Conv(a, w)", ["DequantizeLinear", "Conv", "Chain"]),
+        ("w = DequantizeLinear<axis=0>(Dq, scales) c = Conv<group=32, pads=[1,1,1,1]>(a, w, bias)", ["Separable"]),
+    ],
+)  # fmt: skip
+def test_quantised_convolutions(body, operators, zero_point):
+    # Powers of two make every sum exact, so that no rounding can differ.
+    scales = np.float32(2.0 ** -np.random.default_rng(0).integers(9, 12, 32))
+    weights = {"Kq": codes_of(32, 32, 3, 3), "Pq": codes_of(32, 32, 1, 1), "Dq": codes_of(32, 1, 3, 3)}
+    weights |= {"scales": scales, "small": scales[0], "bias": scales * 8, "step": np.float32(2**-5), "zp": zero_point}
+    model = model_of(f"{round_trip('x', 'a')} {body} {round_trip('c', 'y')}", weights, 21, x=normal(2, 32, 6, 7))
+    between = [name for name in planned(*model, atol=0, rtol=0) if name != "Transpose"]
+    assert between in (["QuantizeLinear", *operators, "DequantizeLinear"], ["Chain", *operators[1:]])
 
 
 def test_a_half_model_is_not_rounded_between_its_operators():

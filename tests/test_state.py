@@ -66,3 +66,21 @@ def test_copies_failures_and_resets_leave_other_series_alone():
     assert state["old_keys"].shape == (2, 3, 5, 8)
     state.reset()
     assert_same(state.run(feed(4)), first, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shortfall", [0, 2])
+def test_a_grouped_query_cache_is_carried(shortfall):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+        step (float[2, new, 32] q, float[2, new, 16] k, float[2, 2, past, 8] old_keys, float[2, 2, past, 8] old_values,
+              int32[2] last, int32 total) => (float[?, ?, ?] y, float[?, ?, ?, ?] keys, float[?, ?, ?, ?] values)
+        { v = Neg(k) y, keys, values = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(q, k, v, old_keys, old_values, last, total) }""")
+    plain = session(model)
+    state, total = plain.carry({"keys": "old_keys", "values": "old_values"}), 0
+    assert "Transpose" not in state._state.planned_operators()
+    cache = {"old_keys": normal(2, 2, 0, 8), "old_values": normal(2, 2, 0, 8)}
+    for tokens in [5, 1, 1, 1]:
+        total += tokens
+        given = {"q": normal(2, tokens, 32, seed=total), "k": normal(2, tokens, 16, seed=total)}
+        given |= {"last": np.int32([total - 1, total - 1 - shortfall]), "total": np.array(total, np.int32)}
+        y, cache["old_keys"], cache["old_values"] = plain.run(None, given | cache)
+        assert_same([*state.run(given), *(state[name] for name in cache)], [y, *cache.values()])

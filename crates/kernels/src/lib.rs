@@ -12,6 +12,7 @@
 
 mod attention;
 mod binary;
+mod chain;
 mod conv;
 mod elementwise;
 mod epilogue;
@@ -34,7 +35,9 @@ mod view;
 
 pub use attention::{Attention, AttentionSpec, Heads, Mask};
 pub use binary::{Binary, Operand};
+pub use chain::{Chain, ChainInput, Link, Source};
 pub use conv::pool::{Pool, Pooling};
+pub use conv::separable::{After, Before, Stage};
 pub use conv::window::WindowAxis;
 pub use conv::{Conv, ConvShape, ConvWeights};
 pub use elementwise::Elementwise;
@@ -43,10 +46,11 @@ pub use gemm::pack::PackedMatrix;
 pub use gemm::{BatchAxis, Gemm};
 pub use isa::InstructionSet;
 pub use norm::{Norm, Normalize};
-pub use quantized::Quantization;
 pub use quantized::block::{BlockGemm, BlockWeights, BlockZeroPoints, PackedBlocks};
 pub use quantized::convert::Quantize;
-pub use quantized::integer::{IntegerGemm, IntegerMatrix, IntegerOutput, IntegerProduct, PackedIntegers};
+pub use quantized::integer::pack::PackedIntegers;
+pub use quantized::integer::{IntegerGemm, IntegerMatrix, IntegerOutput, IntegerProduct};
+pub use quantized::{Codes, Quantization};
 pub use reduce::{Reduce, Reduction};
 pub use registry::{Attributes, Counters, KernelId, counting, set_counting};
 pub use softmax::Softmax;

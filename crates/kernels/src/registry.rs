@@ -215,7 +215,7 @@ macro_rules! kernel {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub struct $handle {
-            isa: $crate::isa::Isa,
+            pub(crate) isa: $crate::isa::Isa,
         }
 
         impl $handle {

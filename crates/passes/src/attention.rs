@@ -10,7 +10,7 @@ use sardonyx_ops::standard::normalize::Softmax;
 use sardonyx_tensor::DType;
 
 use crate::matching::{
-    f32_result, inputs_of, inverse, plain_product, rebuilt, replace_with, reshaped, scaled, transposed,
+    f32_result, inputs_of, inverse, plain_product, rebuilt, replace_with, reshaped, scaled, times, transposed,
 };
 
 pub const RULES: &[Rule] = &[
@@ -57,9 +57,16 @@ impl<'g> Scores<'g> {
             return Some(Self { product: node, scale: 1.0, mask: None, selects: false });
         }
         if let Some((x, factor)) = scaled(value) {
-            return inner(x)
-                .filter(|scores| scores.mask.is_none())
-                .map(|scores| Self { scale: scores.scale * factor, ..scores });
+            let scores = inner(x).filter(|scores| scores.mask.is_none() || factor > 0.0)?;
+            let mask = scores.mask.map(|mask| if scores.selects { mask } else { times(b, &mask, factor) });
+            return Some(Self { scale: scores.scale * factor, mask, ..scores });
+        }
+        if let Some(split) = reshaped(value).and_then(Val::single_use) {
+            // Window attention splits the batch to add a mask, and merges it again.
+            return split.made_by("Add")?.either_way().find_map(|(x, mask)| {
+                let scores = inner(reshaped(x.single_use()?)?).filter(|_| x.shape() == split.shape())?;
+                scores.plus(b.reshape(&spread(mask.name(), split.shape()?, b), value.shape()?), b)
+            });
         }
         let Some(select) = node.only("Where") else {
             return node
@@ -89,6 +96,10 @@ impl<'g> Scores<'g> {
     }
 }
 
+fn spread(mask: &Name, shape: &[Dim], b: &Builder<'_>) -> Name {
+    b.op("Expand", &[mask, &b.dims(shape)]).out()
+}
+
 fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (weights, value, [false, value_transposed]) = plain_product(root)? else { return None };
     let (scores, zero_if_nan) = softmax_input(weights)?;
@@ -101,12 +112,27 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
             .decline("the scores are not a product that is scaled, then masked, and read nowhere else");
     };
     let (query, key, [false, key_transposed]) = plain_product(product)? else { return None };
-    if shape.len() > 4 {
-        return root.decline("there are more than two batch axes");
+    let outer = &shape[..shape.len().saturating_sub(3)];
+    let merged = |own: &[Dim]| -> Vec<Dim> {
+        [Dim::product(outer)].into_iter().chain(own[outer.len()..].iter().cloned()).collect()
+    };
+    let mut mask = mask;
+    if outer.len() > 1 {
+        if ![query, key, value].iter().all(|x| {
+            x.shape()
+                .is_some_and(|own| own.len() == shape.len() && root.same_shape(&own[..outer.len()], outer))
+        }) {
+            return root.decline("there are more than two batch axes, and some of them broadcast");
+        }
+        let full = scores.shape()?;
+        mask = mask.map(|mask| b.reshape(&spread(&mask, full, b), &merged(full)));
     }
     // With fewer than four axes, all of the batch counts as heads.
     let padded = |operand: Val<'_>| {
         let own = operand.shape()?;
+        if outer.len() > 1 {
+            return Some(b.reshape(operand.name(), &merged(own)));
+        }
         let full: Vec<Dim> =
             std::iter::repeat_n(Dim::ONE, 4 - own.len()).chain(own.iter().cloned()).collect();
         Some(b.reshape(operand.name(), &full))

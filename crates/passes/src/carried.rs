@@ -6,9 +6,12 @@
 use sardonyx_ir::{Builder, NodeRef, Rule};
 use sardonyx_ops::standard::movement::Concat;
 
-use crate::matching::{inverse, replace_with, transposed};
+use crate::matching::{inputs_of, inverse, rebuilt, replace_with, transposed};
 
-pub const RULES: &[Rule] = &[Rule("appending to carried state in place", extend_in_place)];
+pub const RULES: &[Rule] = &[
+    Rule("appending to carried state in place", extend_in_place),
+    Rule("appending to a carried cache in place", append_in_place),
+];
 
 fn extend_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (&axis, old) = (root.geometry::<Concat>().filter(|_| root.node().inputs.len() == 2)?, root.input(0)?);
@@ -18,4 +21,12 @@ fn extend_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let extended =
         b.op("sardonyx.Extend", &[state.name(), &b.transpose(root.input(1)?.name(), &inverse(perm))]).out();
     replace_with(b, &b.transpose(&extended, perm))
+}
+
+fn append_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (kept, perm) =
+        transposed(root.only("sardonyx.Append")?.input(1)?).filter(|(_, perm)| *perm == [2, 1, 0, 3])?;
+    let mut inputs = inputs_of(root, 2);
+    inputs[1] = kept.made_by("sardonyx.Carried")?.input(0)?.name().clone();
+    replace_with(b, &b.transpose(&rebuilt(b, root, &inputs).attr("rows_first", true).out(), perm))
 }

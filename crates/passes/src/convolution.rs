@@ -1,17 +1,20 @@
 //! Trading one kernel for another around convolutions.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::{Builder, NodeRef, Rule, Val};
-use sardonyx_ops::fused::conv::Conv;
+use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ops::fused::conv::{Conv, WHOLE};
 use sardonyx_ops::fused::epilogue::{ADDEND, BIAS, RESIDUAL};
+use sardonyx_ops::standard::movement::Concat;
 use sardonyx_ops::support::window::to_channels_last;
 
-use crate::matching::{f32_result, replace_with};
+use crate::matching::{f32_result, inputs_of, rebuilt, replace_with};
 
 pub const RULES: &[Rule] = &[
     Rule("scaling and shifting channels in one pass", affine_as_depthwise),
     Rule("enlarging by a matrix product", enlargement_as_product),
 ];
+
+pub const IN_PLACE: &[Rule] = &[Rule("convolving straight into a Concat", concat_in_place)];
 
 /// A batch norm that follows no convolution becomes one of a single tap, whose epilogue takes the activation.
 fn affine_as_depthwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
@@ -57,9 +60,39 @@ fn enlargement_as_product(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         .input(BIAS)
         .map(|bias| b.reshape(&b.op("Expand", &[bias.name(), &b.dims(&window)]).out(), &[columns]));
     let product =
-        conv.epilogue.write(b.op("sardonyx.MatMul", &[x.name(), &matrix, &bias.unwrap_or_default()]))?.out();
+        conv.epilogue.write(b.op("sardonyx.MatMul", &[x.name(), &matrix, &bias.unwrap_or_default()])).out();
     let windows = b.reshape(&product, &[&x.shape()?[..rank - 1], &window].concat());
     let interleaved = (1..rank - 1).flat_map(|axis| [axis, axis + rank - 2]);
     let perm: Vec<usize> = [0].into_iter().chain(interleaved).chain([2 * rank - 3]).collect();
     replace_with(b, &b.reshape(&b.transpose(&windows, &perm), shape))
+}
+
+/// The convolutions that only a Concat of channels reads write their parts of it themselves.
+fn concat_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let shape = f32_result(root).filter(|output| !output.is_pinned())?.shape()?;
+    (*root.geometry::<Concat>()? + 1 == shape.len()).then_some(())?;
+    let (mut writers, mut copied, mut offsets, mut offset) = (Vec::new(), vec![b.dims(shape)], Vec::new(), 0);
+    for index in 0..root.node().inputs.len() {
+        let part = root.input(index)?;
+        match part
+            .single_use()
+            .and_then(Val::producer)
+            .filter(|node| node.op::<Conv>().is_some_and(|conv| conv.first_channel.is_none()))
+        {
+            Some(conv) => writers.push((conv, offset)),
+            None => {
+                copied.push(part.name().clone());
+                offsets.push(offset);
+            }
+        }
+        offset += part.shape()?.last()?.as_const()?;
+    }
+    (!writers.is_empty()).then_some(())?;
+    let gapped = b.op("sardonyx.Gapped", &Vec::from_iter(&copied)).attr("offsets", offsets).out();
+    let whole = writers.into_iter().fold(gapped, |whole: Name, (conv, offset)| {
+        let mut inputs = inputs_of(conv, WHOLE + 1);
+        inputs[WHOLE] = whole;
+        rebuilt(b, conv, &inputs).attr("first_channel", offset).out()
+    });
+    replace_with(b, &whole)
 }

@@ -69,7 +69,7 @@ impl<'g> Product<'g> {
     }
 
     fn finish(self, b: &Builder<'_>) -> Option<()> {
-        replace_with(b, &self.epilogue.write(rebuilt(b, self.node, &self.inputs))?.out())
+        replace_with(b, &self.epilogue.write(rebuilt(b, self.node, &self.inputs)).out())
     }
 }
 

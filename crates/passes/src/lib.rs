@@ -9,6 +9,7 @@
 mod activation;
 mod attention;
 mod carried;
+mod chain;
 mod convolution;
 mod duplicates;
 mod epilogue;
@@ -20,6 +21,7 @@ mod quantized;
 mod reshaping;
 mod rotary;
 mod rows;
+mod separable;
 pub mod simplify;
 mod trivial;
 
@@ -33,12 +35,15 @@ pub fn prune(graph: ShapedGraph) -> ShapedGraph {
 /// Rewrites a graph into the internal operators that run it fastest.
 pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
     // Patterns are recognised before layouts change or epilogues take their nodes apart.
-    let stages: [&[&[Rule]]; 5] = [
+    let stages: [&[&[Rule]]; 8] = [
         &[],
         &[activation::RULES, norm::RULES, attention::RULES, rotary::RULES, quantized::RULES],
         &[layout::RULES],
-        &[attention::RULES, carried::RULES, products::RULES, epilogue::RULES],
+        &[attention::RULES, carried::RULES, products::RULES, quantized::CONVOLVE, epilogue::RULES],
         &[rows::RULES, epilogue::RULES, convolution::RULES],
+        &[quantized::REQUANTIZE, separable::RULES],
+        &[convolution::IN_PLACE],
+        &[chain::RULES],
     ];
     let always = [trivial::RULES, reshaping::RULES, duplicates::RULES];
     let stages = stages.map(|own| {

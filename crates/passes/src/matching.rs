@@ -1,12 +1,15 @@
 //! Recognising small pieces of arithmetic, in whichever operators they are written.
 
 use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, Val};
-use sardonyx_kernels::Unary as Function;
+use sardonyx_kernels::{Codes, Unary as Function};
+use sardonyx_ops::fused::conv::Conv;
 use sardonyx_ops::fused::epilogue::Epilogue;
 use sardonyx_ops::fused::matmul::MatMul;
 use sardonyx_ops::standard::elementwise::{Clip, Pow, Unary};
 use sardonyx_ops::standard::movement::Transpose;
+use sardonyx_ops::standard::quantize::{DequantizeLinear, QuantizeLinear};
 use sardonyx_ops::standard::reduce::Reduce;
+use sardonyx_ops::support::quantized::is_byte;
 use sardonyx_tensor::{DType, bf16, f16};
 
 /// Whether a constant from a model is `exact`, as precisely as one of the float types can say it.
@@ -133,6 +136,33 @@ pub fn plain_product(node: NodeRef<'_>) -> Option<(Val<'_>, Val<'_>, [bool; 2])>
     let product = node.op::<MatMul>().filter(|product| product.epilogue == Epilogue::NOTHING)?;
     (2..node.node().inputs.len()).all(|index| node.input(index).is_none()).then_some(())?;
     Some((node.input(0)?, node.input(1)?, product.transposed))
+}
+
+/// Whether a node is a convolution in which each output pixel reads just the input pixel at its place.
+pub fn is_pointwise(node: NodeRef<'_>) -> bool {
+    node.geometry::<Conv>().is_some_and(|axes| {
+        axes.iter()
+            .all(|axis| axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0)
+    })
+}
+
+/// The constant scale and zero point of a node that converts between `floats` and the bytes `codes`.
+fn conversion(node: NodeRef<'_>, floats: Val<'_>, codes: Val<'_>) -> Option<Codes> {
+    (floats.dtype()? == DType::F32 && is_byte(codes.dtype()?)).then_some(())?;
+    let zero_point = node.input(2).map_or(Some(0.0), Val::scalar)? as i16 as u8;
+    Some(Codes { signed: codes.dtype()? == DType::I8, zero_point, scale: node.input(1)?.scalar()? as f32 })
+}
+
+/// What `value` is quantised from, if that is with one constant scale and zero point.
+pub fn quantized(value: Val<'_>) -> Option<(Val<'_>, Codes)> {
+    let node = value.producer().filter(|node| node.op::<QuantizeLinear>().is_some())?;
+    Some((node.input(0)?, conversion(node, node.input(0)?, value)?))
+}
+
+/// What `value` is dequantised from, if that is with one constant scale and zero point.
+pub fn dequantized(value: Val<'_>) -> Option<(Val<'_>, Codes)> {
+    let node = value.producer().filter(|node| node.op::<DequantizeLinear>().is_some())?;
+    Some((node.input(0)?, conversion(node, value, node.input(0)?)?))
 }
 
 /// `value·factor` in `float32`.

@@ -2,12 +2,15 @@
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::model::AttributeValue;
-use sardonyx_ir::{Builder, NodeRef, Rule, Val};
+use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
 
 use crate::matching::{f32_result, inputs_of, power, rebuilt, reduced_axes, replace_with, shifted};
 
-pub const RULES: &[Rule] =
-    &[Rule("fusing a normalisation", fuse_norm), Rule("fusing a norm's scale or bias", fuse_affine)];
+pub const RULES: &[Rule] = &[
+    Rule("fusing a normalisation", fuse_norm),
+    Rule("fusing a distributed layer norm", fuse_distributed),
+    Rule("fusing a norm's scale or bias", fuse_affine),
+];
 
 const SCALE: usize = 1;
 const BIAS: usize = 2;
@@ -46,6 +49,11 @@ pub fn recognise(root: NodeRef<'_>) -> Option<Norm<'_>> {
         Some(_) => (root.input(0)?, power(root.input(1)?).filter(|(_, exponent)| *exponent == 0.5)?.0),
         None => root.only("Mul")?.either_way().find_map(|(x, factor)| Some((x, inverse_root(factor)?)))?,
     };
+    normalised(x, variance)
+}
+
+/// The normalisation that divides `x` by the root of `variance`.
+fn normalised<'g>(x: Val<'g>, variance: Val<'g>) -> Option<Norm<'g>> {
     let (mean_square, epsilon) = shifted(variance).unwrap_or((variance, 0.0));
     let (square, axis) = trailing_mean(mean_square)?;
     (power(square)? == (x, 2.0)).then_some(())?;
@@ -55,10 +63,32 @@ pub fn recognise(root: NodeRef<'_>) -> Option<Norm<'_>> {
     Some(Norm { x: uncentred.unwrap_or(x), axis, epsilon: epsilon as f32, is_centred: uncentred.is_some() })
 }
 
+impl Norm<'_> {
+    fn emit(&self, b: &Builder<'_>) -> Name {
+        let norm = b.op("sardonyx.Norm", &[self.x.name()]);
+        norm.attr("axis", self.axis).attr("epsilon", self.epsilon).attr("rms", !self.is_centred).out()
+    }
+}
+
 fn fuse_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let Norm { x, axis, epsilon, is_centred } = recognise(root)?;
-    let norm = b.op("sardonyx.Norm", &[x.name()]);
-    replace_with(b, &norm.attr("axis", axis).attr("epsilon", epsilon).attr("rms", !is_centred).out())
+    replace_with(b, &recognise(root)?.emit(b))
+}
+
+/// `x·s + (bias − mean·s)` with `s = gain/√(variance + ε)`, as TensorFlow writes a layer norm.
+fn fuse_distributed(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    f32_result(root.only("Add")?)?;
+    let (product, shift) =
+        root.either_way().find_map(|(a, b)| Some((a.made_by("Mul")?, b.made_by("Sub")?)))?;
+    let (mean, factor) =
+        shift.input(1)?.made_by("Mul")?.either_way().find(|(mean, _)| trailing_mean(*mean).is_some())?;
+    let (x, _) = product.either_way().find(|&(_, other)| other == factor)?;
+    let (variance, gain) =
+        factor.made_by("Mul")?.either_way().find_map(|(root, gain)| Some((inverse_root(root)?, gain)))?;
+    let centred = power(trailing_mean(shifted(variance)?.0)?.0)?.0;
+    let norm = normalised(centred, variance)
+        .filter(|norm| norm.is_centred && norm.x == x && trailing_mean(mean) == Some((x, norm.axis)))?;
+    let scaled = b.op("Mul", &[&norm.emit(b), gain.name()]).out();
+    replace_with(b, &b.op("Add", &[&scaled, shift.input(0)?.name()]).out())
 }
 
 fn fuse_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {

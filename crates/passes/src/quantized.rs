@@ -1,19 +1,32 @@
 //! Products of 8-bit tensors, written with separate scaling or between DequantizeLinear nodes.
 
-use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
-use sardonyx_ops::fused::IntegerMatMul;
+use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, Rule, Val};
+use sardonyx_ops::fused::attributes::encode_codes;
+use sardonyx_ops::fused::conv::Conv;
+use sardonyx_ops::fused::epilogue::FIRST_OWN_INPUT;
 use sardonyx_ops::fused::integer_matmul::SCALES;
+use sardonyx_ops::fused::matmul::MatMul;
+use sardonyx_ops::fused::{IntegerMatMul, epilogue_of};
 use sardonyx_ops::standard::quantize::DequantizeLinear;
 use sardonyx_ops::support::axes::resolve_axis;
-use sardonyx_ops::support::quantized::{integer_product, is_byte};
+use sardonyx_ops::support::quantized::is_byte;
+use sardonyx_ops::support::window::{WINDOW_ATTRIBUTES, to_channels_last};
 use sardonyx_tensor::DType;
 
-use crate::matching::{f32_result, inputs_of, plain_product, rebuilt, replace_with};
+use crate::matching::{f32_result, inputs_of, is_pointwise, quantized, rebuilt, replace_with, transposed};
 
 pub const RULES: &[Rule] = &[
     Rule("scaling inside an integer product", fuse_scale),
     Rule("multiplying before dequantising", multiply_codes),
 ];
+
+/// For when layouts are settled, and before epilogues change the weights.
+pub const CONVOLVE: &[Rule] = &[Rule("convolving before dequantising", convolve_codes)];
+/// For when epilogues are complete.
+pub const REQUANTIZE: &[Rule] = &[Rule("quantising inside an integer product", requantize)];
+
+/// The sums are 32 bits wide, which 255·255 for each of this many terms cannot overflow.
+const MOST_TERMS: i64 = 33_000;
 
 /// `Cast(product)·scale`, with one scale or one for each column, as dynamic quantisation writes it.
 fn fuse_scale(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
@@ -42,19 +55,49 @@ fn codes(value: Val<'_>, free_axis: Option<usize>) -> Option<[Name; 3]> {
     inputs_of(node, 3).try_into().ok()
 }
 
+/// An integer product of two factors' codes, with the epilogue of the float product `root`.
+fn with_epilogue_of<'b>(
+    root: NodeRef<'_>,
+    [left, right]: [[Name; 3]; 2],
+    b: &'b Builder<'_>,
+) -> Option<PendingNode<'b>> {
+    let mut inputs = inputs_of(root, FIRST_OWN_INPUT)[..FIRST_OWN_INPUT].to_vec();
+    let ([left, left_scale, left_zero], [right, right_scale, right_zero]) = (left, right);
+    (inputs[0], inputs[1]) = (left, right);
+    inputs.extend([left_zero, right_zero, left_scale, right_scale]);
+    Some(epilogue_of(root.shaped())?.write(b.op("sardonyx.IntegerMatMul", &Vec::from_iter(&inputs))))
+}
+
 fn multiply_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let (left, right, [false, transposed]) = plain_product(root)? else { return None };
-    // The sums are 32 bits wide, which 255·255 for each of this many terms cannot overflow.
-    const MOST_TERMS: i64 = 33_000;
-    (f32_result(root).is_some()
-        && left.shape()?.last()?.as_const()? <= MOST_TERMS
-        && right.constant()?.shape().len() == 2)
-        .then_some(())?;
-    let product = integer_product(
-        b,
-        &codes(left, None)?,
-        &codes(right, Some(usize::from(!transposed)))?,
-        &Name::default(),
-    );
+    let [false, transposed] = f32_result(root).and(root.op::<MatMul>())?.transposed else { return None };
+    let (left, right) = (root.input(0)?, root.input(1)?);
+    let free_axis =
+        right.constant().filter(|right| right.shape().len() == 2).map(|_| usize::from(!transposed));
+    (left.shape()?.last()?.as_const()? <= MOST_TERMS && free_axis.is_some()).then_some(())?;
+    let product = with_epilogue_of(root, [codes(left, None)?, codes(right, free_axis)?], b)?;
     replace_with(b, &product.attr("transB", transposed).out())
+}
+
+fn convolve_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (filter, weights) = (f32_result(root).and(root.op::<Conv>())?.filter, root.input(1)?);
+    let (image, perm) =
+        transposed(root.input(0)?).map_or((root.input(0)?, None), |(x, perm)| (x, Some(perm)));
+    let (mut x, mut w, shape) = (codes(image, None)?, codes(weights, Some(0))?, weights.constant()?.shape());
+    let depth: usize = shape[1..].iter().product();
+    // Gathering windows of a few channels costs more than multiplying them as floats.
+    let is_wide = shape[1] >= 16 || is_pointwise(root);
+    (filter.groups == 1 && !filter.transposed && is_wide && depth as i64 <= MOST_TERMS).then_some(())?;
+    x[0] = perm.map_or(x[0].clone(), |perm| b.transpose(&x[0], perm));
+    x[0] = b.op("sardonyx.Patches", &[&x[0], &w[0], &x[2]]).attrs_of(root.node(), WINDOW_ATTRIBUTES).out();
+    w[0] = b.reshape(&b.transpose(&w[0], &to_channels_last(shape.len())), &[shape[0].into(), depth.into()]);
+    replace_with(b, &with_epilogue_of(root, [x, w], b)?.attr("transB", true).out())
+}
+
+fn requantize(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (floats, codes) = quantized(root.output(0)?)?;
+    let product = floats.single_use()?.made_by("sardonyx.IntegerMatMul")?;
+    replace_with(
+        b,
+        &rebuilt(b, product, &inputs_of(product, 0)).attr("output_codes", encode_codes(codes)).out(),
+    )
 }

@@ -5,6 +5,7 @@
 
 mod phase;
 pub(crate) mod pool;
+pub(crate) mod separable;
 mod stencil;
 pub(crate) mod window;
 mod winograd;
@@ -75,6 +76,20 @@ impl ConvWeights {
     pub fn bytes(&self) -> usize {
         let direct = self.phases.iter().map(|(_, matrix)| matrix.bytes());
         direct.chain(self.winograd.as_ref().map(Winograd::bytes)).sum()
+    }
+
+    /// The channels of the output, over all groups.
+    pub fn output_channels(&self) -> usize {
+        self.groups * self.channels[1]
+    }
+
+    #[track_caller]
+    fn check(&self, isa: Isa, window: &[WindowAxis]) {
+        let steps = window.iter().map(|axis| [axis.kernel, axis.stride, axis.dilation]);
+        assert!(
+            self.isa == isa && steps.eq(self.steps.iter().copied()),
+            "the weights were packed for another convolution"
+        );
     }
 
     fn is_depthwise(&self) -> bool {
@@ -202,11 +217,7 @@ impl Conv {
         output: RowsMut,
         epilogue: &Epilogue,
     ) {
-        let steps = window.iter().map(|axis| [axis.kernel, axis.stride, axis.dilation]);
-        assert!(
-            weights.isa == self.isa && steps.eq(weights.steps.iter().copied()),
-            "the weights were packed for another convolution"
-        );
+        weights.check(self.isa, window);
         let (inputs, outputs) = checked_pixels(images, window);
         let [input_channels, output_channels] = weights.channels.map(|channels| channels * weights.groups);
         let call = Call {
@@ -334,14 +345,13 @@ impl Call<'_> {
         let channels = if weights.is_depthwise() { weights.groups } else { inputs };
         let adjacent = last.taps > 1 && last.tap_step == 1 && self.input.stride == inputs;
         let merged = adjacent && weights.groups == 1 && inputs < FEW_CHANNELS;
-        let mut windows = Windows { axes: &axes, input: self.input, channels, filler: Grid::ABSENT, merged };
+        let mut windows = Windows { merged, ..Windows::new(&axes, self.input, channels, Grid::ABSENT) };
         let (segments, run) = windows.segments();
         let filler = Scratch::filled(if pointwise { 0 } else { run }, 0f32);
         windows.filler = Grid::new(filler.ptr(), 0);
 
         if weights.is_depthwise() {
-            let panels = matrix.view(0).start;
-            let stencil = Stencil::Weighted(Grid::new(panels.ptr.cast(), panels.stride / 4));
+            let stencil = Stencil::Weighted(matrix.rows_of_panels());
             let grain = element_grain(segments * channels / 2).next_multiple_of(TILE_ROWS);
             return executor.parallel_for("depthwise", pixels, grain, |mut pixels| {
                 while !pixels.is_empty() {

@@ -52,8 +52,7 @@ impl Pool {
             if pooling == Pooling::Max { (Stencil::Max, f32::NEG_INFINITY) } else { (Stencil::Sum, 0.0) };
         let axes: SmallVec<[_; 4]> = window.iter().map(WindowAxis::walk).collect();
         let filler = Scratch::filled(if outputs > 0 { channels } else { 0 }, padding);
-        let windows =
-            Windows { axes: &axes, input, channels, filler: Grid::new(filler.ptr(), 0), merged: false };
+        let windows = Windows::new(&axes, input, channels, Grid::new(filler.ptr(), 0));
         let grain = element_grain(volume([windows.segments().0, channels]) / 2).next_multiple_of(TILE_ROWS);
         executor.parallel_for("pool", if channels > 0 { outputs } else { 0 }, grain, |pixels| {
             for pixels in blocks(pixels, 8 * TILE_ROWS) {

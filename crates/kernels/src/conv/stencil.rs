@@ -90,13 +90,15 @@ vectorized! {
 impl Pass {
     #[inline(always)]
     unsafe fn all_rows<V: Vector, const KIND: u8>(&self) {
-        let whole = self.table.rows / TILE_ROWS * TILE_ROWS;
+        // Computing some pixels twice is quicker than computing the last ones singly.
+        let rows = self.table.rows;
+        let whole = if rows >= TILE_ROWS && !self.resume { rows } else { rows / TILE_ROWS * TILE_ROWS };
         // SAFETY: the rows are in the table.
         unsafe {
             for top in (0..whole).step_by(TILE_ROWS) {
-                self.all_channels::<V, KIND, TILE_ROWS>(top);
+                self.all_channels::<V, KIND, TILE_ROWS>(top.min(rows - TILE_ROWS));
             }
-            for top in whole..self.table.rows {
+            for top in whole..rows {
                 self.all_channels::<V, KIND, 1>(top);
             }
         }

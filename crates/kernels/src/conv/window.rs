@@ -90,9 +90,16 @@ pub(crate) struct Windows<'a> {
     pub filler: Grid,
     /// Whether a segment is a whole row of adjacent taps, rather than one tap.
     pub merged: bool,
+    /// If there are several axes, positions on the first are taken modulo this.
+    pub ring: usize,
 }
 
-impl Windows<'_> {
+impl<'a> Windows<'a> {
+    /// Windows over whole images, with a segment for each tap.
+    pub fn new(axes: &'a [Walk], input: Grid, channels: usize, filler: Grid) -> Self {
+        Self { axes, input, channels, filler, merged: false, ring: usize::MAX }
+    }
+
     fn last(&self) -> &Walk {
         &self.axes[self.axes.len() - 1]
     }
@@ -128,12 +135,13 @@ impl Windows<'_> {
     #[inline(always)]
     fn line(&self, mut line: usize, mut tap_row: usize) -> Option<*const f32> {
         let (mut pixel, mut pixels) = (0, self.last().input);
-        for axis in self.axes[..self.axes.len() - 1].iter().rev() {
+        for (index, axis) in self.axes[..self.axes.len() - 1].iter().enumerate().rev() {
             let position = axis.position(line % axis.outputs, tap_row % axis.taps);
             if position as usize >= axis.input {
                 return None;
             }
-            pixel += position as usize * pixels;
+            let wraps = index == 0 && position as usize >= self.ring;
+            pixel += if wraps { position as usize % self.ring } else { position as usize } * pixels;
             (pixels, line, tap_row) = (pixels * axis.input, line / axis.outputs, tap_row / axis.taps);
         }
         Some(self.input.at(line * pixels + pixel, 0))

@@ -166,6 +166,13 @@ impl PackedMatrix {
         self.buffer.len()
     }
 
+    /// The panels of the first matrix, which is in `f32`, as the rows of a grid.
+    pub(crate) fn rows_of_panels(&self) -> Grid {
+        assert_eq!(self.format, Format::F32);
+        let panels = self.view(0).start;
+        Grid::new(panels.ptr.cast(), panels.stride / 4)
+    }
+
     pub(crate) fn view(&self, matrix: usize) -> PanelView {
         assert!(matrix < self.matrices);
         let view = PanelView::dense(self.isa, self.buffer.as_bytes().as_ptr(), self.format, self.rows);

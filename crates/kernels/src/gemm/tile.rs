@@ -24,11 +24,15 @@ pub(crate) enum Format {
     Bf16,
     /// Two `i8` of consecutive depth. The left-hand side holds pairs of `i16`, and sums are `i32`.
     I8Pairs,
+    /// Four `i8` of consecutive depth, for [`Vector::add_dot_bytes`]. The left-hand side holds four bytes too.
+    I8Quads,
+    /// Quads that are taken two steps at a time, by [`Vector::add_two_dots`].
+    I8Octets,
 }
 
 impl Format {
     pub const fn bytes(self) -> usize {
-        if matches!(self, Self::F32) { 4 } else { 2 }
+        if matches!(self, Self::F16 | Self::Bf16 | Self::I8Pairs) { 2 } else { 4 }
     }
 }
 
@@ -76,7 +80,9 @@ impl Pass<'_> {
                 Format::F32 => sweep_f32(isa, isa, self),
                 Format::F16 => sweep_f16(isa, isa, self),
                 Format::Bf16 => sweep_bf16(isa, isa, self),
-                Format::I8Pairs => sweep_i8(isa, isa, self),
+                Format::I8Pairs => sweep_pairs(isa, isa, self),
+                Format::I8Quads => sweep_quads(isa, isa, self),
+                Format::I8Octets => sweep_octets(isa, isa, self),
             }
         }
     }
@@ -86,13 +92,15 @@ const F32: u8 = Format::F32 as u8;
 const F16: u8 = Format::F16 as u8;
 const BF16: u8 = Format::Bf16 as u8;
 const I8_PAIRS: u8 = Format::I8Pairs as u8;
+const I8_QUADS: u8 = Format::I8Quads as u8;
+const I8_OCTETS: u8 = Format::I8Octets as u8;
 
 macro_rules! sweeps {
     ($($name:ident: $format:ident $(with dot = $dot:literal)?),*) => {$(
         vectorized! {
             unsafe fn $name<V $(, dot = $dot)?>(same: Isa, pass: &Pass) {
-                if const { V::LANES < 8 && matches!($format, F16 | BF16) } {
-                    unreachable!("weights are not narrowed for the portable kernel");
+                if const { V::LANES < 8 && !matches!($format, F32 | I8_PAIRS) } {
+                    unreachable!("nothing is packed in this format for the portable kernel");
                 } else {
                     // SAFETY: the contract of `Pass::run`.
                     unsafe { sweep::<V, $format>(same, pass) }
@@ -101,7 +109,8 @@ macro_rules! sweeps {
         }
     )*};
 }
-sweeps!(sweep_f32: F32, sweep_f16: F16, sweep_bf16: BF16, sweep_i8: I8_PAIRS with dot = true);
+sweeps!(sweep_f32: F32, sweep_f16: F16, sweep_bf16: BF16, sweep_pairs: I8_PAIRS with dot = true);
+sweeps!(sweep_quads: I8_QUADS with dot = true, sweep_octets: I8_OCTETS);
 
 /// Asks for a cache line. The address need not be valid.
 #[inline(always)]
@@ -135,7 +144,9 @@ struct Tile<'a> {
 #[inline(always)]
 unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
     let (left, right, width) = (pass.left, pass.right, 2 * V::LANES);
-    let tiles = left.rows.div_ceil(TILE_ROWS).max(1);
+    // Two steps at a time leave sixteen registers room for only four rows.
+    let tall = FORMAT != I8_OCTETS || V::LANES > 8;
+    let tiles = left.rows.div_ceil(if tall { TILE_ROWS } else { 4 }).max(1);
     let share = right.step.div_ceil(tiles);
     // Tiles of even height, because one of a row or two has too few sums to hide the latency.
     let (short, taller) = (left.rows / tiles, left.rows % tiles);
@@ -174,10 +185,10 @@ unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
                     copy_sums::<V>(output, spare, rows, columns, true);
                 }
                 match (rows, vectors) {
-                    (6, 2) => tile.run::<V, FORMAT, 6, 2>(),
-                    (6, _) => tile.run::<V, FORMAT, 6, 1>(),
-                    (5, 2) => tile.run::<V, FORMAT, 5, 2>(),
-                    (5, _) => tile.run::<V, FORMAT, 5, 1>(),
+                    (6, 2) if tall => tile.run::<V, FORMAT, 6, 2>(),
+                    (6, _) if tall => tile.run::<V, FORMAT, 6, 1>(),
+                    (5, 2) if tall => tile.run::<V, FORMAT, 5, 2>(),
+                    (5, _) if tall => tile.run::<V, FORMAT, 5, 1>(),
                     (4, _) => tile.run::<V, FORMAT, 4, 2>(),
                     (3, _) => tile.run::<V, FORMAT, 3, 2>(),
                     (2, 2) => tile.run::<V, FORMAT, 2, 2>(),
@@ -260,20 +271,25 @@ impl Tile<'_> {
                 while depth + 2 <= left.run {
                     for index in 0..W.div_ceil(2) {
                         prefetch(ahead.wrapping_add(index * right.stride));
-                        if R < TILE_ROWS && FORMAT == F32 {
+                        if R < TILE_ROWS && matches!(FORMAT, F32 | I8_QUADS | I8_OCTETS) {
                             prefetch(ahead.wrapping_add(index * right.stride + advance));
                         }
                     }
                     ahead = ahead.wrapping_add(2 * advance);
-                    step!(depth);
-                    step!(depth + 1);
+                    if FORMAT == I8_OCTETS {
+                        multiply_add_octets(&mut sums, &rows, depth, panel, &right);
+                        panel = panel.wrapping_add(2 * right.step);
+                    } else {
+                        step!(depth);
+                        step!(depth + 1);
+                    }
                     depth += 2;
                 }
                 if depth < left.run {
                     step!(depth);
                 }
             }
-            if FORMAT != I8_PAIRS
+            if FORMAT < I8_PAIRS
                 && let Some((finish, top, first)) = self.finish
             {
                 finish.head(&mut sums, top, first, V::LANES);
@@ -298,20 +314,47 @@ unsafe fn multiply_add<V: Vector, const FORMAT: u8, const R: usize, const W: usi
         for vector in 0..W {
             let (from, lane) = (panel.add(vector / 2 * panel_stride), vector % 2 * V::LANES);
             right[vector] = match FORMAT {
-                F32 => V::load(from.cast::<f32>().add(lane)),
+                F32 | I8_QUADS | I8_OCTETS => V::load(from.cast::<f32>().add(lane)),
                 F16 => V::load_f16(from.cast::<u16>().add(lane)),
                 BF16 => V::load_bf16(from.cast::<u16>().add(lane)),
                 _ => V::load_i8_pairs(from.cast::<i8>().add(2 * lane)),
             };
         }
         for row in 0..R {
-            let left = V::splat(*rows[row].add(depth));
+            let left = V::splat(rows[row].add(depth).read_unaligned());
             for vector in 0..W {
                 let sum = &mut sums[row][vector];
                 *sum = match FORMAT {
                     I8_PAIRS => sum.add_dot_i16(left, right[vector]),
+                    I8_QUADS | I8_OCTETS => sum.add_dot_bytes(left, right[vector]),
                     _ => left.mul_add(right[vector], *sum),
                 };
+            }
+        }
+    }
+}
+
+/// Adds the terms of two depths of quads, the first of them even, to a tile's sums.
+#[inline(always)]
+unsafe fn multiply_add_octets<V: Vector, const R: usize, const W: usize>(
+    sums: &mut [[V; W]; R],
+    rows: &[*const f32; R],
+    depth: usize,
+    panel: *const u8,
+    panels: &Panels,
+) {
+    // SAFETY: the caller vouches for these depths of the rows and the panels.
+    unsafe {
+        let mut right = [[V::zero(); 2]; W];
+        for vector in 0..W {
+            let from = panel.add(vector / 2 * panels.stride).cast::<f32>().add(vector % 2 * V::LANES);
+            right[vector] = [V::load(from), V::load(from.byte_add(panels.step))];
+        }
+        for row in 0..R {
+            let at = rows[row].add(depth);
+            let left = [V::splat(at.read_unaligned()), V::splat(at.add(1).read_unaligned())];
+            for vector in 0..W {
+                sums[row][vector] = sums[row][vector].add_two_dots(left, right[vector]);
             }
         }
     }

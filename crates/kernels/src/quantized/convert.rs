@@ -5,11 +5,13 @@ use std::sync::{Mutex, PoisonError};
 
 use sardonyx_cpu::Executor;
 
-use super::Quantization;
+use super::{Codes, Quantization};
 use crate::elementwise::flat_grain;
+use crate::isa::Isa;
 use crate::math::ROUNDER;
 use crate::registry::{kernel, probe_values};
-use crate::simd::{each_vector, vectorized};
+use crate::simd::{MAX_LANES, each_vector, vectorized};
+use crate::view::Grid;
 
 kernel! {
     /// Conversion between `f32` and 8-bit integers.
@@ -95,7 +97,7 @@ fn convert<A: Sync, B: Send>(
     });
 }
 
-/// Maps a [`Run`], in loops simple enough to be vectorised.
+/// Maps elements that each have their own channel, in loops simple enough to be vectorised.
 #[inline(always)]
 fn map_run<A: Copy, B>(
     quantization: &Quantization,
@@ -105,12 +107,7 @@ fn map_run<A: Copy, B>(
     f: impl Fn(A, u8, f32) -> B,
 ) {
     let (first, pairs) = (channels.start, to.iter_mut().zip(from));
-    if channels.len() == 1 {
-        let (zero, scale) = (quantization.zero(first), quantization.scale(first));
-        for (to, &from) in pairs {
-            *to = f(from, zero, scale);
-        }
-    } else if quantization.zero_points.len() == quantization.scales.len() {
+    if quantization.zero_points.len() == quantization.scales.len() {
         let parameters = quantization.zero_points[first..].iter().zip(&quantization.scales[first..]);
         for ((to, &from), (&zero, &scale)) in pairs.zip(parameters) {
             *to = f(from, zero ^ quantization.flip(), scale);
@@ -123,7 +120,7 @@ fn map_run<A: Copy, B>(
 }
 
 vectorized! {
-    pub(super) fn quantize_run<V>(quantization: &Quantization, channels: Range<usize>, from: &[f32], to: &mut [u8]) {
+    fn quantize_channels<V>(quantization: &Quantization, channels: Range<usize>, from: &[f32], to: &mut [u8]) {
         let flip = quantization.flip();
         map_run(quantization, channels, from, to, #[inline(always)] |value, zero, scale| {
             let (steps, low, high) = (value / scale, -f32::from(zero), f32::from(255 - zero));
@@ -135,7 +132,7 @@ vectorized! {
 }
 
 vectorized! {
-    fn dequantize_run<V>(quantization: &Quantization, channels: Range<usize>, from: &[u8], to: &mut [f32]) {
+    fn dequantize_channels<V>(quantization: &Quantization, channels: Range<usize>, from: &[u8], to: &mut [f32]) {
         let flip = quantization.flip();
         map_run(quantization, channels, from, to, #[inline(always)] |byte, zero, scale| {
             (i32::from(byte ^ flip) - i32::from(zero)) as f32 * scale
@@ -143,15 +140,112 @@ vectorized! {
     }
 }
 
+/// A [`Run`] that quantises.
+pub(super) fn quantize_run(
+    isa: Isa,
+    quantization: &Quantization,
+    channels: Range<usize>,
+    from: &[f32],
+    to: &mut [u8],
+) {
+    if channels.len() > 1 {
+        return quantize_channels(isa, quantization, channels, from, to);
+    }
+    let (from, len) = (Grid::optional_row(Some(from), to.len()), to.len());
+    // SAFETY: both are one row of this length.
+    unsafe {
+        quantize_rows(
+            isa,
+            quantization.of_channel(channels.start),
+            from,
+            Grid::new(to.as_mut_ptr(), 0),
+            1,
+            len,
+        )
+    }
+}
+
+/// A [`Run`] that dequantises.
+fn dequantize_run(
+    isa: Isa,
+    quantization: &Quantization,
+    channels: Range<usize>,
+    from: &[u8],
+    to: &mut [f32],
+) {
+    if channels.len() > 1 {
+        return dequantize_channels(isa, quantization, channels, from, to);
+    }
+    let (from, len) = (Grid::optional_row(Some(from), to.len()), to.len());
+    // SAFETY: both are one row of this length.
+    unsafe {
+        dequantize_rows(
+            isa,
+            quantization.of_channel(channels.start),
+            from,
+            Grid::new(to.as_mut_ptr(), 0),
+            1,
+            len,
+        )
+    }
+}
+
+vectorized! {
+    /// Quantises a block. The grids must hold it, and be disjoint.
+    pub(crate) unsafe fn quantize_rows<V>(codes: Codes, from: Grid, to: Grid<u8>, rows: usize, columns: usize) {
+        let zero = codes.as_lists().zero(0);
+        let (scale, low, high) = (V::splat(codes.scale), V::splat(-f32::from(zero)), V::splat(f32::from(255 - zero)));
+        let mut tail = [0; MAX_LANES];
+        for row in 0..rows {
+            let (from, to) = (from.at(row, 0), to.at(row, 0));
+            // SAFETY: the caller vouches for both rows; a partial vector is written through `tail`.
+            each_vector!(V, columns, |at, count| unsafe {
+                let steps = V::load_some(from.add(at), count) / scale;
+                let rounded = low.less(steps).select(steps, low).at_most(high) + V::splat(ROUNDER);
+                let bytes = rounded.add_i32(V::splat_bits(codes.zero_point.into()));
+                bytes.store_low_bytes(if count == V::LANES { to.add(at) } else { tail.as_mut_ptr() });
+                if count < V::LANES {
+                    to.add(at).copy_from_nonoverlapping(tail.as_ptr(), count);
+                }
+            });
+        }
+    }
+}
+
+vectorized! {
+    /// Dequantises a block. The grids must hold it, and be disjoint.
+    pub(crate) unsafe fn dequantize_rows<V>(codes: Codes, from: Grid<u8>, to: Grid, rows: usize, columns: usize) {
+        let (flip, zero) = (V::splat_bits(codes.as_lists().flip().into()), V::splat(codes.as_lists().zero(0).into()));
+        let mut tail = [0; MAX_LANES];
+        for row in 0..rows {
+            let (from, to) = (from.at(row, 0), to.at(row, 0));
+            // SAFETY: the caller vouches for both rows; a partial vector is read through `tail`.
+            each_vector!(V, columns, |at, count| unsafe {
+                if count < V::LANES {
+                    from.add(at).copy_to_nonoverlapping(tail.as_mut_ptr(), count);
+                }
+                let bytes = V::load_bytes(if count == V::LANES { from.add(at) } else { tail.as_ptr() });
+                (((bytes ^ flip).i32_to_f32() - zero) * V::splat(codes.scale)).store_some(to.add(at), count)
+            });
+        }
+    }
+}
+
 vectorized! {
     fn scan<V>(values: &[f32]) -> (f32, f32) {
-        let (mut low, mut high) = (V::zero(), V::zero());
-        each_vector!(V, values.len(), |at, count| {
-            // SAFETY: the elements are in the slice.
-            let value = unsafe { V::load_some(values.as_ptr().add(at), count) };
-            let value = value & value.equal(value);
-            (low, high) = (low.at_most(value), high.at_least(value))
-        });
+        // Four of each, since one comparison must wait for the last.
+        let (mut lows, mut highs) = ([V::zero(); 4], [V::zero(); 4]);
+        for values in values.chunks(4 * V::LANES) {
+            for index in 0..4 {
+                let count = if values.len() == 4 * V::LANES { V::LANES } else { values.len().saturating_sub(index * V::LANES).min(V::LANES) };
+                // SAFETY: the elements are in the slice.
+                let value = unsafe { V::load_some(values.as_ptr().add((index * V::LANES).min(values.len())), count) };
+                let value = value & value.equal(value);
+                (lows[index], highs[index]) = (lows[index].at_most(value), highs[index].at_least(value));
+            }
+        }
+        let low = lows[0].at_most(lows[1]).at_most(lows[2].at_most(lows[3]));
+        let high = highs[0].at_least(highs[1]).at_least(highs[2].at_least(highs[3]));
         (low.fold(f32::min), high.fold(f32::max))
     }
 }

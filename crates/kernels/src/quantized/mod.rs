@@ -19,7 +19,38 @@ pub struct Quantization<'a> {
     pub scales: &'a [f32],
 }
 
+/// The quantisation of a tensor that has one scale and one zero point.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Codes {
+    /// Whether the bytes, and the zero point, are `i8` rather than `u8`.
+    pub signed: bool,
+    /// The byte that stands for zero.
+    pub zero_point: u8,
+    /// The value of one step.
+    pub scale: f32,
+}
+
+impl Codes {
+    /// The same as lists.
+    pub fn as_lists(&self) -> Quantization<'_> {
+        use std::slice::from_ref;
+        Quantization {
+            signed: self.signed,
+            zero_points: from_ref(&self.zero_point),
+            scales: from_ref(&self.scale),
+        }
+    }
+}
+
 impl Quantization<'_> {
+    fn of_channel(&self, channel: usize) -> Codes {
+        Codes {
+            signed: self.signed,
+            zero_point: entry(self.zero_points, channel, 0),
+            scale: self.scale(channel),
+        }
+    }
+
     #[track_caller]
     fn check(&self, channels: usize) {
         let fits = |len: usize| len <= 1 || len == channels;

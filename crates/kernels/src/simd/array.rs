@@ -73,6 +73,7 @@ impl<const N: usize> Vector for Array<N> {
         shift_right(self, bits: i32) -> Self = self.zip_bits(self, |x, _| x >> bits);
         i32_to_f32(self) -> Self = Self::build(|i| self.0[i].to_bits() as i32 as f32);
         finish_dot(self) -> Self = self;
+        add_dot_bytes(self, codes: Self, weights: Self) -> Self = self.add_partial_dot(codes, weights);
         add_partial_dot(self, nibbles: Self, bytes: Self) -> Self = self.add_i32(nibbles.zip_bits(bytes, |a, b| {
             let product = |shift: u32| i32::from((a >> shift) as u8) * i32::from((b >> shift) as i8);
             (product(0) + product(8) + product(16) + product(24)) as u32

@@ -12,6 +12,7 @@ impl Avx2 {
     intrinsics! {
         [fn] bits(self) -> __m256i = _mm256_castps_si256(self.0);
         [fn] from_bits(bits: __m256i) -> Self = Self(_mm256_castsi256_ps(bits));
+        [fn] pair_sums(self, weights: Self) -> Self = Self::from_bits(_mm256_maddubs_epi16(self.bits(), weights.bits()));
         [fn] apply(self, other: Self, f: unsafe fn(__m256, __m256) -> __m256) -> Self = Self(f(self.0, other.0));
     }
 }
@@ -96,8 +97,14 @@ impl Vector for Avx2 {
             Self::from_bits(accumulate_i32(self.bits(), _mm256_madd_epi16(a.bits(), b.bits())));
 
         [fn] add_partial_dot(self, nibbles: Self, bytes: Self) -> Self =
-            Self::from_bits(accumulate_i16(self.bits(), _mm256_maddubs_epi16(nibbles.bits(), bytes.bits())));
+            Self::from_bits(accumulate_i16(self.bits(), nibbles.pair_sums(bytes).bits()));
         [fn] finish_dot(self) -> Self = Self::from_bits(_mm256_madd_epi16(self.bits(), _mm256_set1_epi16(1)));
+        [fn] add_dot_bytes(self, codes: Self, weights: Self) -> Self =
+            Self::from_bits(accumulate_i32(self.bits(), codes.pair_sums(weights).finish_dot().bits()));
+        [fn] add_two_dots(self, codes: [Self; 2], weights: [Self; 2]) -> Self = {
+            let both = codes[0].pair_sums(weights[0]).add_partial_dot(codes[1], weights[1]);
+            Self::from_bits(accumulate_i32(self.bits(), both.finish_dot().bits()))
+        };
         [unsafe fn] load_bytes(from: *const u8) -> Self =
             Self::from_bits(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
         [unsafe fn] store_low_bytes(self, to: *mut u8) = {

@@ -75,6 +75,12 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
             true => self,
             false => Self::from_bits(_mm512_madd_epi16(self.bits(), _mm512_set1_epi16(1))),
         };
+        [fn] add_dot_bytes(self, codes: Self, weights: Self) -> Self = match VNNI {
+            true => self.add_partial_dot(codes, weights),
+            false => self.add_i32(Self::zero().add_partial_dot(codes, weights).finish_dot()),
+        };
+        [fn] add_two_dots(self, codes: [Self; 2], weights: [Self; 2]) -> Self =
+            self.add_i32(Self::zero().add_partial_dot(codes[0], weights[0]).add_partial_dot(codes[1], weights[1]).finish_dot());
         [unsafe fn] load_bytes(from: *const u8) -> Self =
             Self::from_bits(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())));
         [unsafe fn] store_low_bytes(self, to: *mut u8) = _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.bits()));

@@ -104,10 +104,19 @@ pub(crate) trait Vector:
     fn add_partial_dot(self, nibbles: Self, bytes: Self) -> Self;
     /// Turns the sums of [`Self::add_partial_dot`] into `i32`.
     fn finish_dot(self) -> Self;
+    /// Adds to each `i32` lane the dot product of four bytes of `codes` with four `i8`. The codes are `i8` on
+    /// NEON and `u8` elsewhere. Without a dot-product extension, each pair of products must fit in an `i16`.
+    fn add_dot_bytes(self, codes: Self, weights: Self) -> Self;
     /// Loads a byte into each lane, as an unsigned integer.
     unsafe fn load_bytes(from: *const u8) -> Self;
     /// Stores the lowest byte of each lane.
     unsafe fn store_low_bytes(self, to: *mut u8);
+
+    /// [`Self::add_dot_bytes`] twice, where even the sum of two matching pairs must fit in an `i16`.
+    #[inline(always)]
+    fn add_two_dots(self, codes: [Self; 2], weights: [Self; 2]) -> Self {
+        self.add_dot_bytes(codes[0], weights[0]).add_dot_bytes(codes[1], weights[1])
+    }
 
     #[inline(always)]
     fn zero() -> Self {

@@ -128,6 +128,7 @@ impl<const DOT: bool> Vector for Neon<DOT> {
             vpadalq_s16(reinterpret(sum), pairs)
         });
         [fn] finish_dot(self) -> Self = self;
+        [fn] add_dot_bytes(self, codes: Self, weights: Self) -> Self = self.add_partial_dot(codes, weights);
         [unsafe fn] load_bytes(from: *const u8) -> Self = {
             let halves = vmovl_u8(vld1_u8(from));
             Self(reinterpret(vmovl_u16(vget_low_u16(halves))), reinterpret(vmovl_high_u16(halves)))

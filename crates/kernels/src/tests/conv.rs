@@ -20,11 +20,11 @@ fn random_window(random: &mut Random) -> Vec<WindowAxis> {
     (0..rank).map(axis).collect()
 }
 
-fn sizes(window: &[WindowAxis], size: fn(&WindowAxis) -> usize) -> Vec<usize> {
+pub(super) fn sizes(window: &[WindowAxis], size: fn(&WindowAxis) -> usize) -> Vec<usize> {
     window.iter().map(size).collect()
 }
 
-fn pixels(window: &[WindowAxis], images: usize) -> [usize; 2] {
+pub(super) fn pixels(window: &[WindowAxis], images: usize) -> [usize; 2] {
     [sizes(window, |axis| axis.input), sizes(window, |axis| axis.output)]
         .map(|sizes| images * sizes.iter().product::<usize>())
 }

@@ -4,12 +4,14 @@
 
 mod allocation;
 mod attention;
+mod chain;
 mod conv;
 mod elementwise;
 mod gemm;
 mod quantized;
 mod registry;
 mod rows;
+mod separable;
 
 use std::sync::LazyLock;
 

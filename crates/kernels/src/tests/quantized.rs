@@ -1,5 +1,7 @@
 use super::gemm::{COLUMNS, ROWS, element, layout};
 use super::*;
+use crate::InstructionSet;
+use crate::gemm::tile::Format;
 use crate::{
     BlockGemm, BlockWeights, BlockZeroPoints, IntegerGemm, IntegerMatrix, IntegerOutput, IntegerProduct,
     Matrix, Quantization, Quantize, RowsMut,
@@ -9,6 +11,18 @@ use crate::{
 fn bytes(random: &mut Random, len: usize) -> Vec<u8> {
     let extreme = random.pick(&[None, None, Some(0x7f), Some(0x80), Some(0xff)]);
     (0..len).map(|_| extreme.unwrap_or(random.next() as u8)).collect()
+}
+
+/// Weights of six to eight bits, a few of which may be extreme all the same.
+fn weight_bytes(random: &mut Random, len: usize, signed: bool) -> Vec<u8> {
+    let (shift, rarity) = (random.below(3), random.pick(&[300, 1000]));
+    let mut weights = bytes(random, len);
+    for weight in &mut weights {
+        let value =
+            if random.below(rarity) == 0 { random.pick(&[-128, 127]) } else { *weight as i8 >> shift };
+        *weight = value as u8 ^ if signed { 0 } else { 0x80 };
+    }
+    weights
 }
 
 struct OwnedQuantization(bool, Vec<u8>, Vec<f32>);
@@ -80,9 +94,9 @@ fn integer_products_are_exact() {
     for _ in 0..200 {
         let (m, n, k) = (random.pick(&ROWS), random.pick(&COLUMNS), random.pick(&[0, 1, 2, 5, 32, 131]));
         let ((a, a_len), (b, b_len)) = (layout(random, m, k), layout(random, k, n));
-        let (a_data, b_data) = (bytes(random, a_len), bytes(random, b_len));
-        let (a, b) = (Matrix { data: &a_data, ..a }, Matrix { data: &b_data, ..b });
         let [qa, qb, qc] = [m, n, n].map(|channels| OwnedQuantization::new(random, channels));
+        let (a_data, b_data) = (bytes(random, a_len), weight_bytes(random, b_len, qb.0));
+        let (a, b) = (Matrix { data: &a_data, ..a }, Matrix { data: &b_data, ..b });
         let bias: Option<Vec<i32>> =
             random.flip().then(|| (0..n).map(|_| random.below(999) as i32 - 500).collect());
         let (epilogue, prepack) = (OwnedEpilogue::new(random, m, n), random.flip());
@@ -127,6 +141,42 @@ fn integer_products_are_exact() {
                 floats
             });
             assert_close(&floats, &scaled, 2e-6, &(kernel, m, n, k));
+        }
+    }
+}
+
+#[test]
+fn outliers_do_not_saturate_the_narrow_formats() {
+    let (m, n, k) = (9, 40, 404);
+    for (usual, narrow) in
+        [(32, Format::I8Octets), (-32, Format::I8Octets), (64, Format::I8Quads), (65, Format::I8Pairs)]
+    {
+        let weights: Vec<i8> =
+            (0..k * n).map(|i| if i % 997 == 0 { [127, -128][i % 2] } else { usual }).collect();
+        let expected =
+            (0..m * n).map(|i| (0..k).map(|depth| 255 * i32::from(weights[depth * n + i % n])).sum::<i32>());
+        let (b, signed) = (
+            Matrix::new(bytemuck::cast_slice(&weights), k, n),
+            Quantization { signed: true, ..Default::default() },
+        );
+        for kernel in IntegerGemm::supported() {
+            let (packed, mut sums) = (kernel.pack(Executor::serial(), b, true).unwrap(), vec![0; m * n]);
+            if matches!(
+                kernel.id().attributes().instruction_set,
+                InstructionSet::Avx2 | InstructionSet::Emulated16
+            ) {
+                assert_eq!(packed.format, narrow);
+            }
+            let (a, b) = (Matrix::new(&[255; 9 * 404], m, k), IntegerMatrix::Packed(&packed));
+            let product = IntegerProduct {
+                a,
+                a_quantization: Quantization::default(),
+                b,
+                b_quantization: signed,
+                bias: None,
+            };
+            kernel.multiply(Executor::serial(), &product, IntegerOutput::Sums(RowsMut::new(&mut sums, n)));
+            assert!(sums.into_iter().eq(expected.clone()), "{kernel:?} with weights of {usual}");
         }
     }
 }

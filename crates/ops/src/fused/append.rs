@@ -1,20 +1,64 @@
 //! `sardonyx.Append`: adding keys or values to a cache whose items differ in length.
 
+use sardonyx_cpu::Executor;
+
 use crate::support::prelude::*;
 
 pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Append").inputs(4..=4), |_| Ok(Append));
+    dialect.op(Schema::new("Append").inputs(4..=4), |attrs| {
+        Ok(Append { rows_first: attrs.or("rows_first", false)? })
+    });
 }
 
 /// Takes new rows as `[batch, tokens, heads, size]`, optionally a cache as `[batch, heads, rows, size]`, the
 /// rows that each item keeps of it, and the least number of rows for the result. The new rows follow the
 /// kept ones, and zeros follow them.
-struct Append;
+#[derive(Clone, Copy)]
+struct Append {
+    /// Whether the cache and the result have their rows and their batch swapped. If every item then keeps all
+    /// its rows, they stay where they are.
+    rows_first: bool,
+}
+
+impl Append {
+    /// Turns `[batch, heads, rows, size]` into the order of the cache, or back.
+    fn ordered<T>(self, mut axes: [T; 4]) -> [T; 4] {
+        axes.swap(0, if self.rows_first { 2 } else { 0 });
+        axes
+    }
+
+    /// Writes the rows that each item keeps of `past`, then its new ones, then zeros.
+    fn write(
+        self,
+        executor: &Executor,
+        new: TensorView,
+        past: Option<TensorView>,
+        kept: &[i64],
+        output: TensorViewMut,
+    ) {
+        let (&[_, tokens, heads, size], &[_, _, inner, _]) = (new.shape(), output.shape()) else { return };
+        let (size, past_inner) = (size * new.dtype().size(), past.map_or(0, |past| past.shape()[2]));
+        executor.parallel_chunks("append", output.into_bytes(), size, 65_536 / size.max(1), |first, rows| {
+            for (index, to) in (first..).zip(rows.chunks_exact_mut(size)) {
+                let [item, head, row, _] =
+                    self.ordered([index / inner / heads, index / inner % heads, index % inner, 0]);
+                let from = match row.checked_sub(kept[item] as usize) {
+                    None => past.map(|past| (past, index / inner * past_inner + index % inner)),
+                    Some(token) => (token < tokens).then_some((new, (item * tokens + token) * heads + head)),
+                };
+                match from {
+                    Some((tensor, row)) => to.copy_from_slice(&tensor.as_bytes()[row * size..][..size]),
+                    None => to.fill(0),
+                }
+            }
+        });
+    }
+}
 
 impl Op for Append {
-    type Geometry = ();
+    type Geometry = Dim;
 
-    fn infer(&self, cx: &mut Infer) -> Result<()> {
+    fn infer(&self, cx: &mut Infer) -> Result<Dim> {
         cx.dtype_in(0, DType::is_float)?;
         cx.dtype_in(2, |dtype| dtype == DType::I64)?;
         let (dtype, [batch, tokens, heads, size]) = (cx.same_dtype(0, [1])?, cx.shape_of_rank::<4>(0)?);
@@ -22,7 +66,7 @@ impl Op for Append {
         cx.require(rows.ge(tokens), "the total length must include the new tokens")?;
         cx.require_equal(Dim::product(cx.shape(2)?), batch, "each item needs a length")?;
         if cx.has(1) {
-            let past = cx.shape_of_rank::<4>(1)?;
+            let past = self.ordered(cx.shape_of_rank::<4>(1)?.clone());
             for (own, wanted) in [(&past[0], batch), (&past[1], heads), (&past[3], size)] {
                 cx.require_equal(own, wanted, "the cache must match the new keys and values")?;
             }
@@ -38,39 +82,40 @@ impl Op for Append {
                 "without a cache, the total length is that of the new tokens",
             )?;
         }
-        cx.output(0, dtype, [batch, heads, &rows, size]);
-        Ok(())
+        cx.output(0, dtype, self.ordered([batch, heads, &rows, size]));
+        Ok(rows)
     }
 
-    fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
-        cx.kernel(|io| {
-            let (new, kept, output) = (io.input(0)?, io.read::<i64>(2)?, io.output(0)?);
-            let (past, past_rows) =
-                io.optional(1).map_or((&[][..], 0), |past| (past.as_bytes(), past.shape()[2]));
-            let (tokens, heads, rows) = (new.shape()[1], new.shape()[2], output.shape()[2]);
-            let (size, most) = (new.shape()[3] * new.dtype().size(), past_rows.min(rows - tokens));
+    fn lower(&self, rows: &Dim, cx: &mut Lower) -> Result<Lowered> {
+        let (op, rows) = (*self, cx.param(rows));
+        if op.rows_first {
+            cx.supplies_outputs();
+        }
+        cx.kernel(move |io| {
+            let (new, past, kept, rows) =
+                (io.input(0)?, io.optional(1), io.read::<i64>(2)?, io.param(rows) as usize);
+            let &[batch, tokens, heads, size] = new.shape() else {
+                bail!(Internal, "the new rows have another rank")
+            };
+            let past_rows = past.map_or(0, |past| past.shape()[if op.rows_first { 0 } else { 2 }]);
+            let most = past_rows.min(rows - tokens);
             if let Some(count) = kept.iter().find(|&&count| count as u64 > most as u64) {
                 bail!(InvalidInput, "an item has {count} earlier tokens, but the cache can hold only {most}");
             }
-            io.executor().parallel_chunks(
-                "append",
-                output.into_bytes(),
-                rows * size,
-                65_536 / (rows * size),
-                |first, chunk| {
-                    for (index, head) in (first..).zip(chunk.chunks_exact_mut(rows * size)) {
-                        let (old, rest) = head.split_at_mut(kept[index / heads] as usize * size);
-                        old.copy_from_slice(&past[index * past_rows * size..][..old.len()]);
-                        let (added, unused) = rest.split_at_mut(tokens * size);
-                        for (token, row) in added.chunks_exact_mut(size).enumerate() {
-                            let source = (index / heads * tokens + token) * heads + index % heads;
-                            row.copy_from_slice(&new.as_bytes()[source * size..][..size]);
-                        }
-                        unused.fill(0);
-                    }
-                },
-            );
-            Ok(())
+            if !op.rows_first {
+                op.write(io.executor(), new, past, kept, io.output(0)?);
+                return Ok(());
+            }
+            let keeps_all = rows == past_rows + tokens && kept.iter().all(|&count| count == past_rows as i64);
+            let growing = past.filter(|_| keeps_all);
+            let none = vec![0; batch];
+            let (rows, kept) = if growing.is_some() { (tokens, &none[..]) } else { (rows, kept) };
+            let mut written = TensorBuf::zeros(new.dtype(), &[rows, heads, batch, size])?;
+            op.write(io.executor(), new, past, kept, written.view_mut());
+            match growing {
+                Some(past) => io.set(0, past.extended(written.view())?),
+                None => io.set(0, written),
+            }
         })
     }
 }

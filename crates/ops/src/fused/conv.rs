@@ -4,17 +4,23 @@ use sardonyx_cpu::Executor;
 use sardonyx_kernels::{self as kernels, ConvShape, ConvWeights, Rows, RowsMut, WindowAxis};
 
 use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
+use super::gapped::require_part;
 use crate::support::prelude::*;
 use crate::support::window::{Sliding, SlidingAxis, Tap, Window, WindowParams, for_each_tap, image_rank};
 
+/// The input that holds a tensor with more channels. The output is then that tensor, with the convolution's
+/// result in its channels from attribute `first_channel` on.
+pub const WHOLE: usize = FIRST_OWN_INPUT;
+
 pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Conv").inputs(2..=FIRST_OWN_INPUT).widens(), |attrs| {
+    dialect.op(Schema::new("Conv").inputs(2..=WHOLE + 1).widens(), |attrs| {
         let (groups, transposed) = (attrs.or("group", 1)?, attrs.or("transposed", false)?);
         ensure!(groups > 0, InvalidModel, "attribute `group` must be positive");
         Ok(Conv {
             window: Window::parse(attrs)?,
             filter: Filter { groups, transposed },
             epilogue: Epilogue::parse(attrs)?,
+            first_channel: attrs.get("first_channel")?,
         })
     });
 }
@@ -24,6 +30,8 @@ pub struct Conv {
     window: Window,
     pub filter: Filter,
     pub epilogue: Epilogue,
+    /// Where it writes in [`WHOLE`], if it has that input.
+    pub first_channel: Option<usize>,
 }
 
 /// How the weights are to be read.
@@ -63,6 +71,12 @@ impl Op for Conv {
             .chain([outputs])
             .collect();
         self.epilogue.infer(cx, dtype, &shape)?;
+        if let Some(first) = self.first_channel {
+            cx.same_dtype(0, [WHOLE])?;
+            cx.dtype_in(WHOLE, |dtype| dtype == DType::F32)?;
+            require_part(cx, &shape, cx.shape(WHOLE)?, first)?;
+            cx.output(0, dtype, cx.shape(WHOLE)?);
+        }
         Ok(axes)
     }
 
@@ -73,27 +87,16 @@ impl Op for Conv {
         }
         let kernel = kernels::Conv::select();
         cx.uses(kernel.id());
-        let (strides, dilations): (Vec<usize>, Vec<usize>) =
-            axes.iter().map(|axis| (axis.stride, axis.dilation)).unzip();
+        let steps: Vec<_> = axes.iter().map(|axis| (axis.stride, axis.dilation)).collect();
         let output_pixels =
             Dim::product(axes.iter().map(|axis| &axis.output)).as_const().map(|pixels| pixels as usize);
-        let pack = move |executor: &Executor, weights: TensorView| -> Result<ConvWeights> {
-            let (shape, Filter { groups, transposed }) = (weights.shape(), filter);
-            let [all, each] = [shape[0], shape[1] * groups];
-            let (input_channels, output_channels) = if transposed { (all, each) } else { (each, all) };
-            let (strides, dilations) = (&strides[..], &dilations[..]);
-            let shape = ConvShape {
-                input_channels,
-                output_channels,
-                groups,
-                kernel: &shape[2..],
-                strides,
-                dilations,
-                transposed,
-                output_pixels,
-            };
-            Ok(kernel.pack(executor, &shape, weights.as_slice()?)?)
+        let pack = move |executor: &Executor, weights: TensorView| {
+            filter.pack(kernel, executor, weights, &steps, output_pixels)
         };
+        let first_channel = self.first_channel;
+        if first_channel.is_some() {
+            cx.may_overwrite(WHOLE);
+        }
         let packed =
             cx.pack(&[1], output_pixels, |weights| pack(weights.executor(), weights.input(1)?.view()))?;
         cx.kernel(move |io| {
@@ -105,9 +108,13 @@ impl Op for Conv {
                     &packed_now
                 }
             };
-            let (x, y) = (io.input(0)?, io.output(0)?);
+            let (x, mut y) = (io.input(0)?, io.output(0)?);
+            if let Some(whole) = first_channel.and(io.optional(WHOLE)) {
+                y.copy_from(whole)?;
+            }
             let [inputs, outputs] = [x.shape(), y.shape()].map(|shape| shape[shape.len() - 1]);
-            let (input, output) = (Rows::new(x.as_slice()?, inputs), RowsMut::new(y.into_slice()?, outputs));
+            let input = Rows::new(x.as_slice()?, inputs);
+            let output = RowsMut::new(&mut y.into_slice()?[first_channel.unwrap_or(0)..], outputs);
             kernel.convolve(
                 io.executor(),
                 weights,
@@ -115,7 +122,7 @@ impl Op for Conv {
                 &window.get(io),
                 input,
                 output,
-                &epilogue.bind(io, outputs)?,
+                &epilogue.bind(io, weights.output_channels())?,
             );
             Ok(())
         })
@@ -123,6 +130,33 @@ impl Op for Conv {
 }
 
 impl Filter {
+    /// Packs weights for a window with the given stride and dilation on each axis.
+    pub(super) fn pack(
+        self,
+        kernel: kernels::Conv,
+        executor: &Executor,
+        weights: TensorView,
+        steps: &[(usize, usize)],
+        output_pixels: Option<usize>,
+    ) -> Result<ConvWeights> {
+        let (shape, Self { groups, transposed }) = (weights.shape(), self);
+        let [all, each] = [shape[0], shape[1] * groups];
+        let (input_channels, output_channels) = if transposed { (all, each) } else { (each, all) };
+        let (strides, dilations): (Vec<usize>, Vec<usize>) = steps.iter().copied().unzip();
+        let (strides, dilations) = (&strides[..], &dilations[..]);
+        let shape = ConvShape {
+            input_channels,
+            output_channels,
+            groups,
+            kernel: &shape[2..],
+            strides,
+            dilations,
+            transposed,
+            output_pixels,
+        };
+        Ok(kernel.pack(executor, &shape, weights.as_slice()?)?)
+    }
+
     /// The convolution in the types that have no vector kernel.
     fn convolve_plainly<T: Real>(self, io: &mut Io, window: &[WindowAxis]) -> Result<()> {
         let (x, weights, y) = (io.input(0)?, io.input(1)?, io.output(0)?);

@@ -6,7 +6,10 @@
 use sardonyx_ir::PendingNode;
 use sardonyx_kernels::{self as kernels, Rows, Unary};
 
+use super::attributes::{decode_function, encode_function};
 use crate::support::prelude::*;
+
+const ATTRIBUTES: [&str; 3] = ["alpha", "activation", "activation_params"];
 
 /// The input that holds a value for each column, the output's last axis.
 pub const BIAS: usize = 2;
@@ -28,60 +31,33 @@ pub struct Epilogue {
     pub activation: Unary,
 }
 
-macro_rules! activations {
-    ($($variant:ident $({ $($field:ident),* })?),*) => {
-        /// The name and parameters of a function, if an epilogue can apply it.
-        fn encode(function: Unary) -> Option<(&'static str, Vec<f32>)> {
-            match function {
-                $(Unary::$variant $({ $($field),* })? => Some((stringify!($variant), vec![$($($field),*)?])),)*
-                _ => None,
-            }
-        }
-
-        fn decode(name: &str, parameters: &[f32]) -> Option<Unary> {
-            match (name, parameters) {
-                $((stringify!($variant), &[$($($field),*)?]) => Some(Unary::$variant $({ $($field),* })?),)*
-                _ => None,
-            }
-        }
-    };
-}
-
-activations!(
-    Identity,
-    Relu,
-    Clip { low, high },
-    LeakyRelu { alpha },
-    Elu { alpha },
-    Sigmoid,
-    Tanh,
-    Gelu,
-    GeluTanh,
-    Silu,
-    Swish { alpha },
-    HardSigmoid { alpha, beta },
-    HardSwish,
-    Softplus
-);
-
 impl Epilogue {
     /// Leaves the sums as they are, unless there are inputs.
     pub const NOTHING: Self = Self { alpha: 1.0, activation: Unary::Identity };
 
     /// Reads the attributes `alpha`, `activation` and `activation_params`.
     pub fn parse(attrs: &Attrs) -> Result<Self> {
-        let (name, parameters) =
-            (attrs.or("activation", "Identity")?, attrs.or("activation_params", Vec::<f32>::new())?);
-        let activation = decode(name, &parameters).filter(|_| !parameters.iter().any(|x| x.is_nan()));
-        let activation = activation
-            .ok_or_else(|| error!(Unsupported, "activation {name}{parameters:?} is not supported"))?;
-        Ok(Self { alpha: attrs.or("alpha", 1.0)?, activation })
+        Self::parse_as(attrs, "")
     }
 
-    /// Sets the attributes that [`parse`](Self::parse) reads; `None` if the activation has no such form.
-    pub fn write(self, node: PendingNode<'_>) -> Option<PendingNode<'_>> {
-        let (name, parameters) = encode(self.activation)?;
-        Some(node.attr("alpha", self.alpha).attr("activation", name).attr("activation_params", parameters))
+    /// Reads those attributes with `prefix` before their names.
+    pub fn parse_as(attrs: &Attrs, prefix: &str) -> Result<Self> {
+        let [alpha, name, parameters] = ATTRIBUTES.map(|name| [prefix, name].concat());
+        let activation =
+            decode_function(attrs.or(&name, "Identity")?, &attrs.or(&parameters, Vec::<f32>::new())?)?;
+        Ok(Self { alpha: attrs.or(&alpha, 1.0)?, activation })
+    }
+
+    /// Sets the attributes that [`parse`](Self::parse) reads.
+    pub fn write(self, node: PendingNode<'_>) -> PendingNode<'_> {
+        self.write_as(node, "")
+    }
+
+    /// Sets the attributes that [`parse_as`](Self::parse_as) reads.
+    pub fn write_as<'b>(self, node: PendingNode<'b>, prefix: &str) -> PendingNode<'b> {
+        let ([alpha, name, parameters], function) =
+            (ATTRIBUTES.map(|name| [prefix, name].concat()), encode_function(self.activation));
+        node.attr(&alpha, self.alpha).attr(&name, function.0).attr(&parameters, function.1)
     }
 
     /// Checks the epilogue's inputs against the output, which it then describes.
@@ -115,11 +91,15 @@ impl Epilogue {
         Ok(())
     }
 
+    /// The epilogue of one run that has no matrices.
+    pub fn with_bias<'a>(&self, bias: Option<&'a [f32]>) -> kernels::Epilogue<'a> {
+        kernels::Epilogue { alpha: self.alpha, bias, activation: self.activation, ..Default::default() }
+    }
+
     /// The epilogue of one run, whose output has rows of `columns` elements.
     pub fn bind<'a>(&self, io: &Io<'a>, columns: usize) -> Result<kernels::Epilogue<'a>> {
         let rows = |index| io.read_optional(index).map(|data| data.map(|data| Rows::new(data, columns)));
-        let (bias, residual, gate, addend) =
-            (io.read_optional(BIAS)?, rows(RESIDUAL)?, rows(GATE)?, rows(ADDEND)?);
-        Ok(kernels::Epilogue { alpha: self.alpha, bias, residual, activation: self.activation, gate, addend })
+        let (residual, gate, addend) = (rows(RESIDUAL)?, rows(GATE)?, rows(ADDEND)?);
+        Ok(kernels::Epilogue { residual, gate, addend, ..self.with_bias(io.read_optional(BIAS)?) })
     }
 }

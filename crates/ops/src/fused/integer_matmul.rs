@@ -2,10 +2,11 @@
 
 use sardonyx_cpu::Executor;
 use sardonyx_kernels::{
-    self as kernels, IntegerGemm, IntegerMatrix, IntegerOutput, IntegerProduct, Matrix, PackedIntegers,
-    Quantization, Rows, RowsMut,
+    self as kernels, Codes, IntegerGemm, IntegerMatrix, IntegerOutput, IntegerProduct, Matrix,
+    PackedIntegers, Quantization, Rows, RowsMut,
 };
 
+use super::attributes::{optional_codes, stored_type};
 use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
 use crate::support::broadcast::Spread;
 use crate::support::prelude::*;
@@ -20,7 +21,8 @@ pub const INTEGER_BIAS: usize = SCALES + 2;
 
 pub(crate) fn register(dialect: &mut Dialect) {
     dialect.op(Schema::new("IntegerMatMul").inputs(2..=INTEGER_BIAS + 1), |attrs| {
-        Ok(IntegerMatMul { transposed: attrs.or("transB", false)?, epilogue: Epilogue::parse(attrs)? })
+        let (transposed, codes) = (attrs.or("transB", false)?, optional_codes(attrs, "output_codes")?);
+        Ok(IntegerMatMul { transposed, epilogue: Epilogue::parse(attrs)?, codes })
     });
 }
 
@@ -34,6 +36,8 @@ pub struct IntegerMatMul {
     pub transposed: bool,
     /// What is done to the scaled sums.
     pub epilogue: Epilogue,
+    /// How the result is quantised, if it is.
+    pub codes: Option<Codes>,
 }
 
 /// A factor as its batch axes, its rows or columns (which a vector lacks), and its depth.
@@ -87,11 +91,12 @@ impl Op for IntegerMatMul {
             Unsupported,
             "a product with a vector has no bias"
         );
-        self.epilogue.infer(
-            cx,
-            if cx.has(SCALES) || cx.has(SCALES + 1) { DType::F32 } else { DType::I32 },
-            &shape,
-        )
+        let is_scaled = cx.has(SCALES) || cx.has(SCALES + 1) || self.codes.is_some();
+        self.epilogue.infer(cx, if is_scaled { DType::F32 } else { DType::I32 }, &shape)?;
+        if is_scaled {
+            cx.output(0, stored_type(self.codes), shape);
+        }
+        Ok(())
     }
 
     fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
@@ -186,16 +191,19 @@ impl IntegerMatMul {
             let [residual, gate, addend] = [epilogue.residual, epilogue.gate, epilogue.addend]
                 .map(|all| all.map(|all| Rows::new(&all.data[index * rows * columns..], columns)));
             let epilogue = kernels::Epilogue { residual, gate, addend, ..epilogue };
-            let output = match is_float {
-                true => {
+            let output = match (&self.codes, is_float) {
+                (Some(codes), _) => {
+                    IntegerOutput::Quantized(RowsMut::new(sums, columns), &epilogue, codes.as_lists())
+                }
+                (None, true) => {
                     IntegerOutput::Float(RowsMut::new(bytemuck::cast_slice_mut(sums), columns), &epilogue)
                 }
-                false => IntegerOutput::Sums(RowsMut::new(bytemuck::cast_slice_mut(sums), columns)),
+                (None, false) => IntegerOutput::Sums(RowsMut::new(bytemuck::cast_slice_mut(sums), columns)),
             };
             gemm.multiply(executor, &product, output);
         };
         // A few products divide themselves among the threads; many are shared out whole.
-        let (size, count) = (4 * rows * columns, batches[2].iter().product::<usize>());
+        let (size, count) = (output.dtype().size() * rows * columns, batches[2].iter().product::<usize>());
         let grain = if count < 2 * executor.threads() { count } else { (1 << 19) / (size * (depth + 1)) };
         executor.parallel_chunks("integer matmul", output.into_bytes(), size, grain, |first, chunk| {
             (first..)

@@ -2,16 +2,20 @@
 
 mod append;
 mod attention;
+pub mod attributes;
 pub mod block_matmul;
 mod carried;
+pub mod chain;
 pub mod conv;
 pub mod epilogue;
+mod gapped;
 pub mod integer_matmul;
 pub mod matmul;
 mod norm;
 mod patches;
 pub mod pool;
 mod rotary;
+pub mod separable;
 
 pub use attention::Attention;
 pub use block_matmul::{BlockFormat, BlockMatMul};
@@ -26,7 +30,10 @@ pub const DOMAIN: &str = "sardonyx";
 
 pub(crate) fn register(dialect: &mut Dialect) {
     carried::register(dialect);
+    chain::register(dialect);
     conv::register(dialect);
+    gapped::register(dialect);
+    separable::register(dialect);
     matmul::register(dialect);
     norm::register(dialect);
     crate::ml::scoring::register(dialect);
@@ -43,7 +50,9 @@ pub(crate) fn register(dialect: &mut Dialect) {
 /// The epilogue of a node, if it is one of the products that have one.
 pub fn epilogue_of(node: &sardonyx_ir::ShapedNode) -> Option<epilogue::Epilogue> {
     let float = || {
-        node.op::<matmul::MatMul>().map(|op| op.epilogue).or(node.op::<conv::Conv>().map(|op| op.epilogue))
+        node.op::<matmul::MatMul>()
+            .map(|op| op.epilogue)
+            .or(node.op::<conv::Conv>().filter(|op| op.first_channel.is_none()).map(|op| op.epilogue))
     };
     float()
         .or(node.op::<IntegerMatMul>().map(|op| op.epilogue))

@@ -1,5 +1,7 @@
 //! `sardonyx.Patches`: the windows of an 8-bit convolution, laid out as the rows of a product.
 
+use sardonyx_kernels::WindowAxis;
+
 use crate::support::prelude::*;
 use crate::support::quantized::is_byte;
 use crate::support::window::{Sliding, SlidingAxis, Tap, Window, WindowParams, for_each_tap, image_rank};
@@ -58,26 +60,54 @@ impl Op for Patches {
             let (x, window, padding) =
                 (io.input(0)?, window.get(io), io.optional(2).map_or(0, |zero| zero.as_bytes()[0]));
             let (images, channels, output) = (x.shape()[0], x.shape()[x.rank() - 1], io.output(0)?);
+            let Some((last, outer)) = window.split_last() else { bail!(Internal, "a window has no axis") };
             let (width, len) = (channels / groups, output.shape()[output.shape().len() - 1]);
-            let pixels: usize = window.iter().map(|axis| axis.output).product();
+            let (lines, size) = (outer.iter().map(|axis| axis.output).product::<usize>(), last.output * len);
             io.executor().parallel_chunks(
                 "patches",
                 output.into_bytes(),
-                len,
-                32_768 / len,
-                |first, patches| {
-                    for (index, patch) in (first..).zip(patches.chunks_exact_mut(len)) {
-                        let (group, image) = (index / pixels / images, index / pixels % images);
+                size,
+                32_768 / size,
+                |first, chunk| {
+                    for (index, patches) in (first..).zip(chunk.chunks_exact_mut(size)) {
+                        let (group, image) = (index / lines / images, index / lines % images);
                         let start = image * (x.len() / images) + group * width;
-                        for_each_tap(&window, index % pixels, |tap, place| match place {
-                            Tap::Pixel(pixel) => patch[tap * width..][..width]
-                                .copy_from_slice(&x.as_bytes()[start + pixel * channels..][..width]),
-                            _ => patch[tap * width..][..width].fill(padding),
+                        for_each_tap(outer, index % lines, |tap_row, place| {
+                            let line = match place {
+                                Tap::Pixel(line) => x.as_bytes().get(start + line * last.input * channels..),
+                                _ => None,
+                            };
+                            for (pixel, patch) in patches.chunks_exact_mut(len).enumerate() {
+                                let taps = &mut patch[tap_row * last.kernel * width..][..last.kernel * width];
+                                gather_taps(last, pixel, line, channels, padding, taps);
+                            }
                         });
                     }
                 },
             );
             Ok(())
         })
+    }
+}
+
+/// Fills one row of an output pixel's taps from a line of pixels `pitch` apart, or without one with padding.
+fn gather_taps(
+    axis: &WindowAxis,
+    pixel: usize,
+    line: Option<&[u8]>,
+    pitch: usize,
+    padding: u8,
+    taps: &mut [u8],
+) {
+    let Some(line) = line else { return taps.fill(padding) };
+    let (first, width) = ((pixel * axis.stride) as isize - axis.pad_begin, taps.len() / axis.kernel);
+    if axis.dilation == 1 && width == pitch && first >= 0 && first as usize + axis.kernel <= axis.input {
+        return taps.copy_from_slice(&line[first as usize * pitch..][..taps.len()]);
+    }
+    for (tap, to) in taps.chunks_exact_mut(width).enumerate() {
+        match (first + (tap * axis.dilation) as isize) as usize {
+            position if position < axis.input => to.copy_from_slice(&line[position * pitch..][..width]),
+            _ => to.fill(padding),
+        }
     }
 }

@@ -48,7 +48,7 @@ fn growing_axis(graph: &Graph, output: &Name, input: &ValueInfo) -> Option<usize
                 axis
             }
         }
-        ("Attention" | "com.microsoft.MultiHeadAttention", _) => 2,
+        ("Attention" | "com.microsoft.MultiHeadAttention" | "com.microsoft.GroupQueryAttention", _) => 2,
         _ => return None,
     };
     (1..rank).contains(&axis).then_some(axis as usize)

@@ -33,7 +33,7 @@ pub(super) unsafe fn sample_inputs(call: &Call, zeros: Grid, patches: Range<usiz
         ..axis.walk()
     };
     let axes = &[call.window[0], call.window[1]].map(walk);
-    let windows = Windows { axes, input: call.input, channels, filler: zeros, merged: false };
+    let windows = Windows::new(axes, call.input, channels, zeros);
     for part in blocks(patches.clone(), 32) {
         let to = samples.from(0, (part.start - patches.start) * channels.next_multiple_of(isa.lanes()));
         // SAFETY: the input was checked, and the caller vouches for the samples.

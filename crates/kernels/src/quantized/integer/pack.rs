@@ -1,0 +1,255 @@
+//! Right-hand sides of 8-bit products, in the fastest form that is exact for their values.
+//!
+//! Without VNNI, x86 multiplies bytes into sums of 16 bits, which can saturate. They cannot if the positive
+//! weights in a sum add up to at most 128, and so do the negative ones. The few weights that break this are
+//! taken out of the matrix and applied separately.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use sardonyx_cpu::Executor;
+use sardonyx_tensor::{Buffer, OutOfMemory};
+
+use crate::gemm::driver::Right;
+use crate::gemm::pack::PanelView;
+use crate::gemm::tile::{Format, Panels};
+use crate::isa::{InstructionSet, Isa};
+use crate::simd::{MAX_LANES, vectorized};
+use crate::tuning::element_grain;
+use crate::view::{Matrix, volume};
+
+/// The formats that may saturate, the faster first, each with the number of weights that pay for one outlier.
+const NARROW_FORMATS: [(Format, usize); 2] = [(Format::I8Octets, 400), (Format::I8Quads, 200)];
+
+/// A weight that is zero in the panels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Outlier {
+    pub column: usize,
+    pub depth: usize,
+    pub weight: i8,
+}
+
+/// An 8-bit right-hand side laid out for one kernel.
+#[derive(Debug)]
+pub struct PackedIntegers {
+    pub(super) isa: Isa,
+    pub(super) signed: bool,
+    pub(super) rows: usize,
+    pub(crate) format: Format,
+    buffer: Buffer,
+    /// Of the weights as `i8`, outliers included.
+    pub(super) column_sums: Vec<i32>,
+    /// Sorted.
+    outliers: Vec<Outlier>,
+}
+
+impl PackedIntegers {
+    pub(super) fn build(executor: &Executor, isa: Isa, source: &Unpacked) -> Result<Self, OutOfMemory> {
+        let (Matrix { rows, columns, .. }, width) = (source.matrix, isa.panel_width());
+        let buffer = Buffer::long_lived(volume([columns.div_ceil(width), rows.next_multiple_of(8), width]))?;
+        let (signed, format, column_sums, outliers) =
+            (source.signed, Format::I8Quads, Vec::new(), Vec::new());
+        let mut packed = Self { isa, signed, rows, format, buffer, column_sums, outliers };
+        let (sums, risks) =
+            (Mutex::new(vec![0; columns.next_multiple_of(width)]), [0, 0].map(AtomicUsize::new));
+        packed.for_each_panel(executor, &|column, panel| {
+            interleave(isa, source, Format::I8Quads, 0, column, panel);
+            let (own_sums, own_risks) = survey(isa, panel);
+            let mut sums = sums.lock().unwrap_or_else(PoisonError::into_inner);
+            sums[column..][..width].copy_from_slice(&own_sums[..width]);
+            risks.iter().zip(own_risks).for_each(|(all, own)| _ = all.fetch_add(own, Relaxed));
+        });
+        packed.column_sums = sums.into_inner().unwrap_or_else(PoisonError::into_inner);
+        packed.column_sums.truncate(columns);
+
+        let mut narrow = NARROW_FORMATS.into_iter().zip(risks.map(AtomicUsize::into_inner));
+        let (format, risks) = match isa.set() {
+            InstructionSet::Avx512Vnni | InstructionSet::NeonDot => return Ok(packed),
+            InstructionSet::Portable | InstructionSet::Neon => None,
+            _ => narrow.find(|&((_, price), risks)| risks * price <= rows * columns),
+        }
+        .map_or((Format::I8Pairs, 0), |((format, _), risks)| (format, risks));
+        packed.format = format;
+        if format == Format::I8Pairs {
+            packed
+                .for_each_panel(executor, &|column, panel| interleave(isa, source, format, 0, column, panel));
+        } else if risks > 0 {
+            let all = Mutex::new(Vec::with_capacity(risks));
+            packed.for_each_panel(executor, &|column, panel| {
+                let own = take_outliers(isa, format, column, panel);
+                all.lock().unwrap_or_else(PoisonError::into_inner).extend(own);
+            });
+            packed.outliers = all.into_inner().unwrap_or_else(PoisonError::into_inner);
+            packed.outliers.sort_unstable();
+        }
+        Ok(packed)
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.buffer.len() + size_of_val(&self.column_sums[..]) + size_of_val(&self.outliers[..])
+    }
+
+    fn panel_bytes(&self) -> usize {
+        self.rows.next_multiple_of(8) * self.isa.panel_width()
+    }
+
+    /// Calls `body` in parallel with each panel and its first column.
+    fn for_each_panel(&mut self, executor: &Executor, body: &(dyn Fn(usize, &mut [u8]) + Sync)) {
+        let (size, width) = (self.panel_bytes(), self.isa.panel_width());
+        executor.parallel_chunks(
+            "pack",
+            self.buffer.as_mut_bytes(),
+            size,
+            element_grain(size),
+            |first, panels| {
+                (first..)
+                    .zip(panels.chunks_exact_mut(size))
+                    .for_each(|(index, panel)| body(index * width, panel))
+            },
+        );
+    }
+
+    pub(super) fn view(&self) -> PanelView {
+        let start = crate::view::Grid::new(self.buffer.as_bytes().as_ptr(), self.panel_bytes());
+        PanelView { start, format: self.format, depth: self.rows.div_ceil(self.format.bytes()) }
+    }
+
+    pub(super) fn outliers(&self, columns: &Range<usize>) -> &[Outlier] {
+        let before = |column: usize| self.outliers.partition_point(|outlier| outlier.column < column);
+        &self.outliers[before(columns.start)..before(columns.end)]
+    }
+}
+
+/// A checked right-hand side that is not packed.
+pub(super) struct Unpacked<'a> {
+    pub matrix: Matrix<'a, u8>,
+    pub signed: bool,
+}
+
+impl Right for Unpacked<'_> {
+    fn depth(&self) -> usize {
+        self.matrix.rows.div_ceil(2)
+    }
+
+    unsafe fn panels(
+        &self,
+        isa: Isa,
+        depth: Range<usize>,
+        columns: Range<usize>,
+        _: usize,
+        spare: *mut f32,
+    ) -> Panels {
+        let (step, format) = (2 * isa.panel_width(), Format::I8Pairs);
+        // SAFETY: `spare` has room for twice as much.
+        let panel = unsafe { std::slice::from_raw_parts_mut(spare.cast(), depth.len() * step) };
+        interleave(isa, self, format, 2 * depth.start, columns.start, panel);
+        Panels { start: spare.cast(), format, step, stride: 0, columns: columns.len().min(step / 2) }
+    }
+}
+
+vectorized! {
+    /// Fills `panel` with `i8` from the given row and column on, padded with zeros.
+    fn interleave<V>(source: &Unpacked, format: Format, row: usize, column: usize, panel: &mut [u8]) {
+        match format {
+            Format::I8Pairs => source.interleave::<2>(2 * V::LANES, row, column, panel),
+            _ => source.interleave::<4>(2 * V::LANES, row, column, panel),
+        }
+    }
+}
+
+impl Unpacked<'_> {
+    /// Puts `N` consecutive rows in each lane.
+    #[inline(always)]
+    fn interleave<const N: usize>(&self, width: usize, first: usize, column: usize, panel: &mut [u8]) {
+        let Matrix { data, rows, columns, row_stride, column_stride } = self.matrix;
+        let (flip, live) = (if self.signed { 0 } else { 0x80 }, width.min(columns - column));
+        for (step, to) in panel.as_chunks_mut::<N>().0.chunks_exact_mut(width).enumerate() {
+            let row = first + step * N;
+            let (count, start) = (N.min(rows.saturating_sub(row)), row * row_stride + column * column_stride);
+            if count == N && live == width && column_stride == 1 {
+                let lines: [&[u8]; N] = std::array::from_fn(|i| &data[start + i * row_stride..][..width]);
+                for lane in 0..width {
+                    for i in 0..N {
+                        to[lane][i] = lines[i][lane] ^ flip;
+                    }
+                }
+            } else if count == N && live == width && row_stride == 1 {
+                for (lane, to) in to.iter_mut().enumerate() {
+                    to.copy_from_slice(&data[start + lane * column_stride..][..N]);
+                }
+                to.as_flattened_mut().iter_mut().for_each(|byte| *byte ^= flip);
+            } else {
+                to.fill([0; N]);
+                for (lane, to) in to[..live].iter_mut().enumerate() {
+                    (0..count)
+                        .for_each(|i| to[i] = data[start + i * row_stride + lane * column_stride] ^ flip);
+                }
+            }
+        }
+    }
+}
+
+/// Whether a sum of these `i8`, each times any `u8`, can leave 16 bits.
+#[inline(always)]
+fn can_saturate<const N: usize>(weights: [u8; N]) -> bool {
+    let (mut total, mut magnitude) = (0i16, 0i16);
+    for weight in weights {
+        let weight = i16::from(weight as i8);
+        (total, magnitude) = (total + weight, magnitude + weight.abs());
+    }
+    magnitude + total.abs() > 256
+}
+
+/// For each of [`NARROW_FORMATS`], how many of the sums in two steps of quads can saturate.
+#[inline(always)]
+fn risks(steps: &[u8]) -> [u16; 2] {
+    let (first, second) = steps.as_chunks::<2>().0.split_at(steps.len() / 4);
+    let mut risks = [0; 2];
+    for (&[a, b], &[c, d]) in first.iter().zip(second) {
+        risks[0] += u16::from(can_saturate([a, b, c, d]));
+        risks[1] += u16::from(can_saturate([a, b])) + u16::from(can_saturate([c, d]));
+    }
+    risks
+}
+
+vectorized! {
+    /// The sum of each column of a panel of quads, and its [`risks`].
+    fn survey<V>(panel: &[u8]) -> ([i32; 2 * MAX_LANES], [usize; 2]) {
+        let (mut sums, mut all) = ([0i32; 2 * MAX_LANES], [0; 2]);
+        for steps in panel.chunks_exact(16 * V::LANES) {
+            let own = risks(steps);
+            all = [all[0] + usize::from(own[0]), all[1] + usize::from(own[1])];
+            for quads in steps.as_chunks::<4>().0.chunks_exact(2 * V::LANES) {
+                for (sum, quad) in sums.iter_mut().zip(quads) {
+                    let word = i32::from_ne_bytes(*quad);
+                    *sum = sum.wrapping_add((word >> 24) + (word << 8 >> 24) + (word << 16 >> 24) + (word << 24 >> 24));
+                }
+            }
+        }
+        (sums, all)
+    }
+}
+
+vectorized! {
+    /// Zeroes the largest weights of a panel of quads until none of the sums of `format` can saturate.
+    fn take_outliers<V>(format: Format, first_column: usize, panel: &mut [u8]) -> Vec<Outlier> {
+        let (step, octets, mut outliers) = (8 * V::LANES, format == Format::I8Octets, Vec::new());
+        for (index, steps) in panel.chunks_exact_mut(2 * step).enumerate() {
+            if risks(steps)[usize::from(!octets)] == 0 {
+                continue;
+            }
+            for at in (0..if octets { step } else { 2 * step }).step_by(2) {
+                let places = [at, at + 1, at + step, at + step + 1];
+                let places = &places[..if octets { 4 } else { 2 }];
+                while can_saturate::<4>(std::array::from_fn(|i| places.get(i).map_or(0, |&at| steps[at]))) {
+                    let at = places.iter().copied().max_by_key(|&at| (steps[at] as i8).unsigned_abs()).unwrap_or(at);
+                    let (column, depth) = (first_column + at % step / 4, 8 * index + at / step * 4 + at % 4);
+                    outliers.push(Outlier { column, depth, weight: std::mem::take(&mut steps[at]) as i8 });
+                }
+            }
+        }
+        outliers
+    }
+}

@@ -1,0 +1,150 @@
+//! `sardonyx.Separable`: a depthwise convolution with its pointwise neighbours, or between 8-bit tensors.
+
+use std::sync::Arc;
+
+use sardonyx_kernels::{self as kernels, After, Before, Codes, ConvWeights};
+
+use super::attributes::{optional_codes, stored_type};
+use super::conv::Filter;
+use super::epilogue::{BIAS, Epilogue, FIRST_OWN_INPUT};
+use crate::support::prelude::*;
+use crate::support::window::{Sliding, SlidingAxis, Window, WindowParams};
+
+/// For the first of its convolutions, and for a second that is not the last, the prefix of the epilogue's
+/// attributes. Their weights and biases are the inputs from [`FIRST_OWN_INPUT`] on.
+pub const EARLIER_STAGES: [&str; 2] = ["first_", "second_"];
+
+pub(crate) fn register(dialect: &mut Dialect) {
+    dialect.op(Schema::new("Separable").inputs(2..=FIRST_OWN_INPUT + 4), |attrs| {
+        let (expands, projects) = (attrs.or("expands", false)?, attrs.or("projects", false)?);
+        let codes = [optional_codes(attrs, "input_codes")?, optional_codes(attrs, "output_codes")?];
+        let is_mixed = (expands && codes[0].is_some()) || (projects && codes[1].is_some());
+        ensure!(!is_mixed, Unsupported, "its pointwise convolutions take and give only floats");
+        let mut stages = Vec::new();
+        for (index, prefix) in
+            EARLIER_STAGES[..usize::from(expands) + usize::from(projects)].iter().enumerate()
+        {
+            let weights = FIRST_OWN_INPUT + 2 * index;
+            stages.push(Stage { weights, bias: weights + 1, epilogue: Epilogue::parse_as(attrs, prefix)? });
+        }
+        stages.push(Stage { weights: 1, bias: BIAS, epilogue: Epilogue::parse(attrs)? });
+        Ok(Separable { window: Window::parse(attrs)?, stages, depthwise: expands.into(), codes })
+    });
+}
+
+/// Up to three convolutions with constant weights. The last has the usual inputs and epilogue.
+struct Separable {
+    window: Window,
+    stages: Vec<Stage>,
+    /// Which stage has the window.
+    depthwise: usize,
+    /// The quantisation of the input and of the output.
+    codes: [Option<Codes>; 2],
+}
+
+/// One convolution: the positions of its inputs, and its epilogue.
+#[derive(Clone, Copy)]
+struct Stage {
+    weights: usize,
+    bias: usize,
+    epilogue: Epilogue,
+}
+
+impl Op for Separable {
+    type Geometry = Vec<SlidingAxis>;
+
+    fn infer(&self, cx: &mut Infer) -> Result<Vec<SlidingAxis>> {
+        cx.dtype_in(0, |dtype| dtype == stored_type(self.codes[0]))?;
+        let (mut shape, mut axes, mut work) = (cx.shape(0)?.to_vec(), Vec::new(), Dim::ZERO);
+        let last = shape.len().saturating_sub(1);
+        ensure!(last >= 3, Unsupported, "it needs two spatial axes");
+        for (index, stage) in self.stages.iter().enumerate() {
+            cx.dtype_in(stage.weights, |dtype| dtype == DType::F32)?;
+            let (weights, channels) = (cx.shape(stage.weights)?, &shape[last]);
+            let fits = weights.len() == shape.len()
+                && weights[0].as_const().is_some_and(|outputs| outputs > 1)
+                && match index == self.depthwise {
+                    true => weights[0] == *channels && weights[1] == 1,
+                    false => {
+                        weights[1] == *channels
+                            && *channels != 0
+                            && weights[2..].iter().all(|size| *size == 1)
+                    }
+                };
+            ensure!(fits, InvalidModel, "the weights `{}` do not fit", cx.name(stage.weights));
+            if cx.has(stage.bias) {
+                cx.dtype_in(stage.bias, |dtype| dtype == DType::F32)?;
+                cx.require_equal(
+                    &cx.shape_of_rank::<1>(stage.bias)?[0],
+                    &weights[0],
+                    "each channel needs a bias",
+                )?;
+            }
+            if index == self.depthwise {
+                axes = self.window.resolve(cx, Sliding::Convolution, &shape[1..last], Some(&weights[2..]))?;
+                shape[1..last].iter_mut().zip(&axes).for_each(|(size, axis)| *size = axis.output.clone());
+            }
+            work = work + Dim::product(&shape[..last]) * Dim::product(weights) * 2;
+            shape[last] = weights[0].clone();
+        }
+        cx.work(work);
+        self.stages[self.stages.len() - 1].epilogue.infer(cx, DType::F32, &shape)?;
+        cx.output(0, stored_type(self.codes[1]), shape);
+        Ok(axes)
+    }
+
+    fn lower(&self, axes: &Vec<SlidingAxis>, cx: &mut Lower) -> Result<Lowered> {
+        let (kernel, window, depthwise, codes) =
+            (kernels::Conv::select(), WindowParams::new(cx, axes), self.depthwise, self.codes);
+        cx.uses(kernel.id());
+        let mut stages: Vec<(Stage, Arc<ConvWeights>)> = Vec::new();
+        for (index, stage) in self.stages.iter().enumerate() {
+            let steps: Vec<_> = axes
+                .iter()
+                .map(|axis| if index == depthwise { (axis.stride, axis.dilation) } else { (1, 1) })
+                .collect();
+            let packed = cx.pack(&[stage.weights], (), |weights| {
+                let tensor = weights.input(stage.weights)?;
+                let filter = Filter {
+                    groups: if index == depthwise { tensor.shape()[0] } else { 1 },
+                    transposed: false,
+                };
+                filter.pack(kernel, weights.executor(), tensor.view(), &steps, None)
+            })?;
+            stages
+                .push((*stage, packed.ok_or_else(|| error!(Unsupported, "its weights must be constants"))?));
+        }
+        cx.kernel(move |io| {
+            let (x, y) = (io.input(0)?, io.output(0)?);
+            let columns = y.shape()[y.shape().len() - 1];
+            let stage = |index: usize| -> Result<kernels::Stage> {
+                let (Stage { bias, epilogue, .. }, weights) = &stages[index];
+                let epilogue = if *bias == BIAS {
+                    epilogue.bind(io, columns)?
+                } else {
+                    epilogue.with_bias(io.read_optional(*bias)?)
+                };
+                Ok(kernels::Stage { weights, epilogue })
+            };
+            let before = match codes[0] {
+                Some(codes) => Before::Codes(x.as_bytes(), codes),
+                None if depthwise == 0 => Before::Floats(x.as_slice()?),
+                None => Before::Pointwise(x.as_slice()?, stage(0)?),
+            };
+            let after = match codes[1] {
+                Some(codes) => After::Codes(y.into_bytes(), codes),
+                None if depthwise + 1 == stages.len() => After::Floats(y.into_slice()?),
+                None => After::Pointwise(y.into_slice()?, stage(depthwise + 1)?),
+            };
+            kernel.convolve_separable(
+                io.executor(),
+                x.shape()[0],
+                &window.get(io),
+                before,
+                &stage(depthwise)?,
+                after,
+            );
+            Ok(())
+        })
+    }
+}

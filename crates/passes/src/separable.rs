@@ -1,0 +1,82 @@
+//! Running a depthwise convolution together with its neighbours.
+
+use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ops::fused::attributes::encode_codes;
+use sardonyx_ops::fused::conv::{Conv, WHOLE};
+use sardonyx_ops::fused::epilogue::{BIAS, FIRST_OWN_INPUT, RESIDUAL};
+use sardonyx_ops::fused::separable::EARLIER_STAGES;
+use sardonyx_ops::support::window::WINDOW_ATTRIBUTES;
+
+use crate::matching::{dequantized, f32_result, inputs_of, is_pointwise, quantized, replace_with};
+
+pub const RULES: &[Rule] = &[Rule("fusing a depthwise convolution with its neighbours", fuse_neighbours)];
+
+/// The groups and the shape of the weights of a convolution that can be a stage.
+fn stage_filter(node: NodeRef<'_>) -> Option<(usize, &[usize])> {
+    let (filter, weights) = (node.op::<Conv>()?.filter, node.input(1)?.constant()?.shape());
+    let fits = !filter.transposed
+        && weights.len() >= 4
+        && weights[0] > 1
+        && weights[1] > 0
+        && node.input(WHOLE).is_none();
+    f32_result(node).filter(|_| fits).map(|_| (filter.groups, weights))
+}
+
+fn is_depthwise(node: NodeRef<'_>) -> bool {
+    stage_filter(node).is_some_and(|(groups, weights)| weights[..2] == [groups, 1])
+}
+
+fn is_projection(node: NodeRef<'_>) -> bool {
+    stage_filter(node).is_some_and(|(groups, _)| groups == 1) && is_pointwise(node)
+}
+
+/// The node that computes `value`, if it can be a stage other than the last.
+fn earlier_stage(value: Val<'_>) -> Option<NodeRef<'_>> {
+    value
+        .single_use()?
+        .producer()
+        .filter(|node| (RESIDUAL..FIRST_OWN_INPUT).all(|index| node.input(index).is_none()))
+}
+
+/// The depthwise convolution whose result `node` projects or quantises.
+fn depthwise_before(node: NodeRef<'_>) -> Option<NodeRef<'_>> {
+    let x = node.input(0)?;
+    let before = if is_projection(node) {
+        earlier_stage(x)?
+    } else {
+        quantized(node.output(0)?)?.0.single_use()?.producer()?
+    };
+    is_depthwise(before).then_some(before)
+}
+
+fn fuse_neighbours(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    // The last of the nodes speaks for them all.
+    let is_last = || {
+        is_depthwise(root)
+            && root.output(0).is_some_and(|y| y.users().all(|user| depthwise_before(user).is_none()))
+    };
+    let depthwise = depthwise_before(root).or_else(|| is_last().then_some(root))?;
+    let expansion = earlier_stage(depthwise.input(0)?).filter(|node| is_projection(*node));
+    let (input_codes, output_codes) = (dequantized(depthwise.input(0)?), quantized(root.output(0)?));
+    let projection = is_projection(root).then_some(root);
+    (root != depthwise || expansion.is_some() || input_codes.is_some()).then_some(())?;
+
+    let mut stages: Vec<NodeRef<'_>> = expansion.into_iter().chain([depthwise]).chain(projection).collect();
+    let x = input_codes.map_or(stages[0].input(0)?, |(codes, _)| codes);
+    let last = stages.pop()?;
+    let mut inputs: Vec<Name> = inputs_of(last, FIRST_OWN_INPUT)[..FIRST_OWN_INPUT].to_vec();
+    inputs[0] = x.name().clone();
+    stages.iter().for_each(|stage| inputs.extend_from_slice(&inputs_of(*stage, BIAS + 1)[1..=BIAS]));
+    let node = b
+        .op("sardonyx.Separable", &Vec::from_iter(&inputs))
+        .attrs_of(depthwise.node(), WINDOW_ATTRIBUTES)
+        .attr("expands", expansion.is_some())
+        .attr("projects", projection.is_some())
+        .optional_attr("input_codes", input_codes.map(|(_, codes)| encode_codes(codes)))
+        .optional_attr("output_codes", output_codes.map(|(_, codes)| encode_codes(codes)));
+    let mut node = last.op::<Conv>()?.epilogue.write(node);
+    for (stage, prefix) in stages.iter().zip(EARLIER_STAGES) {
+        node = stage.op::<Conv>()?.epilogue.write_as(node, prefix);
+    }
+    replace_with(b, &node.out())
+}
