@@ -162,7 +162,7 @@ CONV = "c = Conv<pads=[1,1,1,1]>(x, K)"
         (f"{CONV} z = Sub(c, plane) y = ConvTranspose<strides=[2,2]>(z, K, b)", ["Sub"]),
         (f"{CONV} u, v = Split<axis=2, num_outputs=2>(c) z = Max(u, v) y = Conv(z, P)", ["Split", "Max"]),
         (f"{CONV} s = Reshape(c, halves) t = Transpose<perm=[0,2,1,3,4]>(s) z = Reshape(t, whole) y = Conv(z, P)", ["Transpose"]),
-        (f"{CONV} d = Concat<axis=1>(c, c) n = BatchNormalization(d, b8, b8, b8, var8) z = Relu(n) y = Conv(z, Q)", ["Concat", "Conv"]),
+        (f"{CONV} d = Concat<axis=1>(c, c) n = BatchNormalization(d, b8, b8, b8, var8) z = Relu(n) y = Conv<strides=[2,2]>(z, Q)", ["Concat", "Conv"]),
         (f"{CONV} u = ConvTranspose<strides=[3,3]>(c, K, b) z = Tanh(u) y = Conv(z, P)", ["MatMul", "Transpose"]),
     ],
 )  # fmt: skip
@@ -191,7 +191,7 @@ def test_convolutions_take_in_their_neighbours(body, operators):
 
 def test_layouts_settle_when_both_operands_are_transposed_by_turns():
     body = "t = Transpose<perm=[0,2,1]>(x) s = Add(t, other) u = Transpose<perm=[0,2,1]>(s) y = Mul(u, x)"
-    assert planned(*model_of(body, x=normal(2, 3, 4), other=normal(2, 4, 3))) == ["Transpose", "Add", "Mul"]
+    assert planned(*model_of(body, x=normal(2, 3, 4), other=normal(2, 4, 3))) == ["Transpose", "Chain"]
 
 
 CODES = {"Wq": np.random.default_rng(0).integers(-127, 128, (64, 8), np.int8), "scales": abs(normal(8)) / 100, "step": np.float32(0.02), "middle": np.uint8(128), "bias": normal(8)}  # fmt: skip
@@ -233,8 +233,16 @@ def test_quantised_convolutions(body, operators, zero_point):
     # Powers of two make every sum exact, so that no rounding can differ.
     scales = np.float32(2.0 ** -np.random.default_rng(0).integers(9, 12, 32))
     weights = {"Kq": codes_of(32, 32, 3, 3), "Pq": codes_of(32, 32, 1, 1), "Dq": codes_of(32, 1, 3, 3)}
-    weights |= {"scales": scales, "small": scales[0], "bias": scales * 8, "step": np.float32(2**-5), "zp": zero_point}
-    model = model_of(f"{round_trip('x', 'a')} {body} {round_trip('c', 'y')}", weights, 21, x=normal(2, 32, 6, 7))
+    weights |= {
+        "scales": scales,
+        "small": scales[0],
+        "bias": scales * 8,
+        "step": np.float32(2**-5),
+        "zp": zero_point,
+    }
+    model = model_of(
+        f"{round_trip('x', 'a')} {body} {round_trip('c', 'y')}", weights, 21, x=normal(2, 32, 6, 7)
+    )
     between = [name for name in planned(*model, atol=0, rtol=0) if name != "Transpose"]
     assert between in (["QuantizeLinear", *operators, "DequantizeLinear"], ["Chain", *operators[1:]])
 

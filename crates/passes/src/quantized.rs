@@ -21,7 +21,10 @@ pub const RULES: &[Rule] = &[
 ];
 
 /// For when layouts are settled, and before epilogues change the weights.
-pub const CONVOLVE: &[Rule] = &[Rule("convolving before dequantising", convolve_codes)];
+pub const CONVOLVE: &[Rule] = &[
+    Rule("transposing before dequantising", transpose_codes),
+    Rule("convolving before dequantising", convolve_codes),
+];
 /// For when epilogues are complete.
 pub const REQUANTIZE: &[Rule] = &[Rule("quantising inside an integer product", requantize)];
 
@@ -78,16 +81,21 @@ fn multiply_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     replace_with(b, &product.attr("transB", transposed).out())
 }
 
+fn transpose_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (floats, perm) = transposed(root.output(0)?)?;
+    let [codes, scale, zero_point] = codes(floats, None)?;
+    replace_with(b, &rebuilt(b, floats.producer()?, &[b.transpose(&codes, perm), scale, zero_point]).out())
+}
+
 fn convolve_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (filter, weights) = (f32_result(root).and(root.op::<Conv>())?.filter, root.input(1)?);
-    let (image, perm) =
-        transposed(root.input(0)?).map_or((root.input(0)?, None), |(x, perm)| (x, Some(perm)));
-    let (mut x, mut w, shape) = (codes(image, None)?, codes(weights, Some(0))?, weights.constant()?.shape());
+
+    let (mut x, mut w, shape) =
+        (codes(root.input(0)?, None)?, codes(weights, Some(0))?, weights.constant()?.shape());
     let depth: usize = shape[1..].iter().product();
     // Gathering windows of a few channels costs more than multiplying them as floats.
     let is_wide = shape[1] >= 16 || is_pointwise(root);
     (filter.groups == 1 && !filter.transposed && is_wide && depth as i64 <= MOST_TERMS).then_some(())?;
-    x[0] = perm.map_or(x[0].clone(), |perm| b.transpose(&x[0], perm));
     x[0] = b.op("sardonyx.Patches", &[&x[0], &w[0], &x[2]]).attrs_of(root.node(), WINDOW_ATTRIBUTES).out();
     w[0] = b.reshape(&b.transpose(&w[0], &to_channels_last(shape.len())), &[shape[0].into(), depth.into()]);
     replace_with(b, &with_epilogue_of(root, [x, w], b)?.attr("transB", true).out())

@@ -70,9 +70,13 @@ impl Bytes {
     pub fn release_pages(&self) {
         #[cfg(unix)]
         if let Owner::File(map) = &self.owner.0 {
+            // Reading a page maps its neighbours too, up to a huge page of them.
+            let margin = self.range.len().min(2 << 20);
+            let (start, end) =
+                (self.range.start.saturating_sub(margin), map.len().min(self.range.end + margin));
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: a read-only file mapping reloads the same contents, so no borrower sees a change.
-            let _ = unsafe { map.unchecked_advise_range(advice, self.range.start, self.range.len()) };
+            let _ = unsafe { map.unchecked_advise_range(advice, start, end - start) };
         }
     }
 
