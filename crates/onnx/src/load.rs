@@ -38,13 +38,16 @@ impl LoadOptions {
     /// Loads the model at `path`; see [`load`].
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
-        let model = read_file(path, self).and_then(|bytes| parse(&bytes, ExternalFiles::beside(path, self)));
+        let model = read_file(path, self).and_then(|bytes| {
+            let mapped = (!self.copy && path.is_file()).then(|| File::open(path).ok()).flatten();
+            parse(&bytes, Reader::new(ExternalFiles::beside(path, self), mapped))
+        });
         model.map_err(|error| error.in_file(path))
     }
 
     /// Loads a model from memory; see [`load_bytes`].
     pub fn load_bytes(&self, bytes: Bytes, base_dir: Option<&Path>) -> Result<Model> {
-        parse(&bytes, ExternalFiles::in_folder(base_dir, self))
+        parse(&bytes, Reader::new(ExternalFiles::in_folder(base_dir, self), None))
     }
 }
 
@@ -79,8 +82,8 @@ pub fn read_tensor(bytes: impl Into<Bytes>) -> Result<(String, Tensor)> {
     Ok((tensor.name.as_str().to_owned(), tensor.value.load()?))
 }
 
-fn parse(bytes: &Bytes, files: ExternalFiles) -> Result<Model> {
-    let model = Reader::new(files).model(Span::new(bytes)).map_err(|error| {
+fn parse(bytes: &Bytes, mut reader: Reader) -> Result<Model> {
+    let model = reader.model(Span::new(bytes)).map_err(|error| {
         let foreign = (error.kind() == ErrorKind::Format).then(|| crate::foreign::identify(bytes)).flatten();
         foreign.map_or(error, |foreign| error!(Format, "not an ONNX model: the file is {foreign}"))
     })?;

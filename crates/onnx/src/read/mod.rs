@@ -6,6 +6,8 @@ mod long_list;
 mod tensor;
 mod types;
 
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 pub use attribute::value_field;
@@ -22,15 +24,28 @@ pub struct Reader {
     names: Names,
     files: Arc<ExternalFiles>,
     depth: usize,
+    /// The file that is being read, if it is mapped.
+    mapped: Option<File>,
 }
 
 impl Reader {
-    pub fn new(files: ExternalFiles) -> Self {
-        Self { files: Arc::new(files), ..Self::default() }
+    pub fn new(files: ExternalFiles, mapped: Option<File>) -> Self {
+        Self { files: Arc::new(files), mapped, ..Self::default() }
     }
 
     fn name(&mut self, field: Field) -> Result<Name> {
         Ok(self.names.intern(&field.text()?))
+    }
+
+    /// Moves on from a tensor whose header has been read. Touching a mapping reads and maps far more than
+    /// the header, which over a file of large tensors adds up to a good part of it.
+    fn pass_over(&self, tensor: Span) {
+        const LARGE: usize = 1 << 20;
+        const HUGE_PAGE: usize = 2 << 20;
+        let Some(mut file) = self.mapped.as_ref().filter(|_| tensor.bytes.len() >= LARGE) else { return };
+        tensor.with_preceding(HUGE_PAGE).share().release_pages();
+        // A plain read fetches just the next header, and a failure only loses that saving.
+        let _ = file.seek(SeekFrom::Start(tensor.end() as u64)).and_then(|_| file.read(&mut [0; 512]));
     }
 
     /// Runs `read` one level deeper. Every cycle in the schema passes through here.

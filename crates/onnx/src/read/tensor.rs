@@ -42,6 +42,7 @@ impl Reader {
             Ok(())
         })?;
         let stored = self.stored(&name, span, header).map_err(|error| Stored::blame(&name, error))?;
+        self.pass_over(span);
         Ok(initializer(name, Constant::lazy(stored.dtype, &stored.shape.clone(), stored), extra))
     }
 

@@ -42,10 +42,20 @@ impl<'a> Span<'a> {
         self.owner.slice(self.offset..self.offset + self.bytes.len()).expect("a span lies within its owner")
     }
 
+    /// Where this ends in its owner.
+    pub fn end(self) -> usize {
+        self.offset + self.bytes.len()
+    }
+
+    /// This with up to `count` of the bytes before it.
+    pub fn with_preceding(self, count: usize) -> Self {
+        let offset = self.offset.saturating_sub(count);
+        Self { offset, bytes: &self.owner[offset..self.end()], ..self }
+    }
+
     /// This and `next` as one span, if `next` starts where this ends.
     pub fn joined(self, next: Self) -> Option<Self> {
-        let (is_adjacent, end) =
-            (self.offset + self.bytes.len() == next.offset, next.offset + next.bytes.len());
+        let (is_adjacent, end) = (self.end() == next.offset, next.end());
         is_adjacent.then(|| Self { bytes: &self.owner[self.offset..end], ..self })
     }
 
