@@ -4,10 +4,12 @@ Both work file to file. Our result must pass `onnx.checker`, and give the origin
 It needs `pip install onnxslim`.
 """
 
+import io
 import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,7 +30,8 @@ def nodes(model: Path) -> int:
 
 def seconds(tool: Callable[[str, str], object], source: Path, target: Path) -> float:
     start = time.perf_counter()
-    tool(str(source), str(target))
+    with redirect_stdout(io.StringIO()):  # onnxslim prints a summary
+        tool(str(source), str(target))
     return time.perf_counter() - start
 
 

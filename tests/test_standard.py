@@ -9,7 +9,9 @@ import onnx
 import pytest
 from support import WAYS, assert_same, restated, run
 
-from sardonyx import Dim
+from sardonyx import Context, Dim
+from sardonyx.checker import check_model
+from sardonyx.models import as_model
 from sardonyx.shapes import ShapesContext
 
 # Each case that is known to fail, with the reason. One that starts to pass fails until it is removed.
@@ -62,6 +64,18 @@ def test_standard(case):
                 # The standard's own runner allows bfloat16 two units in the last place.
                 is_bfloat16 = isinstance(want, np.ndarray) and want.dtype.name == "bfloat16"
                 assert_same(got, want, max(case.rtol, 2**-6) if is_bfloat16 else case.rtol, case.atol)
+
+
+def test_every_model_is_saved_byte_for_byte():
+    files = {case.id: case.values[0].model.SerializeToString() for case in CASES}
+    assert len(files) > 1500
+    assert [name for name, file in files.items() if as_model(file).SerializeToString() != file] == []
+
+
+def test_no_model_has_a_problem_that_a_full_check_finds():
+    context = Context()
+    for case in (case for case in CASES if "gradient_of" not in case.id):
+        check_model(case.values[0].model, full_check=True, context=context)
 
 
 def check_inferred(descriptor, real, sizes):

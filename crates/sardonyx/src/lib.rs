@@ -54,5 +54,5 @@ pub use session::{Optimization, Outputs, RunOptions, Session, SessionOptions, St
 
 /// Starts a [`Context`] that has the built-in operators.
 pub fn context() -> ContextBuilder {
-    sardonyx_ops::register(ContextBuilder::default())
+    sardonyx_ops::register(ContextBuilder::default()).without_rewrites()
 }
