@@ -95,7 +95,7 @@ impl ops::Rewrite for Rule {
             let graph = Graph(Some(HashMap::new()).into());
             let node = graph.show(root);
             lend(py, graph, |graph| {
-                Ok(self.0.apply.call1(py, (node, graph))?.extract::<Option<Vec<Py<Node>>>>(py)?)
+                self.0.apply.call1(py, (node, graph))?.extract::<Option<Vec<Py<Node>>>>(py)
             })
         });
         // The names that the new nodes define are their own, but for the outputs of the root.

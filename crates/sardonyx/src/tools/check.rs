@@ -164,9 +164,8 @@ impl Checker<'_> {
         for node in order.into_iter().map(|index| &nodes[index]) {
             let earlier = self.shapes.faults().len();
             let shaped = contained(|| self.shapes.infer_node(node.clone()));
-            for inlined in self.shapes.faults()[earlier..].to_vec() {
-                self.report_at(node, Severity::Error, inlined);
-            }
+            let inlined = self.shapes.faults()[earlier..].to_vec();
+            inlined.into_iter().for_each(|fault| self.report_at(node, Severity::Error, fault));
             match shaped {
                 Ok(shaped) => self.bodies(&shaped, &mut Vec::new(), Severity::Error),
                 Err(error) => {
