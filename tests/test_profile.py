@@ -46,6 +46,13 @@ def test_nodes_have_their_names_shapes_and_work(layers):
     assert {region.node for region in layers.regions} == {0, 1}
 
 
+def test_weights_count_at_their_packed_size():
+    exact_in_16_bits = normal(128, 512).astype(np.float16).astype(np.float32)
+    model, feed = one_node("MatMul", normal(1, 128), exact_in_16_bits, constant=[1])
+    [node] = profile(session(model), feed).nodes
+    assert (node["weight_bytes"], node["bytes"]) == (2 * 128 * 512, 2 * 128 * 512 + 4 * (128 + 512))
+
+
 def test_a_loop_is_charged_only_for_its_own_time():
     def scalar(name, dtype):
         return helper.make_tensor_value_info(name, dtype, [])

@@ -68,6 +68,7 @@ pub struct Step {
     pub(crate) frees: Vec<StoreId>,
     /// The position, type and shape of each constant that the kernel took in at load.
     pub(crate) packed: Vec<(usize, DType, Vec<usize>)>,
+    pub(crate) packed_bytes: Option<usize>,
 }
 
 pub(crate) enum Action {
@@ -141,6 +142,11 @@ impl Step {
     /// The type and shape of an input that the kernel took in at load, and is therefore not passed.
     pub fn packed_input(&self, index: usize) -> Option<(DType, &[usize])> {
         self.packed.iter().find(|own| own.0 == index).map(|(_, dtype, shape)| (*dtype, &shape[..]))
+    }
+
+    /// The memory of the weights that the kernel packed, where their form tells.
+    pub fn packed_bytes(&self) -> Option<usize> {
+        self.packed_bytes
     }
 
     /// The input that the first output is written over, and which is therefore not passed.

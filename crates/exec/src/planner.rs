@@ -263,6 +263,7 @@ impl<'g> Planner<'g> {
         });
         self.steps.push(Step {
             packed: packed.collect(),
+            packed_bytes: prepared.packed_bytes,
             node: node.clone(),
             action,
             kernel_id: prepared.kernel_id.unwrap_or_else(portable),

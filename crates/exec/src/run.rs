@@ -133,6 +133,9 @@ impl<'a> Values<'a> {
         let shared =
             if let Store::Constant(value) = &self.plan.stores[store] { value } else { &self.heap[store] };
         match (shared, view) {
+            (Value::Tensor(tensor), ValueRef::Tensor(view)) if tensor.shape() == view.shape() => {
+                Ok(shared.clone())
+            }
             (Value::Tensor(tensor), ValueRef::Tensor(view)) => {
                 Ok(tensor.clone().reshaped(view.shape())?.into())
             }

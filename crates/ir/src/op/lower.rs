@@ -53,6 +53,8 @@ pub struct Prepared {
     pub scratch: Vec<(DType, Dim)>,
     /// The inputs that it does not read.
     pub released: Vec<usize>,
+    /// The memory of the weights that it has packed, where their form tells.
+    pub packed_bytes: Option<usize>,
     /// The inputs whose memory may be used for the first output.
     pub overwritable: Vec<usize>,
     /// Whether the kernel sets its outputs, so that no memory is to be planned for them.
@@ -163,6 +165,9 @@ impl<'a> Lower<'a> {
             packed
         })?;
         self.prepared.released.extend(inputs);
+        if let Some(bytes @ 1..) = packed.packed_bytes() {
+            *self.prepared.packed_bytes.get_or_insert(0) += bytes;
+        }
         Ok(Some(packed))
     }
 

@@ -116,22 +116,26 @@ impl Observer for Recorder {
         let (step, node, wall_time_ns) =
             (record.step, &mut self.nodes[open.node], record.elapsed.as_nanos() as u64);
         let outputs = record.outputs.iter().filter_map(layout);
-        let inputs = record.inputs.iter().enumerate().filter_map(|(index, value)| {
+        let passed = |index: usize| {
             let overwritten = outputs.clone().next().filter(|_| step.overwritten_input() == Some(index));
-            layout(value).or(overwritten).or_else(|| step.packed_input(index))
-        });
+            layout(&record.inputs[index]).or(overwritten)
+        };
+        let positions = || 0..record.inputs.len();
         // A node that computes nothing, such as Gather, reads no more of an input than it writes.
         let most = record.operations.map_or_else(|| outputs.clone().map(elements).sum(), |_| u64::MAX);
         let touched = |tensor| bytes_of(tensor, elements(tensor).min(most));
         if node.outputs.is_empty() {
-            node.inputs = inputs.clone().map(describe).collect();
+            let inputs = positions().filter_map(|index| passed(index).or_else(|| step.packed_input(index)));
+            node.inputs = inputs.map(describe).collect();
             node.outputs = outputs.clone().map(describe).collect();
-            let packed = (0..record.inputs.len()).filter_map(|index| step.packed_input(index));
-            node.weight_bytes = packed.map(touched).sum();
+            let packed = positions().filter_map(|index| step.packed_input(index));
+            node.weight_bytes =
+                step.packed_bytes().map_or_else(|| packed.map(touched).sum(), |bytes| bytes as u64);
         }
         node.calls += 1;
         node.time_ns += wall_time_ns.saturating_sub(open.subgraph_time_ns);
-        node.bytes += inputs.chain(outputs.clone()).map(touched).sum::<u64>();
+        node.bytes += node.weight_bytes
+            + positions().filter_map(passed).chain(outputs.clone()).map(touched).sum::<u64>();
         node.operations = record.operations.map(|more| more.saturating_add(node.operations.unwrap_or(0)));
         if let Some(parent) = self.open.last_mut() {
             parent.subgraph_time_ns += wall_time_ns;

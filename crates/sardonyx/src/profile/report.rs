@@ -20,6 +20,8 @@ pub struct Profile {
     pub runs: usize,
     /// How long the run took.
     pub wall_time_ns: u64,
+    /// How long the calling thread was ready to run but had no core, where the system tells.
+    pub core_wait_ns: Option<u64>,
     /// What these threads reach on this machine.
     pub ceilings: Ceilings,
     /// The run's memory.
@@ -50,7 +52,7 @@ pub struct Memory {
     pub peak_working_bytes: u64,
     /// The tensor outputs.
     pub output_bytes: u64,
-    /// The packed weights that the nodes read, at their size in the model.
+    /// The packed weights that the nodes read, at their size in memory.
     pub weight_bytes: u64,
 }
 
@@ -92,7 +94,7 @@ pub struct NodeProfile {
     pub operations: Option<u64>,
     /// The bytes that it read and wrote, with packed weights.
     pub bytes: u64,
-    /// The packed weights that one call reads, at their size in the model.
+    /// The packed weights that one call reads, at their size in memory.
     pub weight_bytes: u64,
     /// The time that it would take at the ceiling of arithmetic or of memory, whichever is longer.
     pub ideal_time_ns: u64,

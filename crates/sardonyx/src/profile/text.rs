@@ -100,7 +100,7 @@ impl Display for Profile {
             [memory.peak_working_bytes, memory.output_bytes, memory.weight_bytes].map(bytes);
         writeln!(
             f,
-            "memory   {peak} of working memory at the peak, {outputs} of outputs, {weights} of weights as in the file"
+            "memory   {peak} of working memory at the peak, {outputs} of outputs, {weights} of packed weights"
         )?;
         self.write_operators(f, rows)?;
         self.write_nodes(f, rows)?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sardonyx_cpu::Feature;
+use sardonyx_cpu::{Feature, RegionEvent};
 use sardonyx_ir::Diagnostic;
 use serde::Serialize;
 
@@ -27,7 +27,7 @@ pub struct Verdict {
 pub enum VerdictKind {
     /// Much of the run is not divided among the threads.
     SmallRegions,
-    /// Threads were offered work and did not come.
+    /// Threads had work and no core to do it on.
     WaitedForCore,
     /// An operator that matters runs without vector code.
     PortableKernel,
@@ -65,9 +65,16 @@ fn share_of<'a>(profile: &Profile, nodes: impl IntoIterator<Item = &'a NodeProfi
     profile.share(nodes.into_iter().map(|node| node.time_ns).sum())
 }
 
+/// Whether a region got fewer threads than it had work for, as it does when the pool is short of cores.
+fn is_held_back(region: &RegionEvent) -> bool {
+    let parts = region.total_iterations.div_ceil(region.grain_size);
+    !region.nested_inline && region.admitted_threads < region.requested_threads.min(parts)
+}
+
 fn small_regions(profile: &Profile) -> Option<Verdict> {
     let threads = Some(profile.threads).filter(|&threads| threads > 1 && profile.dropped_events == 0)?;
-    let wide = profile.regions.iter().filter(|region| region.admitted_threads == threads);
+    let wide =
+        profile.regions.iter().filter(|region| region.admitted_threads == threads || is_held_back(region));
     let share = 1.0 - profile.share(wide.map(|region| region.wall_time_ns).sum());
     let rest = format!(
         "is serial or in regions too small for {threads} threads: try a larger batch, or more runs at once on \
@@ -79,14 +86,21 @@ fn small_regions(profile: &Profile) -> Option<Verdict> {
 fn waited_for_core(profile: &Profile) -> Option<Verdict> {
     // A sleeping thread that has a core wakes well within this time.
     const WAKING_NS: u64 = 200_000;
-    let long = || profile.divided_regions().filter(|region| region.wall_time_ns > WAKING_NS);
-    let missed = long().filter(|region| region.observed_threads < region.admitted_threads);
+    let missed = profile.regions.iter().filter(|region| {
+        is_held_back(region)
+            || region.wall_time_ns > WAKING_NS && region.observed_threads < region.admitted_threads
+    });
     let (time, attended) = missed.fold((0, 0), |(time, attended), region| {
         (time + region.wall_time_ns, attended + region.wall_time_ns * region.observed_threads as u64)
     });
-    let threads = attended.checked_div(time)?.max(1);
-    let rest = format!("is in regions where threads waited for a core: try --threads {threads}");
-    spent(VerdictKind::WaitedForCore, profile.share(time), LARGE, &rest)
+    // A thread that came may still have lost its core for much of the region.
+    let queued = profile.core_wait_ns.unwrap_or(0);
+    let running = ((1.0 - profile.share(queued)) * profile.threads as f64) as u64;
+    let threads = if queued > time { running } else { attended.checked_div(time)? }.max(1);
+    let advice =
+        if profile.threads > 1 { format!("try --threads {threads}") } else { "the machine is busy".into() };
+    let rest = format!("passed while threads waited for a core: {advice}");
+    spent(VerdictKind::WaitedForCore, profile.share(time.max(queued)), LARGE, &rest)
 }
 
 fn late_path(profile: &Profile) -> Option<Verdict> {

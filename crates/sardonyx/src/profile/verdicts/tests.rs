@@ -73,6 +73,31 @@ fn a_thread_that_misses_a_long_region_waited_for_a_core() {
 }
 
 #[test]
+fn a_thread_that_comes_but_is_often_queued_waited_for_a_core() {
+    let queued = |threads, wait| {
+        after(|run| {
+            (run.threads, run.regions[0].admitted_threads, run.core_wait_ns) = (threads, threads, Some(wait))
+        })
+    };
+    assert_eq!(queued(2, 400_000), "40% of the time passed while threads waited for a core: try --threads 1");
+    assert!(queued(1, 400_000).ends_with("the machine is busy"));
+    assert_eq!(queued(2, 100_000), "");
+}
+
+#[test]
+fn a_region_that_the_pool_held_back_is_not_called_small() {
+    let alone = |iterations| {
+        after(|run| {
+            let region = &mut run.regions[0];
+            (region.requested_threads, region.admitted_threads, region.observed_threads) = (2, 1, 1);
+            region.total_iterations = iterations;
+        })
+    };
+    assert!(alone(100).contains("waited for a core"));
+    assert!(alone(1).contains("too small"));
+}
+
+#[test]
 fn a_portable_kernel_is_explained_unless_it_is_near_the_ceiling() {
     let portable = |features: &[Feature], ideal_time_ns| {
         after(|run| {
