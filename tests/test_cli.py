@@ -1,6 +1,7 @@
 """The `run` and `bench` commands."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -98,6 +99,20 @@ def test_a_bad_input_gets_one_error(tmp_path, arguments, message):
     result = command("run", saved_model(tmp_path, np.zeros(2, np.uint8)), *arguments, status=1)
     assert result.stdout == ""
     assert result.stderr.startswith(message)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_number_that_json_lacks_is_explained(tmp_path, value):
+    (tmp_path / "x.json").write_text(json.dumps([1, value], indent=1))
+    result = command("run", saved_model(tmp_path, normal(2)), "-i", tmp_path / "x.json", status=1)
+    assert "line 3" in result.stderr and "JSON has no NaN or infinity" in result.stderr
+
+
+def test_the_help_of_every_command_has_an_example():
+    names = re.findall(r"^  ([a-z]+)  ", command("--help").stdout, re.MULTILINE)
+    assert {"run", "cpu", "completions"} <= set(names)
+    for name in set(names) - {"help"}:
+        assert re.search(f"Examples?:\n  sardonyx {name}", command(name, "--help").stdout)
 
 
 def test_an_array_that_is_cut_short_is_named(tmp_path):

@@ -14,7 +14,16 @@ pub fn read(bytes: &[u8]) -> Result<Named> {
         let tensor = to_tensor(&value).map_err(|error| error.while_doing(format_args!("`{name}`")))?;
         Ok((name, tensor))
     };
-    match serde_json::from_slice(text).map_err(|cause| error!(Format, "not UTF-8 JSON: {cause}"))? {
+    let malformed = |cause: serde_json::Error| {
+        let line = text.split(|&byte| byte == b'\n').nth(cause.line().saturating_sub(1)).unwrap_or_default();
+        let rest = line.get(cause.column().saturating_sub(1)..).unwrap_or_default();
+        let error = error!(Format, "not UTF-8 JSON: {cause}");
+        match rest.starts_with(b"NaN") || rest.starts_with(b"Infinity") {
+            true => error.with_note("JSON has no NaN or infinity: save such a tensor as .npy"),
+            false => error,
+        }
+    };
+    match serde_json::from_slice(text).map_err(malformed)? {
         Value::Object(fields) => fields.into_iter().map(named).collect(),
         value => Ok(vec![(String::new(), to_tensor(&value)?)]),
     }
