@@ -130,8 +130,8 @@ impl Supports {
             Kernel::Polynomial => {
                 multiply(x, y, affine);
                 match degree {
-                    2.0 => y.iter_mut().for_each(|y| *y *= *y),
-                    3.0 => y.iter_mut().for_each(|y| *y *= *y * *y),
+                    2.0 => y.iter_mut().for_each(|y| *y = y.powi(2)),
+                    3.0 => y.iter_mut().for_each(|y| *y = y.powi(3)),
                     _ => y.iter_mut().for_each(|y| *y = y.powf(degree)),
                 }
             }

@@ -90,7 +90,7 @@ impl<T: Precision> Transform<T> {
                     // The bins that are their own mirror images are then real, whatever rounding has left.
                     if is_real {
                         line[0].im = T::zero();
-                        line[if length % 2 == 0 { length / 2 } else { 0 }].im = T::zero();
+                        line[if length.is_multiple_of(2) { length / 2 } else { 0 }].im = T::zero();
                     }
                     let pairs =
                         |(y, value): (&mut [T; 2], &Complex<T>)| *y = [value.re * scale, value.im * scale];
