@@ -1,6 +1,6 @@
 //! Reading and writing the elements of small tensors as plain numbers.
 
-use sardonyx_tensor::{DType, Element, Tensor, TensorBuf, TensorView, TensorViewMut, bf16, f16};
+use sardonyx_tensor::{DType, Element, Tensor, TensorBuf, TensorView, TensorViewMut, bf16, f16, try_collect};
 
 use crate::{Result, bail};
 
@@ -13,7 +13,7 @@ pub fn is_trackable(dtype: DType) -> bool {
 }
 
 fn convert<T: Element + Copy, U>(tensor: TensorView<'_>, each: impl Fn(T) -> U) -> Result<Vec<U>> {
-    Ok(tensor.as_slice::<T>()?.iter().copied().map(each).collect())
+    Ok(try_collect(tensor.as_slice::<T>()?.iter().copied().map(each))?)
 }
 
 /// The elements of an integer or `bool` tensor. A `uint64` beyond the range saturates.

@@ -1,16 +1,102 @@
 //! Limits that keep a hostile model from exhausting the stack, memory or time.
 
+use std::collections::{HashMap, HashSet};
+
+use crate::model::{Function, Node};
+use crate::{Constant, ConstantId, Result, bail, ensure};
+
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 32;
 
 /// How deeply subgraphs, function calls and expansions may nest, taken together.
 pub const MAX_NESTING: usize = 48;
 
-/// The most nodes that one inference may visit, counting function bodies at each call.
+/// The most nodes that a model's function calls may stand for.
+pub const MAX_INLINED_NODES: usize = 1_000_000;
+
+/// The most nodes that one inference may visit, counting a body each time that it is inferred.
 pub const MAX_NODES: usize = 4_000_000;
 
-/// Folding may always produce a tensor of this size.
+/// One fold may produce a tensor of this size.
 pub const FOLD_BYTES: usize = 16 << 20;
 
-/// Beyond [`FOLD_BYTES`], folding may produce this many times the size of its inputs.
+/// Beyond [`FOLD_BYTES`], one fold may produce this many times the size of its inputs.
 pub const FOLD_GROWTH: usize = 8;
+
+/// All of a model's folds together may produce this much.
+pub const TOTAL_FOLD_BYTES: usize = 512 << 20;
+
+/// Beyond [`TOTAL_FOLD_BYTES`], they may produce this many times the size of the weights that they read.
+pub const TOTAL_FOLD_GROWTH: usize = 64;
+
+/// What has been folded for one model. A fold that is repeated, as in a later plan, counts once.
+#[derive(Default)]
+pub(crate) struct FoldBudget {
+    seen: HashSet<ConstantId>,
+    read: usize,
+    produced: usize,
+}
+
+impl FoldBudget {
+    /// Whether the constant `id` may be made from `inputs`; if so its `bytes` are spent.
+    pub fn spend<'a>(
+        &mut self,
+        id: ConstantId,
+        bytes: usize,
+        inputs: impl Iterator<Item = &'a Constant>,
+    ) -> bool {
+        // Shape arithmetic must go on whatever else has been folded.
+        const FREE: usize = 1 << 10;
+        if bytes <= FREE || self.seen.contains(&id) {
+            return true;
+        }
+        for input in inputs.filter(|input| input.len() > FREE && self.seen.insert(input.id())) {
+            self.read = self.read.saturating_add(input.len() * input.dtype().size());
+        }
+        let produced = self.produced.saturating_add(bytes);
+        let fits = produced <= self.read.saturating_mul(TOTAL_FOLD_GROWTH).saturating_add(TOTAL_FOLD_BYTES);
+        if fits {
+            self.produced = produced;
+            self.seen.insert(id);
+        }
+        fits
+    }
+}
+
+/// Checks the function calls in `nodes` against the limits, without expanding any.
+pub(crate) fn check_calls<'a>(nodes: &[Node], callee: &dyn Fn(&Node) -> Option<&'a Function>) -> Result<()> {
+    let inlined = Calls { callee, sizes: HashMap::new() }.count(nodes, 0, false)?;
+    ensure!(
+        inlined <= MAX_INLINED_NODES,
+        Limit,
+        "the model's functions expand to more than {MAX_INLINED_NODES} nodes"
+    );
+    Ok(())
+}
+
+struct Calls<'a, 'f> {
+    callee: &'f dyn Fn(&Node) -> Option<&'a Function>,
+    /// The inlined size of each function that has been met; `None` while it is being counted.
+    sizes: HashMap<*const Function, Option<usize>>,
+}
+
+impl Calls<'_, '_> {
+    fn count(&mut self, nodes: &[Node], depth: usize, in_function: bool) -> Result<usize> {
+        ensure!(depth <= MAX_NESTING, Limit, "subgraphs and functions nest more than {MAX_NESTING} deep");
+        let mut total = if in_function { nodes.len() } else { 0 };
+        for node in nodes {
+            for graph in node.subgraphs() {
+                total = total.saturating_add(self.count(&graph.nodes, depth + 1, in_function)?);
+            }
+            let Some(function) = (self.callee)(node) else { continue };
+            let size = match self.sizes.insert(function, None) {
+                Some(Some(size)) => size,
+                Some(None) => bail!(InvalidModel, "function `{}` calls itself", function.name),
+                None => self.count(&function.nodes, depth + 1, true)?,
+            };
+            self.sizes.insert(function, Some(size));
+            total = total.saturating_add(size);
+        }
+        Ok(total)
+    }
+}

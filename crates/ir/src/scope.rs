@@ -1,12 +1,13 @@
 //! What gives the nodes of one model their meaning.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use sardonyx_cpu::Executor;
 
 use crate::context::Definition;
+use crate::limits::{FoldBudget, check_calls};
 use crate::model::{Function, Model, Node, Opset, canonical_domain, domain_name};
 use crate::{ActionHandler, Context, Error, Name, Result, Weights, bail, ensure, error};
 
@@ -21,6 +22,7 @@ pub struct Scope {
     executor: Executor,
     weights: Arc<Weights>,
     names_made: Arc<AtomicUsize>,
+    pub(crate) folds: Arc<Mutex<FoldBudget>>,
     actions: Option<ActionHandler>,
 }
 
@@ -29,6 +31,8 @@ pub(crate) struct Imports {
     pub opsets: BTreeMap<String, u32>,
     /// By domain, name and overload.
     pub functions: BTreeMap<(Name, Name, Name), Arc<Function>>,
+    /// Why no function may be expanded.
+    refusal: Option<Error>,
 }
 
 /// What a node's operator is.
@@ -51,9 +55,17 @@ pub fn name_stem(name: &str) -> &str {
 impl Scope {
     /// A scope with no opsets or functions.
     pub fn new(context: &Context, executor: &Executor) -> Self {
-        let (imports, weights, names_made) = Default::default();
+        let (imports, weights, names_made, folds) = Default::default();
         let actions = context.action_handler().cloned();
-        Self { context: context.clone(), imports, executor: executor.clone(), weights, names_made, actions }
+        Self {
+            context: context.clone(),
+            imports,
+            executor: executor.clone(),
+            weights,
+            names_made,
+            folds,
+            actions,
+        }
     }
 
     /// This scope with another action handler than its context's.
@@ -78,6 +90,10 @@ impl Scope {
             let key =
                 (canonical_domain(&function.domain).into(), function.name.clone(), function.overload.clone());
             imports.functions.insert(key, Arc::new(function.clone()));
+        }
+        if !model.functions.is_empty() {
+            let refusal = check_calls(&model.graph.nodes, &|node| self.function(node).map(Arc::as_ref)).err();
+            Arc::make_mut(&mut self.imports).refusal = refusal;
         }
     }
 
@@ -126,7 +142,7 @@ impl Scope {
     /// Finds a node's operator. One that is not registered is an `Unsupported` error.
     pub(crate) fn resolve(&self, node: &Node) -> Result<Meaning> {
         if let Some(function) = self.function(node) {
-            return Ok(Meaning::Function(function.clone()));
+            return self.imports.refusal.clone().map_or_else(|| Ok(Meaning::Function(function.clone())), Err);
         }
         let found = self
             .context

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::{Composite, Infer, Lower, Lowered, Op, Operands};
-use crate::{Builder, Result, bail};
+use crate::{Builder, Result, bail, ensure};
 
 pub(crate) type Geometry = Arc<dyn Any + Send + Sync>;
 
@@ -12,7 +12,12 @@ pub(crate) trait Instance: Send + Sync {
     fn as_any(&self) -> &dyn Any;
     fn expand(&self, inputs: &Operands<'_>, builder: &Builder<'_>) -> Result<()>;
 
-    fn infer(&self, _cx: &mut Infer<'_>) -> Result<Geometry> {
+    fn infer(&self, cx: &mut Infer<'_>) -> Result<Geometry> {
+        ensure!(
+            cx.node().outputs.first().is_some_and(|name| !name.is_empty()),
+            InvalidModel,
+            "output 0 is required"
+        );
         bail!(Internal, "the expansion defined no output")
     }
 

@@ -1,7 +1,7 @@
 //! What a kernel is run with.
 
 use sardonyx_cpu::Executor;
-use sardonyx_tensor::{Element, TensorView, TensorViewMut, Value, ValueRef};
+use sardonyx_tensor::{Budget, DType, Element, TensorView, TensorViewMut, Value, ValueRef};
 
 use super::{Param, Params, Scratch};
 use crate::{Result, bail, ensure};
@@ -106,6 +106,14 @@ impl<'a> Io<'a> {
     #[inline]
     pub fn output(&mut self, index: usize) -> Result<TensorViewMut<'a>> {
         match self.outputs.get_mut(index).map(std::mem::take) {
+            Some(Output::Shaped(tensor)) if tensor.dtype() == DType::String && Budget::is_installed() => {
+                // Text is counted once it is written, which is too late if the kernel repeats a long one.
+                let texts = (0..self.inputs.len())
+                    .filter_map(|input| self.optional(input)?.as_slice::<String>().ok());
+                let longest = texts.flatten().map(String::len).max().unwrap_or(0);
+                Budget::admit(tensor.len().saturating_mul(longest))?;
+                Ok(tensor)
+            }
             Some(Output::Shaped(tensor)) => Ok(tensor),
             Some(Output::Open) => bail!(Internal, "output {index} has no inferred shape, so it must be set"),
             _ => bail!(InvalidModel, "output {index} is required"),

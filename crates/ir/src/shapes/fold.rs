@@ -125,13 +125,15 @@ impl ShapesContext {
         for &index in wanted {
             let tensor = outputs[index].as_tensor()?;
             let layout = tensor.dtype.zip(tensor.fixed_shape());
+            // No shape bounds the length of text.
+            (tensor.dtype != Some(DType::String)).then_some(())?;
             let bytes = match &layout {
-                Some((DType::String, shape)) => byte_count(DType::C128, shape).ok()?,
                 Some((dtype, shape)) => byte_count(*dtype, shape).ok()?,
                 // The size depends on the data, so only modest inputs are tried.
                 None => input_bytes.saturating_mul(8 * FOLD_GROWTH),
             };
             (bytes <= FOLD_BYTES.max(input_bytes.saturating_mul(FOLD_GROWTH))).then_some(())?;
+            self.scope.folds.lock().ok()?.spend(id(index), bytes, constants()).then_some(())?;
             layouts.push(layout);
         }
         if let Some(layouts) =

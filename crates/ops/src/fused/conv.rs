@@ -172,7 +172,9 @@ impl Filter {
         io.executor().parallel_chunks("conv", y, image_out, 1, |first, images| {
             for (image, y) in (first..).zip(images.chunks_exact_mut(image_out)) {
                 y.fill(T::zero());
-                for pixel in 0..window.iter().map(|axis| axis.output).product() {
+                for pixel in Patience::default()
+                    .during(weights.len(), 0..window.iter().map(|axis| axis.output).product())
+                {
                     for_each_tap(&window, pixel, |tap, place| {
                         let Tap::Pixel(other) = place else { return };
                         let (from, to) = if self.transposed { (pixel, other) } else { (other, pixel) };

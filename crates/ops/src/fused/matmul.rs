@@ -123,7 +123,9 @@ impl MatMul {
             b.columns,
             grain.max(1),
             |first, rows| {
-                for (row, sums) in (first..).zip(rows.chunks_exact_mut(b.columns)) {
+                for (row, sums) in Patience::default()
+                    .during(a.columns * b.columns, (first..).zip(rows.chunks_exact_mut(b.columns)))
+                {
                     let (mut index, mut a_start, mut b_start) =
                         (row / a.rows, row % a.rows * a.row_stride, 0);
                     for axis in batch.iter().rev() {

@@ -6,6 +6,9 @@ use crate::support::number::by_type;
 use crate::support::prelude::*;
 use crate::support::window::{Sliding, SlidingAxis, Tap, Window, WindowParams, for_each_tap, image_rank};
 
+/// Padding lets a tiny model ask for any window, and one window cannot be interrupted.
+const MAX_TAPS: i64 = 1 << 24;
+
 pub(crate) fn register(dialect: &mut Dialect) {
     dialect.op(Schema::new("Pool").outputs(1..=2).widens(), |attrs| {
         let average = Pooling::Average { count_padding: attrs.or("count_include_pad", false)? };
@@ -33,6 +36,8 @@ impl Op for Pool {
         ensure!(is_max || !cx.wants(1), InvalidModel, "only a maximum has a position");
         let (rank, x) = (image_rank(cx, 0)?, cx.shape(0)?);
         let axes = self.window.resolve(cx, Sliding::Pooling, &x[1..rank - 1], None)?;
+        let taps = axes.iter().filter_map(|axis| axis.kernel.as_const()).fold(1, i64::saturating_mul);
+        ensure!(taps <= MAX_TAPS, Limit, "the window has {taps} taps, above the limit of {MAX_TAPS}");
         let shape: Vec<&Dim> =
             [&x[0]].into_iter().chain(axes.iter().map(|axis| &axis.output)).chain([&x[rank - 1]]).collect();
         cx.work(Dim::product(shape.iter().copied().chain(axes.iter().map(|axis| &axis.kernel))));
@@ -81,7 +86,8 @@ fn pool_plainly<T: Number>(
             .0
     };
     let is_nan = |value: T| value.partial_cmp(&value).is_none();
-    for (index, results) in y.chunks_exact_mut(channels).enumerate() {
+    let cost = window.iter().fold(channels, |cost, axis| cost.saturating_mul(axis.kernel));
+    for (index, results) in Patience::default().during(cost, y.chunks_exact_mut(channels)).enumerate() {
         let image = index / output_pixels;
         let mut positions = positions.as_mut().map(|all| &mut all[index * channels..][..channels]);
         positions.iter_mut().for_each(|positions| positions.fill(-1));

@@ -7,6 +7,7 @@ pub mod formulas;
 pub mod indexed;
 pub mod narrow;
 pub mod number;
+pub mod patience;
 pub mod prelude;
 pub mod quantized;
 pub mod random;

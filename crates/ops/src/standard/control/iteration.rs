@@ -6,7 +6,7 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 use sardonyx_ir::Params;
 use sardonyx_ir::model::{DeclaredDim, Type, ValueInfo};
-use sardonyx_tensor::{Value, ValueRef};
+use sardonyx_tensor::{Charge, Value, ValueRef};
 
 use super::join::join;
 use crate::support::prelude::*;
@@ -139,11 +139,13 @@ pub struct Progress {
     initial: Range<usize>,
     /// For each stacked output, its tensors.
     pub items: Vec<Vec<Value>>,
+    /// The lists' own memory, which grows even if the body returns the same constant each time.
+    listed: Charge,
 }
 
 impl Progress {
     pub fn new(initial: Range<usize>, stacked: usize) -> Self {
-        Self { latest: Vec::new(), initial, items: vec![Vec::new(); stacked] }
+        Self { latest: Vec::new(), initial, items: vec![Vec::new(); stacked], listed: Charge::default() }
     }
 
     /// The carried values for the next run.
@@ -157,6 +159,7 @@ impl Progress {
         self.latest.clear();
         self.latest.extend(outputs.by_ref().take(self.initial.len()));
         self.items.iter_mut().zip(outputs).for_each(|(items, item)| items.push(item));
+        self.listed.add(self.items.len() * size_of::<Value>());
     }
 
     /// Sets all of the node's outputs.

@@ -120,7 +120,7 @@ impl RoiAlign {
             unit,
             copy_grain(16 * unit),
             |first, y| {
-                let (mut down, mut across) = (Vec::new(), Vec::new());
+                let (mut down, mut across, mut patience) = (Vec::new(), Vec::new(), Patience::default());
                 for (index, y) in (first..).zip(y.chunks_exact_mut(unit)) {
                     let region = &regions[4 * index..];
                     let (tall, wide) = (
@@ -130,7 +130,7 @@ impl RoiAlign {
                     let planes = x[images[index] as usize * shape[1] * plane..].chunks_exact(plane);
                     for (plane, y) in planes.zip(y.chunks_exact_mut(bins)) {
                         for (row, y) in y.chunks_exact_mut(self.bins[1]).enumerate() {
-                            for (column, y) in y.iter_mut().enumerate() {
+                            for (column, y) in patience.during(8 * tall * wide, y).enumerate() {
                                 *y = self.pool(
                                     plane,
                                     shape[3],
@@ -195,7 +195,9 @@ impl MaxRoiPool {
             bins,
             copy_grain(16 * bins),
             |first, y| {
-                for (index, y) in (first..).zip(y.chunks_exact_mut(bins)) {
+                for (index, y) in
+                    Patience::default().during(plane + bins, (first..).zip(y.chunks_exact_mut(bins)))
+                {
                     let region = &regions[index / shape[1] * 5..];
                     let x = &x[(region[0].as_f64() as usize * shape[1] + index % shape[1]) * plane..];
                     for (bin, y) in y.iter_mut().enumerate() {

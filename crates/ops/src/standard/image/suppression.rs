@@ -92,7 +92,9 @@ impl Limits {
             scores.iter().enumerate().filter(|&(_, &score)| self.score.is_none_or(|least| score > least));
         let mut candidates: BinaryHeap<_> = passes.map(|(at, &score)| (rank(score), Reverse(at))).collect();
         let (mut picked, mut extents) = (Vec::new(), Vec::new());
+        let mut patience = Patience::default();
         while picked.len() < self.most
+            && patience.allows(8 * picked.len())
             && let Some((_, Reverse(at))) = candidates.pop()
         {
             let extent = self.extent(boxes[at]);

@@ -1,14 +1,13 @@
 //! NonZero and Compress, whose sizes depend on the data.
 
-use sardonyx_tensor::OutOfMemory;
+use sardonyx_tensor::try_with_capacity;
 
 use crate::support::indexed::{by_rows, gather};
 use crate::support::prelude::*;
 
 /// The positions of the elements that pass `test`.
 fn positions<T>(elements: &[T], test: impl Fn(&T) -> bool) -> Result<Vec<usize>> {
-    let (mut found, count) = (Vec::new(), elements.iter().filter(|element| test(element)).count());
-    found.try_reserve_exact(count).map_err(|_| OutOfMemory { bytes: count * size_of::<usize>() })?;
+    let mut found = try_with_capacity(elements.iter().filter(|element| test(element)).count())?;
     found.extend((0..elements.len()).filter(|&at| test(&elements[at])));
     Ok(found)
 }

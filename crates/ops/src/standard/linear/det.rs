@@ -21,9 +21,10 @@ impl Op for Det {
         let (scratch, side) = (cx.scratch(DType::F64, side * side), cx.param(side));
         by_real!(cx.dtype(0)?, T => cx.kernel(move |io| {
             let (mut matrices, matrix) = (io.read::<T>(0)?.iter(), io.scratch::<f64>(scratch)?);
+            let mut patience = Patience::default();
             for result in io.write::<T>(0)? {
                 matrix.iter_mut().zip(&mut matrices).for_each(|(to, from)| *to = from.as_f64());
-                *result = T::from_f64(eliminate(matrix, io.param(side) as usize));
+                *result = T::from_f64(eliminate(matrix, io.param(side) as usize, &mut patience));
             }
             Ok(())
         }))
@@ -31,9 +32,9 @@ impl Op for Det {
 }
 
 /// The determinant by Gaussian elimination with partial pivoting, which destroys `matrix`.
-fn eliminate(matrix: &mut [f64], side: usize) -> f64 {
+fn eliminate(matrix: &mut [f64], side: usize, patience: &mut Patience) -> f64 {
     let mut determinant = 1.0;
-    for column in 0..side {
+    for column in patience.during(side * side, 0..side) {
         let magnitude = |row: &usize| matrix[row * side + column].abs();
         let best = (column..side).max_by(|a, b| magnitude(a).total_cmp(&magnitude(b))).unwrap_or(column);
         if best != column {

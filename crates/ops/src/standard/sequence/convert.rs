@@ -1,7 +1,7 @@
 //! ConcatFromSequence and SplitToSequence.
 
 use sardonyx_ir::SequenceDescriptor;
-use sardonyx_tensor::{OutOfMemory, Value};
+use sardonyx_tensor::{Value, try_with_capacity};
 
 use super::describe::{MAX_ITEMS, any_item, listing, sequence};
 use crate::support::prelude::*;
@@ -142,11 +142,8 @@ impl Op for SplitToSequence {
         };
         let (axis, keep_axis, count, mover) = (*axis, self.keep_axis, cx.param(count), Mover::new(cx));
         cx.kernel(move |io| {
-            let (x, count, mut parts, mut start) =
-                (io.input(0)?, io.param(count) as usize, Vec::<Value>::new(), 0);
-            parts
-                .try_reserve_exact(count)
-                .map_err(|_| OutOfMemory { bytes: count.saturating_mul(size_of::<Value>()) })?;
+            let (x, count) = (io.input(0)?, io.param(count) as usize);
+            let (mut parts, mut start) = (try_with_capacity::<Value>(count)?, 0);
             for &length in io.params(lengths).iter().cycle().take(count) {
                 let end = x.shape()[axis].min(start + length as usize);
                 parts.push(mover.part(io.executor(), x, axis, start..end, keep_axis)?.into());
