@@ -7,7 +7,8 @@ mod arguments;
 mod commands;
 mod feed;
 mod report;
-mod tensors;
+#[doc(hidden)]
+pub mod tensors;
 
 use std::ffi::OsString;
 

@@ -25,7 +25,12 @@ pub fn is_json(path: &Path) -> bool {
 
 pub fn read(path: &Path) -> Result<Named> {
     let bytes = Bytes::from(std::fs::read(path).map_err(|cause| Error::io(path, &cause))?);
-    match extension(path).as_str() {
+    parse(&extension(path), bytes).map_err(|error| error.in_file(path))
+}
+
+/// Decodes the contents of a file with that extension.
+pub fn parse(extension: &str, bytes: Bytes) -> Result<Named> {
+    match extension {
         _ if bytes.starts_with(npy::MAGIC) => {
             npy::read_npy(&bytes).map(|tensor| vec![(String::new(), tensor)])
         }
@@ -35,7 +40,6 @@ pub fn read(path: &Path) -> Result<Named> {
         "json" => json::read(&bytes),
         _ => Err(error!(Format, "expected a .npz, .npy, .safetensors, .pb or .json file")),
     }
-    .map_err(|error| error.in_file(path))
 }
 
 /// Runs one standard operator on `tensor`.
