@@ -9,9 +9,11 @@ use sardonyx::{Cancel, DType, ErrorKind, Result, RunOptions, SessionOptions, Ten
 /// Small numbers for a small tensor, whose open sizes are `open`.
 fn example(input: &ValueInfo, open: usize) -> Option<(&str, Tensor)> {
     let Some(Type::Tensor(declared)) = &input.r#type else { return None };
-    let size = |dim: &DeclaredDim| if let DeclaredDim::Size(size @ 0..) = *dim { size as usize } else { open };
+    let size =
+        |dim: &DeclaredDim| if let DeclaredDim::Size(size @ 0..) = *dim { size as usize } else { open };
     let shape: Vec<usize> = declared.shape.iter().flatten().map(size).collect();
-    let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size)).filter(|&x| x < 1 << 14)?;
+    let count =
+        shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size)).filter(|&x| x < 1 << 14)?;
     let numbers = (0..count).map(|index| (index + open) % 4);
     let tensor = match declared.dtype? {
         DType::F32 => Tensor::new(&shape, numbers.map(|x| x as f32 - 1.0).collect()),
