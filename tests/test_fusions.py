@@ -104,6 +104,7 @@ WEIGHTED = "w = Softmax(s) y = MatMul(w, v)"
         (f"{SCORES} a = Where(seen, p, minus_inf) s = Div(a, low) {WEIGHTED}", ["MatMul", "Where", "Div", "Softmax", "MatMul"]),
         (f"{SCORES} u = Unsqueeze(p, i1) m = Unsqueeze(added, i1) a = Add(u, m) s = Squeeze(a, i1) {WEIGHTED}", ["Expand", "Attention"]),
         ("a = Unsqueeze(q, i2) b = Unsqueeze(k, i2) c = Unsqueeze(v, i2) m = Unsqueeze(added, i2) kt = Transpose<perm=[0,1,2,4,3]>(b) p = MatMul(a, kt) s = Add(p, m) w = Softmax(s) y = MatMul(w, c)", ["Expand", "Attention"]),
+        (f"{SCORES} u = Unsqueeze(p, i0) a = Where(seen, u, lowest) f = Softmax(a) w = Squeeze(f, i0) y = MatMul(w, v)", ["Where", "Expand", "Attention"]),
         ('p = Einsum<equation="bhqd,bhkd->bhqk">(q, k) s = Add(p, added) w = Softmax(s) y = Einsum<equation="bhqk,bhkd->bqhd">(w, v)', ["Attention"]),
         (f"{SCORES} w = Softmax<axis=2>(p) y = MatMul(w, v)", ["MatMul", "Softmax", "MatMul"]),
         (f"{SCORES} y0 = Softmax(p) y1 = MatMul(y0, v)", ["MatMul", "Softmax", "MatMul"]),
@@ -225,7 +226,7 @@ def round_trip(x, y):
         ("w = DequantizeLinear<axis=0>(Kq, scales) c = Conv<pads=[1,2,1,0], strides=[2,1]>(a, w, bias)", ["Patches", "IntegerMatMul"]),
         ("w = DequantizeLinear(Kq, small) c = Conv<pads=[2,2,2,2], dilations=[1,2]>(a, w)", ["Patches", "IntegerMatMul"]),
         ("w = DequantizeLinear<axis=0>(Pq, scales) d = Conv(a, w, bias) c = Relu(d)", ["IntegerMatMul"]),
-        ("w = DequantizeLinear<axis=1>(Pq, scales) c = Conv(a, w)", ["DequantizeLinear", "Conv", "Chain"]),
+        ("w = DequantizeLinear<axis=1>(Pq, scales) c = Conv(a, w)", ["DequantizeLinear", "Conv", "QuantizeLinear"]),
         ("w = DequantizeLinear<axis=0>(Dq, scales) c = Conv<group=32, pads=[1,1,1,1]>(a, w, bias)", ["Separable"]),
     ],
 )  # fmt: skip
@@ -244,7 +245,7 @@ def test_quantised_convolutions(body, operators, zero_point):
         f"{round_trip('x', 'a')} {body} {round_trip('c', 'y')}", weights, 21, x=normal(2, 32, 6, 7)
     )
     between = [name for name in planned(*model, atol=0, rtol=0) if name != "Transpose"]
-    assert between in (["QuantizeLinear", *operators, "DequantizeLinear"], ["Chain", *operators[1:]])
+    assert between == ["QuantizeLinear", *operators, "DequantizeLinear"]
 
 
 def test_a_half_model_is_not_rounded_between_its_operators():
@@ -253,3 +254,6 @@ def test_a_half_model_is_not_rounded_between_its_operators():
         "p = MatMul(x, W) b = Add(p, bias) y = Tanh(b)", halves, x=normal(3, 8, dtype=np.float16)
     )
     assert planned(*model, atol=4e-3) == ["Cast", "MatMul", "Cast"]
+    body = "p = MatMul(x, W) t = Transpose<perm=[0,2,1]>(p) u = Unsqueeze(t, i1) y = Tanh(u)"
+    model = model_of(body, halves, x=normal(3, 2, 8, dtype=np.float16))
+    assert planned(*model, atol=4e-3).count("Cast") == 2

@@ -61,12 +61,8 @@ impl<'g> Scores<'g> {
             let mask = scores.mask.map(|mask| if scores.selects { mask } else { times(b, &mask, factor) });
             return Some(Self { scale: scores.scale * factor, mask, ..scores });
         }
-        if let Some(split) = reshaped(value).and_then(Val::single_use) {
-            // Window attention splits the batch to add a mask, and merges it again.
-            return split.made_by("Add")?.either_way().find_map(|(x, mask)| {
-                let scores = inner(reshaped(x.single_use()?)?).filter(|_| x.shape() == split.shape())?;
-                scores.plus(b.reshape(&spread(mask.name(), split.shape()?, b), value.shape()?), b)
-            });
+        if let Some(source) = rebatched(value) {
+            return Self::of(source, depth, b)?.reshaped(source, value, b);
         }
         let Some(select) = node.only("Where") else {
             return node
@@ -89,11 +85,24 @@ impl<'g> Scores<'g> {
         })
     }
 
+    /// These scores, which are those of `from`, in the shape of `to`.
+    fn reshaped(self, from: Val<'_>, to: Val<'_>, b: &Builder<'_>) -> Option<Self> {
+        let (from, to) = (from.shape()?, to.shape()?);
+        let mask = self.mask.map(|mask| if from == to { mask } else { b.reshape(&spread(&mask, from, b), to) });
+        Some(Self { mask, ..self })
+    }
+
     fn plus(self, added: Name, b: &Builder<'_>) -> Option<Self> {
         let mask =
             self.mask.as_ref().map_or_else(|| added.clone(), |earlier| b.op("Add", &[earlier, &added]).out());
         (!self.selects).then_some(Self { mask: Some(mask), ..self })
     }
+}
+
+/// What `value` is a reshape of, if that regroups only the batch axes, as exporters do to add a mask.
+fn rebatched(value: Val<'_>) -> Option<Val<'_>> {
+    let matrix = value.shape()?.last_chunk::<2>()?;
+    reshaped(value).filter(|source| source.shape().is_some_and(|own| own.ends_with(matrix)))
 }
 
 fn spread(mask: &Name, shape: &[Dim], b: &Builder<'_>) -> Name {
@@ -102,16 +111,20 @@ fn spread(mask: &Name, shape: &[Dim], b: &Builder<'_>) -> Name {
 
 fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (weights, value, [false, value_transposed]) = plain_product(root)? else { return None };
-    let (scores, zero_if_nan) = softmax_input(weights)?;
+    let normalised = rebatched(weights).unwrap_or(weights);
+let (scores, zero_if_nan) = softmax_input(normalised)?;
     let shape = f32_result(root)?.shape()?;
-    if weights.single_use().is_none() {
+    if weights.single_use().and(normalised.single_use()).is_none() {
         return root.decline("the attention weights are also read elsewhere");
     }
-    let Some(Scores { product, scale, mask, .. }) = Scores::of(scores, 6, b) else {
+    let Some(Scores { product, scale, mask, .. }) = Scores::of(scores, 10, b).and_then(|found| found.reshaped(scores, weights, b)) else {
         return root
             .decline("the scores are not a product that is scaled, then masked, and read nowhere else");
     };
     let (query, key, [false, key_transposed]) = plain_product(product)? else { return None };
+    if !root.same_shape(product.output(0)?.shape()?, weights.shape()?) {
+        return root.decline("the two products group the batch differently");
+    }
     let outer = &shape[..shape.len().saturating_sub(3)];
     let merged = |own: &[Dim]| -> Vec<Dim> {
         [Dim::product(outer)].into_iter().chain(own[outer.len()..].iter().cloned()).collect()
@@ -124,7 +137,7 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         }) {
             return root.decline("there are more than two batch axes, and some of them broadcast");
         }
-        let full = scores.shape()?;
+        let full = weights.shape()?;
         mask = mask.map(|mask| b.reshape(&spread(&mask, full, b), &merged(full)));
     }
     // With fewer than four axes, all of the batch counts as heads.

@@ -48,7 +48,7 @@ fn naive_row(spec: &AttentionSpec, [q, k, v]: &[Heads; 3], [item, head, query]: 
 #[test]
 fn attention_matches_naive_attention() {
     let random = &mut Random(11);
-    for _ in 0..250 {
+    for _ in cases(250) {
         let (batch, key_heads, keys) =
             (1 + random.below(2), 1 + random.below(2), random.pick(&[0, 1, 5, 16, 37, 100, 1100]));
         let (query_heads, queries) =

@@ -7,7 +7,7 @@ use crate::{Binary, Chain, ChainInput, Codes, Elementwise, Link};
 #[test]
 fn chains_match_their_functions_one_by_one() {
     let random = &mut Random(21);
-    for _ in 0..100 {
+    for _ in cases(100) {
         let sizes = [random.below(3), random.pick(&[1, 2, 50]), random.pick(&[1, 7, 24, 1500])];
         let (len, varies) = (sizes.iter().product::<usize>(), [(); 3].map(|()| random.flip()));
         let codes = Codes { signed: random.flip(), zero_point: random.next() as u8, scale: 1.0 / 64.0 };

@@ -118,7 +118,7 @@ fn convolutions_match_naive_ones() {
         [59, 1, 1],
         [16, 1, 1],
     ];
-    for _ in 0..600 {
+    for _ in cases(600) {
         let (window, channels, transposed) =
             (random_window(random), random.pick(&channels), random.below(3) == 0);
         check_convolution(random, &window, channels, transposed, 2e-5);
@@ -133,7 +133,7 @@ fn convolutions_match_naive_ones() {
 #[test]
 fn winograd_convolutions_match_naive_ones() {
     let random = &mut Random(10);
-    for size in [[1, 1], [4, 4], [5, 14], [7, 3], [9, 18], [50, 51]] {
+    for size in [[1, 1], [4, 4], [5, 14], [7, 3], [9, 18], if is_slow() { [13, 12] } else { [50, 51] }] {
         for channels in [[1, 16, 16], [1, 19, 43]] {
             let axis = |output: usize| {
                 let pad = random.below(3);
@@ -146,7 +146,7 @@ fn winograd_convolutions_match_naive_ones() {
         }
     }
     for kernel in [3, 4, 5, 7, 11] {
-        for (output, dilation) in [(1, 1), (10, 3), (131, 1), (50, 12), (900, 2)] {
+        for (output, dilation) in [(1, 1), (10, 3), (131, 1), (50, 12), (if is_slow() { 20 } else { 900 }, 2)] {
             let (input, pad_begin) = (output + random.below(9), random.below(kernel * dilation) as isize - 1);
             let window = [WindowAxis { input, output, kernel, stride: 1, dilation, pad_begin, pad_end: 0 }];
             let channels = random.pick(&[[1, 32, 32], [1, 35, 41]]);
@@ -159,7 +159,7 @@ fn winograd_convolutions_match_naive_ones() {
 fn pooling_matches_naive_pooling() {
     let random = &mut Random(9);
     let averages = [true, false].map(|count_padding| Pooling::Average { count_padding });
-    for _ in 0..300 {
+    for _ in cases(300) {
         let (mut window, channels) = (random_window(random), random.pick(&[0, 1, 3, 8, 27, 50]));
         window.iter_mut().for_each(|axis| axis.pad_end = axis.pad_end.max(0));
         let pooling = random.pick(&[Pooling::Max, Pooling::Max, Pooling::Sum, averages[0], averages[1]]);

@@ -115,7 +115,7 @@ fn functions_are_accurate_relative_to_their_results() {
 fn binary_functions_broadcast_and_keep_nan() {
     use Binary::*;
     let random = &mut Random(3);
-    for _ in 0..600 {
+    for _ in cases(600) {
         let (rows, width) = (random.pick(&[0, 1, 2, 7, 70, 333]), random.pick(&[1, 2, 3, 8, 13, 32, 45]));
         let (function, kinds) =
             (random.pick(&[Add, Sub, Mul, Div, Min, Max, PRelu]), [random.below(5), random.below(5)]);

@@ -26,7 +26,7 @@ fn dot(a: Matrix, b: Matrix, row: usize, column: usize) -> f64 {
 #[test]
 fn products_match_naive_ones_packed_or_not() {
     let random = &mut Random(1);
-    for _ in 0..400 {
+    for _ in cases(400) {
         let (m, n, k) =
             (random.pick(&ROWS), random.pick(&COLUMNS), random.pick(&[0, 1, 2, 5, 8, 19, 70, 300]));
         let ((a, a_len), (b, b_len)) = (layout(random, m, k), layout(random, k, n));

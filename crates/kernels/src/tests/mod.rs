@@ -46,6 +46,16 @@ impl Random {
     }
 }
 
+/// Whether the tests run under an emulator or valgrind, where they are a hundred times slower.
+fn is_slow() -> bool {
+    std::env::var_os("SARDONYX_FEWER_CASES").is_some()
+}
+
+/// Counts the random cases of a test.
+fn cases(all: usize) -> std::ops::Range<usize> {
+    0..if is_slow() { all / 8 } else { all }
+}
+
 /// Runs a kernel on one thread, and then on three with tiny blocks, and checks that no bit differs.
 fn on_any_threads<T: bytemuck::Pod>(run: impl Fn(&Executor) -> Vec<T>) -> Vec<T> {
     static THREE: LazyLock<Executor> = LazyLock::new(|| Executor::new(3));

@@ -60,7 +60,7 @@ impl OwnedQuantization {
 #[test]
 fn slices_are_quantised_and_dequantised_exactly() {
     let random = &mut Random(13);
-    for _ in 0..200 {
+    for _ in cases(200) {
         let (channels, inner) = (random.pick(&[1, 3, 70]), random.pick(&[1, 1, 5, 67]));
         let (quantization, len) =
             (OwnedQuantization::new(random, channels), random.below(3) * channels * inner);
@@ -91,7 +91,7 @@ fn slices_are_quantised_and_dequantised_exactly() {
 #[test]
 fn integer_products_are_exact() {
     let random = &mut Random(14);
-    for _ in 0..200 {
+    for _ in cases(200) {
         let (m, n, k) = (random.pick(&ROWS), random.pick(&COLUMNS), random.pick(&[0, 1, 2, 5, 32, 131]));
         let ((a, a_len), (b, b_len)) = (layout(random, m, k), layout(random, k, n));
         let [qa, qb, qc] = [m, n, n].map(|channels| OwnedQuantization::new(random, channels));
@@ -194,7 +194,7 @@ fn round_blocks(row: &[f32], block: usize) -> impl Iterator<Item = f64> {
 #[test]
 fn block_products_match_those_of_dequantised_weights() {
     let random = &mut Random(15);
-    for _ in 0..200 {
+    for _ in cases(200) {
         let (m, n, k) =
             (random.pick(&ROWS[..12]), random.pick(&COLUMNS), random.pick(&[0usize, 1, 16, 45, 64, 300]));
         let (bits, block) = (random.pick(&[4, 8]), random.pick(&[16, 32, 32, 64, 256]));

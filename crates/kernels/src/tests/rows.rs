@@ -48,7 +48,7 @@ fn log_softmax_keeps_small_log_probabilities() {
 #[test]
 fn norms_do_not_cancel() {
     let random = &mut Random(5);
-    for _ in 0..100 {
+    for _ in cases(100) {
         let (len, rms, in_place, keep_sum) =
             (random.pick(&LENGTHS[2..]), random.flip(), random.flip(), random.flip());
         let input: Vec<f32> = random.values(3 * len).iter().map(|x| x + 100.0).collect();
@@ -99,7 +99,7 @@ fn norms_do_not_cancel() {
 fn reductions_match_naive_ones() {
     use Reduction::*;
     let random = &mut Random(6);
-    for _ in 0..300 {
+    for _ in cases(300) {
         let shape @ [outer, len, inner] =
             [random.below(4), random.pick(&[0, 1, 7, 33, 70, 600]), random.pick(&[0, 1, 1, 1, 3, 8, 37, 70])];
         let (reduction, mut input) =
@@ -132,7 +132,7 @@ fn reductions_match_naive_ones() {
 #[test]
 fn permutations_and_strided_copies_move_every_element() {
     let random = &mut Random(7);
-    for _ in 0..300 {
+    for _ in cases(300) {
         let rank = random.below(5);
         let sizes: &[usize] = if rank <= 2 { &[0, 1, 3, 8, 19, 150, 300] } else { &[1, 2, 3, 9, 17] };
         let shape: Vec<_> = (0..rank).map(|_| random.pick(sizes)).collect();

@@ -70,7 +70,7 @@ impl Layer {
 fn separable_convolutions_equal_their_separate_steps() {
     let (random, serial) = (&mut Random(22), Executor::serial());
     let codes = Codes { signed: true, zero_point: 3, scale: 0.02 };
-    for conv in Conv::supported().flat_map(|conv| [conv; 80]) {
+    for conv in Conv::supported().flat_map(|conv| cases(80).map(move |_| conv)) {
         let (window, images) = (vec![random_axis(random), random_axis(random)], 1 + random.below(2));
         let ([inputs, outputs], channels) = (pixels(&window, images), random.pick(&[2, 16, 43, 72]));
         let point = |size| WindowAxis {
