@@ -147,13 +147,28 @@ impl Finish {
     /// Applies the tail in place to a block of the output, whose origin is that of `self`.
     #[inline(always)]
     pub unsafe fn tail(&self, isa: Isa, block: Grid, rows: usize, columns: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { self.tail_at(isa, 0, 0, block, rows, columns) }
+    }
+
+    /// Like [`Self::tail`], for the block at the given element of `output`.
+    #[inline(always)]
+    pub unsafe fn tail_at(
+        &self,
+        isa: Isa,
+        top: usize,
+        first: usize,
+        output: Grid,
+        rows: usize,
+        columns: usize,
+    ) {
         if self.activation.is_some() || self.gate.present() || self.addend.present() {
             // SAFETY: the caller's contract.
-            unsafe { self.run_tail(isa, block, rows, columns) }
+            unsafe { self.run_tail(isa, [top, first], output.from(top, first), rows, columns) }
         }
     }
 
-    unsafe fn run_tail(&self, isa: Isa, block: Grid, rows: usize, columns: usize) {
+    unsafe fn run_tail(&self, isa: Isa, [top, first]: [usize; 2], block: Grid, rows: usize, columns: usize) {
         // SAFETY: the caller vouches for the block, and the operands cover it.
         unsafe {
             if let Some(activation) = self.activation {
@@ -161,7 +176,15 @@ impl Finish {
             }
             for (function, operand) in [(Binary::Mul, self.gate), (Binary::Add, self.addend)] {
                 if operand.present() {
-                    zip_rows(isa, function, &Side::rows(block), &Side::rows(operand), block, rows, columns);
+                    zip_rows(
+                        isa,
+                        function,
+                        &Side::rows(block),
+                        &Side::rows(operand.from(top, first)),
+                        block,
+                        rows,
+                        columns,
+                    );
                 }
             }
         }
@@ -172,13 +195,27 @@ vectorized! {
     /// Applies the head to a block of sums. The grids must hold it, and be the same or disjoint.
     pub(crate) unsafe fn head_rows<V>(finish: &Finish, sums: Grid, to: Grid, rows: usize, columns: usize) {
         let finish = *finish;
+        let whole = columns / (4 * V::LANES) * (4 * V::LANES);
         for row in 0..rows {
+            let (from, to) = (sums.at(row, 0), to.at(row, 0));
             // SAFETY: the caller vouches for the block.
-            each_vector!(V, columns, |at, count| unsafe {
-let mut sum = [[V::load_some(sums.at(row, at), count)]];
-finish.head(&mut sum, row, at, count);
-sum[0][0].store_some(to.at(row, at), count)
-            });
+            unsafe {
+                for at in (0..whole).step_by(4 * V::LANES) {
+                    let mut tile = [[V::zero(); 4]];
+                    for vector in 0..4 {
+                        tile[0][vector] = V::load(from.add(at + vector * V::LANES));
+                    }
+                    finish.head(&mut tile, row, at, V::LANES);
+                    for vector in 0..4 {
+                        tile[0][vector].store(to.add(at + vector * V::LANES));
+                    }
+                }
+                each_vector!(V, columns - whole, |at, count| {
+                    let mut tile = [[V::load_some(from.add(whole + at), count)]];
+                    finish.head(&mut tile, row, whole + at, count);
+                    tile[0][0].store_some(to.add(whole + at), count)
+                });
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::marker::PhantomData;
 
-use sardonyx_tensor::{ALIGNMENT, Pages};
+use sardonyx_tensor::{ALIGNMENT, OutOfMemory, Pages};
 
 /// Only the pages that are touched take up memory.
 const STACK_BYTES: usize = 16 << 20;
@@ -66,7 +66,8 @@ fn take(layout: Layout) -> (*mut u8, Option<Layout>) {
     // SAFETY: the size is not zero.
     let start = unsafe { alloc::alloc_zeroed(layout) };
     if start.is_null() {
-        alloc::handle_alloc_error(layout);
+        // Kernels return no errors, so this unwinds to the session, which makes it one.
+        std::panic::resume_unwind(Box::new(OutOfMemory { bytes: layout.size() }));
     }
     (start, Some(layout))
 }

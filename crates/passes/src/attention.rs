@@ -88,7 +88,8 @@ impl<'g> Scores<'g> {
     /// These scores, which are those of `from`, in the shape of `to`.
     fn reshaped(self, from: Val<'_>, to: Val<'_>, b: &Builder<'_>) -> Option<Self> {
         let (from, to) = (from.shape()?, to.shape()?);
-        let mask = self.mask.map(|mask| if from == to { mask } else { b.reshape(&spread(&mask, from, b), to) });
+        let mask =
+            self.mask.map(|mask| if from == to { mask } else { b.reshape(&spread(&mask, from, b), to) });
         Some(Self { mask, ..self })
     }
 
@@ -112,12 +113,14 @@ fn spread(mask: &Name, shape: &[Dim], b: &Builder<'_>) -> Name {
 fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (weights, value, [false, value_transposed]) = plain_product(root)? else { return None };
     let normalised = rebatched(weights).unwrap_or(weights);
-let (scores, zero_if_nan) = softmax_input(normalised)?;
+    let (scores, zero_if_nan) = softmax_input(normalised)?;
     let shape = f32_result(root)?.shape()?;
     if weights.single_use().and(normalised.single_use()).is_none() {
         return root.decline("the attention weights are also read elsewhere");
     }
-    let Some(Scores { product, scale, mask, .. }) = Scores::of(scores, 10, b).and_then(|found| found.reshaped(scores, weights, b)) else {
+    let Some(Scores { product, scale, mask, .. }) =
+        Scores::of(scores, 10, b).and_then(|found| found.reshaped(scores, weights, b))
+    else {
         return root
             .decline("the scores are not a product that is scaled, then masked, and read nowhere else");
     };

@@ -3,12 +3,14 @@
 use sardonyx_ir::{Builder, NodeRef, Rule, is_narrowing_back};
 use sardonyx_ops::standard::movement::{Slice, Transpose};
 
-use crate::matching::{f32_result, inputs_of, is_reshape, is_rounding_of, rebuilt, replace_with, scaled, shifted, times};
+use crate::matching::{
+    f32_result, inputs_of, is_reshape, is_rounding_of, rebuilt, replace_with, scaled, shifted, times,
+};
 
 pub const RULES: &[Rule] = &[
     Rule("dropping a no-op", drop_no_op),
     Rule("staying wide", stay_wide),
-Rule("narrowing after moving", narrow_later),
+    Rule("narrowing after moving", narrow_later),
     Rule("merging scale factors", merge_factors),
 ];
 
@@ -37,11 +39,16 @@ fn stay_wide(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 
 /// Moves that rounding below a node that only rearranges elements, towards the operator that would undo it.
 fn narrow_later(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let moves_first = is_reshape(root) || ["Transpose", "Slice", "Split", "Expand"].iter().any(|operator| root.is(operator));
+    let moves_first = is_reshape(root)
+        || ["Transpose", "Slice", "Split", "Expand"].iter().any(|operator| root.is(operator));
     let count = if moves_first { 1 } else { root.only("Concat")?.node().inputs.len() };
     let (mut inputs, mut narrowing) = (inputs_of(root, count), None);
     for (index, input) in inputs[..count].iter_mut().enumerate() {
-        let cast = root.input(index).filter(|x| x.constant().is_none())?.made_by("Cast").filter(|cast| is_narrowing_back(cast.node()))?;
+        let cast = root
+            .input(index)
+            .filter(|x| x.constant().is_none())?
+            .made_by("Cast")
+            .filter(|cast| is_narrowing_back(cast.node()))?;
         (*input, narrowing) = (cast.input(0)?.name().clone(), Some(cast));
     }
     for (index, moved) in rebuilt(b, root, &inputs).outs(root.node().outputs.len()).into_iter().enumerate() {

@@ -14,7 +14,7 @@ use crate::math;
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, each_vector, vectorized};
 use crate::softmax::{exponentiate, row_peak};
-use crate::tuning::{balanced_block, blocks, product_grain};
+use crate::tuning::{balanced_block, blocks, element_grain, product_grain};
 use crate::view::{Grid, Matrix, volume};
 
 /// The most rows whose scores exist at once.
@@ -23,6 +23,8 @@ const BAND: usize = 4 * TILE_ROWS;
 const BANDS_PER_PACKING: usize = 16;
 /// The most elements in a block of keys, or of values.
 const BLOCK_ELEMENTS: usize = 32 << 10;
+/// The most elements of keys and values that are packed beforehand.
+const PREPACKED_ELEMENTS: usize = 1 << 20;
 /// With fewer key heads than this in the batch, one band each is too little to share among threads.
 const FEW_HEADS: usize = 16;
 
@@ -44,6 +46,15 @@ struct Row {
     visible: Range<usize>,
     peak: f32,
     sum: f32,
+}
+
+/// The memory for some rows of one head.
+#[derive(Clone, Copy)]
+struct Room {
+    states: *mut Row,
+    totals: Grid,
+    /// A row for each block of the head's keys, if they are packed already.
+    prepacked: Grid,
 }
 
 fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
@@ -80,26 +91,97 @@ impl Call<'_> {
                 self.run_in_spans(executor, rows, span, product_grain(volume([span, key_cost])))
             };
         }
-        executor.parallel_for(
-            "attention",
-            heads * bands,
-            product_grain(volume([spec.keys, key_cost])),
-            |mut units| {
-                while !units.is_empty() {
-                    let (head, first) = (units.start / bands, units.start % bands);
-                    let count = balanced_block(units.len().min(bands - first), BANDS_PER_PACKING, 1);
-                    let rows = first * band..rows.min((first + count) * band);
-                    let (states, memory) = (Scratch::new(rows.len()), Scratch::new(rows.len() * padded));
-                    let totals = Grid::new(memory.ptr(), padded);
-                    // SAFETY: there is room for the rows, and each is written by one thread.
-                    unsafe {
-                        let rows = self.attend(head, rows, band, 0..spec.keys, states.ptr(), totals);
-                        write_rows(self.isa, self, &*rows, totals);
+        // Keys that would be packed several times over are packed beforehand, for a few heads at a time.
+        let (block, room) = self.blocks();
+        let (count, size) = (spec.keys.div_ceil(block), room * (spec.head_size + padded));
+        let fitting =
+            if bands > BANDS_PER_PACKING { PREPACKED_ELEMENTS / volume([count, size]).max(1) } else { 0 };
+        let memory = Scratch::new(fitting.min(heads) * count * size);
+        let prepacked = if fitting > 0 { Grid::new(memory.ptr(), size) } else { Grid::ABSENT };
+        for heads in blocks(0..heads, balanced_block(heads, if fitting > 0 { fitting } else { heads }, 1)) {
+            executor.parallel_for(
+                "attention keys",
+                if fitting > 0 { heads.len() * count } else { 0 },
+                element_grain(size),
+                |units| {
+                    for unit in units {
+                        let sides = self.sides(
+                            heads.start + unit / count,
+                            unit % count * block..(unit % count + 1) * block,
+                        );
+                        // SAFETY: each unit has its own room.
+                        unsafe { self.pack(sides, prepacked.at(unit, 0)) };
                     }
-                    units.start += count;
+                },
+            );
+            executor.parallel_for(
+                "attention",
+                heads.len() * bands,
+                product_grain(volume([spec.keys, key_cost])),
+                |mut units| {
+                    while !units.is_empty() && !Cancel::requested() {
+                        let (head, first) = (units.start / bands, units.start % bands);
+                        let taken = balanced_block(units.len().min(bands - first), BANDS_PER_PACKING, 1);
+                        let rows = first * band..rows.min((first + taken) * band);
+                        let (states, memory) = (Scratch::new(rows.len()), Scratch::new(rows.len() * padded));
+                        let work = Room {
+                            states: states.ptr(),
+                            totals: Grid::new(memory.ptr(), padded),
+                            prepacked: prepacked.from(head * count, 0),
+                        };
+                        // SAFETY: there is room for the rows, and each is written by one thread.
+                        unsafe {
+                            let rows = self.attend(heads.start + head, rows, band, 0..spec.keys, work);
+                            write_rows(self.isa, self, &*rows, work.totals);
+                        }
+                        units.start += taken;
+                    }
+                },
+            );
+        }
+    }
+
+    /// The keys in a block, and how many of them there must be room for.
+    fn blocks(&self) -> (usize, usize) {
+        let block = (BLOCK_ELEMENTS / self.spec.head_size.max(self.padded())).clamp(64, 512) / 64 * 64;
+        (block, block.min(self.spec.keys).next_multiple_of(self.isa.panel_width()))
+    }
+
+    /// The transposed keys and the values of one key head of the batch, for those of `keys` that it has.
+    fn sides(&self, head: usize, keys: Range<usize>) -> [Matrix<'_>; 2] {
+        let (spec, head) = (self.spec, [head / self.spec.key_heads, head % self.spec.key_heads]);
+        let end = spec.key_lengths.map_or(spec.keys, |lengths| lengths[head[0]]).clamp(keys.start, keys.end);
+        let first = keys.start;
+        [
+            self.key.matrix(head, first..end, spec.head_size).transposed(),
+            self.value.matrix(head, first..end, spec.value_size),
+        ]
+    }
+
+    /// Where the two sides are in a packed block.
+    fn packed_sides(&self, block: *mut f32) -> [*mut f32; 2] {
+        [block, block.wrapping_add(self.blocks().1 * self.spec.head_size)]
+    }
+
+    /// Packs the sides of a block at `to`, which must have room.
+    unsafe fn pack(&self, [key, value]: [Matrix; 2], to: *mut f32) {
+        let (to, width) = (self.packed_sides(to), self.isa.panel_width());
+        // A few rows at a time, so that each is fetched once.
+        for keys in blocks(0..value.rows, width) {
+            // SAFETY: the operands were checked, and the caller vouches for the room.
+            unsafe {
+                pack_panel(self.isa, &key, 0..key.rows, keys.start, to[0].add(keys.start * key.rows));
+                for column in (0..value.columns).step_by(width) {
+                    pack_panel(
+                        self.isa,
+                        &value,
+                        keys.clone(),
+                        column,
+                        to[1].add(column * value.rows + keys.start * width),
+                    );
                 }
-            },
-        );
+            }
+        }
     }
 
     /// Attends to each span of keys separately, and then merges the softmaxes.
@@ -112,17 +194,13 @@ impl Call<'_> {
         executor.parallel_for("attention", heads * spans, grain, |units| {
             for unit in units {
                 let keys = unit % spans * span..(unit % spans + 1) * span;
-                // SAFETY: each unit has its own room.
-                unsafe {
-                    self.attend(
-                        unit / spans,
-                        0..rows,
-                        rows,
-                        keys,
-                        states.at(unit, 0),
-                        totals.from(unit * rows, 0),
-                    )
+                let room = Room {
+                    states: states.at(unit, 0),
+                    totals: totals.from(unit * rows, 0),
+                    prepacked: Grid::ABSENT,
                 };
+                // SAFETY: each unit has its own room.
+                unsafe { self.attend(unit / spans, 0..rows, rows, keys, room) };
             }
         });
         // A cancelled region leaves units undone.
@@ -157,30 +235,27 @@ impl Call<'_> {
     }
 
     /// Attends with whole bands of the rows of one key head of the batch to the keys in `span`.
-    /// It fills `states` and `totals`, which must have room for the rows.
     unsafe fn attend(
         &self,
         head: usize,
         range: Range<usize>,
         band: usize,
         span: Range<usize>,
-        states: *mut Row,
-        totals: Grid,
+        Room { states, totals, prepacked }: Room,
     ) -> *mut [Row] {
-        let (isa, spec, width, padded) = (self.isa, self.spec, self.isa.panel_width(), self.padded());
-        let head = [head / spec.key_heads, head % spec.key_heads];
+        let (isa, spec, padded) = (self.isa, self.spec, self.padded());
+        let index = [head / spec.key_heads, head % spec.key_heads];
         // SAFETY: the caller vouches for the room, and all of it is written.
         let rows = unsafe {
             totals.ptr.write_bytes(0, range.len() * padded);
-            range.clone().enumerate().for_each(|(i, row)| states.add(i).write(self.row(head, row, &span)));
+            range.clone().enumerate().for_each(|(i, row)| states.add(i).write(self.row(index, row, &span)));
             std::slice::from_raw_parts_mut(states, range.len())
         };
-        let block = (BLOCK_ELEMENTS / spec.head_size.max(padded)).clamp(64, 512) / 64 * 64;
-        let room = block.min(spec.keys).next_multiple_of(width);
+        let (block, room) = self.blocks();
         // The padding keeps rows of scores from falling in the same cache sets.
         let scores = Scratch::new(band * (room + 16));
         let scores = Grid::new(scores.ptr(), room + 16);
-        let pack = rows.len() > TILE_ROWS;
+        let pack = rows.len() > TILE_ROWS && !prepacked.present();
         let packed = Scratch::<f32>::new(if pack { room * (spec.head_size + padded) } else { 0 });
 
         let visible = visible_to(rows);
@@ -188,21 +263,17 @@ impl Call<'_> {
             return rows;
         }
         for keys in blocks(visible.start - (visible.start - span.start) % block..visible.end, block) {
-            let key = self.key.matrix(head, keys.clone(), spec.head_size).transposed();
-            let value = self.value.matrix(head, keys.clone(), spec.value_size);
-            let panels;
-            let sides: [&dyn Right; 2] = if pack {
-                // SAFETY: `packed` has room for the panels of both.
-                panels = unsafe {
-                    [
-                        pack_all(isa, &key, packed.ptr()),
-                        pack_all(isa, &value, packed.ptr().add(room * spec.head_size)),
-                    ]
-                };
-                [&panels[0], &panels[1]]
-            } else {
-                [&key, &value]
-            };
+            let [key, value] = self
+                .sides(head, if prepacked.present() { keys.start..keys.start + block } else { keys.clone() });
+            if pack {
+                // SAFETY: `packed` has room for a block.
+                unsafe { self.pack([key, value], packed.ptr()) };
+            }
+            let at = self.packed_sides(if pack { packed.ptr() } else { prepacked.at(keys.start / block, 0) });
+            let panels = [(at[0], key.rows), (at[1], value.rows)]
+                .map(|(at, depth)| PanelView::dense(isa, at.cast(), Format::F32, depth));
+            let sides: [&dyn Right; 2] =
+                if pack || prepacked.present() { [&panels[0], &panels[1]] } else { [&key, &value] };
             for (index, rows) in rows.chunks_mut(band).enumerate() {
                 // SAFETY: `scores` has room for a band, and `totals` for every row.
                 unsafe { self.absorb(rows, &keys, sides, scores, totals.from(index * band, 0)) };
@@ -255,15 +326,6 @@ impl Call<'_> {
             block.pass(table, columns.start, true);
         }
     }
-}
-
-/// Packs every panel of a checked matrix at `to`, which must have room.
-unsafe fn pack_all(isa: Isa, matrix: &Matrix, to: *mut f32) -> PanelView {
-    for column in (0..matrix.columns).step_by(isa.panel_width()) {
-        // SAFETY: the caller's contract.
-        unsafe { pack_panel(isa, matrix, 0..matrix.rows, column, to.add(column * matrix.rows)) };
-    }
-    PanelView::dense(isa, to.cast(), Format::F32, matrix.rows)
 }
 
 vectorized! {

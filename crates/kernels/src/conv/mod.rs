@@ -6,6 +6,7 @@
 mod phase;
 pub(crate) mod pool;
 pub(crate) mod separable;
+mod sliding;
 mod stencil;
 pub(crate) mod window;
 mod winograd;

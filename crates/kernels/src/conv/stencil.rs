@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::sliding;
 use super::window::Windows;
 use crate::epilogue::Finish;
 use crate::gemm::tile::{RowTable, TILE_ROWS};
@@ -48,6 +49,12 @@ impl Stencil {
         output: Grid,
         finish: &Finish,
     ) {
+        if let Self::Weighted(weights) = self
+            && sliding::serves(windows)
+        {
+            // SAFETY: the caller's contract.
+            return unsafe { sliding::convolve(isa, isa, windows, weights, outputs, output, finish) };
+        }
         let (taps, channels) = windows.segments();
         // Few enough pixels that their table, and their outputs until the epilogue, stay in L1.
         let limit = (4096 / channels.max(1)).min(1024 / taps.max(1)).max(2 * TILE_ROWS);

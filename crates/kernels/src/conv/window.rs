@@ -133,7 +133,7 @@ impl<'a> Windows<'a> {
 
     /// The first pixel of the input line that a row of taps reads for a line of outputs.
     #[inline(always)]
-    fn line(&self, mut line: usize, mut tap_row: usize) -> Option<*const f32> {
+    pub fn line(&self, mut line: usize, mut tap_row: usize) -> Option<*const f32> {
         let (mut pixel, mut pixels) = (0, self.last().input);
         for (index, axis) in self.axes[..self.axes.len() - 1].iter().enumerate().rev() {
             let position = axis.position(line % axis.outputs, tap_row % axis.taps);

@@ -6,7 +6,8 @@
 
 use crate::epilogue::{Finish, head_rows};
 use crate::isa::Isa;
-use crate::simd::{MAX_LANES, Vector, vectorized};
+use crate::scratch::Scratch;
+use crate::simd::{Vector, vectorized};
 use crate::view::Grid;
 
 /// The rows of a full tile.
@@ -15,6 +16,9 @@ pub(crate) const TILE_ROWS: usize = 6;
 pub(crate) const WIDEST_TILE: usize = 4;
 /// How far ahead a tile prefetches a panel that nothing else will read.
 const STREAM_AHEAD: usize = 1024;
+
+/// The size of panels that stay in cache from one block of rows to the next.
+const CACHED_BYTES: usize = 80 << 10;
 
 /// How the elements of a panel are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,30 +132,45 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// One tile's part of a pass.
-struct Tile<'a> {
-    pass: &'a Pass<'a>,
-    pointers: *const *const f32,
+/// The tiles that go down some columns of a pass.
+struct Strip<'a> {
+    left: RowTable,
+    right: &'a Panels,
     panel: *const u8,
+    resume: bool,
     /// Where to prefetch, and how many bytes further for each step of depth.
     ahead: (*const u8, usize),
+    /// Its origin is the strip's.
     output: Grid,
-    /// The epilogue, with the tile's row and column in it.
-    finish: Option<(&'a Finish, usize, usize)>,
+    /// The epilogue, with the strip's first column in it.
+    finish: Option<(&'a Finish, usize)>,
+    /// The first row of the next tile.
+    row: usize,
 }
 
-/// Takes each panel in turn over all the rows, which meanwhile prefetch the next panel between them.
+/// Where the rows that follow those of a pass probably are, and their bytes for each of its steps of depth.
+#[inline(always)]
+unsafe fn next_rows(left: &RowTable) -> Option<(*const u8, usize)> {
+    // SAFETY: the caller vouches for the table, which is not empty.
+    let [first, last] =
+        [left.rows, 1].map(|back| unsafe { *left.pointers.add(left.segments * left.rows - back) });
+    let bytes = last.addr().wrapping_sub(first.addr()).saturating_add(4 * left.run);
+    (bytes <= 16 * left.rows * left.run)
+        .then(|| (last.wrapping_add(left.run).cast(), bytes.div_ceil(left.segments * left.run)))
+}
+
+/// Takes each panel in turn over all the rows, which meanwhile prefetch the next panel between them. Few
+/// panels stay in cache, so during the last of those it is the next rows that are prefetched.
 #[inline(always)]
 unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
-    let (left, right, width) = (pass.left, pass.right, 2 * V::LANES);
+    let (left, right, width) = (pass.left, &pass.right, 2 * V::LANES);
     // Two steps at a time leave sixteen registers room for only four rows.
     let tall = FORMAT != I8_OCTETS || V::LANES > 8;
     let tiles = left.rows.div_ceil(if tall { TILE_ROWS } else { 4 }).max(1);
-    let share = right.step.div_ceil(tiles);
     // Tiles of even height, because one of a row or two has too few sums to hide the latency.
-    let (short, taller) = (left.rows / tiles, left.rows % tiles);
-    let mut spare = std::mem::MaybeUninit::<[f32; TILE_ROWS * 2 * MAX_LANES]>::uninit();
-    let spare = Grid::new(spare.as_mut_ptr().cast::<f32>(), width);
+    let (short, taller, share) = (left.rows / tiles, left.rows % tiles, right.step.div_ceil(tiles));
+    let is_cached =
+        (1..=CACHED_BYTES).contains(&(right.columns.div_ceil(width) * right.stride)) && left.run > 0;
     let mut column = 0;
     while column < right.columns {
         let rest = right.columns - column;
@@ -160,60 +179,66 @@ unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
             1 | 2 if rest >= 2 * width => 2 * width,
             _ => rest.min(width),
         };
+        let vectors = if short >= 5 && columns <= V::LANES { 1 } else { columns.max(width) / V::LANES };
+        let (ragged, output) = (columns < vectors * V::LANES, pass.output.from(0, column));
+        let memory = ragged.then(|| Scratch::new(left.rows * width));
+        let spare = memory.as_ref().map(|memory| Grid::new(memory.ptr(), width));
         let panel = right.start.wrapping_add(column / width * right.stride);
-        let mut row = 0;
-        for index in 0..tiles {
-            let rows = short + usize::from(index < taller);
-            let vectors = if rows >= 5 && columns <= V::LANES { 1 } else { columns.max(width) / V::LANES };
-            let ragged = columns < vectors * V::LANES;
-            let output = pass.output.from(row, column);
-            let tile = Tile {
-                pass,
-                pointers: left.pointers.wrapping_add(row),
-                panel,
-                ahead: match tiles {
-                    1 => (panel.wrapping_add(STREAM_AHEAD.max(8 * right.step)), right.step),
-                    _ => (panel.wrapping_add(right.stride + index * share * left.segments * left.run), share),
-                },
-                output: if ragged { spare } else { output },
-                finish: pass.finish.filter(|_| !ragged).map(|finish| (finish, row, column)),
+        // SAFETY: the strip is within the pass, except for the columns of a ragged one, which are read from
+        // the panel's padding and written to `spare`.
+        unsafe {
+            let ahead = match (tiles > 1 && columns == rest && is_cached).then(|| next_rows(&left)).flatten()
+            {
+                Some((rows, bytes)) => (rows, bytes.div_ceil(tiles)),
+                None if tiles == 1 => (panel.wrapping_add(STREAM_AHEAD.max(8 * right.step)), right.step),
+                None => (panel.wrapping_add(right.stride), share),
             };
-            // SAFETY: the tile is within the pass, except for the columns of a ragged one, which
-            // are read from the panel's padding and written to `spare`.
-            unsafe {
-                if ragged && pass.resume {
-                    copy_sums::<V>(output, spare, rows, columns, true);
-                }
+            let finish = pass.finish.filter(|_| !ragged).map(|finish| (finish, column));
+            let mut strip = Strip {
+                left,
+                right,
+                panel,
+                resume: pass.resume,
+                ahead,
+                output: spare.unwrap_or(output),
+                finish,
+                row: 0,
+            };
+            if ragged && pass.resume {
+                copy_sums::<V>(output, strip.output, left.rows, columns, true);
+            }
+            for (rows, count) in [(short + 1, taller), (short, tiles - taller)] {
                 match (rows, vectors) {
-                    (6, 2) if tall => tile.run::<V, FORMAT, 6, 2>(),
-                    (6, _) if tall => tile.run::<V, FORMAT, 6, 1>(),
-                    (5, 2) if tall => tile.run::<V, FORMAT, 5, 2>(),
-                    (5, _) if tall => tile.run::<V, FORMAT, 5, 1>(),
-                    (4, _) => tile.run::<V, FORMAT, 4, 2>(),
-                    (3, _) => tile.run::<V, FORMAT, 3, 2>(),
-                    (2, 2) => tile.run::<V, FORMAT, 2, 2>(),
-                    (2, _) => tile.run::<V, FORMAT, 2, 4>(),
-                    (_, 2) => tile.run::<V, FORMAT, 1, 2>(),
-                    (_, 4) => tile.run::<V, FORMAT, 1, 4>(),
-                    _ => tile.run::<V, FORMAT, 1, 8>(),
-                }
-                match pass.finish {
-                    _ if !ragged => {}
-                    Some(finish) => head_rows(isa, &finish.from(row, column), spare, output, rows, columns),
-                    None => copy_sums::<V>(spare, output, rows, columns, false),
+                    _ if count == 0 => {}
+                    (6, 2) if tall => strip.run::<V, FORMAT, 6, 2>(count),
+                    (6, _) if tall => strip.run::<V, FORMAT, 6, 1>(count),
+                    (5, 2) if tall => strip.run::<V, FORMAT, 5, 2>(count),
+                    (5, _) if tall => strip.run::<V, FORMAT, 5, 1>(count),
+                    (4, _) => strip.run::<V, FORMAT, 4, 2>(count),
+                    (3, _) => strip.run::<V, FORMAT, 3, 2>(count),
+                    (2, 2) => strip.run::<V, FORMAT, 2, 2>(count),
+                    (2, _) => strip.run::<V, FORMAT, 2, 4>(count),
+                    (_, 2) => strip.run::<V, FORMAT, 1, 2>(count),
+                    (_, 4) => strip.run::<V, FORMAT, 1, 4>(count),
+                    _ => strip.run::<V, FORMAT, 1, 8>(count),
                 }
             }
-            row += rows;
-        }
-        if let Some(finish) = pass.finish {
-            // SAFETY: these columns of the output were just written.
-            unsafe { finish.from(0, column).tail(isa, pass.output.from(0, column), left.rows, columns) };
+            match (spare, pass.finish) {
+                (Some(spare), Some(finish)) => {
+                    head_rows(isa, &finish.from(0, column), spare, output, left.rows, columns)
+                }
+                (Some(spare), None) => copy_sums::<V>(spare, output, left.rows, columns, false),
+                (None, _) => {}
+            }
+            if let Some(finish) = pass.finish {
+                finish.tail_at(isa, 0, column, pass.output, left.rows, columns);
+            }
         }
         column += columns;
     }
 }
 
-/// Copies the sums of a ragged tile. With `pad`, it fills each row to a panel's width with zeros.
+/// Copies the sums of a ragged strip. With `pad`, it fills each row to a panel's width with zeros.
 #[inline(always)]
 unsafe fn copy_sums<V: Vector>(from: Grid, to: Grid, rows: usize, columns: usize, pad: bool) {
     for row in 0..rows {
@@ -230,72 +255,75 @@ unsafe fn copy_sums<V: Vector>(from: Grid, to: Grid, rows: usize, columns: usize
     }
 }
 
-impl Tile<'_> {
-    /// Computes `R` rows by `W` vectors.
+impl Strip<'_> {
+    /// Computes the next `count` tiles, each of `R` rows by `W` vectors.
     #[inline(always)]
-    unsafe fn run<V: Vector, const FORMAT: u8, const R: usize, const W: usize>(&self) {
-        let (left, right) = (self.pass.left, self.pass.right);
-        let (mut panel, (mut ahead, advance)) = (self.panel, self.ahead);
-        let mut sums = [[V::zero(); W]; R];
-        macro_rules! each_sum {
-            (|$sum:ident, $row:ident, $column:ident| $body:expr) => {
-                for $row in 0..R {
-                    for vector in 0..W {
-                        let ($sum, $column) = (&mut sums[$row][vector], vector * V::LANES);
-                        $body;
-                    }
-                }
-            };
-        }
-        // SAFETY: the contract of `Pass::run` covers the table, the panels and the output.
-        unsafe {
-            if self.pass.resume {
-                each_sum!(|sum, row, column| *sum = V::load(self.output.at(row, column)));
-            } else {
-                (0..R).for_each(|row| prefetch(self.output.at(row, W * V::LANES - 1)));
-            }
-            if let Some((finish, top, first)) = self.finish
-                && finish.residual.present()
-            {
-                (0..R).for_each(|row| prefetch(finish.residual.at(top + row, first + W * V::LANES - 1)));
-            }
-            for segment in 0..left.segments {
-                let rows = self.pointers.add(segment * left.rows).cast::<[*const f32; R]>().read();
-                macro_rules! step {
-                    ($depth:expr) => {
-                        multiply_add::<V, FORMAT, R, W>(&mut sums, &rows, $depth, panel, right.stride);
-                        panel = panel.wrapping_add(right.step);
-                    };
-                }
-                let mut depth = 0;
-                while depth + 2 <= left.run {
-                    for index in 0..W.div_ceil(2) {
-                        prefetch(ahead.wrapping_add(index * right.stride));
-                        if R < TILE_ROWS && matches!(FORMAT, F32 | I8_QUADS | I8_OCTETS) {
-                            prefetch(ahead.wrapping_add(index * right.stride + advance));
+    unsafe fn run<V: Vector, const FORMAT: u8, const R: usize, const W: usize>(&mut self, count: usize) {
+        let (left, right, (mut ahead, advance)) = (self.left, *self.right, self.ahead);
+        let residual = self.finish.map_or(Grid::ABSENT, |(finish, first)| finish.residual.from(0, first));
+        for top in (self.row..).step_by(R).take(count) {
+            let (mut sums, mut panel, output) = ([[V::zero(); W]; R], self.panel, self.output.at(top, 0));
+            macro_rules! each_sum {
+                (|$sum:ident, $place:ident| $body:expr) => {
+                    let mut line = output;
+                    for row in 0..R {
+                        for vector in 0..W {
+                            let ($sum, $place) = (&mut sums[row][vector], line.add(vector * V::LANES));
+                            $body;
                         }
+                        line = line.wrapping_add(self.output.stride);
                     }
-                    ahead = ahead.wrapping_add(2 * advance);
-                    if FORMAT == I8_OCTETS {
-                        multiply_add_octets(&mut sums, &rows, depth, panel, &right);
-                        panel = panel.wrapping_add(2 * right.step);
-                    } else {
+                };
+            }
+            // SAFETY: the contract of `Pass::run` covers the table, the panels and the output.
+            unsafe {
+                if self.resume {
+                    each_sum!(|sum, place| *sum = V::load(place));
+                } else {
+                    (0..R).for_each(|row| prefetch(self.output.at(top + row, W * V::LANES - 1)));
+                }
+                if residual.present() {
+                    (0..R).for_each(|row| prefetch(residual.at(top + row, W * V::LANES - 1)));
+                }
+                for segment in 0..left.segments {
+                    let rows = left.pointers.add(segment * left.rows + top).cast::<[*const f32; R]>().read();
+                    macro_rules! step {
+                        ($depth:expr) => {
+                            multiply_add::<V, FORMAT, R, W>(&mut sums, &rows, $depth, panel, right.stride);
+                            panel = panel.wrapping_add(right.step);
+                        };
+                    }
+                    let mut depth = 0;
+                    while depth + 2 <= left.run {
+                        for index in 0..W.div_ceil(2) {
+                            prefetch(ahead.wrapping_add(index * right.stride));
+                            if R < TILE_ROWS && matches!(FORMAT, F32 | I8_QUADS | I8_OCTETS) {
+                                prefetch(ahead.wrapping_add(index * right.stride + advance));
+                            }
+                        }
+                        ahead = ahead.wrapping_add(2 * advance);
+                        if FORMAT == I8_OCTETS {
+                            multiply_add_octets(&mut sums, &rows, depth, panel, &right);
+                            panel = panel.wrapping_add(2 * right.step);
+                        } else {
+                            step!(depth);
+                            step!(depth + 1);
+                        }
+                        depth += 2;
+                    }
+                    if depth < left.run {
                         step!(depth);
-                        step!(depth + 1);
                     }
-                    depth += 2;
                 }
-                if depth < left.run {
-                    step!(depth);
+                if FORMAT < I8_PAIRS
+                    && let Some((finish, first)) = self.finish
+                {
+                    finish.head(&mut sums, top, first, V::LANES);
                 }
+                each_sum!(|sum, place| sum.store(place));
             }
-            if FORMAT < I8_PAIRS
-                && let Some((finish, top, first)) = self.finish
-            {
-                finish.head(&mut sums, top, first, V::LANES);
-            }
-            each_sum!(|sum, row, column| sum.store(self.output.at(row, column)));
         }
+        (self.row, self.ahead.0) = (self.row + R * count, ahead);
     }
 }
 

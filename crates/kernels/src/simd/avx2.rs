@@ -44,6 +44,20 @@ macro_rules! accumulators {
 }
 accumulators!(accumulate_i32: "vpaddd {0}, {0}, {1}", accumulate_i16: "vpaddw {0}, {0}, {1}");
 
+/// Adds neighbouring `i16` to `i32` sums. The ones stay in memory, since a tile has no register to spare.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn accumulate_pairs(sum: __m256i, mut pairs: __m256i) -> __m256i {
+    #[repr(align(32))]
+    struct Ones([i16; 16]);
+    static ONES: Ones = Ones([1; 16]);
+    // SAFETY: one AVX2 instruction, which reads the 32 bytes of `ONES`.
+    unsafe {
+        asm!("vpmaddwd {0}, {0}, [{1}]", inout(ymm_reg) pairs, in(reg) ONES.0.as_ptr(), options(pure, readonly, nostack, preserves_flags));
+    }
+    accumulate_i32(sum, pairs)
+}
+
 impl Vector for Avx2 {
     const LANES: usize = 8;
 
@@ -100,10 +114,10 @@ impl Vector for Avx2 {
             Self::from_bits(accumulate_i16(self.bits(), nibbles.pair_sums(bytes).bits()));
         [fn] finish_dot(self) -> Self = Self::from_bits(_mm256_madd_epi16(self.bits(), _mm256_set1_epi16(1)));
         [fn] add_dot_bytes(self, codes: Self, weights: Self) -> Self =
-            Self::from_bits(accumulate_i32(self.bits(), codes.pair_sums(weights).finish_dot().bits()));
+            Self::from_bits(accumulate_pairs(self.bits(), codes.pair_sums(weights).bits()));
         [fn] add_two_dots(self, codes: [Self; 2], weights: [Self; 2]) -> Self = {
             let both = codes[0].pair_sums(weights[0]).add_partial_dot(codes[1], weights[1]);
-            Self::from_bits(accumulate_i32(self.bits(), both.finish_dot().bits()))
+            Self::from_bits(accumulate_pairs(self.bits(), both.bits()))
         };
         [unsafe fn] load_bytes(from: *const u8) -> Self =
             Self::from_bits(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));

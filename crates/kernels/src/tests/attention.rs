@@ -51,8 +51,10 @@ fn attention_matches_naive_attention() {
     for _ in cases(250) {
         let (batch, key_heads, keys) =
             (1 + random.below(2), 1 + random.below(2), random.pick(&[0, 1, 5, 16, 37, 100, 1100]));
-        let (query_heads, queries) =
-            (key_heads * random.pick(&[1, 3]), random.pick(&[0, 1, 1, 2, 7, 30, 61]));
+        let (query_heads, queries) = (
+            key_heads * random.pick(&[1, 3]),
+            random.pick(&[0, 1, 1, 2, 7, 30, 61, if key_heads * batch < 3 { 140 } else { 13 }]),
+        );
         let (head_size, value_size) = (random.pick(&[0, 1, 8, 19, 32]), random.pick(&[1, 8, 21, 70]));
         let shapes = [
             [batch, query_heads, queries, head_size],

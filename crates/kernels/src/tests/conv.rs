@@ -146,7 +146,8 @@ fn winograd_convolutions_match_naive_ones() {
         }
     }
     for kernel in [3, 4, 5, 7, 11] {
-        for (output, dilation) in [(1, 1), (10, 3), (131, 1), (50, 12), (if is_slow() { 20 } else { 900 }, 2)] {
+        for (output, dilation) in [(1, 1), (10, 3), (131, 1), (50, 12), (if is_slow() { 20 } else { 900 }, 2)]
+        {
             let (input, pad_begin) = (output + random.below(9), random.below(kernel * dilation) as isize - 1);
             let window = [WindowAxis { input, output, kernel, stride: 1, dilation, pad_begin, pad_end: 0 }];
             let channels = random.pick(&[[1, 32, 32], [1, 35, 41]]);

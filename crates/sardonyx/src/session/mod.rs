@@ -17,7 +17,7 @@ use plans::{Plans, Signature};
 use sardonyx_exec::{Arena, Frame, Observer, Plan, Resources, recycle};
 use sardonyx_ir::model::{Model, Node, ValueInfo};
 use sardonyx_ir::{Diagnostic, Name, Result, Scope, Severity, ensure, error, unknown_name};
-use sardonyx_tensor::{BufferPool, Value, ValueRef};
+use sardonyx_tensor::{BufferPool, OutOfMemory, Value, ValueRef};
 pub use state::State;
 
 /// A model that is ready to run on inputs of any size.
@@ -49,6 +49,9 @@ struct Workspace {
 /// Turns a panic, which is a fault of ours or of a custom operator, into an error.
 pub(crate) fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        if let Some(refused) = panic.downcast_ref::<OutOfMemory>() {
+            return Err(OutOfMemory { bytes: refused.bytes }.into());
+        }
         let message =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(error!(Internal, "internal error: {}", message.unwrap_or("a panic")))

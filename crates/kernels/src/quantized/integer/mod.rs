@@ -141,7 +141,13 @@ impl IntegerGemm {
                 for columns in blocks(columns, STRIP) {
                     // Packed columns are padded, and whole vectors are faster.
                     let whole = columns.end.next_multiple_of(if packed.is_some() { isa.lanes() } else { 1 });
-                    let sums = Grid::new(memory.ptr(), whole - columns.start);
+                    let sums = match sink {
+                        // The tile's stores to memory overlap with its arithmetic; those of a later pass would not.
+                        Sink::Float(output, _) if whole == columns.end => {
+                            output.from(rows.start, columns.start)
+                        }
+                        _ => Grid::new(memory.ptr(), whole - columns.start),
+                    };
                     let output = Grid::new(sums.ptr.wrapping_sub(columns.start), sums.stride);
                     let block = Block { isa, right, columns: columns.start..whole, output, finish: None };
                     block.multiply_rows(left, rows.len());
@@ -193,16 +199,15 @@ impl Strip<'_> {
     /// Adds the terms that the panels leave out. `left` must hold the strip's rows.
     unsafe fn add_outliers(&self, left: Grid) {
         let outliers = self.packed.map_or(&[][..], |b| b.outliers(&self.columns));
-        for outlier in outliers {
-            let (column, weight) = (outlier.column - self.columns.start, i32::from(outlier.weight));
-            for row in 0..self.row_sums.len() {
+        for row in (0..self.row_sums.len()).filter(|_| !outliers.is_empty()) {
+            let (codes, sums) =
+                (left.at(row, 0).cast::<u8>(), self.sums.at(row, 0).wrapping_sub(self.columns.start));
+            for outlier in outliers {
                 // SAFETY: only formats that read `u8` have outliers, and each is within the strip.
                 unsafe {
-                    let (code, sum) = (
-                        *left.at(row, 0).cast::<u8>().add(outlier.depth),
-                        self.sums.at(row, column).cast::<i32>(),
-                    );
-                    *sum = (*sum).wrapping_add(i32::from(code) * weight);
+                    let sum = sums.wrapping_add(outlier.column).cast::<i32>();
+                    *sum =
+                        (*sum).wrapping_add(i32::from(*codes.add(outlier.depth)) * i32::from(outlier.weight));
                 }
             }
         }
