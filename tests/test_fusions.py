@@ -248,6 +248,12 @@ def test_quantised_convolutions(body, operators, zero_point):
     assert between == ["QuantizeLinear", *operators, "DequantizeLinear"]
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_bytes_are_pooled_by_the_vector_kernel(dtype):
+    model = model_of("y = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)", x=codes_of(2, 5, 6, 7).view(dtype))
+    assert planned(*model) == ["Transpose", "DequantizeLinear", "Pool", "QuantizeLinear", "Transpose"]
+
+
 def test_a_half_model_is_not_rounded_between_its_operators():
     halves = {name: x.astype(np.float16) for name, x in DENSE.items()}
     model = model_of(

@@ -17,7 +17,7 @@ struct Stack {
 
 thread_local! {
     static STACK: Stack = {
-        let mut pages = Pages::new(STACK_BYTES).ok();
+        let mut pages = Pages::with_small_start(128 << 10, STACK_BYTES).ok();
         let range = pages.as_mut().map(|pages| pages.as_mut_bytes().as_mut_ptr_range()).unwrap_or_default();
         Stack { _pages: pages, top: Cell::new(range.start), end: range.end }
     };

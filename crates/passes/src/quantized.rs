@@ -24,6 +24,7 @@ pub const RULES: &[Rule] = &[
 pub const CONVOLVE: &[Rule] = &[
     Rule("transposing before dequantising", transpose_codes),
     Rule("convolving before dequantising", convolve_codes),
+    Rule("pooling bytes as floats", pool_as_floats),
 ];
 /// For when epilogues are complete.
 pub const REQUANTIZE: &[Rule] = &[Rule("quantising inside an integer product", requantize)];
@@ -99,6 +100,14 @@ fn convolve_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     x[0] = b.op("sardonyx.Patches", &[&x[0], &w[0], &x[2]]).attrs_of(root.node(), WINDOW_ATTRIBUTES).out();
     w[0] = b.reshape(&b.transpose(&w[0], &to_channels_last(shape.len())), &[shape[0].into(), depth.into()]);
     replace_with(b, &with_epilogue_of(root, [x, w], b)?.attr("transB", true).out())
+}
+
+/// Only floats have a vector kernel for pooling, and every byte is exact as one.
+fn pool_as_floats(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (x, one) = (root.only("sardonyx.Pool")?.input(0)?, b.scalar(1.0, DType::F32));
+    let dtype = x.dtype().filter(|dtype| is_byte(*dtype) && root.output(1).is_none())?;
+    let pooled = rebuilt(b, root, &[b.op("DequantizeLinear", &[x.name(), &one]).out()]).outs(1);
+    replace_with(b, &b.op("QuantizeLinear", &[&pooled[0], &one]).attr("output_dtype", dtype).out())
 }
 
 fn requantize(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {

@@ -32,6 +32,16 @@ impl Pages {
         Ok(Self { map, start, len: bytes })
     }
 
+    /// Maps `small` bytes on ordinary pages, followed by `bytes` on huge ones, so that light use stays cheap.
+    pub fn with_small_start(small: usize, bytes: usize) -> Result<Self, OutOfMemory> {
+        let mut pages = Self::new(bytes.saturating_add(HUGE_PAGE))?;
+        #[cfg(target_os = "linux")]
+        let _ = pages.map.advise_range(memmap2::Advice::NoHugePage, pages.start, HUGE_PAGE);
+        let unused = HUGE_PAGE.saturating_sub(small.next_multiple_of(64 << 10));
+        (pages.start, pages.len) = (pages.start + unused, pages.len - unused);
+        Ok(pages)
+    }
+
     /// The size in bytes.
     pub fn len(&self) -> usize {
         self.len

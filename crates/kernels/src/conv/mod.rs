@@ -13,7 +13,7 @@ mod winograd;
 
 use std::ops::Range;
 
-use sardonyx_cpu::Executor;
+use sardonyx_cpu::{Cancel, Executor};
 use sardonyx_tensor::OutOfMemory;
 use smallvec::SmallVec;
 
@@ -28,6 +28,7 @@ use crate::gemm::tile::TILE_ROWS;
 use crate::isa::Isa;
 use crate::registry::{kernel, probe_values};
 use crate::scratch::Scratch;
+use crate::transpose::copy_matrix;
 use crate::tuning::{Tuning, balanced_block, blocks, element_grain};
 use crate::view::{Grid, Rows, RowsMut, volume};
 
@@ -180,17 +181,30 @@ impl Conv {
             });
             let (width, values) = (self.isa.panel_width(), (!packed.is_depthwise()).then_some(weights));
             let source = |group: usize, column: usize, depth: Range<usize>, to: *mut f32| {
-                // SAFETY: `build` gives initialised room for this depth of one panel.
-                let rows = unsafe { std::slice::from_raw_parts_mut(to, depth.len() * width) }
-                    .chunks_exact_mut(width);
-                let panel = &weights[group * inputs * outputs * taps + column * output_stride..];
-                for (index, row) in depth.zip(rows) {
-                    let from = &panel[index % inputs * input_stride + used[index / inputs]..];
-                    let (live, padding) = row.split_at_mut(width.min(columns - column));
-                    live.iter_mut()
-                        .enumerate()
-                        .for_each(|(lane, weight)| *weight = from[lane * output_stride]);
-                    padding.fill(0.0);
+                let (panel, live) = (
+                    &weights[group * inputs * outputs * taps + column * output_stride..],
+                    width.min(columns - column),
+                );
+                // SAFETY: `build` gives room for this depth of one panel, and each copy is of one tap's weights.
+                unsafe {
+                    if live < width {
+                        to.write_bytes(0, depth.len() * width);
+                    }
+                    for tap in depth.start / inputs..depth.end.div_ceil(inputs) {
+                        let own = depth.start.max(tap * inputs)..depth.end.min((tap + 1) * inputs);
+                        let from = Grid::new(
+                            panel[own.start % inputs * input_stride + used[tap]..].as_ptr(),
+                            input_stride,
+                        );
+                        copy_matrix(
+                            self.isa,
+                            from,
+                            output_stride,
+                            Grid::new(to.add((own.start - depth.start) * width), width),
+                            own.len(),
+                            live,
+                        );
+                    }
                 }
             };
             let matrix = PackedMatrix::build(
@@ -348,7 +362,7 @@ impl Call<'_> {
         let merged = adjacent && weights.groups == 1 && inputs < FEW_CHANNELS;
         let mut windows = Windows { merged, ..Windows::new(&axes, self.input, channels, Grid::ABSENT) };
         let (segments, run) = windows.segments();
-        let filler = Scratch::filled(if pointwise { 0 } else { run }, 0f32);
+        let filler = Scratch::filled(if pointwise { 0 } else { run.max(weights.groups * inputs) }, 0f32);
         windows.filler = Grid::new(filler.ptr(), 0);
 
         if weights.is_depthwise() {
@@ -365,24 +379,66 @@ impl Call<'_> {
                 }
             });
         }
-        let batches = pixels / line_len * weights.groups;
-        let work = Work { batches, rows: line_len, columns: outputs, depth: matrix.rows(), prepacked: true };
+        // Narrow groups take turns on a few pixels, which they read through one table while those are in cache.
+        let (width, depth_block) = (isa.panel_width(), Tuning::current().depth_block);
+        let (batched, turns) = if outputs <= width { (1, weights.groups) } else { (weights.groups, 1) };
+        let columns = if turns > 1 { turns * width } else { outputs };
+        let work = Work {
+            batches: pixels / line_len * batched,
+            rows: line_len,
+            columns,
+            depth: matrix.rows(),
+            prepacked: true,
+        };
         work.divide(executor, "conv", isa, &|batch, rows, columns| {
-            let (line, group) = (batch / weights.groups, batch % weights.groups);
-            let (output, finish) = place(line, rows.start, group * outputs);
-            let block = Block { isa, right: &matrix.view(group), columns, output, finish: Some(finish) };
-            let windows = Windows { input: self.input.from(0, group * inputs), ..windows };
+            let (line, group) = (batch / batched, batch % batched);
+            let (groups, columns) = if turns > 1 {
+                (columns.start / width..columns.end / width, 0..outputs)
+            } else {
+                (group..group + 1, columns)
+            };
+            let windows = Windows { input: self.input.from(0, groups.start * inputs), ..windows };
             let pixels = line * line_len + rows.start..line * line_len + rows.end;
-            // SAFETY: the operands were checked, and blocks are disjoint.
+            let for_each_group = |compute: &dyn Fn(usize, &Block)| {
+                for (turn, group) in groups.clone().enumerate() {
+                    let (output, finish) = place(line, rows.start, group * outputs);
+                    compute(
+                        turn,
+                        &Block {
+                            isa,
+                            right: &matrix.view(group),
+                            columns: columns.clone(),
+                            output,
+                            finish: Some(finish),
+                        },
+                    );
+                }
+            };
+            // SAFETY: the operands were checked, and blocks are disjoint. The filler is as long as a pixel.
             unsafe {
                 if pointwise {
-                    return block.multiply_rows(windows.input.from(pixels.start, 0), pixels.len());
+                    return for_each_group(&|turn, block| {
+                        block.multiply_rows(windows.input.from(pixels.start, turn * inputs), pixels.len())
+                    });
                 }
-                for part in
-                    blocks(0..segments, balanced_block(segments, Tuning::current().depth_block / run, 1))
+                for part in blocks(0..segments, balanced_block(segments, depth_block / run, 1))
+                    .take_while(|part| part.start == 0 || !Cancel::requested())
                 {
                     let first = part.start * run;
-                    windows.with_table(isa, pixels.clone(), part, |table| block.accumulate(table, first));
+                    windows.with_table(isa, pixels.clone(), part, |table| {
+                        for_each_group(&|turn, block| {
+                            if turn > 0 {
+                                let pointers = std::slice::from_raw_parts_mut(
+                                    table.pointers.cast_mut(),
+                                    table.rows * table.segments,
+                                );
+                                pointers
+                                    .iter_mut()
+                                    .for_each(|pointer| *pointer = pointer.wrapping_add(inputs));
+                            }
+                            block.accumulate(table, first)
+                        })
+                    });
                 }
             }
         });

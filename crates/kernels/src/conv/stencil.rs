@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use sardonyx_cpu::Cancel;
+
 use super::sliding;
 use super::window::Windows;
 use crate::epilogue::Finish;
@@ -61,7 +63,9 @@ impl Stencil {
         for pixels in blocks(outputs.clone(), balanced_block(outputs.len(), limit, TILE_ROWS)) {
             let row = pixels.start - outputs.start;
             let (output, finish) = (output.from(row, 0), finish.from(row, 0));
-            for block in blocks(0..taps, TAP_BLOCK) {
+            for block in
+                blocks(0..taps, TAP_BLOCK).take_while(|block| block.start == 0 || !Cancel::requested())
+            {
                 let (kind, weights) = match self {
                     Self::Weighted(panels) => (WEIGHTED, panels.from(0, block.start * isa.panel_width())),
                     Self::Sum => (SUM, Grid::ABSENT),

@@ -20,6 +20,9 @@ const STREAM_AHEAD: usize = 1024;
 /// The size of panels that stay in cache from one block of rows to the next.
 const CACHED_BYTES: usize = 80 << 10;
 
+/// How many outputs are worth a pass of the epilogue's tail.
+const TAIL_ELEMENTS: usize = 4 << 10;
+
 /// How the elements of a panel are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -171,7 +174,7 @@ unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
     let (short, taller, share) = (left.rows / tiles, left.rows % tiles, right.step.div_ceil(tiles));
     let is_cached =
         (1..=CACHED_BYTES).contains(&(right.columns.div_ceil(width) * right.stride)) && left.run > 0;
-    let mut column = 0;
+    let (mut column, mut finished) = (0, 0);
     while column < right.columns {
         let rest = right.columns - column;
         let columns = match left.rows {
@@ -230,8 +233,13 @@ unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
                 (Some(spare), None) => copy_sums::<V>(spare, output, left.rows, columns, false),
                 (None, _) => {}
             }
-            if let Some(finish) = pass.finish {
-                finish.tail_at(isa, 0, column, pass.output, left.rows, columns);
+            // The tail prefers long rows, so it waits for as many columns as stay in the first-level cache.
+            let waiting = column + columns - finished;
+            if let Some(finish) =
+                pass.finish.filter(|_| columns == rest || waiting * left.rows >= TAIL_ELEMENTS)
+            {
+                finish.tail_at(isa, 0, finished, pass.output, left.rows, waiting);
+                finished += waiting;
             }
         }
         column += columns;

@@ -21,7 +21,7 @@ use crate::gemm::tile::{Format, TILE_ROWS};
 use crate::isa::Isa;
 use crate::registry::{kernel, probe_values};
 use crate::scratch::Scratch;
-use crate::simd::vectorized;
+use crate::simd::{each_vector, vectorized};
 use crate::tuning::blocks;
 use crate::view::{Grid, Matrix, RowsMut};
 
@@ -221,15 +221,20 @@ impl Sink<'_> {
         let (first, height, width) = (columns.start, strip.row_sums.len(), columns.len());
         // SAFETY: the caller's contract; the outputs were checked.
         unsafe {
-            correct(isa, strip, !matches!(self, Self::Sums(_)));
             match self {
-                Self::Sums(output) => (0..height)
-                    .for_each(|row| output.at(top + row, first).copy_from(sums.at(row, 0).cast(), width)),
+                Self::Sums(output) => {
+                    correct(isa, strip, None, sums);
+                    (0..height)
+                        .for_each(|row| output.at(top + row, first).copy_from(sums.at(row, 0).cast(), width))
+                }
                 Self::Float(output, finish) => {
-                    finish.from(top, first).apply(isa, sums, output.from(top, first), height, width)
+                    correct(isa, strip, Some(&finish.from(top, first)), output.from(top, first));
+                    finish.tail_at(isa, top, first, *output, height, width)
                 }
                 Self::Quantized(output, finish, quantization) => {
-                    finish.from(top, first).apply(isa, sums, sums, height, width);
+                    let finish = finish.from(top, first);
+                    correct(isa, strip, Some(&finish), sums);
+                    finish.tail(isa, sums, height, width);
                     let uniform = quantization.scales.len().max(quantization.zero_points.len()) <= 1;
                     let is_dense = uniform && sums.stride == width && output.stride == width;
                     let (height, width) = if is_dense { (1, height * width) } else { (height, width) };
@@ -251,8 +256,10 @@ impl Sink<'_> {
 }
 
 vectorized! {
-    /// Applies the zero points and the bias to a strip's sums, and with `scale` turns them into floats.
-    unsafe fn correct<V>(strip: &Strip, scale: bool) {
+    /// Applies the zero points and the bias to a strip's sums, into `to`. With an epilogue, it also scales them
+    /// and applies its head.
+    unsafe fn correct<V>(strip: &Strip, finish: Option<&Finish>, to: Grid) {
+        let finish = finish.copied();
         let (product, len) = (strip.product, strip.columns.len().min(STRIP));
         let (mut offsets, mut biases, mut scales) = ([0; STRIP], [0; STRIP], [0.0; STRIP]);
         for (index, column) in strip.columns.clone().enumerate() {
@@ -278,11 +285,29 @@ vectorized! {
                         *sum = sum.wrapping_add(offset.wrapping_mul(row_sum));
                     }
                 }
-                crate::simd::each_vector!(V, len, |at, count| {
-                    let exact = V::load_some(line.add(at), count).add_i32(V::load(biases.as_ptr().add(at).cast()));
-                    let result = if scale { exact.i32_to_f32() * (row_scale * V::load(scales.as_ptr().add(at))) } else { exact };
-                    result.store_some(line.add(at), count)
-                });
+                macro_rules! deliver {
+                    ($vectors:literal, $at:expr, $count:expr) => {{
+                        let mut tile = [[V::zero(); $vectors]];
+                        for (vector, sum) in tile[0].iter_mut().enumerate() {
+                            let at = $at + vector * V::LANES;
+                            *sum = V::load_some(line.add(at), $count).add_i32(V::load(biases.as_ptr().add(at).cast()));
+                        }
+                        if let Some(finish) = &finish {
+                            for (vector, sum) in tile[0].iter_mut().enumerate() {
+                                *sum = sum.i32_to_f32() * (row_scale * V::load(scales.as_ptr().add($at + vector * V::LANES)));
+                            }
+                            finish.head(&mut tile, index, $at, $count);
+                        }
+                        for (vector, sum) in tile[0].iter().enumerate() {
+                            sum.store_some(to.at(index, $at + vector * V::LANES), $count);
+                        }
+                    }};
+                }
+                let whole = len / (4 * V::LANES) * (4 * V::LANES);
+                for at in (0..whole).step_by(4 * V::LANES) {
+                    deliver!(4, at, V::LANES);
+                }
+                each_vector!(V, len - whole, |at, count| deliver!(1, whole + at, count));
             }
         }
     }
