@@ -39,7 +39,7 @@ def test_the_plan_is_fused_and_computes_no_shape(ours):
     fused = {name: operators.pop(f"sardonyx.{name}") for name in ("MatMul", "Attention", "Norm")}
     assert fused == {"MatMul": 36, "Attention": 6, "Norm": 13}
     # What is left looks up the embeddings and turns the mask into numbers.
-    assert set(operators) <= {"Gather", "Slice", "Add", "Cast", "Sub", "Mul"}
+    assert set(operators) <= {"Gather", "Slice", "Cast", "sardonyx.Chain"}
     assert operators["Gather"] == 3
 
 

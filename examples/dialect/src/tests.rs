@@ -21,7 +21,7 @@ fn operators(session: &Session) -> Vec<String> {
 fn the_rewrite_applies_only_in_its_own_context() {
     let own = SessionOptions::new().context(&context()).load_model(model()).unwrap();
     assert_eq!((operators(&own), run(&own)), (vec!["acme.SquaredRelu".into()], vec![0.0, 9.0]));
-    assert_eq!(operators(&SessionOptions::new().load_model(model()).unwrap()), ["Relu", "Mul"]);
+    assert_eq!(operators(&SessionOptions::new().load_model(model()).unwrap()), ["sardonyx.Chain"]);
 }
 
 #[test]
