@@ -1,6 +1,6 @@
 //! Tests of parallel regions. To check the pool and the collector with `loom`:
 //!
-//! `RUSTFLAGS="--cfg loom" cargo test -p sardonyx-cpu --test cpu --target-dir target/loom`
+//! `RUSTFLAGS="--cfg loom" cargo test --release -p sardonyx-cpu --test cpu --target-dir target/loom`
 //!
 //! That takes a few minutes. `LOOM_MAX_PREEMPTIONS` sets how deep it searches.
 
