@@ -13,6 +13,7 @@ mod frame;
 mod guard;
 mod layout;
 mod lifetimes;
+mod lowering;
 mod plan;
 mod planner;
 mod run;

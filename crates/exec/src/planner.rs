@@ -13,6 +13,7 @@ use sardonyx_kernels::KernelId;
 use sardonyx_tensor::DType;
 
 use crate::lifetimes::assign_lifetimes;
+use crate::lowering::{Task, lower_all};
 use crate::plan::{Action, BodyPlan, Plan, Slot, SlotId, Step, Store};
 use crate::schedule::ScheduleBuilder;
 
@@ -77,14 +78,12 @@ impl<'g> Planner<'g> {
     }
 
     fn add_nodes(&mut self, nodes: &[ShapedNode]) -> Result<()> {
-        for shaped in nodes.iter().filter(|shaped| !shaped.results().all(|name| self.context.is_known(name)))
-        {
-            match &shaped.form {
-                Form::Expanded(nodes) => self.add_nodes(nodes),
-                Form::Direct(direct) => self.add_direct(shaped, direct),
-                Form::Late => self.add_late(shaped),
+        for Task { shaped, within, lowered } in lower_all(nodes, self.context)? {
+            match (&shaped.form, lowered) {
+                (Form::Direct(direct), Some(lowered)) => self.add_direct(shaped, direct, lowered),
+                _ => self.add_late(shaped),
             }
-            .map_err(|error| error.at(&shaped.node))?;
+            .map_err(|error| within.iter().fold(error.at(&shaped.node), |error, outer| error.at(&outer.node)))?;
         }
         Ok(())
     }
@@ -155,14 +154,13 @@ impl<'g> Planner<'g> {
         shaped.operands().enumerate().map(slot).collect()
     }
 
-    fn add_direct(&mut self, shaped: &ShapedNode, direct: &Direct) -> Result<()> {
+    fn add_direct(&mut self, shaped: &ShapedNode, direct: &Direct, lowered: Result<(Lowered, Prepared)>) -> Result<()> {
         let node = &shaped.node;
-        let opaque_uses = self.context.scope().weights().opaque_uses();
-        let (lowered, mut prepared) = match direct.lower(node, self.context) {
+        let (lowered, mut prepared) = match lowered {
             Err(error) if error.kind() == ErrorKind::Deferred => return self.add_late(shaped),
             other => other?,
         };
-        if self.context.scope().weights().opaque_uses() > opaque_uses {
+        if prepared.has_opaque_weights {
             self.estimated_weight_bytes += self.source_bytes(node, &prepared.released);
         }
         let kernel = match lowered {

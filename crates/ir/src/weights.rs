@@ -15,7 +15,6 @@ use crate::{Constant, ConstantId, Result};
 pub struct Weights {
     forms: Mutex<HashMap<ConstantId, Arc<dyn Any + Send + Sync>>>,
     packed_bytes: AtomicUsize,
-    opaque_uses: AtomicUsize,
 }
 
 /// A form that [`Lower::pack`](crate::Lower::pack) gives weights.
@@ -67,16 +66,6 @@ impl Weights {
         self.packed_bytes.load(Ordering::Relaxed)
     }
 
-    /// How often an operator has asked for a form of its own, whose size is not known here.
-    pub fn opaque_uses(&self) -> usize {
-        self.opaque_uses.load(Ordering::Relaxed)
-    }
-
-    fn used<T: Packed>(&self, form: Arc<T>) -> Arc<T> {
-        self.opaque_uses.fetch_add(form.packed_bytes().is_none().into(), Ordering::Relaxed);
-        form
-    }
-
     /// The lock is not held during `make`, which may itself need weights.
     pub(crate) fn get_or_make<T: Packed>(
         &self,
@@ -85,13 +74,17 @@ impl Weights {
     ) -> Result<Arc<T>> {
         let lock = || self.forms.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(Ok(found)) = lock().get(&id).cloned().map(Arc::downcast) {
-            return Ok(self.used(found));
+            return Ok(found);
         }
         let made = Arc::new(make()?);
         // Cancelling cuts parallel work short, and half-packed weights must not be kept.
         crate::check_cancelled()?;
-        lock().insert(id, made.clone());
+        // Another thread may have made it meanwhile.
+        let kept = lock().entry(id).or_insert_with(|| made.clone()).clone();
+        if let Some(first) = kept.downcast().ok().filter(|first| !Arc::ptr_eq(first, &made)) {
+            return Ok(first);
+        }
         self.packed_bytes.fetch_add(made.packed_bytes().unwrap_or(0), Ordering::Relaxed);
-        Ok(self.used(made))
+        Ok(made)
     }
 }

@@ -33,6 +33,12 @@ impl From<Lent> for Buffer {
 impl Buffer {
     /// Allocates `bytes` zeros.
     pub fn zeroed(bytes: usize) -> Result<Self, OutOfMemory> {
+        let Some(mut buffer) = Lent::recycled(bytes).map(Self::from) else { return Self::fresh(bytes) };
+        buffer.as_mut_bytes().fill(0);
+        Ok(buffer)
+    }
+
+    fn fresh(bytes: usize) -> Result<Self, OutOfMemory> {
         if bytes >= MAPPED_FROM {
             return Ok(Self(Memory::Mapped(Pages::new(bytes)?)));
         }
@@ -49,12 +55,12 @@ impl Buffer {
     /// buffers share huge pages, which spares most page faults and misses in the address cache.
     pub fn long_lived(bytes: usize) -> Result<Self, OutOfMemory> {
         let part = if bytes >= MAPPED_FROM { Part::new(bytes)? } else { None };
-        part.map_or_else(|| Self::zeroed(bytes), |part| Ok(Self(Memory::Shared(part))))
+        part.map_or_else(|| Self::fresh(bytes), |part| Ok(Self(Memory::Shared(part))))
     }
 
     /// Allocates a copy of `bytes`.
     pub fn copy_of(bytes: &[u8]) -> Result<Self, OutOfMemory> {
-        let mut buffer = Self::zeroed(bytes.len())?;
+        let mut buffer = Lent::recycled(bytes.len()).map_or_else(|| Self::fresh(bytes.len()), |lent| Ok(lent.into()))?;
         buffer.as_mut_bytes().copy_from_slice(bytes);
         Ok(buffer)
     }

@@ -1,5 +1,6 @@
-//! Reusing the memory of large results.
+//! Reusing the memory of large buffers.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
@@ -7,6 +8,13 @@ use crate::buffer::MAPPED_FROM;
 use crate::{Buffer, OutOfMemory, Pages};
 
 type Free = Mutex<VecDeque<Pages>>;
+
+/// The largest buffer that [`BufferPool::recycle_during`] serves. All have this room, so that any fits any use.
+const RECYCLED_BYTES: usize = 16 << 20;
+
+thread_local! {
+    static RECYCLER: RefCell<Option<Arc<Free>>> = const { RefCell::new(None) };
+}
 
 /// Hands out buffers that come back to it when they are dropped, which saves a page fault for every 4 KiB
 /// of the next one. It holds no more than has been in use at one time.
@@ -45,9 +53,35 @@ impl BufferPool {
         Ok(Lent { pages: Some(pages), len: bytes, home: Arc::downgrade(&self.0) }.into())
     }
 
+    /// Has this pool serve the large buffers that `work` allocates on this thread, which should be temporary.
+    pub fn recycle_during<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Arc<Free>>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                RECYCLER.set(self.0.take());
+            }
+        }
+        let _restore = Restore(RECYCLER.replace(Some(self.0.clone())));
+        work()
+    }
+
     /// Frees the buffers that have come back.
     pub fn clear(&self) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+}
+
+impl Lent {
+    /// Memory with unspecified contents, if this thread is recycling buffers of this size.
+    pub(crate) fn recycled(bytes: usize) -> Option<Self> {
+        (MAPPED_FROM..=RECYCLED_BYTES).contains(&bytes).then_some(())?;
+        let home = RECYCLER.try_with(|pool| pool.borrow().clone()).ok()??;
+        let mut free = home.lock().unwrap_or_else(PoisonError::into_inner);
+        let pages = match free.pop_back().filter(|pages| pages.len() >= bytes) {
+            Some(pages) => pages,
+            None => Pages::with_small_start(1 << 20, RECYCLED_BYTES).ok()?,
+        };
+        Some(Self { pages: Some(pages), len: bytes, home: Arc::downgrade(&home) })
     }
 }
 
@@ -73,5 +107,15 @@ mod tests {
         let again = pool.take((1 << 20) + 4096).unwrap();
         assert_eq!((again.as_bytes()[0], again.len()), (7, (1 << 20) + 4096));
         assert_eq!(pool.take(1 << 20).unwrap().as_bytes()[0], 0, "a buffer in use is not handed out");
+    }
+
+    #[test]
+    fn a_recycled_buffer_is_the_same_memory_cleared() {
+        BufferPool::default().recycle_during(|| {
+            let first = Buffer::copy_of(&vec![7; 3 << 20]).unwrap().as_bytes().as_ptr();
+            let second = Buffer::zeroed(1 << 20).unwrap();
+            assert_eq!(second.as_bytes().as_ptr(), first);
+            assert_eq!(second.as_bytes(), vec![0; 1 << 20]);
+        });
     }
 }

@@ -1,14 +1,21 @@
 //! Packing many middle-sized, long-lived buffers onto shared huge pages.
 
+use std::cell::RefCell;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use crate::{ALIGNMENT, OutOfMemory, Pages};
 
 const SLAB_BYTES: usize = 64 << 20;
 
-/// The newest slab, and how much of it has been given out. No part is given out twice.
-static NEWEST: Mutex<(Weak<Slab>, usize)> = Mutex::new((Weak::new(), 0));
+/// What a small model needs stays on ordinary pages.
+const SMALL_START: usize = 2 << 20;
+
+thread_local! {
+    /// The newest slab, and how much of it has been given out. No part is given out twice. Each thread has its
+    /// own, since two threads that touch one fresh huge page both pay for clearing it.
+    static NEWEST: RefCell<(Weak<Slab>, usize)> = const { RefCell::new((Weak::new(), 0)) };
+}
 
 #[derive(Debug)]
 struct Slab {
@@ -30,21 +37,22 @@ pub(crate) struct Part {
 }
 
 impl Part {
-    /// `None` if `len` is too large for a slab, or another thread is taking a part.
+    /// `None` if `len` is too large for a slab.
     pub fn new(len: usize) -> Result<Option<Self>, OutOfMemory> {
-        // Not waiting keeps this safe in a child process that was forked while the lock was held.
-        let Some(mut newest) = NEWEST.try_lock().ok().filter(|_| len <= SLAB_BYTES / 4) else {
+        if len > SLAB_BYTES / 4 {
             return Ok(None);
-        };
-        let (slab, offset) = match newest.0.upgrade() {
-            Some(slab) if newest.1 + len <= SLAB_BYTES => (slab, newest.1),
-            _ => {
-                let mut pages = Pages::new(SLAB_BYTES)?;
-                (Arc::new(Slab { start: NonNull::from(pages.as_mut_bytes()).cast(), pages }), 0)
-            }
-        };
-        *newest = (Arc::downgrade(&slab), (offset + len).next_multiple_of(ALIGNMENT));
-        Ok(Some(Self { slab, offset, len }))
+        }
+        NEWEST.with_borrow_mut(|newest| {
+            let (slab, offset) = match newest.0.upgrade() {
+                Some(slab) if newest.1 + len <= SLAB_BYTES => (slab, newest.1),
+                _ => {
+                    let mut pages = Pages::with_small_start(SMALL_START, SLAB_BYTES)?;
+                    (Arc::new(Slab { start: NonNull::from(pages.as_mut_bytes()).cast(), pages }), 0)
+                }
+            };
+            *newest = (Arc::downgrade(&slab), (offset + len).next_multiple_of(ALIGNMENT));
+            Ok(Some(Self { slab, offset, len }))
+        })
     }
 
     pub fn as_bytes(&self) -> &[u8] {

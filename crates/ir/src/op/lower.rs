@@ -55,6 +55,8 @@ pub struct Prepared {
     pub released: Vec<usize>,
     /// The memory of the weights that it has packed, where their form tells.
     pub packed_bytes: Option<usize>,
+    /// Whether it has packed weights in a form that does not tell.
+    pub has_opaque_weights: bool,
     /// The inputs whose memory may be used for the first output.
     pub overwritable: Vec<usize>,
     /// Whether the kernel sets its outputs, so that no memory is to be planned for them.
@@ -165,8 +167,10 @@ impl<'a> Lower<'a> {
             packed
         })?;
         self.prepared.released.extend(inputs);
-        if let Some(bytes @ 1..) = packed.packed_bytes() {
-            *self.prepared.packed_bytes.get_or_insert(0) += bytes;
+        match packed.packed_bytes() {
+            Some(0) => {}
+            Some(bytes) => *self.prepared.packed_bytes.get_or_insert(0) += bytes,
+            None => self.prepared.has_opaque_weights = true,
         }
         Ok(Some(packed))
     }

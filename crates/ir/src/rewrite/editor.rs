@@ -26,14 +26,14 @@ pub(super) struct Editor {
     passed: Vec<bool>,
     outputs: NameSet,
     goal: Goal,
-    /// The rule being tried, for remarks.
-    rule: RefCell<String>,
+    /// What the rule being tried has declined, and why.
+    declined: RefCell<Vec<(Node, String)>>,
 }
 
 /// Applies each of `stages` in turn until none of its rules fits, in subgraphs too.
 pub fn rewrite_for(goal: Goal, graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -> ShapedGraph {
     let ShapedGraph { inputs, outputs, nodes, shapes } = graph;
-    let (producers, users, rule) = Default::default();
+    let (producers, users, declined) = Default::default();
     let pinned = outputs.iter().cloned().collect();
     let nodes = goal.opened(nodes, &shapes);
     let mut editor = Editor {
@@ -44,7 +44,7 @@ pub fn rewrite_for(goal: Goal, graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -
         passed: Vec::new(),
         outputs: pinned,
         goal,
-        rule,
+        declined,
     };
     let mut order: Vec<NodeId> =
         nodes.into_iter().map(|node| editor.insert(with_bodies_rewritten(goal, node, stages))).collect();
@@ -96,9 +96,15 @@ impl Editor {
     }
 
     pub fn remark(&self, node: &Node, reason: &dyn Display) {
-        let message = error!(Unsupported, "{} was declined: {reason}", self.rule.borrow());
-        let diagnostics = self.shapes.scope().context().diagnostics();
-        diagnostics.emit(&diagnostics.about(node, Severity::Remark, message));
+        self.declined.borrow_mut().push((node.clone(), reason.to_string()));
+    }
+
+    fn report_declined(&mut self, rule: &dyn Rewrite) {
+        while let Some((node, reason)) = self.declined.get_mut().pop() {
+            let message = error!(Unsupported, "{} was declined: {reason}", rule.name());
+            let diagnostics = self.shapes.scope().context().diagnostics();
+            diagnostics.emit(&diagnostics.about(&node, Severity::Remark, message));
+        }
     }
 
     fn insert(&mut self, node: ShapedNode) -> NodeId {
@@ -157,8 +163,15 @@ impl Editor {
             if self.bypass_identity(id) || self.fold(id) {
                 continue;
             }
-            let in_budget = self.nodes.len() < most_nodes;
-            match rules.iter().filter(|_| in_budget).find_map(|rule| self.try_rule(*rule, id)) {
+            let is_settled = |name| !self.goal.is_file() && self.shapes.is_known(name);
+            let is_open = self.nodes.len() < most_nodes
+                && self.node(id).is_some_and(|root| !root.shaped.results().all(is_settled));
+            let offer = |rule: &&dyn Rewrite| {
+                let replacements = self.try_rule(*rule, id);
+                self.report_declined(*rule);
+                replacements
+            };
+            match rules.iter().take_while(|_| is_open).find_map(offer) {
                 Some(replacements) => pending.extend(replacements.into_iter().rev()),
                 None => {
                     self.passed[id] = true;
@@ -202,9 +215,7 @@ impl Editor {
     }
 
     fn try_rule(&mut self, rule: &dyn Rewrite, id: NodeId) -> Option<Vec<NodeId>> {
-        let is_settled = |name| !self.goal.is_file() && self.shapes.is_known(name);
-        let root = self.node(id).filter(|root| !root.shaped.results().all(is_settled))?;
-        rule.name().clone_into(&mut self.rule.borrow_mut());
+        let root = self.node(id)?;
         let builder = Builder::new(self.shapes.scope(), root.node());
         rule.apply(root, &builder)?;
         let (patch, node) = (builder.finish()?, root.node().clone());
