@@ -6,6 +6,8 @@ import onnx.reference
 import pytest
 from support import check, normal, planned_operators
 
+import sardonyx
+
 
 def model_of(body, weights=None, opset=20, **inputs):
     """A model from ONNX's text syntax. A name that starts with `y` is an output; batch axes are symbolic."""
@@ -225,6 +227,7 @@ def round_trip(x, y):
     [
         ("w = DequantizeLinear<axis=0>(Kq, scales) c = Conv<pads=[1,2,1,0], strides=[2,1]>(a, w, bias)", ["Patches", "IntegerMatMul"]),
         ("w = DequantizeLinear(Kq, small) c = Conv<pads=[2,2,2,2], dilations=[1,2]>(a, w)", ["Patches", "IntegerMatMul"]),
+        ("w = DequantizeLinear<axis=0>(Kq, scales) d = Conv<pads=[1,2,1,0]>(a, w, bias) c = Relu(d)", ["Patches", "IntegerMatMul"]),
         ("w = DequantizeLinear<axis=0>(Pq, scales) d = Conv(a, w, bias) c = Relu(d)", ["IntegerMatMul"]),
         ("w = DequantizeLinear<axis=1>(Pq, scales) c = Conv(a, w)", ["DequantizeLinear", "Conv", "QuantizeLinear"]),
         ("w = DequantizeLinear<axis=0>(Dq, scales) c = Conv<group=32, pads=[1,1,1,1]>(a, w, bias)", ["Separable"]),
@@ -246,6 +249,43 @@ def test_quantised_convolutions(body, operators, zero_point):
     )
     between = [name for name in planned(*model, atol=0, rtol=0) if name != "Transpose"]
     assert between == ["QuantizeLinear", *operators, "DequantizeLinear"]
+
+
+@pytest.mark.parametrize(("largest", "fits"), [(100, True), (127, False)])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = QLinearConv<pads=[1,2,1,0]>(x, step, zp, K, scales, none, big, zp, offsets)",
+        "a = DequantizeLinear(x, step, zp) w = DequantizeLinear<axis=0>(K, scales) c = Conv(a, w) y = Sigmoid(c)",
+    ],
+)
+def test_large_quantised_images_need_no_patches_while_sums_fit(body, largest, fits):
+    weights = {"K": codes_of(32, 128, 3, 3), "scales": np.full(32, 2**-10, np.float32)}
+    weights["K"][0] = largest
+    weights |= {"step": np.float32(2**-5), "big": np.float32(2**-3), "zp": np.int8(-4)}
+    weights |= {"none": np.zeros(32, np.int8), "offsets": np.arange(32, dtype=np.int32)}
+    model, feed = model_of(body, weights, 21, x=codes_of(2, 128, 14, 15))
+    check(model, feed, want=onnx.reference.ReferenceEvaluator(model).run(None, feed))
+    [product] = [k for k in sardonyx.cpu.kernels() if k.chosen and k.name.startswith("q8_gemm")]
+    has_dot = product.name.endswith(("vnni", "dot"))
+    assert ("sardonyx.IntegerConv" in planned_operators(model)) == (fits and not has_dot)
+
+
+@pytest.mark.parametrize(
+    ("norm", "stays"),
+    [
+        ("n = InstanceNormalization(c, gain, bias)", True),
+        ("n = GroupNormalization<num_groups=4>(c, gain, bias)", True),
+        ("g = Reshape(c, pairs) i = InstanceNormalization(g, ones, zeros) s = Shape(c) n = Reshape(i, s)", True),
+        ("g = Reshape(c, thirds) i = LayerNormalization(g, one) s = Shape(c) n = Reshape(i, s)", False),
+    ],
+)
+def test_normalised_images_keep_their_channels_last(norm, stays):
+    weights = DENSE | {"K": normal(8, 8, 3, 3), "pairs": np.array([0, 4, -1]), "thirds": np.array([0, 3, -1])}
+    weights |= {"ones": np.ones(4, np.float32), "zeros": np.zeros(4, np.float32)}
+    body = f"c = Conv(x, K) {norm} r = Relu(n) y = Conv(r, K)"
+    operators = planned(*model_of(body, weights, 21, x=normal(2, 8, 11, 13)), atol=1e-4)
+    assert (operators == ["Transpose", "Conv", "Moments", "Chain", "Conv", "Transpose"]) == stays
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])

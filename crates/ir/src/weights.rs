@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use sardonyx_kernels::{ConvWeights, PackedBlocks, PackedIntegers, PackedMatrix};
+use sardonyx_kernels::{ConvWeights, PackedBlocks, PackedFilters, PackedIntegers, PackedMatrix};
 use sardonyx_tensor::{Shape, Tensor};
 
 use crate::{Constant, ConstantId, Result};
@@ -49,6 +49,7 @@ packed! {
     PackedMatrix => Self::bytes;
     ConvWeights => Self::bytes;
     PackedBlocks => Self::bytes;
+    PackedFilters => Self::bytes;
     (Shape, Vec<PackedIntegers>) => |(_, all)| all.iter().map(PackedIntegers::bytes).sum();
 }
 

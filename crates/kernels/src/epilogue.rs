@@ -135,6 +135,34 @@ impl Finish {
         }
     }
 
+    /// Applies the head to the first `rows` rows of a tile one vector wide, and stores them from the origin of `to`.
+    #[inline(always)]
+    pub unsafe fn store_line<V: Vector, const R: usize>(
+        &self,
+        mut sums: [[V; 1]; R],
+        rows: usize,
+        top: usize,
+        first: usize,
+        count: usize,
+        to: Grid,
+    ) {
+        // SAFETY: the caller vouches for those rows, here and in `to`.
+        unsafe {
+            if rows == R {
+                self.head(&mut sums, top, first, count);
+                for row in 0..R {
+                    sums[row][0].store_some(to.at(row, 0), count);
+                }
+            } else {
+                for row in 0..rows {
+                    let mut sum = [sums[row]];
+                    self.head(&mut sum, top + row, first, count);
+                    sum[0][0].store_some(to.at(row, 0), count);
+                }
+            }
+        }
+    }
+
     /// Finishes a block of sums into the output, which may be the same memory.
     pub unsafe fn apply(&self, isa: Isa, sums: Grid, to: Grid, rows: usize, columns: usize) {
         // SAFETY: the caller vouches for both blocks.
@@ -142,6 +170,11 @@ impl Finish {
             head_rows(isa, self, sums, to, rows, columns);
             self.tail(isa, to, rows, columns);
         }
+    }
+
+    #[inline(always)]
+    pub fn has_tail(&self) -> bool {
+        self.activation.is_some() || self.gate.present() || self.addend.present()
     }
 
     /// Applies the tail in place to a block of the output, whose origin is that of `self`.
@@ -162,7 +195,7 @@ impl Finish {
         rows: usize,
         columns: usize,
     ) {
-        if self.activation.is_some() || self.gate.present() || self.addend.present() {
+        if self.has_tail() {
             // SAFETY: the caller's contract.
             unsafe { self.run_tail(isa, [top, first], output.from(top, first), rows, columns) }
         }

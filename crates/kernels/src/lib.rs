@@ -19,6 +19,7 @@ mod epilogue;
 mod gemm;
 mod isa;
 mod math;
+mod moments;
 mod norm;
 mod quantized;
 mod reduce;
@@ -39,12 +40,14 @@ pub use chain::{Chain, ChainInput, Link, Source};
 pub use conv::pool::{Pool, Pooling};
 pub use conv::separable::{After, Before, Stage};
 pub use conv::window::WindowAxis;
+pub use conv::winograd::integer::{IntegerConv, IntegerFilters, IntegerImages, IntegerPixels, PackedFilters};
 pub use conv::{Conv, ConvShape, ConvWeights};
 pub use elementwise::Elementwise;
 pub use epilogue::Epilogue;
 pub use gemm::pack::PackedMatrix;
 pub use gemm::{BatchAxis, Gemm};
 pub use isa::InstructionSet;
+pub use moments::Groups;
 pub use norm::{Norm, Normalize};
 pub use quantized::block::{BlockGemm, BlockWeights, BlockZeroPoints, PackedBlocks};
 pub use quantized::convert::Quantize;
@@ -76,6 +79,7 @@ families!(
     BlockGemm,
     Attention,
     Conv,
+    IntegerConv,
     Pool,
     Quantize,
     Elementwise,

@@ -55,6 +55,17 @@ pub(crate) fn exp_nonpositive<V: Vector>(x: V) -> V {
     (q + V::splat(1.0)) * scale
 }
 
+/// A quicker [`exp_nonpositive`] for terms of a sum that includes a 1. Its relative error is 3 units in the
+/// last place, plus |x|/8.
+#[inline(always)]
+pub(crate) fn exp_weight<V: Vector>(x: V) -> V {
+    #[allow(clippy::approx_constant, reason = "the fit only comes near ln 2")]
+    const EXP2: [f32; 6] = [1.0, 0.693_147, 0.240_222_42, 0.055_507_336, 0.009_671_513, 0.001_326_472_7];
+    let (x, rounder) = (x.at_least(V::splat(-88.0)), V::splat(ROUNDER + 127.0));
+    let biased = x.mul_add(V::splat(LOG2_E), rounder);
+    polynomial(x.mul_add(V::splat(LOG2_E), rounder - biased), EXP2) * biased.shift_left(23)
+}
+
 /// eˣ − 1 for x ≤ 0.
 #[inline(always)]
 pub(crate) fn exp_m1_nonpositive<V: Vector>(x: V) -> V {

@@ -73,7 +73,7 @@ pub(crate) unsafe fn row_peak<V: Vector>(row: *const f32, len: usize) -> f32 {
 
 /// Writes `exp(x − peak)` for a row, and returns the sum.
 #[inline(always)]
-pub(crate) unsafe fn exponentiate<V: Vector>(from: *const f32, to: *mut f32, len: usize, peak: f32) -> f32 {
+unsafe fn exponentiate<V: Vector>(from: *const f32, to: *mut f32, len: usize, peak: f32) -> f32 {
     Reduction::Sum.over(
         len,
         // SAFETY: the caller vouches for both rows.

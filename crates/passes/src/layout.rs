@@ -5,17 +5,19 @@
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ops::fused::Norm;
 use sardonyx_ops::standard::elementwise::{Binary, Unary};
 use sardonyx_ops::standard::movement::{Concat, Pad, Slice, Split, Transpose};
 use sardonyx_ops::support::window::{to_channels_first, to_channels_last};
 
-use crate::matching::{inputs_of, rebuilt, reduced_axes, replace_with, transposed};
+use crate::matching::{f32_result, inputs_of, rebuilt, reduced_axes, replace_with, reshaped, transposed};
 
 pub const RULES: &[Rule] = &[
     Rule("keeping channels last through element-wise work", sink_through_elementwise),
     Rule("keeping channels last through an operator with axes", sink_through_axes),
     Rule("keeping channels last through a reduction", sink_through_reduction),
     Rule("keeping channels last through a shuffle", sink_through_shuffle),
+    Rule("keeping channels last through a normalisation", sink_through_norm),
 ];
 
 /// Marks a node whose operands these rules have converted. With three axes the two layouts are each other's
@@ -152,6 +154,20 @@ fn sink_through_reduction(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let reduced = b.op(&root.node().op_type, &[source.name(), &b.ints(&moved)]).out();
     let result = b.transpose(&reduced, &perm);
     replace_with(b, &if keeps { result } else { b.reshape(&result, root.output(0)?.shape()?) })
+}
+
+/// Instance normalisation, or group normalisation on a reshape to `[batch, groups, …]`.
+fn sink_through_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (norm, grouped) = (f32_result(root).and(root.op::<Norm>())?, root.input(0)?);
+    let is_bare = (1..4).all(|index| root.input(index).or(root.output(index)).is_none());
+    (is_bare && !norm.rms && root.geometry::<Norm>() == Some(&2)).then_some(())?;
+    let image = reshaped(grouped).unwrap_or(grouped);
+    let (x, shape) = (channels_last_source(image)?.name(), grouped.shape()?);
+    let (groups, channels) = (shape[1].as_const().filter(|&groups| groups > 0)?, image.shape()?[1].as_const()?);
+    (channels % groups == 0 && root.same_shape(&shape[..1], &image.shape()?[..1])).then_some(())?;
+    let moments = b.op("sardonyx.Moments", &[x]).attr("groups", groups).attr("epsilon", norm.epsilon).outs(2);
+    let y = b.op("Mul", &[&b.op("Sub", &[x, &moments[0]]).out(), &moments[1]]).out();
+    replace_with(b, &b.reshape(&b.transpose(&y, &to_channels_first(image.rank()?)), shape))
 }
 
 /// Channels that are split in two axes, which are swapped and merged again. Reshaping first has already joined

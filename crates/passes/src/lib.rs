@@ -42,7 +42,7 @@ pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
         &[attention::RULES, carried::RULES, products::RULES, quantized::CONVOLVE, epilogue::RULES],
         &[rows::RULES, epilogue::RULES, convolution::RULES],
         &[quantized::REQUANTIZE, separable::RULES],
-        &[convolution::IN_PLACE],
+        &[convolution::IN_PLACE, quantized::WINOGRAD],
         &[chain::RULES],
     ];
     let always = [trivial::RULES, reshaping::RULES, duplicates::RULES];

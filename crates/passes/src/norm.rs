@@ -10,6 +10,7 @@ pub const RULES: &[Rule] = &[
     Rule("fusing a normalisation", fuse_norm),
     Rule("fusing a distributed layer norm", fuse_distributed),
     Rule("fusing a norm's scale or bias", fuse_affine),
+    Rule("dropping a neutral scale or bias", drop_neutral_affine),
 ];
 
 const SCALE: usize = 1;
@@ -108,4 +109,13 @@ fn fuse_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         inputs[position] = b.reshape(operand.name(), row);
         replace_with(b, &rebuilt(b, norm, &inputs).out())
     })
+}
+
+/// PyTorch writes group normalisation as an instance normalisation with scales of one and biases of zero.
+fn drop_neutral_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let neutral = if root.is("Mul") { 1.0 } else { root.only("Add").map(|_| 0.0)? };
+    let (normalised, operand) = root.either_way().find(|(x, _)| x.made_by("sardonyx.Norm").is_some())?;
+    let values = operand.constant()?.load().ok()?;
+    let is_neutral = values.as_slice::<f32>().ok()?.iter().all(|&value| value == neutral);
+    (is_neutral && root.same_shape(normalised.shape()?, root.output(0)?.shape()?)).then(|| b.define(0, normalised.name()))
 }

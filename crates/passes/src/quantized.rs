@@ -1,10 +1,14 @@
 //! Products of 8-bit tensors, written with separate scaling or between DequantizeLinear nodes.
 
+use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, Rule, Val};
+use sardonyx_kernels::IntegerConv;
 use sardonyx_ops::fused::attributes::encode_codes;
 use sardonyx_ops::fused::conv::Conv;
 use sardonyx_ops::fused::epilogue::FIRST_OWN_INPUT;
-use sardonyx_ops::fused::integer_matmul::SCALES;
+use sardonyx_ops::fused::integer_conv::usable_filters;
+use sardonyx_ops::fused::integer_matmul::{SCALES, ZERO_POINTS};
+use sardonyx_ops::fused::patches::Patches;
 use sardonyx_ops::fused::matmul::MatMul;
 use sardonyx_ops::fused::{IntegerMatMul, epilogue_of};
 use sardonyx_ops::standard::quantize::DequantizeLinear;
@@ -13,7 +17,7 @@ use sardonyx_ops::support::quantized::is_byte;
 use sardonyx_ops::support::window::{WINDOW_ATTRIBUTES, to_channels_last};
 use sardonyx_tensor::DType;
 
-use crate::matching::{f32_result, inputs_of, is_pointwise, quantized, rebuilt, replace_with, transposed};
+use crate::matching::{f32_result, inputs_of, is_pointwise, quantized, rebuilt, replace_with, reshaped, transposed};
 
 pub const RULES: &[Rule] = &[
     Rule("scaling inside an integer product", fuse_scale),
@@ -28,6 +32,8 @@ pub const CONVOLVE: &[Rule] = &[
 ];
 /// For when epilogues are complete.
 pub const REQUANTIZE: &[Rule] = &[Rule("quantising inside an integer product", requantize)];
+/// For when outputs are quantised.
+pub const WINOGRAD: &[Rule] = &[Rule("convolving bytes without patches", convolve_without_patches)];
 
 /// The sums are 32 bits wide, which 255·255 for each of this many terms cannot overflow.
 const MOST_TERMS: i64 = 33_000;
@@ -117,4 +123,26 @@ fn requantize(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         b,
         &rebuilt(b, product, &inputs_of(product, 0)).attr("output_codes", encode_codes(codes)).out(),
     )
+}
+
+/// A scaled product of the patches of a 3×3 convolution, where Winograd's form is exact and faster.
+fn convolve_without_patches(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (product, patches) = (root.op::<IntegerMatMul>()?, root.input(0)?.producer()?);
+    let (axes, (weights, order)) = (patches.geometry::<Patches>()?, transposed(reshaped(root.input(1)?)?)?);
+    let &[outputs, inputs, 3, 3] = weights.constant()?.shape() else { return None };
+    let pixels = Dim::product(axes.iter().map(|axis| &axis.output)).as_const().map(|pixels| pixels as usize);
+    let is_plain = axes.iter().all(|axis| axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1);
+    let is_same = product.transposed && order == to_channels_last(4) && patches.input(2) == root.input(ZERO_POINTS);
+    (is_plain && is_same && root.input(1)?.rank()? == 2 && root.output(0)?.dtype()? != DType::I32).then_some(())?;
+    IntegerConv::pays(inputs, outputs, pixels).then_some(())?;
+
+    let load = |value: Val<'_>| value.constant()?.load().ok();
+    let zero_points = root.input(ZERO_POINTS + 1).map_or(Some(None), |zeros| load(zeros).map(Some))?;
+    if usable_filters(&load(weights)?, zero_points.as_ref()).is_none() {
+        return root.decline("the input channels are few or odd, or a sum could need more than 26 bits");
+    }
+    let mut operands = inputs_of(root, 0);
+    (operands[0], operands[1]) = (patches.input(0)?.name().clone(), weights.name().clone());
+    let node = b.op("sardonyx.IntegerConv", &Vec::from_iter(&operands)).attrs_of(patches.node(), WINDOW_ATTRIBUTES);
+    replace_with(b, &product.epilogue.write(node).attrs_of(root.node(), &["output_codes"]).out())
 }

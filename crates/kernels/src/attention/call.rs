@@ -4,16 +4,14 @@ use std::ops::Range;
 
 use sardonyx_cpu::{Cancel, Executor};
 
-use super::{AttentionSpec, Heads, Mask};
+use super::weights::{Row, merge, overlap, weigh, write_rows};
+use super::{AttentionSpec, Heads};
 use crate::epilogue::Finish;
 use crate::gemm::driver::{Block, Right};
 use crate::gemm::pack::{PanelView, pack_panel};
-use crate::gemm::tile::{Format, RowTable, TILE_ROWS};
+use crate::gemm::tile::{Format, RowTable, TILE_ROWS, prefetch};
 use crate::isa::Isa;
-use crate::math;
 use crate::scratch::Scratch;
-use crate::simd::{MAX_LANES, each_vector, vectorized};
-use crate::softmax::{exponentiate, row_peak};
 use crate::tuning::{balanced_block, blocks, element_grain, product_grain};
 use crate::view::{Grid, Matrix, volume};
 
@@ -25,6 +23,8 @@ const BANDS_PER_PACKING: usize = 16;
 const BLOCK_ELEMENTS: usize = 32 << 10;
 /// The most elements of keys and values that are packed beforehand.
 const PREPACKED_ELEMENTS: usize = 1 << 20;
+/// With up to this many keys, the next head's operands are prefetched.
+const SHORT_SEQUENCE: usize = 256;
 /// With fewer key heads than this in the batch, one band each is too little to share among threads.
 const FEW_HEADS: usize = 16;
 
@@ -39,15 +39,6 @@ pub(super) struct Call<'a> {
     pub output_strides: [usize; 3],
 }
 
-/// One query of one head, and its softmax so far.
-struct Row {
-    /// The batch, head and query.
-    index: [usize; 3],
-    visible: Range<usize>,
-    peak: f32,
-    sum: f32,
-}
-
 /// The memory for some rows of one head.
 #[derive(Clone, Copy)]
 struct Room {
@@ -55,11 +46,6 @@ struct Room {
     totals: Grid,
     /// A row for each block of the head's keys, if they are packed already.
     prepacked: Grid,
-}
-
-fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
-    let start = a.start.clamp(b.start, b.end);
-    start..a.end.clamp(start, b.end)
 }
 
 /// The keys that some of these consecutive rows see.
@@ -138,6 +124,22 @@ impl Call<'_> {
                     }
                 },
             );
+        }
+    }
+
+    /// Asks for the next head's query and output at a row's place, and for its key and value there. A head of
+    /// a short sequence is too little work to hide fetching those scattered rows when they are needed.
+    #[inline(always)]
+    pub fn prefetch_next_head(&self, &Row { index: [item, head, query], .. }: &Row) {
+        let spec = self.spec;
+        if spec.keys > SHORT_SEQUENCE || spec.query_heads != spec.key_heads {
+            return;
+        }
+        let ([per_item, per_head, per_row], next) = (self.output_strides, [item, head + 1, query, 0]);
+        let output = self.output.at(0, item * per_item + (head + 1) * per_head + query * per_row).cast_const();
+        let rows = [self.query.at(next), self.key.at(next), self.value.at(next), output];
+        for at in (0..spec.head_size).step_by(16) {
+            rows.iter().for_each(|row| prefetch(row.wrapping_add(at)));
         }
     }
 
@@ -324,102 +326,6 @@ impl Call<'_> {
             let block =
                 Block { isa, right: value, columns: 0..whole(spec.value_size), output: totals, finish: None };
             block.pass(table, columns.start, true);
-        }
-    }
-}
-
-vectorized! {
-    /// Turns the scores of the keys `seen` into weights, and rescales the totals to match.
-    /// Column zero of `scores` is the key `origin`.
-    unsafe fn weigh<V>(call: &Call, band: &mut [Row], origin: usize, seen: Range<usize>, scores: Grid, totals: Grid) {
-        for (index, row) in band.iter_mut().enumerate() {
-            let (own, [item, head, query]) = (overlap(&row.visible, &seen), row.index);
-            let (line, len, first) = (scores.at(index, own.start - origin), own.len(), [item, head, query, own.start]);
-            // SAFETY: the scores of `seen` were just written, and the mask was checked.
-            unsafe {
-                if len < seen.len() {
-                    scores.at(index, seen.start - origin).write_bytes(0, own.start - seen.start);
-                    line.add(len).write_bytes(0, seen.end - own.end);
-                }
-                if let Some(cap) = call.spec.softcap.map(V::splat) {
-                    each_vector!(V, len, |at, count| {
-                        (math::tanh(V::load_some(line.add(at), count) / cap) * cap).store_some(line.add(at), count)
-                    });
-                }
-                match call.spec.mask {
-                    Mask::None => {}
-                    Mask::Additive(mask) if mask.strides[3] == 1 => {
-                        let mask = mask.at(first);
-                        each_vector!(V, len, |at, count| {
-                            let sum = V::load_some(line.add(at), count) + V::load_some(mask.add(at), count);
-                            sum.store_some(line.add(at), count)
-                        });
-                    }
-                    Mask::Additive(mask) => {
-                        let (mask, step) = (mask.at(first), mask.strides[3]);
-                        for (key, score) in std::slice::from_raw_parts_mut(line, len).iter_mut().enumerate() {
-                            *score += *mask.add(key * step);
-                        }
-                    }
-                    Mask::Boolean(mask) => {
-                        let (mask, step, mut gathered) = (mask.at(first), mask.strides[3], [0; MAX_LANES]);
-                        each_vector!(V, len, |at, count| {
-                            let mut flags = mask.add(at * step);
-                            if step != 1 || count < V::LANES {
-                                (0..count).for_each(|key| gathered[key] = *flags.add(key * step));
-                                flags = gathered.as_ptr();
-                            }
-                            let hidden = V::load_bytes(flags).i32_to_f32().equal(V::zero());
-                            let score = V::load_some(line.add(at), count);
-                            hidden.select(V::splat(f32::NEG_INFINITY), score).store_some(line.add(at), count)
-                        });
-                    }
-                }
-                let peak = row_peak::<V>(line, len).max(row.peak);
-                if peak > row.peak && row.sum != 0.0 {
-                    let decay = math::exp_nonpositive(V::splat(row.peak - peak));
-                    for at in (0..totals.stride).step_by(V::LANES) {
-                        (V::load(totals.at(index, at)) * decay).store(totals.at(index, at));
-                    }
-                    row.sum *= decay.lanes()[0];
-                }
-                row.peak = peak;
-                row.sum += exponentiate::<V>(line, line, len, peak.max(f32::MIN));
-            }
-        }
-    }
-}
-
-vectorized! {
-    /// Divides the totals by the sums of their weights, into the output.
-    unsafe fn write_rows<V>(call: &Call, rows: &[Row], totals: Grid) {
-        for (index, row) in rows.iter().enumerate() {
-            let offset = (0..3).map(|axis| row.index[axis] * call.output_strides[axis]).sum();
-            let sum = row.sum + call.spec.sinks.map_or(0.0, |sinks| (sinks[row.index[1]] - row.peak.max(f32::MIN)).exp());
-            let (to, scale) = (call.output.at(0, offset), V::splat(1.0 / sum));
-            let is_zeroed = (sum == 0.0 && call.spec.zero_if_masked) || (call.spec.zero_if_nan && (sum == 0.0 || sum.is_nan()));
- let keep = V::splat_bits(if is_zeroed { 0 } else { !0 });
-            // SAFETY: the totals are padded to whole vectors, and the output was checked.
-            each_vector!(V, call.spec.value_size, |at, count| unsafe {
-                ((V::load(totals.at(index, at)) * scale) & keep).store_some(to.add(at), count)
-            });
-        }
-    }
-}
-
-vectorized! {
-    /// Adds to some rows' softmaxes those of the same rows over other keys.
-    unsafe fn merge<V>(rows: &mut [Row], totals: Grid, others: &[Row], other_totals: Grid) {
-        for (index, (row, other)) in rows.iter_mut().zip(others).enumerate() {
-            let peak = row.peak.max(other.peak).max(f32::MIN);
-            let ours = math::exp_nonpositive(V::splat(row.peak - peak));
-            let theirs = math::exp_nonpositive(V::splat(other.peak - peak));
-            for at in (0..totals.stride).step_by(V::LANES) {
-                let (to, from) = (totals.at(index, at), other_totals.at(index, at));
-                // SAFETY: the caller vouches for both totals, whose rows are whole vectors.
-                unsafe { V::load(to).mul_add(ours, V::load(from) * theirs).store(to) };
-            }
-            (row.peak, row.sum) = (peak, row.sum * ours.lanes()[0] + other.sum * theirs.lanes()[0]);
         }
     }
 }

@@ -5,6 +5,7 @@
 //! carried from block to block. Bands and blocks depend on the shapes alone.
 
 mod call;
+mod weights;
 
 use std::ops::Range;
 
@@ -36,7 +37,7 @@ impl<T> Heads<'_, T> {
     }
 
     fn offset(&self, index: [usize; 4]) -> usize {
-        (0..4).map(|axis| index[axis] * self.strides[axis]).sum()
+        (0..4).fold(0, |sum, axis| sum.wrapping_add(index[axis].wrapping_mul(self.strides[axis])))
     }
 
     fn at(&self, index: [usize; 4]) -> *const T {

@@ -9,7 +9,7 @@ pub(crate) mod separable;
 mod sliding;
 mod stencil;
 pub(crate) mod window;
-mod winograd;
+pub(crate) mod winograd;
 
 use std::ops::Range;
 

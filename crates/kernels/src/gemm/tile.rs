@@ -31,6 +31,8 @@ pub(crate) enum Format {
     Bf16,
     /// Two `i8` of consecutive depth. The left-hand side holds pairs of `i16`, and sums are `i32`.
     I8Pairs,
+    /// The same, with the pairs already in `i16`.
+    I16Pairs,
     /// Four `i8` of consecutive depth, for [`Vector::add_dot_bytes`]. The left-hand side holds four bytes too.
     I8Quads,
     /// Quads that are taken two steps at a time, by [`Vector::add_two_dots`].
@@ -88,6 +90,7 @@ impl Pass<'_> {
                 Format::F16 => sweep_f16(isa, isa, self),
                 Format::Bf16 => sweep_bf16(isa, isa, self),
                 Format::I8Pairs => sweep_pairs(isa, isa, self),
+                Format::I16Pairs => sweep_wide_pairs(isa, isa, self),
                 Format::I8Quads => sweep_quads(isa, isa, self),
                 Format::I8Octets => sweep_octets(isa, isa, self),
             }
@@ -99,6 +102,7 @@ const F32: u8 = Format::F32 as u8;
 const F16: u8 = Format::F16 as u8;
 const BF16: u8 = Format::Bf16 as u8;
 const I8_PAIRS: u8 = Format::I8Pairs as u8;
+const I16_PAIRS: u8 = Format::I16Pairs as u8;
 const I8_QUADS: u8 = Format::I8Quads as u8;
 const I8_OCTETS: u8 = Format::I8Octets as u8;
 
@@ -106,7 +110,7 @@ macro_rules! sweeps {
     ($($name:ident: $format:ident $(with dot = $dot:literal)?),*) => {$(
         vectorized! {
             unsafe fn $name<V $(, dot = $dot)?>(same: Isa, pass: &Pass) {
-                if const { V::LANES < 8 && !matches!($format, F32 | I8_PAIRS) } {
+                if const { V::LANES < 8 && !matches!($format, F32 | I8_PAIRS | I16_PAIRS) } {
                     unreachable!("nothing is packed in this format for the portable kernel");
                 } else {
                     // SAFETY: the contract of `Pass::run`.
@@ -117,7 +121,7 @@ macro_rules! sweeps {
     )*};
 }
 sweeps!(sweep_f32: F32, sweep_f16: F16, sweep_bf16: BF16, sweep_pairs: I8_PAIRS with dot = true);
-sweeps!(sweep_quads: I8_QUADS with dot = true, sweep_octets: I8_OCTETS);
+sweeps!(sweep_quads: I8_QUADS with dot = true, sweep_octets: I8_OCTETS, sweep_wide_pairs: I16_PAIRS);
 
 /// Asks for a cache line. The address need not be valid.
 #[inline(always)]
@@ -305,7 +309,7 @@ impl Strip<'_> {
                     while depth + 2 <= left.run {
                         for index in 0..W.div_ceil(2) {
                             prefetch(ahead.wrapping_add(index * right.stride));
-                            if R < TILE_ROWS && matches!(FORMAT, F32 | I8_QUADS | I8_OCTETS) {
+                            if R < TILE_ROWS && matches!(FORMAT, F32 | I16_PAIRS | I8_QUADS | I8_OCTETS) {
                                 prefetch(ahead.wrapping_add(index * right.stride + advance));
                             }
                         }
@@ -350,7 +354,7 @@ unsafe fn multiply_add<V: Vector, const FORMAT: u8, const R: usize, const W: usi
         for vector in 0..W {
             let (from, lane) = (panel.add(vector / 2 * panel_stride), vector % 2 * V::LANES);
             right[vector] = match FORMAT {
-                F32 | I8_QUADS | I8_OCTETS => V::load(from.cast::<f32>().add(lane)),
+                F32 | I16_PAIRS | I8_QUADS | I8_OCTETS => V::load(from.cast::<f32>().add(lane)),
                 F16 => V::load_f16(from.cast::<u16>().add(lane)),
                 BF16 => V::load_bf16(from.cast::<u16>().add(lane)),
                 _ => V::load_i8_pairs(from.cast::<i8>().add(2 * lane)),
@@ -361,7 +365,7 @@ unsafe fn multiply_add<V: Vector, const FORMAT: u8, const R: usize, const W: usi
             for vector in 0..W {
                 let sum = &mut sums[row][vector];
                 *sum = match FORMAT {
-                    I8_PAIRS => sum.add_dot_i16(left, right[vector]),
+                    I8_PAIRS | I16_PAIRS => sum.add_dot_i16(left, right[vector]),
                     I8_QUADS | I8_OCTETS => sum.add_dot_bytes(left, right[vector]),
                     _ => left.mul_add(right[vector], *sum),
                 };

@@ -10,7 +10,7 @@ use crate::elementwise::flat_grain;
 use crate::isa::Isa;
 use crate::math::ROUNDER;
 use crate::registry::{kernel, probe_values};
-use crate::simd::{MAX_LANES, each_vector, vectorized};
+use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
 use crate::view::Grid;
 
 kernel! {
@@ -190,24 +190,47 @@ fn dequantize_run(
     }
 }
 
+impl Codes {
+    /// Quantises up to four vectors into `count` consecutive bytes.
+    #[inline(always)]
+    pub(crate) unsafe fn store<V: Vector, const W: usize>(self, values: [V; W], to: *mut u8, count: usize) {
+        let (flip, mut steps) = (self.as_lists().flip(), [V::zero(); 4]);
+        for index in 0..W {
+            steps[index] = values[index] / V::splat(self.scale);
+        }
+        let mut spare = std::mem::MaybeUninit::<[u8; 4 * MAX_LANES]>::uninit();
+        let (is_whole, spare) = (count == W * V::LANES, spare.as_mut_ptr().cast::<u8>());
+        let place = |index: usize| if is_whole && index < W { to } else { spare }.wrapping_add(index * V::LANES);
+        // SAFETY: the caller vouches for `count` bytes; all others are written to `spare`.
+        unsafe {
+            V::store_codes(steps, self.zero_point ^ flip, flip, [place(0), place(1), place(2), place(3)]);
+            if !is_whole {
+                to.copy_from_nonoverlapping(spare, count);
+            }
+        }
+    }
+}
+
 vectorized! {
     /// Quantises a block. The grids must hold it, and be disjoint.
     pub(crate) unsafe fn quantize_rows<V>(codes: Codes, from: Grid, to: Grid<u8>, rows: usize, columns: usize) {
-        let zero = codes.as_lists().zero(0);
-        let (scale, low, high) = (V::splat(codes.scale), V::splat(-f32::from(zero)), V::splat(f32::from(255 - zero)));
-        let mut tail = [0; MAX_LANES];
+        let (rows, columns) = if from.stride == columns && to.stride == columns { (1, rows * columns) } else { (rows, columns) };
+        let whole = columns / (4 * V::LANES) * (4 * V::LANES);
         for row in 0..rows {
             let (from, to) = (from.at(row, 0), to.at(row, 0));
-            // SAFETY: the caller vouches for both rows; a partial vector is written through `tail`.
-            each_vector!(V, columns, |at, count| unsafe {
-                let steps = V::load_some(from.add(at), count) / scale;
-                let rounded = low.less(steps).select(steps, low).at_most(high) + V::splat(ROUNDER);
-                let bytes = rounded.add_i32(V::splat_bits(codes.zero_point.into()));
-                bytes.store_low_bytes(if count == V::LANES { to.add(at) } else { tail.as_mut_ptr() });
-                if count < V::LANES {
-                    to.add(at).copy_from_nonoverlapping(tail.as_ptr(), count);
+            // SAFETY: the caller vouches for both rows.
+            unsafe {
+                for at in (0..whole).step_by(4 * V::LANES) {
+                    let mut values = [V::zero(); 4];
+                    for (index, value) in values.iter_mut().enumerate() {
+                        *value = V::load(from.add(at + index * V::LANES));
+                    }
+                    codes.store(values, to.add(at), 4 * V::LANES);
                 }
-            });
+                each_vector!(V, columns - whole, |at, count| {
+                    codes.store([V::load_some(from.add(whole + at), count)], to.add(whole + at), count)
+                });
+            }
         }
     }
 }
@@ -216,6 +239,7 @@ vectorized! {
     /// Dequantises a block. The grids must hold it, and be disjoint.
     pub(crate) unsafe fn dequantize_rows<V>(codes: Codes, from: Grid<u8>, to: Grid, rows: usize, columns: usize) {
         let (flip, zero) = (V::splat_bits(codes.as_lists().flip().into()), V::splat(codes.as_lists().zero(0).into()));
+        let (rows, columns) = if from.stride == columns && to.stride == columns { (1, rows * columns) } else { (rows, columns) };
         let mut tail = [0; MAX_LANES];
         for row in 0..rows {
             let (from, to) = (from.at(row, 0), to.at(row, 0));

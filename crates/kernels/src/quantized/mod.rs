@@ -43,6 +43,11 @@ impl Codes {
 }
 
 impl Quantization<'_> {
+    /// The one scale and zero point, unless the channels have their own.
+    pub(crate) fn uniform(&self) -> Option<Codes> {
+        (self.scales.len().max(self.zero_points.len()) <= 1).then(|| self.of_channel(0))
+    }
+
     fn of_channel(&self, channel: usize) -> Codes {
         Codes {
             signed: self.signed,
@@ -52,7 +57,7 @@ impl Quantization<'_> {
     }
 
     #[track_caller]
-    fn check(&self, channels: usize) {
+    pub(crate) fn check(&self, channels: usize) {
         let fits = |len: usize| len <= 1 || len == channels;
         assert!(
             fits(self.zero_points.len()) && fits(self.scales.len()),
@@ -62,18 +67,18 @@ impl Quantization<'_> {
 
     /// What to exclusive-or a byte with to make it a `u8` of the same order.
     #[inline(always)]
-    fn flip(&self) -> u8 {
+    pub(crate) fn flip(&self) -> u8 {
         if self.signed { 0x80 } else { 0 }
     }
 
     /// A channel's zero point, flipped.
     #[inline(always)]
-    fn zero(&self, channel: usize) -> u8 {
+    pub(crate) fn zero(&self, channel: usize) -> u8 {
         entry(self.zero_points, channel, 0) ^ self.flip()
     }
 
     #[inline(always)]
-    fn scale(&self, channel: usize) -> f32 {
+    pub(crate) fn scale(&self, channel: usize) -> f32 {
         entry(self.scales, channel, 1.0)
     }
 }

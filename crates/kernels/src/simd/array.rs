@@ -69,6 +69,8 @@ impl<const N: usize> Vector for Array<N> {
         select(self, yes: Self, no: Self) -> Self = no ^ (self & (yes ^ no));
         any(self) -> bool = self.0.iter().fold(0, |bits, lane| bits | lane.to_bits()) != 0;
         add_i32(self, other: Self) -> Self = self.zip_bits(other, u32::wrapping_add);
+        sub_i32(self, other: Self) -> Self = self.zip_bits(other, u32::wrapping_sub);
+        mul_i32(self, other: Self) -> Self = self.zip_bits(other, u32::wrapping_mul);
         shift_left(self, bits: i32) -> Self = self.zip_bits(self, |x, _| x << bits);
         shift_right(self, bits: i32) -> Self = self.zip_bits(self, |x, _| x >> bits);
         i32_to_f32(self) -> Self = Self::build(|i| self.0[i].to_bits() as i32 as f32);

@@ -13,6 +13,8 @@ impl Avx2 {
         [fn] bits(self) -> __m256i = _mm256_castps_si256(self.0);
         [fn] from_bits(bits: __m256i) -> Self = Self(_mm256_castsi256_ps(bits));
         [fn] pair_sums(self, weights: Self) -> Self = Self::from_bits(_mm256_maddubs_epi16(self.bits(), weights.bits()));
+        // NaN and what is too low for an `i32` become the least one.
+        [fn] whole_steps(self) -> __m256i = _mm256_cvtps_epi32(self.at_most(Self::splat(255.0)).0);
         [fn] apply(self, other: Self, f: unsafe fn(__m256, __m256) -> __m256) -> Self = Self(f(self.0, other.0));
     }
 }
@@ -100,6 +102,8 @@ impl Vector for Avx2 {
         [fn] any(self) -> bool = _mm256_movemask_ps(self.0) != 0;
 
         [fn] add_i32(self, other: Self) -> Self = Self::from_bits(_mm256_add_epi32(self.bits(), other.bits()));
+        [fn] sub_i32(self, other: Self) -> Self = Self::from_bits(_mm256_sub_epi32(self.bits(), other.bits()));
+        [fn] mul_i32(self, other: Self) -> Self = Self::from_bits(_mm256_mullo_epi32(self.bits(), other.bits()));
         [fn] shift_left(self, bits: i32) -> Self =
             Self::from_bits(_mm256_sll_epi32(self.bits(), _mm_cvtsi32_si128(bits)));
         [fn] shift_right(self, bits: i32) -> Self =
@@ -125,6 +129,18 @@ impl Vector for Avx2 {
             let halves = _mm256_shuffle_epi8(self.bits(), _mm256_set1_epi32(0x0c08_0400));
             let both = _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));
             _mm_storeu_si64(to, both)
+        };
+
+        [unsafe fn] store_codes(steps: [Self; 4], zero: u8, flip: u8, to: [*mut u8; 4]) = {
+            let zero = _mm256_set1_epi16(zero.into());
+            let low = _mm256_adds_epi16(_mm256_packs_epi32(steps[0].whole_steps(), steps[1].whole_steps()), zero);
+            let high = _mm256_adds_epi16(_mm256_packs_epi32(steps[2].whole_steps(), steps[3].whole_steps()), zero);
+            let bytes = _mm256_xor_si256(_mm256_packus_epi16(low, high), _mm256_set1_epi8(flip as i8));
+            let (front, back) = (_mm256_castsi256_si128(bytes), _mm256_extracti128_si256::<1>(bytes));
+            for (pair, to) in [(_mm_unpacklo_epi32(front, back), &to[..2]), (_mm_unpackhi_epi32(front, back), &to[2..])] {
+                _mm_storeu_si64(to[0], pair);
+                _mm_storeu_si64(to[1], _mm_unpackhi_epi64(pair, pair));
+            }
         };
 
         // Loading half rows into both halves of a register saves the shuffles that cross them.

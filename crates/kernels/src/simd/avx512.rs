@@ -55,6 +55,8 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
         [fn] any(self) -> bool = self.mask() != 0;
 
         [fn] add_i32(self, other: Self) -> Self = Self::from_bits(_mm512_add_epi32(self.bits(), other.bits()));
+        [fn] sub_i32(self, other: Self) -> Self = Self::from_bits(_mm512_sub_epi32(self.bits(), other.bits()));
+        [fn] mul_i32(self, other: Self) -> Self = Self::from_bits(_mm512_mullo_epi32(self.bits(), other.bits()));
         [fn] shift_left(self, bits: i32) -> Self =
             Self::from_bits(_mm512_sll_epi32(self.bits(), _mm_cvtsi32_si128(bits)));
         [fn] shift_right(self, bits: i32) -> Self =

@@ -90,6 +90,8 @@ pub(crate) trait Vector:
     fn any(self) -> bool;
 
     fn add_i32(self, other: Self) -> Self;
+    fn sub_i32(self, other: Self) -> Self;
+    fn mul_i32(self, other: Self) -> Self;
     fn shift_left(self, bits: i32) -> Self;
     /// Shifts zeros in.
     fn shift_right(self, bits: i32) -> Self;
@@ -116,6 +118,18 @@ pub(crate) trait Vector:
     #[inline(always)]
     fn add_two_dots(self, codes: [Self; 2], weights: [Self; 2]) -> Self {
         self.add_dot_bytes(codes[0], weights[0]).add_dot_bytes(codes[1], weights[1])
+    }
+
+    /// Stores each of four vectors as bytes: rounded to even, plus `zero`, limited to `u8`, and exclusive-ored
+    /// with `flip`. NaN counts as the least.
+    #[inline(always)]
+    unsafe fn store_codes(steps: [Self; 4], zero: u8, flip: u8, to: [*mut u8; 4]) {
+        let (low, high) = (Self::splat(-f32::from(zero)), Self::splat(f32::from(255 - zero)));
+        for (steps, to) in steps.into_iter().zip(to) {
+            let rounded = low.less(steps).select(steps, low).at_most(high) + Self::splat(crate::math::ROUNDER);
+            // SAFETY: the caller vouches for each pointer.
+            unsafe { rounded.add_i32(Self::splat_bits((zero ^ flip).into())).store_low_bytes(to) }
+        }
     }
 
     #[inline(always)]

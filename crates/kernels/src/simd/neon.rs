@@ -110,6 +110,8 @@ impl<const DOT: bool> Vector for Neon<DOT> {
         [fn] any(self) -> bool = vmaxvq_u16(vuzp1q_u16(reinterpret(self.0), reinterpret(self.1))) != 0;
 
         [fn] add_i32(self, other: Self) -> Self = self.apply_bits(other, vaddq_u32);
+        [fn] sub_i32(self, other: Self) -> Self = self.apply_bits(other, vsubq_u32);
+        [fn] mul_i32(self, other: Self) -> Self = self.apply_bits(other, vmulq_u32);
         [fn] shift_left(self, bits: i32) -> Self = halves!(uint32x4_t: a = self => vshlq_u32(a, vdupq_n_s32(bits)));
         [fn] shift_right(self, bits: i32) -> Self = self.shift_left(-bits);
         [fn] i32_to_f32(self) -> Self = halves!(int32x4_t: a = self => vcvtq_f32_s32(a));

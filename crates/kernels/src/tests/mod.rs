@@ -8,6 +8,7 @@ mod chain;
 mod conv;
 mod elementwise;
 mod gemm;
+mod integer_conv;
 mod quantized;
 mod registry;
 mod rows;

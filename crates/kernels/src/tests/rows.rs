@@ -173,3 +173,31 @@ fn permutations_and_strided_copies_move_every_element() {
         }
     }
 }
+
+#[test]
+fn groups_of_channels_have_their_moments() {
+    let random = &mut Random(32);
+    for _ in cases(40) {
+        let (images, pixels) = (random.below(3), random.pick(&[1, 7, 64, 200]));
+        let (groups, size, offset) = (random.pick(&[1, 3, 20]), random.pick(&[1, 2, 9]), random.pick(&[0.0, 30.0]));
+        let shape = crate::Groups { images, pixels, channels: groups * size, groups, epsilon: 0.1 };
+        let input: Vec<f32> = random.values(images * pixels * groups * size).iter().map(|x| x + offset).collect();
+        let statistics = |index: usize| {
+            let (image, group) = (index / shape.channels, index % shape.channels / size);
+            let at = |at: usize| (image * pixels + at / size) * shape.channels + group * size + at % size;
+            let own = Vec::from_iter((0..pixels * size).map(|index| f64::from(input[at(index)])));
+            let mean = own.iter().sum::<f64>() / own.len() as f64;
+            let variance = own.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / own.len() as f64;
+            (mean, (variance + 0.1).sqrt().recip())
+        };
+        let (means, factors): (Vec<f64>, Vec<f64>) = (0..images * shape.channels).map(statistics).unzip();
+        for kernel in Normalize::supported() {
+            let both = on_any_threads(|executor| {
+                let mut both = vec![GAP; 2 * means.len()];
+                kernel.moments(executor, &shape, &input, both.split_at_mut(means.len()).into());
+                both
+            });
+            assert_close(&both, &[&means[..], &factors].concat(), 2e-6, &(kernel, shape));
+        }
+    }
+}

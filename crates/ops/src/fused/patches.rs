@@ -16,7 +16,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
 
 /// Takes a channels-last image, the weights (for their shape alone) and optionally the value of padding.
 /// Gives `[groups, batch, outputs…, taps·channels]`, without the first axis if there is one group.
-struct Patches {
+pub struct Patches {
     window: Window,
     groups: usize,
 }

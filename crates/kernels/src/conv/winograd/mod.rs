@@ -4,32 +4,33 @@
 //! product multiplies all the patches by the sampled filters. Interpolating gives a patch of outputs.
 //! An infinity or a NaN in the input therefore spoils its whole patch.
 
+pub(crate) mod integer;
 mod line;
+mod points;
 mod square;
 
 use std::ops::Range;
 
 use sardonyx_cpu::Executor;
-use sardonyx_tensor::{Buffer, OutOfMemory};
+use sardonyx_tensor::OutOfMemory;
 
 use self::line::Line;
+use self::points::{Points, Transforms};
 use super::{Call, ConvShape};
-use crate::gemm::driver::{Block, Work};
-use crate::gemm::pack::PanelView;
-use crate::gemm::tile::{Format, TILE_ROWS};
+use crate::gemm::tile::Format;
 use crate::isa::Isa;
 use crate::scratch::Scratch;
-use crate::tuning::{Tuning, balanced_block, blocks, element_grain};
-use crate::view::{Grid, volume};
+use crate::view::Grid;
 
 /// The fewest pixels in an image that repay reading the larger weights.
 pub(super) const MIN_PIXELS: usize = 128;
 /// The fewest channels that repay the transforms.
 const MIN_CHANNELS: usize = 16;
-/// The fewest patches that a thread multiplies by all the weights.
-const MIN_PATCHES: usize = 4 * TILE_ROWS;
-/// The size of what is expected to stay in the last-level cache.
-const SHARED_CACHE_BYTES: usize = 4 << 20;
+
+/// Whether images of this many output pixels repay the larger weights. If that is unknown, only small layers do.
+fn pays(inputs: usize, outputs: usize, pixels: Option<usize>) -> bool {
+    pixels.map_or(inputs.saturating_mul(outputs) <= 256 * 256, |pixels| pixels >= MIN_PIXELS)
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Form {
@@ -37,14 +38,11 @@ enum Form {
     Line(Line),
 }
 
-/// Sampled filters: a packed matrix for each point.
+/// The sampled filters of a convolution in `f32`.
 #[derive(Debug)]
 pub(super) struct Winograd {
     form: Form,
-    points: usize,
-    /// The rows of each matrix.
-    depth: usize,
-    buffer: Buffer,
+    points: Points,
 }
 
 impl Winograd {
@@ -65,110 +63,66 @@ impl Winograd {
             }
             _ => return Ok(None),
         };
-        // For images of unknown size, the direct weights are kept too, so only small layers qualify.
-        let pays = shape.output_pixels.map_or(inputs * outputs <= 256 * 256, |pixels| pixels >= MIN_PIXELS);
-        if shape.groups != 1 || shape.transposed || !pays {
+        if shape.groups != 1 || shape.transposed || !pays(inputs, outputs, shape.output_pixels) {
             return Ok(None);
         }
-        let (width, padded) = (isa.panel_width(), outputs.next_multiple_of(isa.panel_width()));
-        let mut buffer = Buffer::long_lived(volume([points, depth, padded, 4]))?;
-        let (matrices, filter) =
-            (Grid::new(buffer.as_mut_slice::<f32>().as_mut_ptr(), depth * padded), weights.len() / outputs);
-        executor.parallel_for("pack", padded / width, element_grain(points * depth * width), |panels| {
-            for first in panels.map(|panel| panel * width) {
-                let (filters, to) = (
-                    &weights[first * filter..outputs.min(first + width) * filter],
-                    matrices.from(0, first * depth),
-                );
-                // SAFETY: each panel of each point is written by one thread.
-                unsafe {
-                    match &form {
-                        Form::Square => square::transform_filters(isa, filters, inputs, to),
-                        Form::Line(line) => line.transform_filters(isa, filters, inputs, to),
-                    }
+        let filter = weights.len() / outputs;
+        let points = Points::build(executor, isa, Format::F32, [points, depth, outputs], &|columns, to| {
+            let filters = &weights[columns.start * filter..columns.end * filter];
+            // SAFETY: `build` gives this panel of each point.
+            unsafe {
+                match &form {
+                    Form::Square => square::transform_filters(isa, filters, inputs, to),
+                    Form::Line(line) => line.transform_filters(isa, filters, inputs, to),
                 }
             }
-        });
-        Ok(Some(Self { form, points, depth, buffer }))
+        })?;
+        Ok(Some(Self { form, points }))
     }
 
     pub fn bytes(&self) -> usize {
-        self.buffer.len()
+        self.points.bytes()
     }
 
     pub fn convolve(&self, call: &Call) {
-        let (executor, [inputs, outputs]) = (call.executor, call.weights.channels);
-        let memory = Scratch::filled(inputs, 0f32);
-        let zeros = Grid::new(memory.ptr(), 0);
-        let patches = call.images
-            * match self.form {
-                Form::Square => square::patches(call.window),
-                Form::Line(line) => line.patches(&call.window[0]),
-            };
-        let (threads, patch_bytes) = (executor.threads(), 4 * self.points * (self.depth + outputs));
-        if self.bytes() <= SHARED_CACHE_BYTES && patches >= 2 * MIN_PATCHES * threads {
-            // Each thread takes its own patches through all three stages, within its own cache.
-            let limit = (Tuning::current().row_block_bytes / patch_bytes).max(MIN_PATCHES);
-            let count = (patches / limit).max(1).next_multiple_of(threads);
-            executor.parallel_for("winograd", count, 1, |parts| {
-                for part in parts {
-                    self.run(
-                        call,
-                        Executor::serial(),
-                        zeros,
-                        part * patches / count..(part + 1) * patches / count,
-                    );
-                }
-            });
-        } else {
-            let size = balanced_block(patches, (SHARED_CACHE_BYTES / patch_bytes).max(MIN_PATCHES), 1);
-            blocks(0..patches, size).for_each(|part| self.run(call, executor, zeros, part));
+        let zeros = Scratch::filled(call.weights.channels[0], 0f32);
+        let patches = match self.form {
+            Form::Square => square::patches(call.window),
+            Form::Line(line) => line.patches(&call.window[0]),
+        };
+        let transforms = FloatCall { form: self.form, call, zeros: Grid::new(zeros.ptr(), 0) };
+        // SAFETY: a `Call` is checked against its weights, which these are.
+        unsafe { self.points.convolve(call.executor, call.images * patches, &transforms) }
+    }
+}
+
+struct FloatCall<'a> {
+    form: Form,
+    call: &'a Call<'a>,
+    /// A pixel of padding.
+    zeros: Grid,
+}
+
+impl Transforms for FloatCall<'_> {
+    unsafe fn sample(&self, patches: Range<usize>, samples: Grid) {
+        let Self { call, zeros, .. } = *self;
+        // SAFETY: the caller's contract.
+        unsafe {
+            match &self.form {
+                Form::Square => square::sample_inputs(call, zeros, patches, samples),
+                Form::Line(line) => line::sample_inputs(call.weights.isa, line, call, zeros, patches, samples),
+            }
         }
     }
 
-    /// Computes the outputs of some patches, which no other thread is at.
-    fn run(&self, call: &Call, executor: &Executor, zeros: Grid, patches: Range<usize>) {
-        let (isa, points, rows) = (call.weights.isa, self.points, patches.len());
-        // Rows are whole vectors, and the padding keeps the points from falling in the same cache sets.
-        let [depth, columns] =
-            [self.depth, call.weights.channels[1]].map(|len| len.next_multiple_of(isa.lanes()));
-        let planes = [depth, columns].map(|len| (rows * len).next_multiple_of(32) + 16);
-        let memory = Scratch::<f32>::new(points * (planes[0] + planes[1]));
-        let samples = Grid::new(memory.ptr(), planes[0]);
-        let products = Grid::new(samples.at(points, 0), planes[1]);
-
-        executor.parallel_for("winograd input", rows, element_grain(points * depth), |part| {
-            let (to, part) =
-                (samples.from(0, part.start * depth), patches.start + part.start..patches.start + part.end);
-            // SAFETY: the input was checked, and each patch has its own row of each plane.
-            unsafe {
-                match &self.form {
-                    Form::Square => square::sample_inputs(call, zeros, part, to),
-                    Form::Line(line) => line::sample_inputs(isa, line, call, zeros, part, to),
-                }
+    unsafe fn interpolate(&self, patch: usize, products: Grid) {
+        let (call, isa) = (self.call, self.call.weights.isa);
+        // SAFETY: the caller's contract.
+        unsafe {
+            match &self.form {
+                Form::Square => square::transform_output(isa, call, patch, products),
+                Form::Line(line) => line::transform_output(isa, line, call, patch, products),
             }
-        });
-        let (weights, matrix) = (self.buffer.as_bytes(), self.bytes() / points);
-        let work = Work { batches: points, rows, columns, depth: self.depth, prepacked: true };
-        work.divide(executor, "winograd gemm", isa, &|point, rows, range| {
-            let right = &PanelView::dense(isa, weights[point * matrix..].as_ptr(), Format::F32, self.depth);
-            let output = Grid::new(products.at(point, rows.start * columns), columns);
-            let block = Block { isa, right, columns: range, output, finish: None };
-            // SAFETY: the planes hold these rows, and blocks are disjoint.
-            unsafe {
-                block.multiply_rows(Grid::new(samples.at(point, rows.start * depth), depth), rows.len())
-            };
-        });
-        executor.parallel_for("winograd output", rows, element_grain(points * columns), |part| {
-            for (patch, products) in part.map(|row| (patches.start + row, products.from(0, row * columns))) {
-                // SAFETY: the output was checked, and each patch has its own pixels.
-                unsafe {
-                    match &self.form {
-                        Form::Square => square::transform_output(isa, call, patch, products),
-                        Form::Line(line) => line::transform_output(isa, line, call, patch, products),
-                    }
-                }
-            }
-        });
+        }
     }
 }

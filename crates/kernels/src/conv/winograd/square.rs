@@ -14,13 +14,35 @@ use crate::view::Grid;
 const A: f32 = 0.625;
 const B: f32 = 1.5;
 /// The side of a patch of outputs, and of inputs.
-const OUTPUTS: usize = 4;
-const INPUTS: usize = 6;
+pub(super) const OUTPUTS: usize = 4;
+pub(super) const INPUTS: usize = 6;
 pub(super) const POINTS: usize = INPUTS * INPUTS;
 
 /// The patches of one image.
 pub(super) fn patches(window: &[WindowAxis]) -> usize {
     window.iter().map(|axis| axis.output.div_ceil(OUTPUTS)).product()
+}
+
+/// The outputs of one patch.
+pub(super) struct Patch {
+    pub image: usize,
+    pub top: usize,
+    pub left: usize,
+    pub rows: usize,
+    pub columns: usize,
+    /// The first of them, counted over all images.
+    pub corner: usize,
+}
+
+impl Patch {
+    #[inline(always)]
+    pub fn locate(window: &[WindowAxis], patch: usize) -> Self {
+        let (height, width) = (window[0].output, window[1].output);
+        let (down, across) = (height.div_ceil(OUTPUTS), width.div_ceil(OUTPUTS));
+        let (image, top, left) = (patch / across / down, patch / across % down * OUTPUTS, patch % across * OUTPUTS);
+        let (rows, columns) = (OUTPUTS.min(height - top), OUTPUTS.min(width - left));
+        Self { image, top, left, rows, columns, corner: (image * height + top) * width + left }
+    }
 }
 
 /// Samples some patches. Row `p` of `samples` gets their padded rows for point `p`.
@@ -112,6 +134,7 @@ macro_rules! six {
         }),*]
     };
 }
+pub(super) use six;
 
 vectorized! {
     /// Transforms the patches of a table. Row `p` of `samples` gets their padded rows for point `p`.
@@ -142,11 +165,8 @@ vectorized! {
 vectorized! {
     /// Transforms one patch back and finishes it. Row `p` of `products` is its padded row for point `p`.
     pub(super) unsafe fn transform_output<V>(call: &Call, patch: usize, products: Grid) {
-        let ([height, width], channels) = ([call.window[0].output, call.window[1].output], call.weights.channels[1]);
-        let (down, across) = (height.div_ceil(OUTPUTS), width.div_ceil(OUTPUTS));
-        let (image, top, left) = (patch / across / down, patch / across % down * OUTPUTS, patch % across * OUTPUTS);
-        let (rows, columns) = (OUTPUTS.min(height - top), OUTPUTS.min(width - left));
-        let corner = (image * height + top) * width + left;
+        let (width, channels) = (call.window[1].output, call.weights.channels[1]);
+        let Patch { rows, columns, corner, .. } = Patch::locate(call.window, patch);
         let (output, finish) = (call.output.from(corner, 0), call.finish.from(corner, 0));
         // SAFETY: the caller vouches for the products, and only pixels within the image are touched.
         unsafe {
@@ -154,19 +174,8 @@ vectorized! {
                 let lines = six!(|x| backward(six!(|y| V::load(products.at(y * INPUTS + x, at)))));
                 for y in 0..rows {
                     let line = backward(six!(|x| lines[x][y % OUTPUTS]));
-                    if columns == OUTPUTS {
-                        let mut tile = [[line[0]], [line[1]], [line[2]], [line[3]]];
-                        finish.head(&mut tile, y * width, at, count);
-                        for (x, [value]) in tile.into_iter().enumerate() {
-                            value.store_some(output.at(y * width + x, at), count);
-                        }
-                    } else {
-                        for (x, &value) in line[..columns].iter().enumerate() {
-                            let mut tile = [[value]];
-                            finish.head(&mut tile, y * width + x, at, count);
-                            tile[0][0].store_some(output.at(y * width + x, at), count);
-                        }
-                    }
+                    let tile = [[line[0]], [line[1]], [line[2]], [line[3]]];
+                    finish.store_line(tile, columns, y * width, at, count, output.from(y * width, at));
                 }
             });
             for y in 0..rows {

@@ -15,12 +15,12 @@ use crate::gemm::driver::Right;
 use crate::gemm::pack::PanelView;
 use crate::gemm::tile::{Format, Panels};
 use crate::isa::{InstructionSet, Isa};
-use crate::simd::{MAX_LANES, vectorized};
+use crate::simd::{MAX_LANES, Vector, vectorized};
 use crate::tuning::element_grain;
 use crate::view::{Matrix, volume};
 
 /// The formats that may saturate, the faster first, each with the number of weights that pay for one outlier.
-const NARROW_FORMATS: [(Format, usize); 2] = [(Format::I8Octets, 400), (Format::I8Quads, 200)];
+const NARROW_FORMATS: [(Format, usize); 2] = [(Format::I8Octets, 400), (Format::I8Quads, 800)];
 
 /// A weight that is zero in the panels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -153,8 +153,8 @@ vectorized! {
     /// Fills `panel` with `i8` from the given row and column on, padded with zeros.
     fn interleave<V>(source: &Unpacked, format: Format, row: usize, column: usize, panel: &mut [u8]) {
         match format {
-            Format::I8Pairs => source.interleave::<2>(2 * V::LANES, row, column, panel),
-            _ => source.interleave::<4>(2 * V::LANES, row, column, panel),
+            Format::I8Pairs => source.interleave::<V, 2>(row, column, panel),
+            _ => source.interleave::<V, 4>(row, column, panel),
         }
     }
 }
@@ -162,13 +162,25 @@ vectorized! {
 impl Unpacked<'_> {
     /// Puts `N` consecutive rows in each lane.
     #[inline(always)]
-    fn interleave<const N: usize>(&self, width: usize, first: usize, column: usize, panel: &mut [u8]) {
+    fn interleave<V: Vector, const N: usize>(&self, first: usize, column: usize, panel: &mut [u8]) {
+        let width = 2 * V::LANES;
         let Matrix { data, rows, columns, row_stride, column_stride } = self.matrix;
         let (flip, live) = (if self.signed { 0 } else { 0x80 }, width.min(columns - column));
         for (step, to) in panel.as_chunks_mut::<N>().0.chunks_exact_mut(width).enumerate() {
             let row = first + step * N;
             let (count, start) = (N.min(rows.saturating_sub(row)), row * row_stride + column * column_stride);
-            if count == N && live == width && column_stride == 1 {
+            if N == 4 && count == N && live == width && column_stride == 1 {
+                for half in [0, V::LANES] {
+                    let mut quads = V::splat_bits(u32::from(flip) * 0x0101_0101);
+                    for i in 0..N {
+                        let line = &data[start + i * row_stride + half..][..V::LANES];
+                        // SAFETY: the line holds a byte for each lane.
+                        quads = quads ^ unsafe { V::load_bytes(line.as_ptr()) }.shift_left(8 * i as i32);
+                    }
+                    // SAFETY: each half of `to` holds a vector.
+                    unsafe { quads.store(to[half..].as_mut_ptr().cast()) };
+                }
+            } else if count == N && live == width && column_stride == 1 {
                 let lines: [&[u8]; N] = std::array::from_fn(|i| &data[start + i * row_stride..][..width]);
                 for lane in 0..width {
                     for i in 0..N {

@@ -1,0 +1,47 @@
+//! `sardonyx.Moments`: the statistics of group normalisation, with the channels last.
+
+use sardonyx_kernels::{Groups, Normalize};
+
+use crate::support::prelude::*;
+use crate::support::window::image_rank;
+
+pub(crate) fn register(dialect: &mut Dialect) {
+    dialect.op(Schema::new("Moments").outputs(2..=2), |attrs| {
+        let groups = attrs.require("groups")?;
+        ensure!(groups > 0, InvalidModel, "attribute `groups` must be positive");
+        Ok(Moments { groups, epsilon: attrs.require("epsilon")? })
+    });
+}
+
+/// Gives, as `[batch, 1…, channels]`, the mean of each channel's group and `1/√(variance + epsilon)`.
+#[derive(Clone, Copy)]
+struct Moments {
+    groups: usize,
+    epsilon: f32,
+}
+
+impl Op for Moments {
+    type Geometry = ();
+
+    fn infer(&self, cx: &mut Infer) -> Result<()> {
+        let (dtype, rank) = (cx.dtype_in(0, |dtype| dtype == DType::F32)?, image_rank(cx, 0)?);
+        let mut shape = cx.shape(0)?.to_vec();
+        cx.require(shape[rank - 1].modulo(Dim::from(self.groups)).equals(0), "the groups must divide the channels")?;
+        cx.work(Dim::product(&shape) * 5);
+        shape[1..rank - 1].fill(Dim::ONE);
+        (0..2).for_each(|index| cx.output(index, dtype, shape.clone()));
+        Ok(())
+    }
+
+    fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
+        let (kernel, Self { groups, epsilon }) = (Normalize::select(), *self);
+        cx.uses(kernel.id());
+        cx.kernel(move |io| {
+            let x = io.input(0)?;
+            let &[images, ref pixels @ .., channels] = x.shape() else { bail!(Internal, "an image has no axes") };
+            let shape = Groups { images, pixels: pixels.iter().product(), channels, groups, epsilon };
+            kernel.moments(io.executor(), &shape, x.as_slice()?, [io.write(0)?, io.write(1)?]);
+            Ok(())
+        })
+    }
+}
