@@ -119,7 +119,7 @@ impl Elementwise {
 
 vectorized! {
     /// Fills `to` from as many `f16`, or with `brain` as many `bf16`.
-    unsafe fn widen<V>(brain: bool, from: *const u16, to: &mut [f32]) {
+    pub(crate) unsafe fn widen<V>(brain: bool, from: *const u16, to: &mut [f32]) {
         let mut tail = [0; MAX_LANES];
         // SAFETY: the caller vouches for `from`; a partial vector is read through `tail`.
         each_vector!(V, to.len(), |at, count| unsafe {

@@ -2,7 +2,7 @@
 
 use crate::binary::{Binary, Side, zip_rows};
 use crate::isa::Isa;
-use crate::simd::{Vector, each_vector, vectorized};
+use crate::simd::{Vector, each_vector, live_lanes, vectorized};
 use crate::unary::{Unary, map_rows};
 use crate::view::{Grid, Rows};
 
@@ -97,7 +97,7 @@ impl Finish {
         self
     }
 
-    /// Applies the head to a tile of sums at the given element, whose vectors have `count` live lanes.
+    /// Applies the head to a tile of sums at the given element, which has `columns` [live](live_lanes) columns.
     /// The tile must be within the checked extent.
     #[inline(always)]
     pub unsafe fn head<V: Vector, const R: usize, const W: usize>(
@@ -105,13 +105,14 @@ impl Finish {
         sums: &mut [[V; W]; R],
         top: usize,
         first: usize,
-        count: usize,
+        columns: usize,
     ) {
+        let count = |vector: usize| live_lanes::<V, W>(columns, vector);
         for vector in 0..W {
             let mut bias = V::splat(-0.0);
             if self.bias.present() {
                 // SAFETY: the operands that are present cover the checked extent.
-                bias = unsafe { V::load_some(self.bias.at(0, first + vector * V::LANES), count) };
+                bias = unsafe { V::load_some(self.bias.at(0, first + vector * V::LANES), count(vector)) };
             }
             for row in 0..R {
                 sums[row][vector] = sums[row][vector].mul_add(V::splat(self.alpha), bias);
@@ -122,7 +123,7 @@ impl Finish {
                 for vector in 0..W {
                     let residual = self.residual.at(top + row, first + vector * V::LANES);
                     // SAFETY: as above.
-                    sums[row][vector] = sums[row][vector] + unsafe { V::load_some(residual, count) };
+                    sums[row][vector] = sums[row][vector] + unsafe { V::load_some(residual, count(vector)) };
                 }
             }
         }
@@ -238,7 +239,7 @@ vectorized! {
                     for vector in 0..4 {
                         tile[0][vector] = V::load(from.add(at + vector * V::LANES));
                     }
-                    finish.head(&mut tile, row, at, V::LANES);
+                    finish.head(&mut tile, row, at, 4 * V::LANES);
                     for vector in 0..4 {
                         tile[0][vector].store(to.add(at + vector * V::LANES));
                     }

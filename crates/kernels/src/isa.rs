@@ -70,6 +70,11 @@ impl InstructionSet {
         }
     }
 
+    /// The vectors in a row of the matrix tile. Only AVX-512 has the registers for two panels.
+    pub(crate) fn tile_vectors(self) -> usize {
+        if self.lanes() > 8 { 4 } else { 2 }
+    }
+
     /// Matches the processors that have this set.
     pub(crate) fn selector(self) -> Selector {
         use Feature::*;
@@ -106,5 +111,10 @@ impl Isa {
     /// The number of columns in a panel of a packed matrix: two vectors.
     pub fn panel_width(self) -> usize {
         2 * self.lanes()
+    }
+
+    /// The number of columns in a full matrix tile: whole panels.
+    pub fn tile_width(self) -> usize {
+        self.0.tile_vectors() * self.lanes()
     }
 }

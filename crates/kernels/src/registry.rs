@@ -161,7 +161,7 @@ pub(crate) struct Family {
     pub name: &'static str,
     pub types: &'static [&'static str],
     /// The rows of the register tile, and its width in vectors.
-    pub tile: Option<(usize, usize)>,
+    pub tile: Option<fn(InstructionSet) -> (usize, usize)>,
     pub scratch: bool,
     /// The extended sets that it has members for, besides the usual ones.
     pub extensions: &'static [InstructionSet],
@@ -185,7 +185,7 @@ impl Family {
         usable.sort_by_key(|isa| std::cmp::Reverse(isa.set().selector().specificity()));
         let mut members = Vec::new();
         for set in self.sets() {
-            let tile = self.tile.map(|(rows, vectors)| (rows, vectors * set.lanes()));
+            let tile = self.tile.map(|tile| tile(set)).map(|(rows, vectors)| (rows, vectors * set.lanes()));
             let shape = tile.map_or(String::new(), |(rows, columns)| format!("_{rows}x{columns}"));
             let (types, scratch, selector) = (self.types, self.scratch, set.selector());
             let attributes = Attributes { instruction_set: set, types, tile, scratch, selector };

@@ -26,6 +26,8 @@ fn affine_as_depthwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (product, shift) = root.either_way().find(|&(_, shift)| per_channel(shift))?;
     let (x, scale) =
         product.single_use()?.made_by("Mul")?.either_way().find(|&(_, scale)| per_channel(scale))?;
+    // After another product, the whole is better left to one element-wise pass.
+    x.single_use().and_then(|x| x.made_by("Mul")).is_none().then_some(())?;
     let filters: Vec<Dim> = [channels.into()].into_iter().chain(vec![Dim::ONE; 1 + spatial]).collect();
     let conv = b.op(
         "sardonyx.Conv",

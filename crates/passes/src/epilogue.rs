@@ -7,6 +7,7 @@ use sardonyx_ops::fused::conv::Conv;
 use sardonyx_ops::fused::epilogue::{ADDEND, BIAS, Epilogue, FIRST_OWN_INPUT, GATE, RESIDUAL};
 use sardonyx_ops::fused::epilogue_of;
 use sardonyx_ops::fused::matmul::MatMul;
+use sardonyx_tensor::Tensor;
 
 use crate::matching::{f32_result, function, inputs_of, rebuilt, replace_with, scaled, times};
 
@@ -15,6 +16,9 @@ pub const RULES: &[Rule] = &[
     Rule("fusing a factor into a product", fuse_factor),
     Rule("fusing a sum or gate into a product", fuse_operand),
 ];
+
+/// For when epilogues are complete.
+pub const FLUSH: &[Rule] = &[Rule("zeroing subnormal biases", flush_bias)];
 
 /// A product whose result only the root reads, being given a longer epilogue.
 struct Product<'g> {
@@ -123,4 +127,16 @@ fn fuse_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         product.inputs[step] = operand.name().clone();
         product.finish(b)
     })
+}
+
+/// Packing zeroes subnormal weights, which are slow to multiply by. A dead channel's bias would still hand such
+/// numbers to the next layer.
+fn flush_bias(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    epilogue_of(root.shaped())?;
+    let bias = root.input(BIAS)?.constant()?.load().ok()?;
+    let values = bias.as_slice::<f32>().ok().filter(|values| values.iter().any(|value| value.is_subnormal()))?;
+    let flushed: Vec<f32> = values.iter().map(|&value| if value.is_subnormal() { 0.0 } else { value }).collect();
+    let mut inputs = inputs_of(root, FIRST_OWN_INPUT);
+    inputs[BIAS] = b.constant(Tensor::new(bias.shape(), flushed).ok()?);
+    replace_with(b, &rebuilt(b, root, &inputs).out())
 }

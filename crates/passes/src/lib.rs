@@ -35,12 +35,13 @@ pub fn prune(graph: ShapedGraph) -> ShapedGraph {
 /// Rewrites a graph into the internal operators that run it fastest.
 pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
     // Patterns are recognised before layouts change or epilogues take their nodes apart.
-    let stages: [&[&[Rule]]; 8] = [
+    let stages: [&[&[Rule]]; 9] = [
         &[],
         &[activation::RULES, norm::RULES, attention::RULES, rotary::RULES, quantized::RULES],
         &[layout::RULES],
         &[attention::RULES, carried::RULES, products::RULES, quantized::CONVOLVE, epilogue::RULES],
         &[rows::RULES, epilogue::RULES, convolution::RULES],
+        &[epilogue::FLUSH],
         &[quantized::REQUANTIZE, separable::RULES],
         &[convolution::IN_PLACE, quantized::WINOGRAD],
         &[chain::RULES],

@@ -12,13 +12,13 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 
 use self::call::Call;
-use crate::gemm::tile::TILE_ROWS;
+use crate::gemm::tile;
 use crate::registry::{kernel, probe_values};
 use crate::view::{Grid, Matrix, check_disjoint, check_extent, volume};
 
 kernel! {
     /// Fused attention in `f32`.
-    Attention: "f32_attention", ["f32"], tile: Some((TILE_ROWS, 2)), scratch: true
+    Attention: "f32_attention", ["f32"], tile: Some(tile::shape), scratch: true
 }
 
 /// An array indexed by batch, head, row and column. A stride of zero broadcasts.

@@ -24,7 +24,7 @@ use self::winograd::Winograd;
 use crate::epilogue::{Epilogue, Finish};
 use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PackedMatrix;
-use crate::gemm::tile::TILE_ROWS;
+use crate::gemm::tile::{self, TILE_ROWS};
 use crate::isa::Isa;
 use crate::registry::{kernel, probe_values};
 use crate::scratch::Scratch;
@@ -34,7 +34,7 @@ use crate::view::{Grid, Rows, RowsMut, volume};
 
 kernel! {
     /// Convolution and transposed convolution of channels-last `f32` images.
-    Conv: "f32_conv", ["f32"], tile: Some((TILE_ROWS, 2)), scratch: true
+    Conv: "f32_conv", ["f32"], tile: Some(tile::shape), scratch: true
 }
 
 /// What is known of a convolution before its input is.

@@ -18,7 +18,7 @@ use crate::view::{Grid, Rows, RowsMut, volume};
 
 kernel! {
     /// Pooling of channels-last `f32` images. Global pooling is a [`Reduce`](crate::Reduce).
-    Pool: "f32_pool", ["f32"], tile: Some((TILE_ROWS, 2)), scratch: true
+    Pool: "f32_pool", ["f32"], tile: Some(|_| (TILE_ROWS, 2)), scratch: true
 }
 
 /// How a window is pooled.

@@ -174,7 +174,7 @@ impl Pass {
                 (weights, pointers) = (weights.wrapping_add(width), pointers.wrapping_add(self.table.rows));
             }
             if let Some(finish) = self.finish.as_ref().filter(|_| KIND == WEIGHTED) {
-                finish.head(&mut sums, top, first, count);
+                finish.head(&mut sums, top, first, W * count);
             }
             for row in 0..R {
                 for vector in 0..W {

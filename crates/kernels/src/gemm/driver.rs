@@ -23,7 +23,7 @@ pub(crate) trait Right {
     }
 
     /// Panels for a range of depth and the first of `columns`, at least one panel's worth, which
-    /// `rows` rows will read. They may be built in `spare`, which has room for one in `f32`.
+    /// `rows` rows will read. They may be built in `spare`, which has room for a tile's width in `f32`.
     ///
     /// # Safety
     /// The ranges must be within the matrix, and `columns` start at a multiple of the panel width.
@@ -67,7 +67,7 @@ impl Work {
             limit = limit.min(4 * TILE_ROWS);
         }
         let height = balanced_block(self.rows, limit, TILE_ROWS);
-        let width = isa.panel_width() * if self.rows <= 2 { WIDEST_TILE / self.rows } else { 1 };
+        let width = if self.rows <= 2 { isa.panel_width() * WIDEST_TILE / self.rows } else { isa.tile_width() };
         let (down, across) = (self.rows.div_ceil(height), self.columns.div_ceil(width));
         // Short blocks are bound by reading the right-hand side, as if they had a few rows more.
         let grain = product_grain(height.min(self.rows).max(4) * width * (self.depth + 8));
@@ -109,10 +109,10 @@ impl Block<'_> {
     pub unsafe fn pass(&self, left: RowTable, first: usize, resume: bool) {
         let depth = first..first + left.segments * left.run;
         let last = depth.end == self.right.depth();
-        let spare = Scratch::<f32>::new(depth.len() * self.isa.panel_width());
+        let spare = Scratch::<f32>::new(depth.len() * self.isa.tile_width());
         let mut columns = self.columns.clone();
         while !columns.is_empty() {
-            // SAFETY: the caller's contract; `spare` has room for one panel.
+            // SAFETY: the caller's contract; `spare` has room for a tile's panels.
             unsafe {
                 let right =
                     self.right.panels(self.isa, depth.clone(), columns.clone(), left.rows, spare.ptr());

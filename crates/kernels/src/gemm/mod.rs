@@ -16,7 +16,7 @@ use crate::view::{Matrix, RowsMut, volume};
 
 kernel! {
     /// Matrix products in `f32`.
-    Gemm: "f32_gemm", ["f32", "f16", "bf16"], tile: Some((tile::TILE_ROWS, 2)), scratch: true
+    Gemm: "f32_gemm", ["f32", "f16", "bf16"], tile: Some(tile::shape), scratch: true
 }
 
 /// An axis along which products are batched. A stride of zero broadcasts that side.

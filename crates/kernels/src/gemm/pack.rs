@@ -7,14 +7,17 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use super::driver::Right;
-use super::tile::{Format, Panels, TILE_ROWS};
-use crate::elementwise::narrow;
+use super::tile::{Format, Panels, Stream, TILE_ROWS};
+use crate::elementwise::{narrow, widen};
 use crate::isa::{InstructionSet, Isa};
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, vectorized};
 use crate::transpose::copy_matrix;
 use crate::tuning::{blocks, element_grain};
 use crate::view::{Grid, Matrix, volume};
+
+/// On AVX-512, widening competes with multiplying. From this many rows on, it is done once rather than by each tile.
+const MANY_ROWS: usize = 6 * TILE_ROWS;
 
 /// Panels in memory, each holding the whole depth.
 #[derive(Clone, Copy)]
@@ -45,16 +48,25 @@ impl Right for PanelView {
         isa: Isa,
         depth: Range<usize>,
         columns: Range<usize>,
-        _: usize,
-        _: *mut f32,
+        rows: usize,
+        spare: *mut f32,
     ) -> Panels {
-        let step = isa.panel_width() * self.format.bytes();
-        let start = self.start.at(columns.start / isa.panel_width(), depth.start * step);
-        Panels { start, format: self.format, step, stride: self.start.stride, columns: columns.len() }
+        let (Self { format, start: Grid { stride, .. }, .. }, width) = (*self, isa.panel_width());
+        let step = width * format.bytes();
+        let panel = |column: usize| self.start.at(column / width, depth.start * step).cast_const();
+        if isa.lanes() <= 8 || rows < MANY_ROWS || !matches!(format, Format::F16 | Format::Bf16) {
+            return Panels { start: panel(columns.start), format, step, stride, columns: columns.len(), next_source: None };
+        }
+        let next_source = Some(Stream { start: panel(columns.start + isa.tile_width()), step, stride });
+        // SAFETY: the caller's contract.
+        let panels = Panels::build(isa, Format::F32, depth.len(), columns, spare, |column, to| unsafe {
+            widen(isa, format == Format::Bf16, panel(column).cast(), std::slice::from_raw_parts_mut(to, depth.len() * width))
+        });
+        Panels { next_source, ..panels }
     }
 }
 
-/// A checked matrix is packed a panel at a time, or read in place if only one tile will read it.
+/// A checked matrix is packed a tile's width at a time, or read in place if only one tile will read it.
 impl Right for Matrix<'_> {
     fn depth(&self) -> usize {
         self.rows
@@ -72,11 +84,12 @@ impl Right for Matrix<'_> {
         if self.column_stride == 1 && rows <= TILE_ROWS && columns.len() >= width {
             let start = Grid::new(self.data.as_ptr(), self.row_stride).at(depth.start, columns.start).cast();
             let columns = columns.len() / width * width;
-            return Panels { start, format, step: 4 * self.row_stride, stride: 4 * width, columns };
+            return Panels { start, format, step: 4 * self.row_stride, stride: 4 * width, columns, next_source: None };
         }
         // SAFETY: the caller's contract.
-        unsafe { pack_panel(isa, self, depth, columns.start, spare) };
-        Panels { start: spare.cast(), format, step: 4 * width, stride: 0, columns: columns.len().min(width) }
+        Panels::build(isa, format, depth.len(), columns, spare, |column, to| unsafe {
+            pack_panel(isa, self, depth.clone(), column, to)
+        })
     }
 }
 
@@ -95,7 +108,7 @@ pub(crate) unsafe fn pack_panel(isa: Isa, matrix: &Matrix, depth: Range<usize>, 
     }
 }
 
-/// A right-hand side laid out for one kernel, in 16 bits if that loses nothing.
+/// A right-hand side laid out for one kernel, in 16 bits if that loses nothing. Subnormal values become zero.
 #[derive(Debug)]
 pub struct PackedMatrix {
     pub(crate) isa: Isa,
@@ -134,16 +147,13 @@ impl PackedMatrix {
                     let (to, len) = (panel[depth.start * step..].as_mut_ptr(), depth.len() * width);
                     let wide = if format == Format::F32 { to.cast() } else { piece.ptr() };
                     source(index / panels, index % panels * width, depth, wide);
-                    if format != Format::F32 {
-                        // SAFETY: `piece` holds `len` values, and the panel has room for them.
-                        unsafe {
-                            narrow(
-                                isa,
-                                format == Format::Bf16,
-                                std::slice::from_raw_parts(wide, len),
-                                to.cast(),
-                            )
-                        };
+                    // SAFETY: `source` wrote `len` values, and the panel has room for them.
+                    unsafe {
+                        let wide = std::slice::from_raw_parts_mut(wide, len);
+                        flush_subnormals(isa, wide);
+                        if format != Format::F32 {
+                            narrow(isa, format == Format::Bf16, wide, to.cast());
+                        }
                     }
                 }
             }
@@ -216,5 +226,15 @@ vectorized! {
             exact = exact & value.equal(narrowed)
         });
         !(exact ^ V::splat_bits(!0)).any()
+    }
+}
+
+vectorized! {
+    /// Zeroes what is below the normal range. Training leaves such weights in dead channels, and Intel's
+    /// processors take a hundred times as long to multiply by them.
+    pub(crate) fn flush_subnormals<V>(values: &mut [f32]) {
+        for value in values {
+            *value = if value.to_bits() & f32::INFINITY.to_bits() == 0 { 0.0 } else { *value };
+        }
     }
 }

@@ -4,10 +4,12 @@
 //! in panels two vectors wide. Each sum takes its terms strictly in order, whatever the tile's shape,
 //! so the way that work is divided never changes a result.
 
+use std::ops::Range;
+
 use crate::epilogue::{Finish, head_rows};
-use crate::isa::Isa;
+use crate::isa::{InstructionSet, Isa};
 use crate::scratch::Scratch;
-use crate::simd::{Vector, vectorized};
+use crate::simd::{Vector, live_lanes, vectorized};
 use crate::view::Grid;
 
 /// The rows of a full tile.
@@ -22,6 +24,11 @@ const CACHED_BYTES: usize = 80 << 10;
 
 /// How many outputs are worth a pass of the epilogue's tail.
 const TAIL_ELEMENTS: usize = 4 << 10;
+
+/// The rows and the vectors of a full tile.
+pub(crate) fn shape(set: InstructionSet) -> (usize, usize) {
+    (TILE_ROWS, set.tile_vectors())
+}
 
 /// How the elements of a panel are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +63,39 @@ pub(crate) struct Panels {
     pub stride: usize,
     /// The columns that are wanted from them.
     pub columns: usize,
+    /// If they were built for this pass, what the next ones will be built from.
+    pub next_source: Option<Stream>,
+}
+
+/// Memory to prefetch while a tile goes through the depth.
+#[derive(Clone, Copy)]
+pub(crate) struct Stream {
+    pub start: *const u8,
+    /// The bytes for each step of depth.
+    pub step: usize,
+    /// The bytes from the part for one panel to that for the next.
+    pub stride: usize,
+}
+
+impl Panels {
+    /// Has `build` write a tile's width of panels from the start of `columns`, given the first column and the
+    /// place of each. `spare` must have room for them.
+    #[inline]
+    pub fn build(
+        isa: Isa,
+        format: Format,
+        depth: usize,
+        columns: Range<usize>,
+        spare: *mut f32,
+        build: impl Fn(usize, *mut f32),
+    ) -> Self {
+        let (width, len) = (isa.panel_width(), columns.len().min(isa.tile_width()));
+        let step = width * format.bytes();
+        for index in 0..len.div_ceil(width) {
+            build(columns.start + index * width, spare.wrapping_byte_add(index * depth * step));
+        }
+        Self { start: spare.cast(), format, step, stride: depth * step, columns: len, next_source: None }
+    }
 }
 
 /// The left-hand rows of a block, each in `segments` runs of `run` elements.
@@ -145,8 +185,8 @@ struct Strip<'a> {
     right: &'a Panels,
     panel: *const u8,
     resume: bool,
-    /// Where to prefetch, and how many bytes further for each step of depth.
-    ahead: (*const u8, usize),
+    ahead: Stream,
+    columns: usize,
     /// Its origin is the strip's.
     output: Grid,
     /// The epilogue, with the strip's first column in it.
@@ -170,36 +210,41 @@ unsafe fn next_rows(left: &RowTable) -> Option<(*const u8, usize)> {
 /// panels stay in cache, so during the last of those it is the next rows that are prefetched.
 #[inline(always)]
 unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
-    let (left, right, width) = (pass.left, &pass.right, 2 * V::LANES);
-    // Two steps at a time leave sixteen registers room for only four rows.
-    let tall = FORMAT != I8_OCTETS || V::LANES > 8;
+    let (left, right, width, is_wide) = (pass.left, &pass.right, 2 * V::LANES, V::LANES > 8);
+    // Two steps at a time leave sixteen registers room for only four rows, and 32 for only one panel.
+    let (tall, two_panels) = (FORMAT != I8_OCTETS || is_wide, FORMAT != I8_OCTETS && is_wide);
     let tiles = left.rows.div_ceil(if tall { TILE_ROWS } else { 4 }).max(1);
     // Tiles of even height, because one of a row or two has too few sums to hide the latency.
-    let (short, taller, share) = (left.rows / tiles, left.rows % tiles, right.step.div_ceil(tiles));
-    let is_cached =
-        (1..=CACHED_BYTES).contains(&(right.columns.div_ceil(width) * right.stride)) && left.run > 0;
+    let (short, taller) = (left.rows / tiles, left.rows % tiles);
+    let is_cached = right.next_source.is_none()
+        && (1..=CACHED_BYTES).contains(&(right.columns.div_ceil(width) * right.stride))
+        && left.run > 0;
     let (mut column, mut finished) = (0, 0);
     while column < right.columns {
         let rest = right.columns - column;
         let columns = match left.rows {
             1 if rest >= WIDEST_TILE * width => WIDEST_TILE * width,
             1 | 2 if rest >= 2 * width => 2 * width,
-            _ => rest.min(width),
+            _ => rest.min(if two_panels { 2 * width } else { width }),
         };
-        let vectors = if short >= 5 && columns <= V::LANES { 1 } else { columns.max(width) / V::LANES };
-        let (ragged, output) = (columns < vectors * V::LANES, pass.output.from(0, column));
+        let vectors = columns.div_ceil(V::LANES).next_multiple_of(if short >= 5 { 1 } else { 2 });
+        // Masks make a partial vector as quick as a whole one on AVX-512. Elsewhere it takes a detour.
+        let (ragged, output) = (!is_wide && columns < vectors * V::LANES, pass.output.from(0, column));
         let memory = ragged.then(|| Scratch::new(left.rows * width));
         let spare = memory.as_ref().map(|memory| Grid::new(memory.ptr(), width));
         let panel = right.start.wrapping_add(column / width * right.stride);
         // SAFETY: the strip is within the pass, except for the columns of a ragged one, which are read from
         // the panel's padding and written to `spare`.
         unsafe {
-            let ahead = match (tiles > 1 && columns == rest && is_cached).then(|| next_rows(&left)).flatten()
-            {
-                Some((rows, bytes)) => (rows, bytes.div_ceil(tiles)),
-                None if tiles == 1 => (panel.wrapping_add(STREAM_AHEAD.max(8 * right.step)), right.step),
-                None => (panel.wrapping_add(right.stride), share),
+            let own = |offset: usize| Stream { start: panel.wrapping_add(offset), step: right.step, stride: right.stride };
+            let rows = (tiles > 1 && columns == rest && is_cached).then(|| next_rows(&left)).flatten();
+            let mut ahead = match (rows, right.next_source) {
+                (Some((start, step)), _) => Stream { start, step, stride: 0 },
+                (_, Some(source)) => source,
+                _ if tiles == 1 => own(STREAM_AHEAD.max(8 * right.step)),
+                _ => own(vectors.div_ceil(2) * right.stride),
             };
+            ahead.step = ahead.step.div_ceil(tiles);
             let finish = pass.finish.filter(|_| !ragged).map(|finish| (finish, column));
             let mut strip = Strip {
                 left,
@@ -207,6 +252,7 @@ unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
                 panel,
                 resume: pass.resume,
                 ahead,
+                columns,
                 output: spare.unwrap_or(output),
                 finish,
                 row: 0,
@@ -217,6 +263,12 @@ unsafe fn sweep<V: Vector, const FORMAT: u8>(isa: Isa, pass: &Pass) {
             for (rows, count) in [(short + 1, taller), (short, tiles - taller)] {
                 match (rows, vectors) {
                     _ if count == 0 => {}
+                    (6, 4) if two_panels => strip.run::<V, FORMAT, 6, 4>(count),
+                    (6, 3) if two_panels => strip.run::<V, FORMAT, 6, 3>(count),
+                    (5, 4) if two_panels => strip.run::<V, FORMAT, 5, 4>(count),
+                    (5, 3) if two_panels => strip.run::<V, FORMAT, 5, 3>(count),
+                    (4, 4) if two_panels => strip.run::<V, FORMAT, 4, 4>(count),
+                    (3, 4) if two_panels => strip.run::<V, FORMAT, 3, 4>(count),
                     (6, 2) if tall => strip.run::<V, FORMAT, 6, 2>(count),
                     (6, _) if tall => strip.run::<V, FORMAT, 6, 1>(count),
                     (5, 2) if tall => strip.run::<V, FORMAT, 5, 2>(count),
@@ -271,16 +323,18 @@ impl Strip<'_> {
     /// Computes the next `count` tiles, each of `R` rows by `W` vectors.
     #[inline(always)]
     unsafe fn run<V: Vector, const FORMAT: u8, const R: usize, const W: usize>(&mut self, count: usize) {
-        let (left, right, (mut ahead, advance)) = (self.left, *self.right, self.ahead);
+        let (left, right, Stream { start: mut ahead, step: advance, stride }) = (self.left, *self.right, self.ahead);
+        let columns = if V::LANES > 8 { self.columns } else { W * V::LANES };
         let residual = self.finish.map_or(Grid::ABSENT, |(finish, first)| finish.residual.from(0, first));
         for top in (self.row..).step_by(R).take(count) {
             let (mut sums, mut panel, output) = ([[V::zero(); W]; R], self.panel, self.output.at(top, 0));
             macro_rules! each_sum {
-                (|$sum:ident, $place:ident| $body:expr) => {
+                (|$sum:ident, $place:ident, $count:ident| $body:expr) => {
                     let mut line = output;
                     for row in 0..R {
                         for vector in 0..W {
-                            let ($sum, $place) = (&mut sums[row][vector], line.add(vector * V::LANES));
+                            let ($sum, $place) = (&mut sums[row][vector], line.wrapping_add(vector * V::LANES));
+                            let $count = live_lanes::<V, W>(columns, vector);
                             $body;
                         }
                         line = line.wrapping_add(self.output.stride);
@@ -290,12 +344,12 @@ impl Strip<'_> {
             // SAFETY: the contract of `Pass::run` covers the table, the panels and the output.
             unsafe {
                 if self.resume {
-                    each_sum!(|sum, place| *sum = V::load(place));
+                    each_sum!(|sum, place, count| *sum = V::load_some(place, count));
                 } else {
-                    (0..R).for_each(|row| prefetch(self.output.at(top + row, W * V::LANES - 1)));
+                    prefetch_tile::<V, R, W>(self.output.from(top, 0));
                 }
                 if residual.present() {
-                    (0..R).for_each(|row| prefetch(residual.at(top + row, W * V::LANES - 1)));
+                    prefetch_tile::<V, R, W>(residual.from(top, 0));
                 }
                 for segment in 0..left.segments {
                     let rows = left.pointers.add(segment * left.rows + top).cast::<[*const f32; R]>().read();
@@ -308,9 +362,9 @@ impl Strip<'_> {
                     let mut depth = 0;
                     while depth + 2 <= left.run {
                         for index in 0..W.div_ceil(2) {
-                            prefetch(ahead.wrapping_add(index * right.stride));
-                            if R < TILE_ROWS && matches!(FORMAT, F32 | I16_PAIRS | I8_QUADS | I8_OCTETS) {
-                                prefetch(ahead.wrapping_add(index * right.stride + advance));
+                            prefetch(ahead.wrapping_add(index * stride));
+                            if R < TILE_ROWS && (V::LANES > 8 || !matches!(FORMAT, F16 | BF16 | I8_PAIRS)) {
+                                prefetch(ahead.wrapping_add(index * stride + advance));
                             }
                         }
                         ahead = ahead.wrapping_add(2 * advance);
@@ -330,12 +384,22 @@ impl Strip<'_> {
                 if FORMAT < I8_PAIRS
                     && let Some((finish, first)) = self.finish
                 {
-                    finish.head(&mut sums, top, first, V::LANES);
+                    finish.head(&mut sums, top, first, columns);
                 }
-                each_sum!(|sum, place| sum.store(place));
+                each_sum!(|sum, place, count| sum.store_some(place, count));
             }
         }
-        (self.row, self.ahead.0) = (self.row + R * count, ahead);
+        (self.row, self.ahead.start) = (self.row + R * count, ahead);
+    }
+}
+
+/// Asks for the cache lines in which the rows of a tile end, and those before that it fills.
+#[inline(always)]
+fn prefetch_tile<V: Vector, const R: usize, const W: usize>(tile: Grid) {
+    for row in 0..R {
+        for line in 0..(W * V::LANES).div_ceil(16) {
+            prefetch(tile.at(row, W * V::LANES - 1 - 16 * line));
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use super::block_tile::{
 use crate::epilogue::{Epilogue, Finish};
 use crate::gemm::driver::{Right, Work};
 use crate::gemm::multiply_by;
-use crate::gemm::tile::{Format, Panels};
+use crate::gemm::tile::{Format, Panels, Stream};
 use crate::isa::Isa;
 use crate::registry::{kernel, probe_values};
 use crate::scratch::Scratch;
@@ -25,7 +25,7 @@ use crate::view::{Grid, Matrix, Rows, RowsMut, volume};
 
 kernel! {
     /// Products of `f32` activations with 4- or 8-bit block-quantised weights.
-    BlockGemm: "qb_gemm", ["f32", "u4", "u8"], tile: Some((MAX_ROWS, 2)), scratch: true,
+    BlockGemm: "qb_gemm", ["f32", "u4", "u8"], tile: Some(|_| (MAX_ROWS, 2)), scratch: true,
     also: Avx512Vnni NeonDot
 }
 
@@ -120,16 +120,19 @@ impl Right for PackedBlocks {
         _: usize,
         spare: *mut f32,
     ) -> Panels {
-        let width = isa.panel_width();
+        let (layout, row_bytes) = (&self.layout, 4 * isa.panel_width());
+        let record = layout.record_rows() * row_bytes;
+        let next = self.panel(columns.start + isa.tile_width()).cast::<u8>();
+        let next_source = Some(Stream {
+            start: next.wrapping_add(depth.start / layout.block * record),
+            step: record.div_ceil(layout.block),
+            stride: layout.panel_rows() * row_bytes,
+        });
         // SAFETY: the caller's contract.
-        unsafe { dequantize_panel(isa, &self.layout, self.panel(columns.start), depth, spare) };
-        Panels {
-            start: spare.cast(),
-            format: Format::F32,
-            step: 4 * width,
-            stride: 0,
-            columns: columns.len().min(width),
-        }
+        let panels = Panels::build(isa, Format::F32, depth.len(), columns, spare, |column, to| unsafe {
+            dequantize_panel(isa, layout, self.panel(column), depth.clone(), to)
+        });
+        Panels { next_source, ..panels }
     }
 }
 

@@ -44,6 +44,8 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
             Self(_mm512_maskz_loadu_ps(((1u32 << count) - 1) as u16, from));
         [unsafe fn] store_partial(self, to: *mut f32, count: usize) =
             _mm512_mask_storeu_ps(to, ((1u32 << count) - 1) as u16, self.0);
+        [unsafe fn] load_some(from: *const f32, count: usize) -> Self = Self::load_partial(from, count);
+        [unsafe fn] store_some(self, to: *mut f32, count: usize) = self.store_partial(to, count);
 
         [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
         [fn] sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));

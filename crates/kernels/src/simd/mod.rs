@@ -267,6 +267,16 @@ pub(crate) trait Vector:
     }
 }
 
+/// The live lanes of one of `W` vectors that hold `len` elements. All but the last two must be whole.
+#[inline(always)]
+pub(crate) fn live_lanes<V: Vector, const W: usize>(len: usize, vector: usize) -> usize {
+    match W {
+        1 => len,
+        _ if vector + 2 < W => V::LANES,
+        _ => len.saturating_sub(vector * V::LANES).min(V::LANES),
+    }
+}
+
 /// Runs `$body` for each vector of `$len` elements, with its offset and its number of live lanes.
 /// The body is expanded twice, so that in the main loop the count is a constant.
 macro_rules! each_vector {

@@ -14,7 +14,7 @@ use super::square::{INPUTS, OUTPUTS, POINTS, Patch, patches, six};
 use crate::conv::window::WindowAxis;
 use crate::conv::{checked_pixels, probe_window};
 use crate::epilogue::{Epilogue, Finish};
-use crate::gemm::tile::{Format, TILE_ROWS};
+use crate::gemm::tile::{self, Format};
 use crate::isa::{InstructionSet, Isa};
 use crate::quantized::convert::quantize_rows;
 use crate::quantized::integer::IntegerGemm;
@@ -26,7 +26,7 @@ use crate::view::{Grid, Rows, RowsMut, volume};
 
 kernel! {
     /// Exact 3×3 convolutions of stride 1, of channels-last `u8` or `i8` images.
-    IntegerConv: "q8_conv", ["u8", "i8", "f32"], tile: Some((TILE_ROWS, 2)), scratch: true
+    IntegerConv: "q8_conv", ["u8", "i8", "f32"], tile: Some(tile::shape), scratch: true
 }
 
 /// Sums must stay below this in magnitude.

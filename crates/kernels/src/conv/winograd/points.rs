@@ -6,7 +6,7 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use crate::gemm::driver::{Block, Work};
-use crate::gemm::pack::PanelView;
+use crate::gemm::pack::{PanelView, flush_subnormals};
 use crate::gemm::tile::{Format, TILE_ROWS};
 use crate::isa::Isa;
 use crate::scratch::Scratch;
@@ -52,7 +52,12 @@ impl Points {
         let matrices = Grid::new(buffer.as_mut_slice::<f32>().as_mut_ptr(), depth * padded);
         executor.parallel_for("pack", padded / width, element_grain(count * depth * width), |panels| {
             for own in blocks(panels.start * width..columns.min(panels.end * width), width) {
-                sample(own.clone(), matrices.from(0, own.start * depth));
+                let panels = matrices.from(0, own.start * depth);
+                sample(own, panels);
+                for point in (0..count).filter(|_| format == Format::F32) {
+                    // SAFETY: this panel of each point is in the buffer, and no other thread is at it.
+                    flush_subnormals(isa, unsafe { std::slice::from_raw_parts_mut(panels.at(point, 0), depth * width) });
+                }
             }
         });
         Ok(Self { isa, format, count, depth, columns, buffer })

@@ -16,7 +16,7 @@ use self::sink::{STRIP, Sink, Strip};
 use super::Quantization;
 use crate::epilogue::Epilogue;
 use crate::gemm::driver::{Block, Right, Work};
-use crate::gemm::tile::{Format, TILE_ROWS};
+use crate::gemm::tile::{self, Format};
 use crate::registry::{kernel, probe_values};
 use crate::scratch::Scratch;
 use crate::tuning::blocks;
@@ -24,7 +24,7 @@ use crate::view::{Grid, Matrix, RowsMut};
 
 kernel! {
     /// Exact products of `u8` or `i8` matrices. Sums wrap at 32 bits.
-    IntegerGemm: "q8_gemm", ["u8", "i8", "i32", "f32"], tile: Some((TILE_ROWS, 2)), scratch: true,
+    IntegerGemm: "q8_gemm", ["u8", "i8", "i32", "f32"], tile: Some(tile::shape), scratch: true,
     also: Avx512Vnni NeonDot
 }
 

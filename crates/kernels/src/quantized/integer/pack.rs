@@ -142,10 +142,11 @@ impl Right for Unpacked<'_> {
         spare: *mut f32,
     ) -> Panels {
         let (step, format) = (2 * isa.panel_width(), Format::I8Pairs);
-        // SAFETY: `spare` has room for twice as much.
-        let panel = unsafe { std::slice::from_raw_parts_mut(spare.cast(), depth.len() * step) };
-        interleave(isa, self, format, 2 * depth.start, columns.start, panel);
-        Panels { start: spare.cast(), format, step, stride: 0, columns: columns.len().min(step / 2) }
+        Panels::build(isa, format, depth.len(), columns, spare, |column, to| {
+            // SAFETY: `spare` has room for twice as much.
+            let panel = unsafe { std::slice::from_raw_parts_mut(to.cast(), depth.len() * step) };
+            interleave(isa, self, format, 2 * depth.start, column, panel)
+        })
     }
 }
 

@@ -161,7 +161,7 @@ vectorized! {
                                     }
                                 }
                                 if $scaled {
-                                    finish.head(&mut tile, $row, $at, $count);
+                                    finish.head(&mut tile, $row, $at, $vectors * $count);
                                 }
                                 let [$tile] = tile;
                                 $store
