@@ -68,7 +68,7 @@ pub(crate) unsafe fn row_peak<V: Vector>(row: *const f32, len: usize) -> f32 {
             peaks[0] = V::load_some(row.add(whole + at), count).first(count, lowest).at_least(peaks[0])
         });
     }
-    peaks[0].at_least(peaks[1]).fold(|a, b| if a > b { a } else { b })
+    peaks[0].at_least(peaks[1]).largest()
 }
 
 /// Writes `exp(x − peak)` for a row, and returns the sum.

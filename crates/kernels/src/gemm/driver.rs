@@ -4,13 +4,18 @@ use std::ops::Range;
 
 use sardonyx_cpu::Executor;
 
-use super::tile::{Panels, Pass, RowTable, TILE_ROWS, WIDEST_TILE};
+use super::tile::{Panels, Pass, RowTable, Stream, TILE_ROWS, WIDEST_TILE};
 use crate::epilogue::Finish;
 use crate::isa::Isa;
 use crate::scratch::Scratch;
 use crate::transpose::copy_matrix;
 use crate::tuning::{Tuning, balanced_block, blocks, product_grain};
 use crate::view::{Grid, Matrix};
+
+/// From this many rows on, a product is bound by arithmetic rather than by reading its right-hand side.
+pub(super) const MANY_ROWS: usize = 6 * TILE_ROWS;
+/// How much of the right-hand side fewer rows take at a time.
+const STREAM_BYTES: usize = 32 << 10;
 
 /// A right-hand side: anything that can present itself as panels.
 pub(crate) trait Right {
@@ -128,11 +133,36 @@ impl Block<'_> {
     /// Computes the block from `rows` contiguous rows. The contract is that of [`Self::accumulate`].
     pub unsafe fn multiply_rows(&self, left: Grid, rows: usize) {
         let table = Scratch::new(rows);
+        let piece = STREAM_BYTES / (4 * self.isa.tile_width());
+        if self.right.is_packed() && (TILE_ROWS + 1..MANY_ROWS).contains(&rows) && self.right.depth() > piece {
+            // SAFETY: the caller's contract.
+            return unsafe { self.stream(&table, left, rows, balanced_block(self.right.depth(), piece, 16)) };
+        }
         for depth in depth_blocks(self.right.depth()) {
             // SAFETY: the caller's contract.
             unsafe {
                 self.accumulate(table_of(&table, left.from(0, depth.start), rows, depth.len()), depth.start)
             };
+        }
+    }
+
+    /// A few tiles of rows are bound by reading packed weights. Taking those in their order in memory, a short
+    /// piece at a time, keeps them arriving from the first piece to the last.
+    unsafe fn stream(&self, table: &Scratch<*const f32>, left: Grid, rows: usize, piece: usize) {
+        let (isa, total) = (self.isa, self.right.depth());
+        for columns in blocks(self.columns.clone(), isa.tile_width()) {
+            let (output, finish) = (self.output.from(0, columns.start), self.finish.map(|finish| finish.from(0, columns.start)));
+            for depth in blocks(0..total, piece) {
+                // SAFETY: the caller's contract. So few rows read packed panels in place.
+                unsafe {
+                    let right = self.right.panels(isa, depth.clone(), columns.clone(), rows, std::ptr::null_mut());
+                    let (Panels { start, step, stride, .. }, last) = (right, depth.end == total);
+                    let onward = if last { isa.tile_width() / isa.panel_width() * stride - depth.start * step } else { depth.len() * step };
+                    let right = Panels { next_source: Some(Stream { start: start.wrapping_add(onward), step, stride }), ..right };
+                    let left = table_of(table, left.from(0, depth.start), rows, depth.len());
+                    Pass { left, right, output, resume: depth.start > 0, finish: finish.as_ref().filter(|_| last) }.run(isa);
+                }
+            }
         }
     }
 

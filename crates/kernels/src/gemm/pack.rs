@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
-use super::driver::Right;
+use super::driver::{MANY_ROWS, Right};
 use super::tile::{Format, Panels, Stream, TILE_ROWS};
 use crate::elementwise::{narrow, widen};
 use crate::isa::{InstructionSet, Isa};
@@ -15,9 +15,6 @@ use crate::simd::{MAX_LANES, vectorized};
 use crate::transpose::copy_matrix;
 use crate::tuning::{blocks, element_grain};
 use crate::view::{Grid, Matrix, volume};
-
-/// On AVX-512, widening competes with multiplying. From this many rows on, it is done once rather than by each tile.
-const MANY_ROWS: usize = 6 * TILE_ROWS;
 
 /// Panels in memory, each holding the whole depth.
 #[derive(Clone, Copy)]
@@ -54,6 +51,7 @@ impl Right for PanelView {
         let (Self { format, start: Grid { stride, .. }, .. }, width) = (*self, isa.panel_width());
         let step = width * format.bytes();
         let panel = |column: usize| self.start.at(column / width, depth.start * step).cast_const();
+        // On AVX-512 widening competes with multiplying, so for many rows it is done once rather than by each tile.
         if isa.lanes() <= 8 || rows < MANY_ROWS || !matches!(format, Format::F16 | Format::Bf16) {
             return Panels { start: panel(columns.start), format, step, stride, columns: columns.len(), next_source: None };
         }

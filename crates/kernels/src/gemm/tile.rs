@@ -63,7 +63,7 @@ pub(crate) struct Panels {
     pub stride: usize,
     /// The columns that are wanted from them.
     pub columns: usize,
-    /// If they were built for this pass, what the next ones will be built from.
+    /// What the next pass will read or build from, if not the panels that follow these.
     pub next_source: Option<Stream>,
 }
 

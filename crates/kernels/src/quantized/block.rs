@@ -11,7 +11,7 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use super::block_tile::{
-    Activations, Layout, MAX_ROWS, dequantize_panel, multiply_panel, multiply_row, prescale_row, quantize_row,
+    Activations, Layout, dequantize_panel, multiply_panel, multiply_row, prescale_row, quantize_row, tile_rows,
 };
 use crate::epilogue::{Epilogue, Finish};
 use crate::gemm::driver::{Right, Work};
@@ -25,7 +25,7 @@ use crate::view::{Grid, Matrix, Rows, RowsMut, volume};
 
 kernel! {
     /// Products of `f32` activations with 4- or 8-bit block-quantised weights.
-    BlockGemm: "qb_gemm", ["f32", "u4", "u8"], tile: Some(|_| (MAX_ROWS, 2)), scratch: true,
+    BlockGemm: "qb_gemm", ["f32", "u4", "u8"], tile: Some(|set| (tile_rows(set.lanes()), 2)), scratch: true,
     also: Avx512Vnni NeonDot
 }
 
@@ -68,7 +68,7 @@ pub struct PackedBlocks {
     columns: usize,
 }
 
-type PanelProduct<'a> = &'a (dyn Fn(Range<usize>, *const f32, Grid) + Sync);
+type PanelProduct<'a> = &'a (dyn Fn(Range<usize>, *const f32, Grid, Grid) + Sync);
 
 impl PackedBlocks {
     /// The memory that they take.
@@ -77,6 +77,7 @@ impl PackedBlocks {
     }
 
     /// Finishes into a checked output the sums that `multiply` writes for some rows and a panel.
+    /// Its last argument is that part of the output.
     fn by_panels(
         &self,
         executor: &Executor,
@@ -92,9 +93,9 @@ impl PackedBlocks {
             let memory = Scratch::new(rows.len() * width);
             let sums = Grid::new(memory.ptr(), width);
             for columns in blocks(columns, width) {
-                multiply(rows.clone(), self.panel(columns.start), sums);
                 let (finish, output) =
                     (finish.from(rows.start, columns.start), output.from(rows.start, columns.start));
+                multiply(rows.clone(), self.panel(columns.start), sums, output);
                 // SAFETY: the output was checked, and blocks are disjoint.
                 unsafe { finish.apply(isa, sums, output, rows.len(), columns.len()) };
             }
@@ -221,7 +222,7 @@ impl BlockGemm {
             prescale_row(layout, |depth| a.data[row * a.row_stride + depth * a.column_stride], to);
         }
         // SAFETY: the rows were just written, and `sums` has room for them.
-        b.by_panels(executor, a.rows, output, &finish, &|rows, panel, sums| unsafe {
+        b.by_panels(executor, a.rows, output, &finish, &|rows, panel, sums, _| unsafe {
             rows.enumerate().for_each(|(index, row)| {
                 multiply_row(isa, layout, prescaled.at(row, 0), panel, sums.at(index, 0))
             })
@@ -244,7 +245,7 @@ impl BlockGemm {
         let (a, output, finish) =
             (a.checked(rows, layout.depth), c.checked(rows, b.columns), epilogue.checked(rows, b.columns));
         let words = layout.activation_words();
-        for band in blocks(0..rows, balanced_block(rows, ACTIVATION_BYTES / (4 * words).max(1), MAX_ROWS)) {
+        for band in blocks(0..rows, balanced_block(rows, ACTIVATION_BYTES / (4 * words).max(1), tile_rows(isa.lanes()))) {
             let memory = Scratch::<f32>::new(band.len() * words);
             let rounded = Grid::new(memory.ptr(), words);
             executor.parallel_for("round", band.len(), element_grain(2 * layout.depth), |rows| {
@@ -258,8 +259,8 @@ impl BlockGemm {
                 band.len(),
                 output.from(band.start, 0),
                 &finish.from(band.start, 0),
-                &|rows, panel, sums| {
-                    let activations = Activations { rows: rounded.from(rows.start, 0), count: rows.len() };
+                &|rows, panel, sums, output| {
+                    let activations = Activations { rows: rounded.from(rows.start, 0), count: rows.len(), output };
                     // SAFETY: the rows were just written, and `sums` has room for them.
                     unsafe { multiply_panel(isa, layout, &activations, panel, sums.ptr) }
                 },

@@ -1,14 +1,19 @@
 //! The vector code of block-quantised products. [`super::block`] describes the layout of the weights.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use crate::gemm::tile::prefetch;
 use crate::math::ROUNDER;
-use crate::simd::{Vector, each_vector, vectorized};
+use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
+use crate::tuning::blocks;
 use crate::view::Grid;
 
-/// The rows of a full tile.
-pub(super) const MAX_ROWS: usize = 4;
+/// The rows of a full tile, for vectors of so many lanes.
+pub(super) const fn tile_rows(lanes: usize) -> usize {
+    if lanes > 8 { 6 } else { 4 }
+}
+
 /// The most weights whose products are summed in 16 bits: half of them, times 15 × 127, just fit.
 const MAX_CHUNK: usize = 32;
 /// How far ahead the first tile prefetches the weights, in words.
@@ -49,14 +54,13 @@ impl Layout {
         self.blocks() * (self.block / self.chunk()) * (self.chunk() / 4 + 2)
     }
 
-    /// The negated zero points of one vector of a record.
+    /// Where the negated zero points of one vector of a record are. Choosing an address rather than a vector
+    /// keeps branches out of the tiles, around which the compiler would spill them.
     #[inline(always)]
-    unsafe fn negated_zero<V: Vector>(&self, record: *const f32) -> V {
-        match self.zero_points {
-            // SAFETY: the caller vouches for the record.
-            true => unsafe { V::load(record.add(2 * V::LANES)) },
-            false => V::splat(if self.planes == 1 { -8.0 } else { -128.0 }),
-        }
+    fn negated_zeros<V: Vector>(&self, record: *const f32) -> *const f32 {
+        const MIDDLES: &[[f32; MAX_LANES]; 2] = &[[-8.0; MAX_LANES], [-128.0; MAX_LANES]];
+        let middle = MIDDLES[usize::from(self.planes == 2)].as_ptr();
+        select_unpredictable(self.zero_points, record.wrapping_add(2 * V::LANES), middle)
     }
 }
 
@@ -64,6 +68,8 @@ impl Layout {
 pub(super) struct Activations {
     pub rows: Grid,
     pub count: usize,
+    /// Where their results will go, to be prefetched.
+    pub output: Grid,
 }
 
 vectorized! {
@@ -78,7 +84,7 @@ vectorized! {
                     let record = panel.add(index * layout.record_rows() * width + lane);
                     let (words, to) = (record.add((layout.header_rows() + word) * width), to.add((first - depth.start) * width + lane));
                     prefetch(words.wrapping_add(AHEAD));
-                    let (scale, zero, low) = (V::load(record), layout.negated_zero::<V>(record), V::load(words));
+                    let (scale, zero, low) = (V::load(record), V::load(layout.negated_zeros::<V>(record)), V::load(words));
                     let high = if layout.planes == 2 { V::load(words.add(layout.block / 8 * width)) } else { low };
                     for (step, shift) in [0, 8, 16, 24, 4, 12, 20, 28].into_iter().enumerate() {
                         let mut code = low.shift_right(shift) & nibble;
@@ -109,7 +115,7 @@ vectorized! {
                     let value = V::load_some(from.add(at), count);
                     (peak, poison) = (value.abs().at_least(peak), value.mul_add(V::zero(), poison))
                 });
-                let peak = peak.fold(|a, b| if a > b { a } else { b }) + poison.sum();
+                let peak = peak.largest() + poison.sum();
                 let factor = V::splat(if peak > 127.0 / f32::MAX { 127.0 / peak } else { 0.0 });
                 for start in (0..layout.block).step_by(chunk) {
                     let mut sum = V::zero();
@@ -134,13 +140,18 @@ vectorized! {
         // SAFETY: the caller vouches for the rows, the panel and the sums.
         unsafe {
             sums.write_bytes(0, left.count * 2 * V::LANES);
-            for top in (0..left.count).step_by(MAX_ROWS) {
-                let (rows, sums) = (left.rows.from(top, 0), sums.add(top * 2 * V::LANES));
-                match left.count - top {
-                    1 => tile::<V, 1>(layout, rows, panel, sums),
-                    2 => tile::<V, 2>(layout, rows, panel, sums),
+            for own in blocks(0..left.count, tile_rows(V::LANES)) {
+                let (rows, sums) = (left.rows.from(own.start, 0), sums.add(own.start * 2 * V::LANES));
+                for row in own.clone() {
+                    [0, 2 * V::LANES - 1].into_iter().for_each(|column| prefetch(left.output.at(row, column)));
+                }
+                match own.len() {
+                    6 if V::LANES > 8 => tile::<V, 6>(layout, rows, panel, sums),
+                    5 if V::LANES > 8 => tile::<V, 5>(layout, rows, panel, sums),
+                    4 => tile::<V, 4>(layout, rows, panel, sums),
                     3 => tile::<V, 3>(layout, rows, panel, sums),
-                    _ => tile::<V, MAX_ROWS>(layout, rows, panel, sums),
+                    2 => tile::<V, 2>(layout, rows, panel, sums),
+                    _ => tile::<V, 1>(layout, rows, panel, sums),
                 }
             }
         }
@@ -210,10 +221,8 @@ unsafe fn add_chunk<V: Vector, const R: usize>(
         }
         for vector in 0..2 {
             let record = record.add(vector * V::LANES);
-            let (scale, zero) = match high {
-                true => (V::load(record) * V::splat(16.0), V::zero()),
-                false => (V::load(record), layout.negated_zero(record)),
-            };
+            let (weight, share) = (V::splat(f32::from(1 + 15 * u8::from(high))), V::splat(f32::from(u8::from(!high))));
+            let (scale, zero) = (V::load(record) * weight, V::load(layout.negated_zeros::<V>(record)) * share);
             for row in 0..R {
                 let (step, total) =
                     (V::splat(*left.at(row, 2 * steps)), V::splat(*left.at(row, 2 * steps + 1)));
@@ -258,7 +267,7 @@ vectorized! {
                 let (mut words, mut dots) = (record.add(layout.header_rows() * width), [V::zero(); 2]);
                 prefetch(record.wrapping_add(AHEAD));
                 for vector in 0..2 {
-                    dots[vector] = layout.negated_zero::<V>(record.add(vector * V::LANES)) * V::splat(*row.add(layout.block));
+                    dots[vector] = V::load(layout.negated_zeros::<V>(record.add(vector * V::LANES))) * V::splat(*row.add(layout.block));
                 }
                 for plane in 0..layout.planes {
                     let mut partial = [[V::zero(); 2]; 2];

@@ -55,6 +55,8 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
         [fn] equal(self, other: Self) -> Self = Self::from_mask(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0));
         [fn] select(self, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_ps(self.mask(), no.0, yes.0));
         [fn] any(self) -> bool = self.mask() != 0;
+        [fn] sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
+        [fn] largest(self) -> f32 = _mm512_reduce_max_ps(self.0);
 
         [fn] add_i32(self, other: Self) -> Self = Self::from_bits(_mm512_add_epi32(self.bits(), other.bits()));
         [fn] sub_i32(self, other: Self) -> Self = Self::from_bits(_mm512_sub_epi32(self.bits(), other.bits()));

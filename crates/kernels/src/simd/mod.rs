@@ -233,6 +233,12 @@ pub(crate) trait Vector:
         self.fold(|a, b| a + b)
     }
 
+    /// The largest lane, or any of them if one is NaN.
+    #[inline(always)]
+    fn largest(self) -> f32 {
+        self.fold(|a, b| if a > b { a } else { b })
+    }
+
     #[inline(always)]
     fn abs(self) -> Self {
         self & Self::splat_bits(0x7fff_ffff)
