@@ -103,17 +103,16 @@ def cancellation(count=10):
     return worst <= 0.05, f"at most {worst * 1000:.1f} ms, on {where}, in {len(delays)} cancellations"
 
 
-def idle(count=100):
-    """The processor time of ten requests a second, over that of the same runs back to back."""
+def idle(count=10):
+    """The processor time of ten requests a second, over that of the same runs back to back, round by round."""
     run = workload(ZOO / "minilm" / "1x16.npz")
     cost = lambda pause: seconds(
-        lambda: [(run(), pause and time.sleep(pause)) for _ in range(count)], time.process_time
+        lambda: [(run(), pause and time.sleep(pause)) for _ in range(10)], time.process_time
     )
-    ratio = (paced := cost(0.1)) / (alone := cost(0))
-    return (
-        ratio <= 1.3,
-        f"{ratio:.2f} times: {paced / count * 1000:.2f} ms a run against {alone / count * 1000:.2f} ms",
-    )
+    rounds = [(cost(0.1), cost(0)) for _ in range(count)]
+    ratio = statistics.median(paced / alone for paced, alone in rounds)
+    paced, alone = (100 * statistics.median(costs) for costs in zip(*rounds, strict=True))
+    return ratio <= 1.3, f"{ratio:.2f} times: {paced:.2f} ms a run against {alone:.2f} ms"
 
 
 def contention(count=5):

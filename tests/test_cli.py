@@ -34,6 +34,15 @@ def test_the_example_recognises_its_digit():
     assert lines[2].endswith("at [0, 7]")
 
 
+def test_a_run_keeps_to_its_limits(tmp_path):
+    model = saved_model(tmp_path, np.float32(1), np.array([1]), op_type="Expand")
+    run = ["run", model, "-i", "x0=1", "-i", "x1=[1000000]"]
+    assert "float32[1000000]" in command(*run, "--memory-limit", 4, "--timeout", 600).stdout
+    assert "memory limit" in command(*run, "--memory-limit", 3, status=1).stderr
+    assert "deadline" in command(*run, "--timeout", 0, status=1).stderr
+    assert "not a number of seconds" in command(*run, "--timeout", "nan", status=2).stderr
+
+
 def test_outputs_are_written_under_their_names(tmp_path):
     feed = {"image": normal(5, 1, 8, 8)}
     np.savez_compressed(tmp_path / "in.npz", **feed)

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx.reference
 import pytest
-from support import check, normal, planned_operators
+from support import check, normal, planned_operators, session
 
 import sardonyx
 
@@ -276,7 +276,10 @@ def test_large_quantised_images_need_no_patches_while_sums_fit(body, largest, fi
     [
         ("n = InstanceNormalization(c, gain, bias)", True),
         ("n = GroupNormalization<num_groups=4>(c, gain, bias)", True),
-        ("g = Reshape(c, pairs) i = InstanceNormalization(g, ones, zeros) s = Shape(c) n = Reshape(i, s)", True),
+        (
+            "g = Reshape(c, pairs) i = InstanceNormalization(g, ones, zeros) s = Shape(c) n = Reshape(i, s)",
+            True,
+        ),
         ("g = Reshape(c, thirds) i = LayerNormalization(g, one) s = Shape(c) n = Reshape(i, s)", False),
     ],
 )
@@ -286,6 +289,15 @@ def test_normalised_images_keep_their_channels_last(norm, stays):
     body = f"c = Conv(x, K) {norm} r = Relu(n) y = Conv(r, K)"
     operators = planned(*model_of(body, weights, 21, x=normal(2, 8, 11, 13)), atol=1e-4)
     assert (operators == ["Transpose", "Conv", "Moments", "Chain", "Conv", "Transpose"]) == stays
+
+
+@pytest.mark.parametrize(("kernel", "group"), [(1, 1), (3, 1), (3, 16)])
+def test_a_dead_channel_gives_zeros_rather_than_subnormals(kernel, group):
+    weights = {"K": normal(16, 16 // group, kernel, kernel), "B": normal(16)}
+    weights["K"][5], weights["B"][5] = 1e-42, -1e-41
+    model, feed = model_of(f"y = Conv<group={group}>(x, K, B)", weights, x=normal(1, 16, 14, 14))
+    check(model, feed, atol=1e-4)
+    assert not session(model).run(None, feed)[0][:, 5].any()
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])

@@ -69,7 +69,8 @@ pub(crate) fn lower_all<'g>(nodes: &'g [ShapedNode], context: &ShapesContext) ->
     let threads = if shared_bytes < LEAST_SHARED_BYTES { 1 } else { executor.threads().min(shared.len()) };
     let queue = Mutex::new(shared.into_iter());
     let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
-    executor.parallel_for("lower", threads, 1, |_| std::iter::from_fn(next).for_each(|(_, task)| lower(task)));
+    executor
+        .parallel_for("lower", threads, 1, |_| std::iter::from_fn(next).for_each(|(_, task)| lower(task)));
     check_cancelled()?;
     Ok(tasks)
 }

@@ -83,7 +83,9 @@ impl<'g> Planner<'g> {
                 (Form::Direct(direct), Some(lowered)) => self.add_direct(shaped, direct, lowered),
                 _ => self.add_late(shaped),
             }
-            .map_err(|error| within.iter().fold(error.at(&shaped.node), |error, outer| error.at(&outer.node)))?;
+            .map_err(|error| {
+                within.iter().fold(error.at(&shaped.node), |error, outer| error.at(&outer.node))
+            })?;
         }
         Ok(())
     }
@@ -154,7 +156,12 @@ impl<'g> Planner<'g> {
         shaped.operands().enumerate().map(slot).collect()
     }
 
-    fn add_direct(&mut self, shaped: &ShapedNode, direct: &Direct, lowered: Result<(Lowered, Prepared)>) -> Result<()> {
+    fn add_direct(
+        &mut self,
+        shaped: &ShapedNode,
+        direct: &Direct,
+        lowered: Result<(Lowered, Prepared)>,
+    ) -> Result<()> {
         let node = &shaped.node;
         let (lowered, mut prepared) = match lowered {
             Err(error) if error.kind() == ErrorKind::Deferred => return self.add_late(shaped),

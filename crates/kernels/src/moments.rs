@@ -28,14 +28,24 @@ pub struct Groups {
 
 impl Normalize {
     /// Gives, for each channel of each image, the mean of its group and `1/√(variance + epsilon)`.
-    pub fn moments(self, executor: &Executor, shape: &Groups, input: &[f32], [means, factors]: [&mut [f32]; 2]) {
+    pub fn moments(
+        self,
+        executor: &Executor,
+        shape: &Groups,
+        input: &[f32],
+        [means, factors]: [&mut [f32]; 2],
+    ) {
         let Groups { images, pixels, channels, groups, epsilon } = *shape;
         assert!(channels.is_multiple_of(groups), "the groups do not divide the channels");
-        assert!([means.len(), factors.len()] == [volume([images, channels]); 2], "each channel needs a result");
+        assert!(
+            [means.len(), factors.len()] == [volume([images, channels]); 2],
+            "each channel needs a result"
+        );
         if means.is_empty() {
             return;
         }
-        let (input, blocks) = (Rows::new(input, channels).checked(volume([images, pixels]), channels), pixels.div_ceil(BLOCK));
+        let (input, blocks) =
+            (Rows::new(input, channels).checked(volume([images, pixels]), channels), pixels.div_ceil(BLOCK));
         let height = |block: usize| BLOCK.min(pixels - block * BLOCK);
         let memory = Scratch::new(images * blocks * 2 * channels);
         let parts = Grid::new(memory.ptr(), 2 * channels);
@@ -51,13 +61,18 @@ impl Normalize {
             return;
         }
         let size = channels / groups;
-        for (index, (means, factors)) in means.chunks_exact_mut(size).zip(factors.chunks_exact_mut(size)).enumerate() {
+        for (index, (means, factors)) in
+            means.chunks_exact_mut(size).zip(factors.chunks_exact_mut(size)).enumerate()
+        {
             let (image, first) = (index / groups, index % groups * size);
             let total = |term: &dyn Fn(f64, f64, f64) -> f64| -> f64 {
                 let of_block = |block: usize| -> f64 {
                     // SAFETY: every row of `parts` was just written.
-                    let row = unsafe { std::slice::from_raw_parts(parts.at(image * blocks + block, 0), 2 * channels) };
-                    let own = |at: usize| term(height(block) as f64, row[at].into(), row[channels + at].into());
+                    let row = unsafe {
+                        std::slice::from_raw_parts(parts.at(image * blocks + block, 0), 2 * channels)
+                    };
+                    let own =
+                        |at: usize| term(height(block) as f64, row[at].into(), row[channels + at].into());
                     (first..first + size).map(own).sum()
                 };
                 (0..blocks).map(of_block).sum::<f64>() / (pixels * size) as f64

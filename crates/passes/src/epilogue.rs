@@ -134,8 +134,10 @@ fn fuse_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 fn flush_bias(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     epilogue_of(root.shaped())?;
     let bias = root.input(BIAS)?.constant()?.load().ok()?;
-    let values = bias.as_slice::<f32>().ok().filter(|values| values.iter().any(|value| value.is_subnormal()))?;
-    let flushed: Vec<f32> = values.iter().map(|&value| if value.is_subnormal() { 0.0 } else { value }).collect();
+    let values =
+        bias.as_slice::<f32>().ok().filter(|values| values.iter().any(|value| value.is_subnormal()))?;
+    let flushed: Vec<f32> =
+        values.iter().map(|&value| if value.is_subnormal() { 0.0 } else { value }).collect();
     let mut inputs = inputs_of(root, FIRST_OWN_INPUT);
     inputs[BIAS] = b.constant(Tensor::new(bias.shape(), flushed).ok()?);
     replace_with(b, &rebuilt(b, root, &inputs).out())

@@ -163,7 +163,8 @@ fn sink_through_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     (is_bare && !norm.rms && root.geometry::<Norm>() == Some(&2)).then_some(())?;
     let image = reshaped(grouped).unwrap_or(grouped);
     let (x, shape) = (channels_last_source(image)?.name(), grouped.shape()?);
-    let (groups, channels) = (shape[1].as_const().filter(|&groups| groups > 0)?, image.shape()?[1].as_const()?);
+    let (groups, channels) =
+        (shape[1].as_const().filter(|&groups| groups > 0)?, image.shape()?[1].as_const()?);
     (channels % groups == 0 && root.same_shape(&shape[..1], &image.shape()?[..1])).then_some(())?;
     let moments = b.op("sardonyx.Moments", &[x]).attr("groups", groups).attr("epsilon", norm.epsilon).outs(2);
     let y = b.op("Mul", &[&b.op("Sub", &[x, &moments[0]]).out(), &moments[1]]).out();

@@ -117,5 +117,6 @@ fn drop_neutral_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (normalised, operand) = root.either_way().find(|(x, _)| x.made_by("sardonyx.Norm").is_some())?;
     let values = operand.constant()?.load().ok()?;
     let is_neutral = values.as_slice::<f32>().ok()?.iter().all(|&value| value == neutral);
-    (is_neutral && root.same_shape(normalised.shape()?, root.output(0)?.shape()?)).then(|| b.define(0, normalised.name()))
+    (is_neutral && root.same_shape(normalised.shape()?, root.output(0)?.shape()?))
+        .then(|| b.define(0, normalised.name()))
 }

@@ -8,8 +8,8 @@ use sardonyx_ops::fused::conv::Conv;
 use sardonyx_ops::fused::epilogue::FIRST_OWN_INPUT;
 use sardonyx_ops::fused::integer_conv::usable_filters;
 use sardonyx_ops::fused::integer_matmul::{SCALES, ZERO_POINTS};
-use sardonyx_ops::fused::patches::Patches;
 use sardonyx_ops::fused::matmul::MatMul;
+use sardonyx_ops::fused::patches::Patches;
 use sardonyx_ops::fused::{IntegerMatMul, epilogue_of};
 use sardonyx_ops::standard::quantize::DequantizeLinear;
 use sardonyx_ops::support::axes::resolve_axis;
@@ -17,7 +17,9 @@ use sardonyx_ops::support::quantized::is_byte;
 use sardonyx_ops::support::window::{WINDOW_ATTRIBUTES, to_channels_last};
 use sardonyx_tensor::DType;
 
-use crate::matching::{f32_result, inputs_of, is_pointwise, quantized, rebuilt, replace_with, reshaped, transposed};
+use crate::matching::{
+    f32_result, inputs_of, is_pointwise, quantized, rebuilt, replace_with, reshaped, transposed,
+};
 
 pub const RULES: &[Rule] = &[
     Rule("scaling inside an integer product", fuse_scale),
@@ -132,8 +134,10 @@ fn convolve_without_patches(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let &[outputs, inputs, 3, 3] = weights.constant()?.shape() else { return None };
     let pixels = Dim::product(axes.iter().map(|axis| &axis.output)).as_const().map(|pixels| pixels as usize);
     let is_plain = axes.iter().all(|axis| axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1);
-    let is_same = product.transposed && order == to_channels_last(4) && patches.input(2) == root.input(ZERO_POINTS);
-    (is_plain && is_same && root.input(1)?.rank()? == 2 && root.output(0)?.dtype()? != DType::I32).then_some(())?;
+    let is_same =
+        product.transposed && order == to_channels_last(4) && patches.input(2) == root.input(ZERO_POINTS);
+    (is_plain && is_same && root.input(1)?.rank()? == 2 && root.output(0)?.dtype()? != DType::I32)
+        .then_some(())?;
     IntegerConv::pays(inputs, outputs, pixels).then_some(())?;
 
     let load = |value: Val<'_>| value.constant()?.load().ok();
@@ -143,6 +147,7 @@ fn convolve_without_patches(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     }
     let mut operands = inputs_of(root, 0);
     (operands[0], operands[1]) = (patches.input(0)?.name().clone(), weights.name().clone());
-    let node = b.op("sardonyx.IntegerConv", &Vec::from_iter(&operands)).attrs_of(patches.node(), WINDOW_ATTRIBUTES);
+    let node =
+        b.op("sardonyx.IntegerConv", &Vec::from_iter(&operands)).attrs_of(patches.node(), WINDOW_ATTRIBUTES);
     replace_with(b, &product.epilogue.write(node).attrs_of(root.node(), &["output_codes"]).out())
 }

@@ -60,7 +60,8 @@ impl Buffer {
 
     /// Allocates a copy of `bytes`.
     pub fn copy_of(bytes: &[u8]) -> Result<Self, OutOfMemory> {
-        let mut buffer = Lent::recycled(bytes.len()).map_or_else(|| Self::fresh(bytes.len()), |lent| Ok(lent.into()))?;
+        let mut buffer =
+            Lent::recycled(bytes.len()).map_or_else(|| Self::fresh(bytes.len()), |lent| Ok(lent.into()))?;
         buffer.as_mut_bytes().copy_from_slice(bytes);
         Ok(buffer)
     }

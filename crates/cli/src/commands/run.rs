@@ -1,9 +1,10 @@
 //! `sardonyx run`.
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use clap::Args;
-use sardonyx::{DType, Error, ErrorKind, Outputs, Result, Tensor, Value, tools};
+use sardonyx::{Cancel, DType, Error, ErrorKind, Outputs, Result, RunOptions, Tensor, Value, tools};
 use serde_json::json;
 
 use crate::arguments::{InputArguments, SessionArguments};
@@ -37,13 +38,26 @@ pub struct Run {
     /// Compare with a run that has no fusion, and name the rewrite at fault if they differ
     #[arg(long)]
     verify: bool,
+    /// Fail if loading and running take longer than this
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, conflicts_with_all = ["verify", "stop_at_nan"])]
+    timeout: Option<Duration>,
+    /// Refuse a run whose intermediate values and outputs need more than this
+    #[arg(long, value_name = "MiB", conflicts_with_all = ["verify", "stop_at_nan"])]
+    memory_limit: Option<usize>,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or_else(|| format!("`{text}` is not a number of seconds"))
 }
 
 impl Run {
     fn outputs(&self) -> Result<Outputs> {
         let options = self.session.options().fetch(self.fetch.iter().map(String::as_str));
+        let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let cancel = deadline.map_or_else(Cancel::new, |deadline| Cancel::new().with_deadline(deadline));
         let loading = spinner("loading");
-        let session = options.load(&self.session.model)?;
+        let session = options.clone().cancel_loading(&cancel).load(&self.session.model)?;
         drop(loading);
         let feed = Feed::read(&session, &self.inputs.inputs)?;
         let inputs: Vec<_> = feed.0.iter().map(|(name, tensor)| (name.as_str(), tensor.into())).collect();
@@ -58,10 +72,13 @@ impl Run {
             note("optimised and plain execution agree");
         }
         if self.stop_at_nan {
-            tools::run_until_nan(session.model(), &options, &inputs)
-        } else {
-            feed.run(&session)
+            return tools::run_until_nan(session.model(), &options, &inputs);
         }
+        let mut limits = RunOptions::default().cancel(&cancel);
+        if let Some(mebibytes) = self.memory_limit {
+            limits = limits.memory_limit(mebibytes.saturating_mul(1 << 20));
+        }
+        session.run_with(inputs, &limits)
     }
 
     pub fn execute(self) -> Result<()> {

@@ -1,8 +1,4 @@
-use std::{
-    alloc::{GlobalAlloc, Layout, System},
-    cell::Cell,
-    panic::{AssertUnwindSafe, catch_unwind},
-};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use sardonyx_cpu::{Cancel, Collector, Executor};
 
@@ -82,33 +78,13 @@ fn the_previous_collector_is_restored_on_panic() {
     Collector::with_current(|current| assert_eq!(current, None));
 }
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: every request is passed on to the system allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the contract is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the contract is the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
 #[test]
 fn regions_do_not_allocate() {
     let (executor, collector, token) = (Executor::new(2), Collector::new(50), Cancel::new());
     on_every_thread(&executor, || ());
-    let before = ALLOCATIONS.get();
-    let _scopes = (collector.install(), token.install());
-    (0..100).for_each(|total| executor.parallel_for("region", total, 1, |_| ()));
-    assert_eq!(ALLOCATIONS.get(), before);
+    let allocations = allocation_counter::measure(|| {
+        let _scopes = (collector.install(), token.install());
+        (0..100).for_each(|total| executor.parallel_for("region", total, 1, |_| ()));
+    });
+    assert_eq!(allocations.count_total, 0);
 }

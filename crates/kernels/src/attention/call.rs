@@ -8,8 +8,9 @@ use super::weights::{Row, merge, overlap, weigh, write_rows};
 use super::{AttentionSpec, Heads};
 use crate::epilogue::Finish;
 use crate::gemm::driver::{Block, Right};
+use crate::gemm::operands::{Format, RowTable};
 use crate::gemm::pack::{PanelView, pack_panel};
-use crate::gemm::tile::{Format, RowTable, TILE_ROWS, prefetch};
+use crate::gemm::tile::{TILE_ROWS, prefetch};
 use crate::isa::Isa;
 use crate::scratch::Scratch;
 use crate::tuning::{balanced_block, blocks, element_grain, product_grain};
@@ -136,7 +137,8 @@ impl Call<'_> {
             return;
         }
         let ([per_item, per_head, per_row], next) = (self.output_strides, [item, head + 1, query, 0]);
-        let output = self.output.at(0, item * per_item + (head + 1) * per_head + query * per_row).cast_const();
+        let output =
+            self.output.at(0, item * per_item + (head + 1) * per_head + query * per_row).cast_const();
         let rows = [self.query.at(next), self.key.at(next), self.value.at(next), output];
         for at in (0..spec.head_size).step_by(16) {
             rows.iter().for_each(|row| prefetch(row.wrapping_add(at)));

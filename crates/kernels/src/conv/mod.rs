@@ -3,6 +3,7 @@
 //! The matrix tile reads windows straight from the input through a table of pointers, so nothing is
 //! unfolded in memory.
 
+mod direct;
 mod phase;
 pub(crate) mod pool;
 pub(crate) mod separable;
@@ -13,23 +14,18 @@ pub(crate) mod winograd;
 
 use std::ops::Range;
 
-use sardonyx_cpu::{Cancel, Executor};
+use sardonyx_cpu::Executor;
 use sardonyx_tensor::OutOfMemory;
-use smallvec::SmallVec;
 
 use self::phase::Taps;
-use self::stencil::Stencil;
-use self::window::{Walk, WindowAxis, Windows};
+use self::window::WindowAxis;
 use self::winograd::Winograd;
 use crate::epilogue::{Epilogue, Finish};
-use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PackedMatrix;
-use crate::gemm::tile::{self, TILE_ROWS};
+use crate::gemm::tile;
 use crate::isa::Isa;
 use crate::registry::{kernel, probe_values};
-use crate::scratch::Scratch;
 use crate::transpose::copy_matrix;
-use crate::tuning::{Tuning, balanced_block, blocks, element_grain};
 use crate::view::{Grid, Rows, RowsMut, volume};
 
 kernel! {
@@ -306,141 +302,4 @@ struct Call<'a> {
     input: Grid,
     output: Grid,
     finish: Finish,
-}
-
-/// Below this many channels, a tap is too short to be a segment of its own.
-const FEW_CHANNELS: usize = 16;
-
-impl Call<'_> {
-    /// Gives every output the value that it has if no tap reaches it.
-    fn finish_zeros(&self, pixels: usize, channels: usize) {
-        let filler = Scratch::filled(channels, 0f32);
-        let zeros = Grid::new(filler.ptr(), 0);
-        self.executor.parallel_for("conv", pixels, element_grain(channels), |pixels| {
-            let (finish, output) = (self.finish.from(pixels.start, 0), self.output.from(pixels.start, 0));
-            // SAFETY: the output was checked, and the ranges are disjoint.
-            unsafe { finish.apply(self.weights.isa, zeros, output, pixels.len(), channels) }
-        });
-    }
-
-    fn phase(&self, taps: &[Taps], matrix: &PackedMatrix) {
-        let Self { executor, weights, window, .. } = *self;
-        let (isa, [inputs, outputs]) = (weights.isa, weights.channels);
-        let walk = |(axis, taps): (&WindowAxis, &Taps)| {
-            if weights.transposed { taps.walk(axis) } else { (0, axis.walk()) }
-        };
-        let (firsts, axes): (SmallVec<[usize; 4]>, SmallVec<[Walk; 4]>) =
-            window.iter().zip(taps).map(walk).unzip();
-        let (last, pixels) =
-            (axes[axes.len() - 1], volume(axes.iter().map(|axis| axis.outputs)) * self.images);
-        if pixels == 0 {
-            return;
-        }
-        // A phase's outputs are evenly spaced only within a line.
-        let scattered = weights.transposed && window.iter().any(|axis| axis.stride > 1);
-        let (line_len, spacing) =
-            if scattered { (last.outputs, window[window.len() - 1].stride) } else { (pixels, 1) };
-        let pointwise = axes.iter().all(Walk::is_identity);
-        // The output and the epilogue from a pixel of a line on.
-        let place = |mut line: usize, pixel: usize, channel: usize| {
-            let mut row = pixel;
-            if scattered {
-                let (mut size, outer) = (window[window.len() - 1].output, window.len() - 1);
-                row = firsts[outer] + pixel * spacing;
-                for index in (0..outer).rev() {
-                    row += (firsts[index] + line % axes[index].outputs * window[index].stride) * size;
-                    (size, line) = (size * window[index].output, line / axes[index].outputs);
-                }
-                row += line * size;
-            }
-            let output = Grid::new(self.output.at(row, channel), self.output.stride.wrapping_mul(spacing));
-            (output, self.finish.from(row, channel).every(spacing))
-        };
-
-        let channels = if weights.is_depthwise() { weights.groups } else { inputs };
-        let adjacent = last.taps > 1 && last.tap_step == 1 && self.input.stride == inputs;
-        let merged = adjacent && weights.groups == 1 && inputs < FEW_CHANNELS;
-        let mut windows = Windows { merged, ..Windows::new(&axes, self.input, channels, Grid::ABSENT) };
-        let (segments, run) = windows.segments();
-        let filler = Scratch::filled(if pointwise { 0 } else { run.max(weights.groups * inputs) }, 0f32);
-        windows.filler = Grid::new(filler.ptr(), 0);
-
-        if weights.is_depthwise() {
-            let stencil = Stencil::Weighted(matrix.rows_of_panels());
-            let grain = element_grain(segments * channels / 2).next_multiple_of(TILE_ROWS);
-            return executor.parallel_for("depthwise", pixels, grain, |mut pixels| {
-                while !pixels.is_empty() {
-                    let (line, pixel) = (pixels.start / line_len, pixels.start % line_len);
-                    let (end, (output, finish)) =
-                        (pixels.end.min((line + 1) * line_len), place(line, pixel, 0));
-                    // SAFETY: the operands were checked, and each pixel is written by one thread.
-                    unsafe { stencil.run(isa, &windows, pixels.start..end, output, &finish) };
-                    pixels.start = end;
-                }
-            });
-        }
-        // Narrow groups take turns on a few pixels, which they read through one table while those are in cache.
-        let (width, depth_block) = (isa.panel_width(), Tuning::current().depth_block);
-        let (batched, turns) = if outputs <= width { (1, weights.groups) } else { (weights.groups, 1) };
-        let columns = if turns > 1 { turns * width } else { outputs };
-        let work = Work {
-            batches: pixels / line_len * batched,
-            rows: line_len,
-            columns,
-            depth: matrix.rows(),
-            prepacked: true,
-        };
-        work.divide(executor, "conv", isa, &|batch, rows, columns| {
-            let (line, group) = (batch / batched, batch % batched);
-            let (groups, columns) = if turns > 1 {
-                (columns.start / width..columns.end / width, 0..outputs)
-            } else {
-                (group..group + 1, columns)
-            };
-            let windows = Windows { input: self.input.from(0, groups.start * inputs), ..windows };
-            let pixels = line * line_len + rows.start..line * line_len + rows.end;
-            let for_each_group = |compute: &dyn Fn(usize, &Block)| {
-                for (turn, group) in groups.clone().enumerate() {
-                    let (output, finish) = place(line, rows.start, group * outputs);
-                    compute(
-                        turn,
-                        &Block {
-                            isa,
-                            right: &matrix.view(group),
-                            columns: columns.clone(),
-                            output,
-                            finish: Some(finish),
-                        },
-                    );
-                }
-            };
-            // SAFETY: the operands were checked, and blocks are disjoint. The filler is as long as a pixel.
-            unsafe {
-                if pointwise {
-                    return for_each_group(&|turn, block| {
-                        block.multiply_rows(windows.input.from(pixels.start, turn * inputs), pixels.len())
-                    });
-                }
-                for part in blocks(0..segments, balanced_block(segments, depth_block / run, 1))
-                    .take_while(|part| part.start == 0 || !Cancel::requested())
-                {
-                    let first = part.start * run;
-                    windows.with_table(isa, pixels.clone(), part, |table| {
-                        for_each_group(&|turn, block| {
-                            if turn > 0 {
-                                let pointers = std::slice::from_raw_parts_mut(
-                                    table.pointers.cast_mut(),
-                                    table.rows * table.segments,
-                                );
-                                pointers
-                                    .iter_mut()
-                                    .for_each(|pointer| *pointer = pointer.wrapping_add(inputs));
-                            }
-                            block.accumulate(table, first)
-                        })
-                    });
-                }
-            }
-        });
-    }
 }

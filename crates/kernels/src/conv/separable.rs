@@ -15,6 +15,7 @@ use super::{Conv, ConvWeights, checked_pixels};
 use crate::epilogue::{Epilogue, Finish};
 use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PanelView;
+use crate::gemm::tile::TILE_ROWS;
 use crate::isa::Isa;
 use crate::quantized::Codes;
 use crate::quantized::convert::{dequantize_rows, quantize_rows};
@@ -75,7 +76,7 @@ impl Pointwise {
 
     /// Computes some columns for some pixels. `from` starts at the first pixel, and `to` at its first column.
     unsafe fn run(&self, isa: Isa, from: Grid, to: Grid, pixels: Range<usize>, columns: Range<usize>) {
-        for rows in blocks(0..pixels.len(), balanced_block(pixels.len(), 96, 6)) {
+        for rows in blocks(0..pixels.len(), balanced_block(pixels.len(), 16 * TILE_ROWS, TILE_ROWS)) {
             let output = Grid::new(to.at(rows.start, 0).wrapping_sub(columns.start), to.stride);
             let finish = Some(self.finish.from(pixels.start + rows.start, 0));
             let block = Block { isa, right: &self.right, columns: columns.clone(), output, finish };

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::gemm::tile::RowTable;
+use crate::gemm::operands::RowTable;
 use crate::isa::Isa;
 use crate::scratch::Scratch;
 use crate::simd::vectorized;

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use sardonyx_cpu::Executor;
 
-use super::tile::{Panels, Pass, RowTable, Stream, TILE_ROWS, WIDEST_TILE};
+use super::operands::{Panels, RowTable, Stream};
+use super::pass::Pass;
+use super::tile::{TILE_ROWS, WIDEST_TILE};
 use crate::epilogue::Finish;
 use crate::isa::Isa;
 use crate::scratch::Scratch;
@@ -72,7 +74,8 @@ impl Work {
             limit = limit.min(4 * TILE_ROWS);
         }
         let height = balanced_block(self.rows, limit, TILE_ROWS);
-        let width = if self.rows <= 2 { isa.panel_width() * WIDEST_TILE / self.rows } else { isa.tile_width() };
+        let width =
+            if self.rows <= 2 { isa.panel_width() * WIDEST_TILE / self.rows } else { isa.tile_width() };
         let (down, across) = (self.rows.div_ceil(height), self.columns.div_ceil(width));
         // Short blocks are bound by reading the right-hand side, as if they had a few rows more.
         let grain = product_grain(height.min(self.rows).max(4) * width * (self.depth + 8));
@@ -134,7 +137,8 @@ impl Block<'_> {
     pub unsafe fn multiply_rows(&self, left: Grid, rows: usize) {
         let table = Scratch::new(rows);
         let piece = STREAM_BYTES / (4 * self.isa.tile_width());
-        if self.right.is_packed() && (TILE_ROWS + 1..MANY_ROWS).contains(&rows) && self.right.depth() > piece {
+        if self.right.is_packed() && (TILE_ROWS + 1..MANY_ROWS).contains(&rows) && self.right.depth() > piece
+        {
             // SAFETY: the caller's contract.
             return unsafe { self.stream(&table, left, rows, balanced_block(self.right.depth(), piece, 16)) };
         }
@@ -151,16 +155,32 @@ impl Block<'_> {
     unsafe fn stream(&self, table: &Scratch<*const f32>, left: Grid, rows: usize, piece: usize) {
         let (isa, total) = (self.isa, self.right.depth());
         for columns in blocks(self.columns.clone(), isa.tile_width()) {
-            let (output, finish) = (self.output.from(0, columns.start), self.finish.map(|finish| finish.from(0, columns.start)));
+            let (output, finish) =
+                (self.output.from(0, columns.start), self.finish.map(|finish| finish.from(0, columns.start)));
             for depth in blocks(0..total, piece) {
                 // SAFETY: the caller's contract. So few rows read packed panels in place.
                 unsafe {
-                    let right = self.right.panels(isa, depth.clone(), columns.clone(), rows, std::ptr::null_mut());
+                    let right =
+                        self.right.panels(isa, depth.clone(), columns.clone(), rows, std::ptr::null_mut());
                     let (Panels { start, step, stride, .. }, last) = (right, depth.end == total);
-                    let onward = if last { isa.tile_width() / isa.panel_width() * stride - depth.start * step } else { depth.len() * step };
-                    let right = Panels { next_source: Some(Stream { start: start.wrapping_add(onward), step, stride }), ..right };
+                    let onward = if last {
+                        isa.tile_width() / isa.panel_width() * stride - depth.start * step
+                    } else {
+                        depth.len() * step
+                    };
+                    let right = Panels {
+                        next_source: Some(Stream { start: start.wrapping_add(onward), step, stride }),
+                        ..right
+                    };
                     let left = table_of(table, left.from(0, depth.start), rows, depth.len());
-                    Pass { left, right, output, resume: depth.start > 0, finish: finish.as_ref().filter(|_| last) }.run(isa);
+                    Pass {
+                        left,
+                        right,
+                        output,
+                        resume: depth.start > 0,
+                        finish: finish.as_ref().filter(|_| last),
+                    }
+                    .run(isa);
                 }
             }
         }

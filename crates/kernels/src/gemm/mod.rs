@@ -1,7 +1,9 @@
 //! Matrix products in `f32`.
 
 pub(crate) mod driver;
+pub(crate) mod operands;
 pub(crate) mod pack;
+mod pass;
 pub(crate) mod tile;
 
 use sardonyx_cpu::Executor;

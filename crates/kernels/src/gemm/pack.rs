@@ -7,7 +7,8 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use super::driver::{MANY_ROWS, Right};
-use super::tile::{Format, Panels, Stream, TILE_ROWS};
+use super::operands::{Format, Panels, Stream};
+use super::tile::TILE_ROWS;
 use crate::elementwise::{narrow, widen};
 use crate::isa::{InstructionSet, Isa};
 use crate::scratch::Scratch;
@@ -53,12 +54,24 @@ impl Right for PanelView {
         let panel = |column: usize| self.start.at(column / width, depth.start * step).cast_const();
         // On AVX-512 widening competes with multiplying, so for many rows it is done once rather than by each tile.
         if isa.lanes() <= 8 || rows < MANY_ROWS || !matches!(format, Format::F16 | Format::Bf16) {
-            return Panels { start: panel(columns.start), format, step, stride, columns: columns.len(), next_source: None };
+            return Panels {
+                start: panel(columns.start),
+                format,
+                step,
+                stride,
+                columns: columns.len(),
+                next_source: None,
+            };
         }
         let next_source = Some(Stream { start: panel(columns.start + isa.tile_width()), step, stride });
         // SAFETY: the caller's contract.
         let panels = Panels::build(isa, Format::F32, depth.len(), columns, spare, |column, to| unsafe {
-            widen(isa, format == Format::Bf16, panel(column).cast(), std::slice::from_raw_parts_mut(to, depth.len() * width))
+            widen(
+                isa,
+                format == Format::Bf16,
+                panel(column).cast(),
+                std::slice::from_raw_parts_mut(to, depth.len() * width),
+            )
         });
         Panels { next_source, ..panels }
     }
@@ -82,7 +95,14 @@ impl Right for Matrix<'_> {
         if self.column_stride == 1 && rows <= TILE_ROWS && columns.len() >= width {
             let start = Grid::new(self.data.as_ptr(), self.row_stride).at(depth.start, columns.start).cast();
             let columns = columns.len() / width * width;
-            return Panels { start, format, step: 4 * self.row_stride, stride: 4 * width, columns, next_source: None };
+            return Panels {
+                start,
+                format,
+                step: 4 * self.row_stride,
+                stride: 4 * width,
+                columns,
+                next_source: None,
+            };
         }
         // SAFETY: the caller's contract.
         Panels::build(isa, format, depth.len(), columns, spare, |column, to| unsafe {

@@ -11,12 +11,13 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use super::block_tile::{
-    Activations, Layout, dequantize_panel, multiply_panel, multiply_row, prescale_row, quantize_row, tile_rows,
+    Activations, Layout, dequantize_panel, multiply_panel, multiply_row, prescale_row, quantize_row,
+    tile_rows,
 };
 use crate::epilogue::{Epilogue, Finish};
 use crate::gemm::driver::{Right, Work};
 use crate::gemm::multiply_by;
-use crate::gemm::tile::{Format, Panels, Stream};
+use crate::gemm::operands::{Format, Panels, Stream};
 use crate::isa::Isa;
 use crate::registry::{kernel, probe_values};
 use crate::scratch::Scratch;
@@ -245,7 +246,10 @@ impl BlockGemm {
         let (a, output, finish) =
             (a.checked(rows, layout.depth), c.checked(rows, b.columns), epilogue.checked(rows, b.columns));
         let words = layout.activation_words();
-        for band in blocks(0..rows, balanced_block(rows, ACTIVATION_BYTES / (4 * words).max(1), tile_rows(isa.lanes()))) {
+        for band in blocks(
+            0..rows,
+            balanced_block(rows, ACTIVATION_BYTES / (4 * words).max(1), tile_rows(isa.lanes())),
+        ) {
             let memory = Scratch::<f32>::new(band.len() * words);
             let rounded = Grid::new(memory.ptr(), words);
             executor.parallel_for("round", band.len(), element_grain(2 * layout.depth), |rows| {
@@ -260,7 +264,8 @@ impl BlockGemm {
                 output.from(band.start, 0),
                 &finish.from(band.start, 0),
                 &|rows, panel, sums, output| {
-                    let activations = Activations { rows: rounded.from(rows.start, 0), count: rows.len(), output };
+                    let activations =
+                        Activations { rows: rounded.from(rows.start, 0), count: rows.len(), output };
                     // SAFETY: the rows were just written, and `sums` has room for them.
                     unsafe { multiply_panel(isa, layout, &activations, panel, sums.ptr) }
                 },

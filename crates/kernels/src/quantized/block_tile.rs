@@ -221,8 +221,10 @@ unsafe fn add_chunk<V: Vector, const R: usize>(
         }
         for vector in 0..2 {
             let record = record.add(vector * V::LANES);
-            let (weight, share) = (V::splat(f32::from(1 + 15 * u8::from(high))), V::splat(f32::from(u8::from(!high))));
-            let (scale, zero) = (V::load(record) * weight, V::load(layout.negated_zeros::<V>(record)) * share);
+            let (weight, share) =
+                (V::splat(f32::from(1 + 15 * u8::from(high))), V::splat(f32::from(u8::from(!high))));
+            let (scale, zero) =
+                (V::load(record) * weight, V::load(layout.negated_zeros::<V>(record)) * share);
             for row in 0..R {
                 let (step, total) =
                     (V::splat(*left.at(row, 2 * steps)), V::splat(*left.at(row, 2 * steps + 1)));

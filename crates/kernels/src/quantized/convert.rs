@@ -200,7 +200,8 @@ impl Codes {
         }
         let mut spare = std::mem::MaybeUninit::<[u8; 4 * MAX_LANES]>::uninit();
         let (is_whole, spare) = (count == W * V::LANES, spare.as_mut_ptr().cast::<u8>());
-        let place = |index: usize| if is_whole && index < W { to } else { spare }.wrapping_add(index * V::LANES);
+        let place =
+            |index: usize| if is_whole && index < W { to } else { spare }.wrapping_add(index * V::LANES);
         // SAFETY: the caller vouches for `count` bytes; all others are written to `spare`.
         unsafe {
             V::store_codes(steps, self.zero_point ^ flip, flip, [place(0), place(1), place(2), place(3)]);

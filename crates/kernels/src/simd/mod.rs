@@ -46,8 +46,11 @@ pub(crate) mod array;
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
+mod dispatch;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
+
+pub(crate) use self::dispatch::vectorized;
 
 /// The most lanes that any vector has.
 pub(crate) const MAX_LANES: usize = 16;
@@ -126,7 +129,8 @@ pub(crate) trait Vector:
     unsafe fn store_codes(steps: [Self; 4], zero: u8, flip: u8, to: [*mut u8; 4]) {
         let (low, high) = (Self::splat(-f32::from(zero)), Self::splat(f32::from(255 - zero)));
         for (steps, to) in steps.into_iter().zip(to) {
-            let rounded = low.less(steps).select(steps, low).at_most(high) + Self::splat(crate::math::ROUNDER);
+            let rounded =
+                low.less(steps).select(steps, low).at_most(high) + Self::splat(crate::math::ROUNDER);
             // SAFETY: the caller vouches for each pointer.
             unsafe { rounded.add_i32(Self::splat_bits((zero ^ flip).into())).store_low_bytes(to) }
         }
@@ -301,73 +305,3 @@ macro_rules! each_vector {
     }};
 }
 pub(crate) use each_vector;
-
-/// Compiles a function that is generic over a [`Vector`] once for each instruction set, and defines
-/// a plain function of that name which takes the [`Isa`] first.
-///
-/// Whatever the body calls with vectors must be `#[inline(always)]`, closures included, or it is
-/// compiled without the instruction set.
-///
-/// With `<V, dot = true>`, an unsafe function is also compiled for the integer dot-product extensions.
-macro_rules! vectorized {
-    ($(#[$meta:meta])* $vis:vis unsafe fn $name:ident<$v:ident $(, dot = $dot:literal)?>($($arg:ident: $type:ty),* $(,)?)
-        $(-> $output:ty)? $body:block) => {
-        vectorized!(@define [unsafe] [$($dot)?] $(#[$meta])* $vis $name $v ($($arg: $type),*) ($($output)?) $body);
-    };
-    ($(#[$meta:meta])* $vis:vis fn $name:ident<$v:ident>($($arg:ident: $type:ty),* $(,)?)
-        $(-> $output:ty)? $body:block) => {
-        vectorized!(@define [] [] $(#[$meta])* $vis $name $v ($($arg: $type),*) ($($output)?) $body);
-    };
-    (@define [$($unsafe:tt)?] [$($dot:literal)?] $(#[$meta:meta])* $vis:vis $name:ident $v:ident ($($arg:ident: $type:ty),*)
-        ($($output:ty)?) $body:block) => {
-        $(#[$meta])*
-        #[inline]
-        $vis $($unsafe)? fn $name(isa: $crate::isa::Isa, $($arg: $type),*) $(-> $output)? {
-            use $crate::isa::InstructionSet;
-            #[inline(always)]
-            $($unsafe)? fn generic<$v: $crate::simd::Vector>($($arg: $type),*) $(-> $output)? $body
-
-            macro_rules! instance {
-                (#[$attribute:meta] $vector:ty) => {{
-                    #[$attribute]
-                    unsafe fn instance($($arg: $type),*) $(-> $output)? {
-                        // SAFETY: the contract is that of the function being defined.
-                        $($unsafe)? { generic::<$vector>($($arg),*) }
-                    }
-                    // SAFETY: an `Isa` proves that the processor has its instructions.
-                    unsafe { instance($($arg),*) }
-                }};
-            }
-            $(
-                #[cfg(target_arch = "x86_64")]
-                if isa.set() == InstructionSet::Avx512Vnni {
-                    return instance!(
-                        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
-                        $crate::simd::avx512::Avx512<$dot>
-                    );
-                }
-                #[cfg(target_arch = "aarch64")]
-                if isa.set() == InstructionSet::NeonDot {
-                    return instance!(#[inline(never)] $crate::simd::neon::Neon<$dot>);
-                }
-            )?
-            match isa.set().base() {
-                #[cfg(target_arch = "x86_64")]
-                InstructionSet::Avx2 => {
-                    instance!(#[target_feature(enable = "avx2,fma,f16c")] $crate::simd::avx2::Avx2)
-                }
-                #[cfg(target_arch = "x86_64")]
-                InstructionSet::Avx512 => instance!(
-                    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-                    $crate::simd::avx512::Avx512
-                ),
-                #[cfg(target_arch = "aarch64")]
-                InstructionSet::Neon => instance!(#[inline(never)] $crate::simd::neon::Neon),
-                #[cfg(test)]
-                InstructionSet::Emulated16 => instance!(#[inline(never)] $crate::simd::array::Array<16>),
-                _ => instance!(#[inline(never)] $crate::simd::array::Array<4>),
-            }
-        }
-    };
-}
-pub(crate) use vectorized;

@@ -1,30 +1,11 @@
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+use std::panic::catch_unwind;
+
+use allocation_counter::measure;
+use sardonyx_tensor::OutOfMemory;
 
 use super::*;
 use crate::scratch::Scratch;
 use crate::{Attention, AttentionSpec, Conv, ConvShape, Gemm, Heads, Matrix, RowsMut, WindowAxis};
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: it passes every request to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: the caller's contract.
-        unsafe { System.dealloc(memory, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn warm_calls_allocate_nothing_and_return_their_scratch() {
@@ -80,16 +61,25 @@ fn warm_calls_allocate_nothing_and_return_their_scratch() {
                 [0, 0, 32],
             );
         }
-        (ALLOCATIONS.get(), Scratch::<u8>::new(1).ptr())
+        Scratch::<u8>::new(1).ptr()
     };
-    assert_eq!(run(), run());
+    let top = run();
+    assert_eq!(measure(|| assert_eq!(run(), top)).count_total, 0);
 }
 
 #[test]
 fn scratch_beyond_the_stack_comes_from_the_heap() {
-    let (small, before) = (Scratch::filled(3, 7u8), ALLOCATIONS.get());
-    let large = Scratch::filled(5 << 20, 9u32);
-    assert_eq!(ALLOCATIONS.get(), before + 1);
-    // SAFETY: both were filled.
-    assert_eq!(unsafe { (*small.ptr().add(2), *large.ptr().add((5 << 20) - 1)) }, (7, 9));
+    let small = Scratch::filled(3, 7u8);
+    let allocations = measure(|| {
+        let large = Scratch::filled(5 << 20, 9u32);
+        // SAFETY: both were filled.
+        assert_eq!(unsafe { (*small.ptr().add(2), *large.ptr().add((5 << 20) - 1)) }, (7, 9));
+    });
+    assert_eq!((allocations.count_total, allocations.count_current), (1, 0));
+}
+
+#[test]
+fn refused_scratch_unwinds_with_its_size() {
+    let refusal = catch_unwind(|| drop(std::hint::black_box(Scratch::<u8>::new(1 << 60)))).unwrap_err();
+    assert_eq!(refusal.downcast_ref::<OutOfMemory>().map(|refusal| refusal.bytes), Some(1 << 60));
 }

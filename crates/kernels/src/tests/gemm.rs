@@ -4,7 +4,7 @@ use super::*;
 use crate::{BatchAxis, Gemm, InstructionSet, Matrix, RowsMut};
 
 pub const ROWS: [usize; 14] = [0, 1, 1, 2, 3, 4, 5, 6, 7, 11, 16, 25, 49, 200];
-pub const COLUMNS: [usize; 13] = [0, 1, 3, 7, 8, 9, 16, 17, 24, 33, 64, 100, 131];
+pub const COLUMNS: [usize; 14] = [0, 1, 3, 7, 8, 9, 16, 17, 24, 33, 57, 64, 100, 131];
 
 /// A matrix in a random layout, without its elements, and how many it spans.
 pub fn layout<T>(random: &mut Random, rows: usize, columns: usize) -> (Matrix<'static, T>, usize) {
@@ -28,7 +28,7 @@ fn products_match_naive_ones_packed_or_not() {
     let random = &mut Random(1);
     for _ in cases(400) {
         let (m, n, k) =
-            (random.pick(&ROWS), random.pick(&COLUMNS), random.pick(&[0, 1, 2, 5, 8, 19, 70, 300]));
+            (random.pick(&ROWS), random.pick(&COLUMNS), random.pick(&[0, 1, 2, 5, 8, 19, 70, 300, 600]));
         let ((a, a_len), (b, b_len)) = (layout(random, m, k), layout(random, k, n));
         let round = random.pick::<fn(f32) -> f32>(&[
             |x| x,
@@ -107,6 +107,25 @@ fn weights_are_narrowed_only_if_all_are_exact() {
                 32 * 32 * bytes
             );
         }
+    }
+}
+
+#[test]
+fn packing_zeroes_subnormal_weights_and_no_others() {
+    let least = f32::MIN_POSITIVE;
+    for kernel in Gemm::supported() {
+        let b = kernel
+            .pack(Executor::serial(), Matrix::new(&[least, least / 2.0, -least / 8.0, -least], 1, 4))
+            .unwrap();
+        let (a, mut c) = ([1.0 / least], [GAP; 4]);
+        kernel.multiply_packed(
+            Executor::serial(),
+            Matrix::new(&a, 1, 1),
+            &b,
+            RowsMut::new(&mut c, 4),
+            &Epilogue::default(),
+        );
+        assert_eq!(c, [1.0, 0.0, 0.0, -1.0]);
     }
 }
 

@@ -1,7 +1,7 @@
 use super::gemm::{COLUMNS, ROWS, element, layout};
 use super::*;
 use crate::InstructionSet;
-use crate::gemm::tile::Format;
+use crate::gemm::operands::Format;
 use crate::{
     BlockGemm, BlockWeights, BlockZeroPoints, IntegerGemm, IntegerMatrix, IntegerOutput, IntegerProduct,
     Matrix, Quantization, Quantize, RowsMut,

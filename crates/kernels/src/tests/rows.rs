@@ -179,9 +179,11 @@ fn groups_of_channels_have_their_moments() {
     let random = &mut Random(32);
     for _ in cases(40) {
         let (images, pixels) = (random.below(3), random.pick(&[1, 7, 64, 200]));
-        let (groups, size, offset) = (random.pick(&[1, 3, 20]), random.pick(&[1, 2, 9]), random.pick(&[0.0, 30.0]));
+        let (groups, size, offset) =
+            (random.pick(&[1, 3, 20]), random.pick(&[1, 2, 9]), random.pick(&[0.0, 30.0]));
         let shape = crate::Groups { images, pixels, channels: groups * size, groups, epsilon: 0.1 };
-        let input: Vec<f32> = random.values(images * pixels * groups * size).iter().map(|x| x + offset).collect();
+        let input: Vec<f32> =
+            random.values(images * pixels * groups * size).iter().map(|x| x + offset).collect();
         let statistics = |index: usize| {
             let (image, group) = (index / shape.channels, index % shape.channels / size);
             let at = |at: usize| (image * pixels + at / size) * shape.channels + group * size + at % size;

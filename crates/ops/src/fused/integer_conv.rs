@@ -25,7 +25,10 @@ struct IntegerConv {
 }
 
 /// The weights with their zero points, if the kernel convolves them exactly.
-pub fn usable_filters<'a>(weights: &'a Tensor, zero_points: Option<&'a Tensor>) -> Option<IntegerFilters<'a>> {
+pub fn usable_filters<'a>(
+    weights: &'a Tensor,
+    zero_points: Option<&'a Tensor>,
+) -> Option<IntegerFilters<'a>> {
     let &[outputs, _, 3, 3] = weights.shape() else { return None };
     let zero_points = zero_points.map_or(&[][..], Tensor::as_bytes);
     let quantization = Quantization { signed: weights.dtype() == DType::I8, zero_points, scales: &[] };
@@ -55,7 +58,11 @@ impl Op for IntegerConv {
             }
         }
         let axes = self.window.resolve(cx, Sliding::Convolution, image, Some(&weights[2..]))?;
-        ensure!(axes.iter().all(|axis| axis.stride == 1 && axis.dilation == 1), Unsupported, "steps must be 1");
+        ensure!(
+            axes.iter().all(|axis| axis.stride == 1 && axis.dilation == 1),
+            Unsupported,
+            "steps must be 1"
+        );
         let shape = [batch, &axes[0].output, &axes[1].output, &weights[0]].map(Dim::clone);
         cx.work(Dim::product(&shape[..3]) * Dim::product(weights) * 2);
         self.epilogue.infer(cx, DType::F32, &shape)?;

@@ -26,7 +26,10 @@ impl Op for Moments {
     fn infer(&self, cx: &mut Infer) -> Result<()> {
         let (dtype, rank) = (cx.dtype_in(0, |dtype| dtype == DType::F32)?, image_rank(cx, 0)?);
         let mut shape = cx.shape(0)?.to_vec();
-        cx.require(shape[rank - 1].modulo(Dim::from(self.groups)).equals(0), "the groups must divide the channels")?;
+        cx.require(
+            shape[rank - 1].modulo(Dim::from(self.groups)).equals(0),
+            "the groups must divide the channels",
+        )?;
         cx.work(Dim::product(&shape) * 5);
         shape[1..rank - 1].fill(Dim::ONE);
         (0..2).for_each(|index| cx.output(index, dtype, shape.clone()));
@@ -38,7 +41,9 @@ impl Op for Moments {
         cx.uses(kernel.id());
         cx.kernel(move |io| {
             let x = io.input(0)?;
-            let &[images, ref pixels @ .., channels] = x.shape() else { bail!(Internal, "an image has no axes") };
+            let &[images, ref pixels @ .., channels] = x.shape() else {
+                bail!(Internal, "an image has no axes")
+            };
             let shape = Groups { images, pixels: pixels.iter().product(), channels, groups, epsilon };
             kernel.moments(io.executor(), &shape, x.as_slice()?, [io.write(0)?, io.write(1)?]);
             Ok(())

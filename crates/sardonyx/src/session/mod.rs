@@ -244,3 +244,15 @@ impl std::fmt::Debug for Session {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    #[test]
+    fn a_kernels_refused_memory_is_no_internal_error() {
+        let refused = contained::<()>(|| std::panic::resume_unwind(Box::new(OutOfMemory { bytes: 7 })));
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::OutOfMemory);
+    }
+}

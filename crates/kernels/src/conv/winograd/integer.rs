@@ -14,7 +14,8 @@ use super::square::{INPUTS, OUTPUTS, POINTS, Patch, patches, six};
 use crate::conv::window::WindowAxis;
 use crate::conv::{checked_pixels, probe_window};
 use crate::epilogue::{Epilogue, Finish};
-use crate::gemm::tile::{self, Format};
+use crate::gemm::operands::Format;
+use crate::gemm::tile;
 use crate::isa::{InstructionSet, Isa};
 use crate::quantized::convert::quantize_rows;
 use crate::quantized::integer::IntegerGemm;
@@ -62,7 +63,8 @@ impl IntegerFilters<'_> {
     pub fn are_usable(&self) -> bool {
         let (inputs, outputs) = (self.inputs(), self.outputs);
         let is_small = |output| {
-            let sums = |(sum, size): (i32, i32), step: i16| (sum + i32::from(step), size + i32::from(step.abs()));
+            let sums =
+                |(sum, size): (i32, i32), step: i16| (sum + i32::from(step), size + i32::from(step.abs()));
             let (sum, size) = self.steps(output, 0..9 * inputs).fold((0, 0), sums);
             255 * u64::from((size.unsigned_abs() + sum.unsigned_abs()) / 2) < SUM_LIMIT
         };
@@ -122,7 +124,8 @@ impl IntegerConv {
     /// Whether this is faster than a product of patches, for images of so many output pixels if that is known.
     /// With an instruction that multiplies bytes exactly, it is not expected to be.
     pub fn pays(inputs: usize, outputs: usize, pixels: Option<usize>) -> bool {
-        let has_dot = matches!(IntegerGemm::select().isa.set(), InstructionSet::Avx512Vnni | InstructionSet::NeonDot);
+        let has_dot =
+            matches!(IntegerGemm::select().isa.set(), InstructionSet::Avx512Vnni | InstructionSet::NeonDot);
         !has_dot && outputs >= 2 * super::MIN_CHANNELS && super::pays(inputs, outputs, pixels)
     }
 
@@ -130,22 +133,30 @@ impl IntegerConv {
     pub fn pack(self, executor: &Executor, filters: &IntegerFilters) -> Result<PackedFilters, OutOfMemory> {
         assert!(filters.are_usable(), "the filters cannot be convolved exactly");
         let (isa, inputs, outputs) = (self.isa, filters.inputs(), filters.outputs);
-        let points = Points::build(executor, isa, Format::I16Pairs, [POINTS, inputs / 2, outputs], &|columns, to| {
-            // SAFETY: `build` gives this panel of each point.
-            unsafe { transform_filters(isa, filters, columns, to) }
-        })?;
+        let points =
+            Points::build(executor, isa, Format::I16Pairs, [POINTS, inputs / 2, outputs], &|columns, to| {
+                // SAFETY: `build` gives this panel of each point.
+                unsafe { transform_filters(isa, filters, columns, to) }
+            })?;
         Ok(PackedFilters { isa, inputs, outputs, points })
     }
 
     /// Convolves some images. The rows of the epilogue's matrices are pixels.
-    pub fn convolve(self, executor: &Executor, images: &IntegerImages, output: IntegerPixels, epilogue: &Epilogue) {
+    pub fn convolve(
+        self,
+        executor: &Executor,
+        images: &IntegerImages,
+        output: IntegerPixels,
+        epilogue: &Epilogue,
+    ) {
         let (&IntegerImages { window, codes, filters, .. }, isa) = (images, self.isa);
         let is_plain = |axis: &WindowAxis| [axis.kernel, axis.stride, axis.dilation] == [3, 1, 1];
         assert!(filters.isa == isa && window.iter().all(is_plain), "the filters are another convolution's");
         let ((inputs, outputs), channels) = (checked_pixels(images.images, &window), filters.outputs);
         let scales = Quantization { scales: images.scales, ..Quantization::default() };
         scales.check(channels);
-        let (padding, factors) = (Scratch::filled(filters.inputs, codes.zero_point), Scratch::<f32>::new(channels));
+        let (padding, factors) =
+            (Scratch::filled(filters.inputs, codes.zero_point), Scratch::<f32>::new(channels));
         for channel in 0..channels {
             // SAFETY: there is room for each channel.
             unsafe { factors.ptr().add(channel).write(codes.scale * scales.scale(channel)) };
@@ -176,8 +187,14 @@ impl IntegerConv {
         let filters = IntegerFilters { bytes: &bytes, outputs: 37, quantization: codes.as_lists() };
         if let Ok(filters) = &self.pack(Executor::serial(), &filters) {
             let window = [probe_window(5); 2];
-            let images = IntegerImages { images: 1, window, pixels: &bytes, codes, filters, scales: &[], bias: None };
-            self.convolve(Executor::serial(), &images, IntegerPixels::Floats(&mut output), &Epilogue::default());
+            let images =
+                IntegerImages { images: 1, window, pixels: &bytes, codes, filters, scales: &[], bias: None };
+            self.convolve(
+                Executor::serial(),
+                &images,
+                IntegerPixels::Floats(&mut output),
+                &Epilogue::default(),
+            );
         }
         output
     }
@@ -205,7 +222,8 @@ impl Transforms for Call<'_> {
     }
 
     unsafe fn interpolate(&self, patch: usize, products: Grid) {
-        let (&PackedFilters { isa, outputs: channels, .. }, window) = (self.images.filters, &self.images.window);
+        let (&PackedFilters { isa, outputs: channels, .. }, window) =
+            (self.images.filters, &self.images.window);
         let (patch, width) = (Patch::locate(window, patch), window[1].output);
         let memory = Scratch::new(if self.floats.present() { 0 } else { OUTPUTS * OUTPUTS * channels });
         let lines = match self.floats.present() {
@@ -215,7 +233,9 @@ impl Transforms for Call<'_> {
         // SAFETY: the caller vouches for the products, and only the patch's pixels are touched.
         unsafe {
             transform_output(isa, self, &patch, products, lines);
-            for (line, pixel) in (0..patch.rows).map(|y| (Grid::new(lines.at(y, 0), channels), patch.corner + y * width)) {
+            for (line, pixel) in
+                (0..patch.rows).map(|y| (Grid::new(lines.at(y, 0), channels), patch.corner + y * width))
+            {
                 self.finish.from(pixel, 0).tail(isa, line, patch.columns, channels);
                 if let Some((output, codes)) = self.quantized {
                     quantize_rows(isa, codes, line, output.from(pixel, 0), patch.columns, channels);

@@ -17,7 +17,7 @@ use sardonyx_tensor::OutOfMemory;
 use self::line::Line;
 use self::points::{Points, Transforms};
 use super::{Call, ConvShape};
-use crate::gemm::tile::Format;
+use crate::gemm::operands::Format;
 use crate::isa::Isa;
 use crate::scratch::Scratch;
 use crate::view::Grid;
@@ -110,7 +110,9 @@ impl Transforms for FloatCall<'_> {
         unsafe {
             match &self.form {
                 Form::Square => square::sample_inputs(call, zeros, patches, samples),
-                Form::Line(line) => line::sample_inputs(call.weights.isa, line, call, zeros, patches, samples),
+                Form::Line(line) => {
+                    line::sample_inputs(call.weights.isa, line, call, zeros, patches, samples)
+                }
             }
         }
     }

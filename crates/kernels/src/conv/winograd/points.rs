@@ -6,8 +6,9 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use crate::gemm::driver::{Block, Work};
+use crate::gemm::operands::Format;
 use crate::gemm::pack::{PanelView, flush_subnormals};
-use crate::gemm::tile::{Format, TILE_ROWS};
+use crate::gemm::tile::TILE_ROWS;
 use crate::isa::Isa;
 use crate::scratch::Scratch;
 use crate::tuning::{Tuning, balanced_block, blocks, element_grain};
@@ -56,7 +57,9 @@ impl Points {
                 sample(own, panels);
                 for point in (0..count).filter(|_| format == Format::F32) {
                     // SAFETY: this panel of each point is in the buffer, and no other thread is at it.
-                    flush_subnormals(isa, unsafe { std::slice::from_raw_parts_mut(panels.at(point, 0), depth * width) });
+                    flush_subnormals(isa, unsafe {
+                        std::slice::from_raw_parts_mut(panels.at(point, 0), depth * width)
+                    });
                 }
             }
         });
@@ -76,7 +79,11 @@ impl Points {
             let count = (patches / limit).max(1).next_multiple_of(threads);
             executor.parallel_for("winograd", count, 1, |parts| {
                 for part in parts {
-                    self.run(Executor::serial(), part * patches / count..(part + 1) * patches / count, transforms);
+                    self.run(
+                        Executor::serial(),
+                        part * patches / count..(part + 1) * patches / count,
+                        transforms,
+                    );
                 }
             });
         } else {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::conv::Call;
 use crate::conv::window::{Walk, WindowAxis, Windows};
-use crate::gemm::tile::RowTable;
+use crate::gemm::operands::RowTable;
 use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
 use crate::tuning::blocks;
 use crate::view::Grid;
@@ -39,7 +39,8 @@ impl Patch {
     pub fn locate(window: &[WindowAxis], patch: usize) -> Self {
         let (height, width) = (window[0].output, window[1].output);
         let (down, across) = (height.div_ceil(OUTPUTS), width.div_ceil(OUTPUTS));
-        let (image, top, left) = (patch / across / down, patch / across % down * OUTPUTS, patch % across * OUTPUTS);
+        let (image, top, left) =
+            (patch / across / down, patch / across % down * OUTPUTS, patch % across * OUTPUTS);
         let (rows, columns) = (OUTPUTS.min(height - top), OUTPUTS.min(width - left));
         Self { image, top, left, rows, columns, corner: (image * height + top) * width + left }
     }

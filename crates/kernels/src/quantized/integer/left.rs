@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::IntegerProduct;
-use crate::gemm::tile::Format;
+use crate::gemm::operands::Format;
 use crate::isa::{InstructionSet, Isa};
 use crate::simd::vectorized;
 use crate::view::Grid;

@@ -12,8 +12,8 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use crate::gemm::driver::Right;
+use crate::gemm::operands::{Format, Panels};
 use crate::gemm::pack::PanelView;
-use crate::gemm::tile::{Format, Panels};
 use crate::isa::{InstructionSet, Isa};
 use crate::simd::{MAX_LANES, Vector, vectorized};
 use crate::tuning::element_grain;

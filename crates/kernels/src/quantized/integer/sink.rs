@@ -26,7 +26,9 @@ impl<'a> IntegerOutput<'a> {
     pub(super) fn checked(self, rows: usize, columns: usize) -> Sink<'a> {
         match self {
             Self::Sums(to) => Sink::Sums(to.checked(rows, columns)),
-            Self::Float(to, epilogue) => Sink::Float(to.checked(rows, columns), epilogue.checked(rows, columns)),
+            Self::Float(to, epilogue) => {
+                Sink::Float(to.checked(rows, columns), epilogue.checked(rows, columns))
+            }
             Self::Quantized(to, epilogue, quantization) => {
                 quantization.check(columns);
                 Sink::Quantized(to.checked(rows, columns), epilogue.checked(rows, columns), quantization)

@@ -1,0 +1,84 @@
+//! The two sides of a product, as the tile reads them.
+
+use std::ops::Range;
+
+use crate::isa::Isa;
+
+/// How the elements of a panel are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    F32,
+    F16,
+    Bf16,
+    /// Two `i8` of consecutive depth. The left-hand side holds pairs of `i16`, and sums are `i32`.
+    I8Pairs,
+    /// The same, with the pairs already in `i16`.
+    I16Pairs,
+    /// Four `i8` of consecutive depth, for [`Vector::add_dot_bytes`]. The left-hand side holds four bytes too.
+    I8Quads,
+    /// Quads that are taken two steps at a time, by [`Vector::add_two_dots`].
+    I8Octets,
+}
+
+impl Format {
+    pub const fn bytes(self) -> usize {
+        if matches!(self, Self::F16 | Self::Bf16 | Self::I8Pairs) { 2 } else { 4 }
+    }
+}
+
+/// Consecutive panels of the right-hand side, each readable at its full width.
+#[derive(Clone, Copy)]
+pub(crate) struct Panels {
+    pub start: *const u8,
+    pub format: Format,
+    /// The bytes from one depth to the next.
+    pub step: usize,
+    /// The bytes from one panel to the next.
+    pub stride: usize,
+    /// The columns that are wanted from them.
+    pub columns: usize,
+    /// What the next pass will read or build from, if not the panels that follow these.
+    pub next_source: Option<Stream>,
+}
+
+/// Memory to prefetch while a tile goes through the depth.
+#[derive(Clone, Copy)]
+pub(crate) struct Stream {
+    pub start: *const u8,
+    /// The bytes for each step of depth.
+    pub step: usize,
+    /// The bytes from the part for one panel to that for the next.
+    pub stride: usize,
+}
+
+impl Panels {
+    /// Has `build` write a tile's width of panels from the start of `columns`, given the first column and the
+    /// place of each. `spare` must have room for them.
+    #[inline]
+    pub fn build(
+        isa: Isa,
+        format: Format,
+        depth: usize,
+        columns: Range<usize>,
+        spare: *mut f32,
+        build: impl Fn(usize, *mut f32),
+    ) -> Self {
+        let (width, len) = (isa.panel_width(), columns.len().min(isa.tile_width()));
+        let step = width * format.bytes();
+        for index in 0..len.div_ceil(width) {
+            build(columns.start + index * width, spare.wrapping_byte_add(index * depth * step));
+        }
+        Self { start: spare.cast(), format, step, stride: depth * step, columns: len, next_source: None }
+    }
+}
+
+/// The left-hand rows of a block, each in `segments` runs of `run` elements.
+///
+/// `pointers` holds the start of every row for the first segment, then for the second, and so on.
+#[derive(Clone, Copy)]
+pub(crate) struct RowTable {
+    pub pointers: *const *const f32,
+    pub rows: usize,
+    pub segments: usize,
+    pub run: usize,
+}
