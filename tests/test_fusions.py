@@ -300,6 +300,18 @@ def test_a_dead_channel_gives_zeros_rather_than_subnormals(kernel, group):
     assert not session(model).run(None, feed)[0][:, 5].any()
 
 
+@pytest.mark.parametrize("weight", [np.nan, np.inf])
+@pytest.mark.parametrize("before", ["Relu(x)", "Conv(x, P)"])
+def test_depthwise_padding_is_multiplied_like_any_zero(before, weight):
+    weights = {"K": normal(8, 1, 3, 3), "P": normal(8, 8, 1, 1)}
+    weights["K"][2, 0, 0, 0] = weight
+    body = f"e = {before} y = Conv<group=8, pads=[1,1,1,1]>(e, K)"
+    model, feed = model_of(body, weights, x=normal(1, 8, 9, 9))
+    [y] = session(model).run(None, feed)
+    assert np.isnan(y[0, 2, 0]).all() and np.isnan(y[0, 2, :, 0]).all()
+    assert np.isfinite(np.delete(y, 2, axis=1)).all()
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_bytes_are_pooled_by_the_vector_kernel(dtype):
     model = model_of("y = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)", x=codes_of(2, 5, 6, 7).view(dtype))

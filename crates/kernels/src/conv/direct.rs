@@ -73,7 +73,8 @@ impl Call<'_> {
         windows.filler = Grid::new(filler.ptr(), 0);
 
         if weights.is_depthwise() {
-            let stencil = Stencil::Weighted(matrix.rows_of_panels());
+            let stencil =
+                Stencil::Weighted { panels: matrix.rows_of_panels(), is_finite: weights.has_finite_stencil };
             let grain = element_grain(segments * channels / 2).next_multiple_of(TILE_ROWS);
             return executor.parallel_for("depthwise", pixels, grain, |mut pixels| {
                 while !pixels.is_empty() {

@@ -67,6 +67,8 @@ pub struct ConvWeights {
     /// Empty if `winograd` is known to serve every input.
     phases: Vec<(Vec<Taps>, PackedMatrix)>,
     winograd: Option<Winograd>,
+    /// Whether it is depthwise, with no infinite or NaN weight.
+    has_finite_stencil: bool,
 }
 
 impl ConvWeights {
@@ -154,7 +156,9 @@ impl Conv {
             transposed,
             phases: Vec::new(),
             winograd: None,
+            has_finite_stencil: false,
         };
+        packed.has_finite_stencil = packed.is_depthwise() && weights.iter().all(|weight| weight.is_finite());
         if weights.is_empty() {
             return Ok(packed);
         }

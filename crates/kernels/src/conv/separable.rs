@@ -102,6 +102,7 @@ struct Call<'a> {
     /// The pixels in a line of the input and of the output: all axes but the first.
     line: [usize; 2],
     filters: Grid,
+    is_finite: bool,
     finish: Finish,
     zeros: Grid,
     before: End,
@@ -160,6 +161,7 @@ impl Conv {
             axes: &axes,
             line: [line_in, line_out],
             filters: weights.phases[0].1.rows_of_panels(),
+            is_finite: weights.has_finite_stencil,
             finish: depthwise.epilogue.checked(outputs, channels),
             zeros: Grid::new(zeros.ptr(), 0),
             before,
@@ -272,7 +274,8 @@ impl Call<'_> {
             End::Floats(x) => Windows::new(self.axes, x.from(first_input, channels.start), count, self.zeros),
             _ => Windows { ring, ..Windows::new(self.axes, held, count, self.zeros) },
         };
-        let stencil = Stencil::Weighted(self.filters.from(channels.start / isa.panel_width(), 0));
+        let panels = self.filters.from(channels.start / isa.panel_width(), 0);
+        let stencil = Stencil::Weighted { panels, is_finite: self.is_finite };
         let mut next_line = 0;
         for lines in blocks(lines, strip) {
             let (reach, own) = (self.reach(lines.clone()), lines.start * line_out..lines.end * line_out);

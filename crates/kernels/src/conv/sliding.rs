@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::window::Windows;
 use crate::epilogue::Finish;
 use crate::isa::Isa;
-use crate::simd::{Vector, each_vector, vectorized};
+use crate::simd::{Vector, each_vector, unrolled, vectorized};
 use crate::view::{Grid, volume};
 
 /// The pixels of a tile.
@@ -79,14 +79,6 @@ struct Tile<'a> {
     pixels: usize,
 }
 
-/// Expands `$body` for each of some constants, so that what they index stays in registers.
-macro_rules! unrolled {
-    ($index:ident in [$($value:literal)*] $body:block) => {$({
-        let $index: usize = $value;
-        $body
-    })*};
-}
-
 impl Tile<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector, const TAPS: usize, const STRIDE: usize>(&self, channels: usize) {
@@ -101,14 +93,14 @@ impl Tile<'_> {
                     weights[tap] =
                         V::load(self.weights.at(first / width, offset + tap * width + first % width));
                 }
-                unrolled!(input in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18] {
-                    if input < (PIXELS - 1) * STRIDE + TAPS && self.inside & 1 << input != 0 {
+                unrolled!(long input in 0..(PIXELS - 1) * STRIDE + TAPS => {
+                    if self.inside & 1 << input != 0 {
                         let value = V::load_some(from, count);
-                        for pixel in 0..PIXELS {
+                        unrolled!(pixel in 0..PIXELS => {
                             if let Some(weight) = weights.get(input.wrapping_sub(pixel * STRIDE)) {
                                 sums[pixel][0] = value.mul_add(*weight, sums[pixel][0]);
                             }
-                        }
+                        });
                     }
                     from = from.wrapping_add(self.pitch);
                 });

@@ -18,7 +18,11 @@ use crate::view::Grid;
 #[derive(Clone, Copy)]
 pub(crate) enum Stencil {
     /// A sum weighted by panels of `f32` that hold a row for each tap.
-    Weighted(Grid),
+    Weighted {
+        panels: Grid,
+        /// Whether padding can be skipped, which it cannot if zero times a weight is NaN.
+        is_finite: bool,
+    },
     Sum,
     Max,
 }
@@ -52,7 +56,7 @@ impl Stencil {
         output: Grid,
         finish: &Finish,
     ) {
-        if let Self::Weighted(weights) = self
+        if let Self::Weighted { panels: weights, is_finite: true } = self
             && sliding::serves(windows)
         {
             // SAFETY: the caller's contract.
@@ -68,7 +72,9 @@ impl Stencil {
                 blocks(0..taps, TAP_BLOCK).take_while(|block| block.start == 0 || !Cancel::requested())
             {
                 let (kind, weights) = match self {
-                    Self::Weighted(panels) => (WEIGHTED, panels.from(0, block.start * isa.panel_width())),
+                    Self::Weighted { panels, .. } => {
+                        (WEIGHTED, panels.from(0, block.start * isa.panel_width()))
+                    }
                     Self::Sum => (SUM, Grid::ABSENT),
                     Self::Max => (MAX, Grid::ABSENT),
                 };

@@ -7,7 +7,7 @@
 use super::operands::{Format, Panels, RowTable, Stream};
 use crate::epilogue::Finish;
 use crate::isa::InstructionSet;
-use crate::simd::{Vector, live_lanes};
+use crate::simd::{Vector, live_lanes, unrolled};
 use crate::view::Grid;
 
 /// The rows of a full tile.
@@ -64,6 +64,15 @@ impl Strip<'_> {
     /// Computes the next `count` tiles, each of `R` rows by `W` vectors.
     #[inline(always)]
     pub unsafe fn run<V: Vector, const FORMAT: u8, const R: usize, const W: usize>(&mut self, count: usize) {
+        V::apart(
+            #[inline(always)]
+            // SAFETY: the caller's contract.
+            || unsafe { self.tiles::<V, FORMAT, R, W>(count) },
+        )
+    }
+
+    #[inline(always)]
+    unsafe fn tiles<V: Vector, const FORMAT: u8, const R: usize, const W: usize>(&mut self, count: usize) {
         let (left, right, Stream { start: mut ahead, step: advance, stride }) =
             (self.left, *self.right, self.ahead);
         let columns = if V::LANES > 8 { self.columns } else { W * V::LANES };
@@ -73,15 +82,16 @@ impl Strip<'_> {
             macro_rules! each_sum {
                 (|$sum:ident, $place:ident, $count:ident| $body:expr) => {
                     let mut line = output;
-                    for row in 0..R {
-                        for vector in 0..W {
+                    unrolled!(row in 0..R => {
+                        unrolled!(vector in 0..W => {
                             let ($sum, $place) =
                                 (&mut sums[row][vector], line.wrapping_add(vector * V::LANES));
                             let $count = live_lanes::<V, W>(columns, vector);
                             $body;
-                        }
+                        });
                         line = line.wrapping_add(self.output.stride);
-                    }
+                    });
+                    let _ = line;
                 };
             }
             // SAFETY: the contract of `Pass::run` covers the table, the panels and the output.
@@ -139,11 +149,11 @@ impl Strip<'_> {
 /// Asks for the cache lines in which the rows of a tile end, and those before that it fills.
 #[inline(always)]
 fn prefetch_tile<V: Vector, const R: usize, const W: usize>(tile: Grid) {
-    for row in 0..R {
+    unrolled!(row in 0..R => {
         for line in 0..(W * V::LANES).div_ceil(16) {
             prefetch(tile.at(row, W * V::LANES - 1 - 16 * line));
         }
-    }
+    });
 }
 
 /// Adds the terms of one depth to a tile's sums.
@@ -158,7 +168,7 @@ unsafe fn multiply_add<V: Vector, const FORMAT: u8, const R: usize, const W: usi
     // SAFETY: the caller vouches for this depth of the rows and the panels.
     unsafe {
         let mut right = [V::zero(); W];
-        for vector in 0..W {
+        unrolled!(vector in 0..W => {
             let (from, lane) = (panel.add(vector / 2 * panel_stride), vector % 2 * V::LANES);
             right[vector] = match FORMAT {
                 F32 | I16_PAIRS | I8_QUADS | I8_OCTETS => V::load(from.cast::<f32>().add(lane)),
@@ -166,18 +176,18 @@ unsafe fn multiply_add<V: Vector, const FORMAT: u8, const R: usize, const W: usi
                 BF16 => V::load_bf16(from.cast::<u16>().add(lane)),
                 _ => V::load_i8_pairs(from.cast::<i8>().add(2 * lane)),
             };
-        }
-        for row in 0..R {
+        });
+        unrolled!(row in 0..R => {
             let left = V::splat(rows[row].add(depth).read_unaligned());
-            for vector in 0..W {
+            unrolled!(vector in 0..W => {
                 let sum = &mut sums[row][vector];
                 *sum = match FORMAT {
                     I8_PAIRS | I16_PAIRS => sum.add_dot_i16(left, right[vector]),
                     I8_QUADS | I8_OCTETS => sum.add_dot_bytes(left, right[vector]),
                     _ => left.mul_add(right[vector], *sum),
                 };
-            }
-        }
+            });
+        });
     }
 }
 
@@ -193,16 +203,16 @@ unsafe fn multiply_add_octets<V: Vector, const R: usize, const W: usize>(
     // SAFETY: the caller vouches for these depths of the rows and the panels.
     unsafe {
         let mut right = [[V::zero(); 2]; W];
-        for vector in 0..W {
+        unrolled!(vector in 0..W => {
             let from = panel.add(vector / 2 * panels.stride).cast::<f32>().add(vector % 2 * V::LANES);
             right[vector] = [V::load(from), V::load(from.byte_add(panels.step))];
-        }
-        for row in 0..R {
+        });
+        unrolled!(row in 0..R => {
             let at = rows[row].add(depth);
             let left = [V::splat(at.read_unaligned()), V::splat(at.add(1).read_unaligned())];
-            for vector in 0..W {
+            unrolled!(vector in 0..W => {
                 sums[row][vector] = sums[row][vector].add_two_dots(left, right[vector]);
-            }
-        }
+            });
+        });
     }
 }

@@ -8,15 +8,26 @@ use super::Vector;
 pub(crate) struct Array<const N: usize>([f32; N]);
 
 impl<const N: usize> Array<N> {
+    /// Inlines `work`, except at the width that only tests use, where that would take minutes to compile.
+    #[inline(always)]
+    fn outlined_if_wide<T>(work: impl FnOnce() -> T) -> T {
+        #[inline(never)]
+        fn call<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        if const { N > 4 } { call(work) } else { work() }
+    }
+
     #[inline(always)]
     fn build(lane: impl Fn(usize) -> f32) -> Self {
-        let mut lanes = [0.0; N];
-        let mut i = 0;
-        while i < N {
-            lanes[i] = lane(i);
-            i += 1;
-        }
-        Self(lanes)
+        Self::outlined_if_wide(
+            #[inline(always)]
+            || {
+                let mut lanes = [0.0; N];
+                unrolled!(long i in 0..N => lanes[i] = lane(i));
+                Self(lanes)
+            },
+        )
     }
 
     #[inline(always)]
@@ -59,7 +70,7 @@ impl<const N: usize> Vector for Array<N> {
     const LANES: usize = N;
 
     methods! {
-        splat(value: f32) -> Self = Self([value; N]);
+        splat(value: f32) -> Self = Self::build(|_| value);
         mul_add(self, factor: Self, addend: Self) -> Self = self * factor + addend;
         sqrt(self) -> Self = Self::build(|i| self.0[i].sqrt());
         at_least(self, bound: Self) -> Self = self.zip(bound, |x, bound| if bound > x { bound } else { x });
@@ -96,6 +107,12 @@ impl<const N: usize> Vector for Array<N> {
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: the caller vouches for `N` elements.
         unsafe { to.cast::<[f32; N]>().write_unaligned(self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_partial(from: *const f32, count: usize) -> Self {
+        // SAFETY: the caller vouches for `count` elements.
+        Self::build(|i| if i < count { unsafe { from.add(i).read_unaligned() } } else { 0.0 })
     }
 
     #[inline(always)]

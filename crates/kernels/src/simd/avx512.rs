@@ -32,6 +32,11 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
     const LANES: usize = 16;
 
     intrinsics! {
+        [fn] apart(work: impl FnOnce()) = if const { VNNI } {
+            with_features!("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni", work)
+        } else {
+            with_features!("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl", work)
+        };
         [fn] splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
         [unsafe fn] load(from: *const f32) -> Self = Self(_mm512_loadu_ps(from));
         [unsafe fn] store(self, to: *mut f32) = _mm512_storeu_ps(to, self.0);

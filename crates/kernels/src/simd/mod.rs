@@ -41,6 +41,38 @@ macro_rules! intrinsics {
     )*};
 }
 
+/// The body of [`Vector::apart`] for a vector that needs these target features.
+#[cfg(target_arch = "x86_64")]
+macro_rules! with_features {
+    ($features:literal, $work:expr) => {{
+        #[inline(never)]
+        #[target_feature(enable = $features)]
+        fn call(work: impl FnOnce()) {
+            work()
+        }
+        call($work)
+    }};
+}
+
+/// Expands `$body` for each index below a constant of at most 8, or of at most 20 with `long`. What it indexes
+/// stays in registers, and it compiles much faster than nested loops that the optimiser must unroll.
+macro_rules! unrolled {
+    ($index:ident in 0..$len:expr => $body:expr) => {
+        unrolled!(@ $index, $len, $body, 8, [0 1 2 3 4 5 6 7])
+    };
+    (long $index:ident in 0..$len:expr => $body:expr) => {
+        unrolled!(@ $index, $len, $body, 20, [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19])
+    };
+    (@ $index:ident, $len:expr, $body:expr, $most:literal, [$($value:literal)*]) => {{
+        const { assert!($len <= $most) };
+        $(if const { $value < $len } {
+            let $index: usize = $value;
+            $body;
+        })*
+    }};
+}
+pub(crate) use unrolled;
+
 pub(crate) mod array;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
@@ -134,6 +166,13 @@ pub(crate) trait Vector:
             // SAFETY: the caller vouches for each pointer.
             unsafe { rounded.add_i32(Self::splat_bits((zero ^ flip).into())).store_low_bytes(to) }
         }
+    }
+
+    /// Calls `work`, which must be `#[inline(always)]`, as a function of its own that still has this vector's
+    /// instructions. Compile time grows faster than the size of a function.
+    #[inline(never)]
+    fn apart(work: impl FnOnce()) {
+        work()
     }
 
     #[inline(always)]
