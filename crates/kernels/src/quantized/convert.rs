@@ -196,7 +196,7 @@ impl Codes {
     pub(crate) unsafe fn store<V: Vector, const W: usize>(self, values: [V; W], to: *mut u8, count: usize) {
         let (flip, mut steps) = (self.as_lists().flip(), [V::zero(); 4]);
         for index in 0..W {
-            steps[index] = values[index] / V::splat(self.scale);
+            steps[index] = values[index].steps_of(self.scale);
         }
         let mut spare = std::mem::MaybeUninit::<[u8; 4 * MAX_LANES]>::uninit();
         let (is_whole, spare) = (count == W * V::LANES, spare.as_mut_ptr().cast::<u8>());

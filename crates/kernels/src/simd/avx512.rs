@@ -31,6 +31,21 @@ operators!(Avx512<VNNI> [const VNNI: bool], |a, b| {
 impl<const VNNI: bool> Vector for Avx512<VNNI> {
     const LANES: usize = 16;
 
+    /// Dividing sixteen lanes takes as long as 22 multiplications. Instead, one correction brings the product
+    /// with the reciprocal within an ulp, and by Markstein's theorem a second one then rounds correctly.
+    #[inline(always)]
+    fn steps_of(self, scale: f32) -> Self {
+        if !(1e-18..1e18).contains(&scale) {
+            return self / Self::splat(scale);
+        }
+        let (x, inverse) = (self.clamp(-512.0 * scale, 512.0 * scale), Self::splat(1.0 / scale));
+        let mut steps = x * inverse;
+        for _ in 0..2 {
+            steps = steps.mul_add(Self::splat(-scale), x).mul_add(inverse, steps);
+        }
+        steps
+    }
+
     intrinsics! {
         [fn] apart(work: impl FnOnce()) = if const { VNNI } {
             with_features!("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni", work)

@@ -155,6 +155,13 @@ pub(crate) trait Vector:
         self.add_dot_bytes(codes[0], weights[0]).add_dot_bytes(codes[1], weights[1])
     }
 
+    /// `self / scale`, correctly rounded where its magnitude is from ¼ to 512. Elsewhere it is only on the same
+    /// side of those bounds, or on them. NaN is kept.
+    #[inline(always)]
+    fn steps_of(self, scale: f32) -> Self {
+        self / Self::splat(scale)
+    }
+
     /// Stores each of four vectors as bytes: rounded to even, plus `zero`, limited to `u8`, and exclusive-ored
     /// with `flip`. NaN counts as the least.
     #[inline(always)]
@@ -164,7 +171,7 @@ pub(crate) trait Vector:
             let rounded =
                 low.less(steps).select(steps, low).at_most(high) + Self::splat(crate::math::ROUNDER);
             // SAFETY: the caller vouches for each pointer.
-            unsafe { rounded.add_i32(Self::splat_bits((zero ^ flip).into())).store_low_bytes(to) }
+            unsafe { (rounded + Self::splat((zero ^ flip).into())).store_low_bytes(to) }
         }
     }
 

@@ -3,8 +3,8 @@ use super::*;
 use crate::InstructionSet;
 use crate::gemm::operands::Format;
 use crate::{
-    BlockGemm, BlockWeights, BlockZeroPoints, IntegerGemm, IntegerMatrix, IntegerOutput, IntegerProduct,
-    Matrix, Quantization, Quantize, RowsMut,
+    BlockGemm, BlockWeights, BlockZeroPoints, Codes, IntegerGemm, IntegerMatrix, IntegerOutput,
+    IntegerProduct, Matrix, Quantization, Quantize, RowsMut,
 };
 
 /// Bytes that are often extreme, where a kernel would saturate.
@@ -84,6 +84,30 @@ fn slices_are_quantised_and_dequantised_exactly() {
                 floats
             });
             assert_eq!(floats, restored);
+        }
+    }
+}
+
+#[test]
+fn values_beside_a_tie_are_quantised_as_by_division() {
+    let random = &mut Random(17);
+    for case in cases(3000) {
+        // Any exponent, and often a mantissa of nearly all ones, whose reciprocal is the least accurate.
+        let bits = random.next() as u32 % 0x7f00_0000;
+        let scale = f32::from_bits(if case % 3 == 0 { bits | 0x7f_fffc } else { bits });
+        let beside = |step: i32, ulps: i32| {
+            f32::from_bits(((step as f32 + 0.5) * scale).to_bits().wrapping_add_signed(ulps))
+        };
+        let mut values: Vec<f32> =
+            (-130..130).flat_map(|step| (-2..=2).map(move |ulps| beside(step, ulps))).collect();
+        values.extend([f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN_POSITIVE]);
+        let code = |value: &f32| ((value / scale).round_ties_even() + 128.0) as u8;
+        let (codes, want) =
+            (Codes { signed: false, zero_point: 128, scale }, Vec::from_iter(values.iter().map(code)));
+        for kernel in Quantize::supported() {
+            let mut bytes = vec![0; values.len()];
+            kernel.quantize(Executor::serial(), &codes.as_lists(), 1, &values, &mut bytes);
+            assert_eq!(bytes, want, "{kernel:?} {scale:e}");
         }
     }
 }
