@@ -8,19 +8,23 @@
 #![warn(missing_docs)]
 
 mod arena;
+mod call;
 mod forecast;
 mod frame;
 mod guard;
 mod layout;
 mod lifetimes;
 mod lowering;
+mod observer;
 mod plan;
 mod planner;
 mod run;
 mod schedule;
+mod values;
 
 pub use arena::Arena;
 pub use forecast::{Usage, byte_formula};
 pub use frame::Frame;
+pub use observer::{Observer, StepRecord};
 pub use plan::{Plan, Step};
-pub use run::{Observer, Resources, StepRecord, recycle};
+pub use run::{Resources, recycle};

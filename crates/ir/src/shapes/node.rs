@@ -109,3 +109,22 @@ impl ShapesContext {
         old.dtype() == new.dtype() && a.len() == b.len() && a.iter().zip(b).all(equal)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sardonyx_cpu::Executor;
+
+    use super::*;
+    use crate::{ContextBuilder, ErrorKind, Scope};
+
+    #[test]
+    fn subgraphs_count_towards_the_limit_on_nodes() {
+        let outer =
+            ShapesContext::nested(&Scope::new(&ContextBuilder::default().build(), Executor::serial()), 0);
+        outer.shared().nodes_visited = MAX_NODES - 1;
+        assert!(outer.child(&"body".into()).count_node().is_ok());
+        let refusal = outer.count_node().unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Limit);
+        assert!(refusal.to_string().contains("more than 4000000 nodes"));
+    }
+}

@@ -1,0 +1,121 @@
+//! Handing one step its operands, and a control-flow step its subgraphs.
+
+use sardonyx_ir::{
+    Bodies, Constant, ErrorKind, Evaluator, Io, Kernel, Operand, Output, Result, bail, check_cancelled, error,
+};
+use sardonyx_tensor::{Budget, TensorBuf, TensorViewMut, Value, ValueRef};
+
+use crate::frame::{Frame, Spare};
+use crate::plan::{BodyPlan, Step, Store};
+use crate::run::{Resources, recycle};
+use crate::values::Values;
+
+pub(crate) fn run_late(
+    step: &Step,
+    values: Values<'_>,
+    constants: &[Option<Constant>],
+) -> Result<Vec<Value>> {
+    let mut views = Vec::new();
+    values.get_all(&step.inputs, &mut views)?;
+    let operands = constants
+        .iter()
+        .zip(views)
+        .map(|(constant, view)| constant.clone().map_or(Operand::Borrowed(view), Operand::Constant));
+    // The model itself was accepted at load, so what goes wrong now comes from this run's values.
+    Evaluator::new(&values.plan.scope).run(&step.node, operands.collect()).map_err(|error| {
+        match error.kind() {
+            ErrorKind::InvalidModel => error.with_kind(ErrorKind::InvalidInput),
+            _ => error,
+        }
+    })
+}
+
+/// Runs a kernel, and leaves in `spare.results` the outputs that belong on the heap.
+pub(crate) fn call_kernel(
+    kernel: &Kernel,
+    step: &Step,
+    values: Values<'_>,
+    spare: &mut Spare,
+    plans: &[BodyPlan],
+    frames: &mut [Option<Frame>],
+    resources: &mut Resources<'_>,
+) -> Result<()> {
+    let Values { plan, sizes, .. } = values;
+    let slots = || step.outputs.iter().map(|slot| slot.map(|slot| plan.slots[slot]));
+    spare.buffers.clear();
+    for slot in slots() {
+        let layout =
+            slot.filter(|slot| matches!(plan.stores[slot.store], Store::Heap)).and_then(|slot| slot.layout);
+        let buffer = layout
+            .map(|(dtype, shape)| TensorBuf::from_pool(resources.pool, dtype, sizes.shape(plan, shape)));
+        spare.buffers.push(buffer.transpose()?);
+    }
+    let mut outputs: Vec<Output<'_>> = recycle(std::mem::take(&mut spare.outputs));
+    for (slot, buffer) in slots().zip(&mut spare.buffers) {
+        outputs.push(match (slot, slot.and_then(|slot| slot.layout), buffer) {
+            (_, _, Some(buffer)) => Output::Shaped(buffer.view_mut()),
+            (Some(slot), Some(layout @ (dtype, shape)), None) => {
+                let memory = values.memory(slot.store, sizes.bytes(layout))?;
+                // SAFETY: as in `Values::get`. Each output has a store of its own, so this is the only
+                // reference to these bytes until the kernel returns.
+                let bytes = unsafe { &mut *memory };
+                Output::Shaped(TensorViewMut::from_bytes(dtype, sizes.shape(plan, shape), bytes)?)
+            }
+            (Some(_), None, None) => Output::Open,
+            (None, ..) => Output::Absent,
+        });
+    }
+    let mut views: Vec<ValueRef<'_>> = recycle(std::mem::take(&mut spare.inputs));
+    values.get_all(&step.inputs, &mut views)?;
+
+    let (inputs, captures) = views.split_at(step.node.inputs.len());
+    let (params, executor) = (&sizes.params[step.params.clone()], resources.executor);
+    let mut bodies = Subplans { step, plans, frames, captures, params, resources };
+    let mut io = Io { inputs, outputs, params, overwritten: step.overwritten, executor, bodies: &mut bodies };
+    let mut wanted = slots().take(step.node.outputs.len()).flatten();
+    if wanted.any(|slot| slot.layout.is_none_or(|(_, shape)| !sizes.is_empty(shape))) {
+        kernel(&mut io)?;
+    }
+    let mut outputs = io.outputs;
+    spare.results.clear();
+    for output in outputs.drain(..).enumerate() {
+        spare.results.push(Output::into_supplied(output)?);
+    }
+    (spare.outputs, spare.inputs) = (recycle(outputs), recycle(views));
+    for (result, buffer) in
+        spare.results.iter_mut().zip(spare.buffers.drain(..)).filter(|(_, buffer)| buffer.is_some())
+    {
+        *result = buffer.map(Value::from);
+    }
+    Ok(())
+}
+
+struct Subplans<'a, 'r> {
+    step: &'a Step,
+    plans: &'a [BodyPlan],
+    frames: &'a mut [Option<Frame>],
+    captures: &'a [ValueRef<'a>],
+    params: &'a [i64],
+    resources: &'a mut Resources<'r>,
+}
+
+impl Bodies for Subplans<'_, '_> {
+    fn run(&mut self, attribute: &str, inputs: &[ValueRef<'_>]) -> Result<Vec<Value>> {
+        let Some(body) = self.plans.iter().find(|body| body.attribute == attribute) else {
+            bail!(Internal, "subgraph `{attribute}` was not inferred")
+        };
+        check_cancelled()?;
+        Budget::admit(0)?;
+        let plan = body.plan.as_ref().map_err(Clone::clone)?;
+        let frame = self.frames[body.frame].get_or_insert_with(|| Frame::new(plan));
+        for ((_, register), &value) in plan.schedule.outer.iter().zip(&self.params[body.outer.clone()]) {
+            frame.sizes.bind(0, *register, value);
+        }
+        let mut all_inputs: Vec<ValueRef<'_>> = recycle(std::mem::take(&mut frame.spare.body_inputs));
+        all_inputs.extend(inputs.iter().chain(self.captures));
+        let outputs = plan.run(frame, &all_inputs, self.resources);
+        frame.spare.body_inputs = recycle(all_inputs);
+        let outputs = outputs.map_err(|error| error.in_subgraph(self.step.node.label(), &body.attribute))?;
+        outputs.ok_or_else(|| error!(Internal, "a subgraph has assumptions of its own"))
+    }
+}
