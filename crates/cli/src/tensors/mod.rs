@@ -2,6 +2,7 @@
 
 mod json;
 mod npy;
+mod npy_header;
 mod safetensors;
 
 use std::path::Path;
@@ -31,7 +32,7 @@ pub fn read(path: &Path) -> Result<Named> {
 /// Decodes the contents of a file with that extension.
 pub fn parse(extension: &str, bytes: Bytes) -> Result<Named> {
     match extension {
-        _ if bytes.starts_with(npy::MAGIC) => {
+        _ if bytes.starts_with(npy_header::MAGIC) => {
             npy::read_npy(&bytes).map(|tensor| vec![(String::new(), tensor)])
         }
         "npz" | "npy" => npy::read_npz(&bytes),

@@ -2,17 +2,15 @@
 
 use std::io::{Cursor, Read, Write};
 
-use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use sardonyx::{DType, Result, Tensor};
-use sardonyx_ir::{bail, ensure, error};
+use sardonyx_ir::{ensure, error};
 use sardonyx_tensor::element_count;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use super::npy_header::{Header, MAGIC};
 use super::{Named, cast, reverse_axes};
 use crate::report::note;
-
-pub const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// The types that NumPy has, each with the letter of its kind.
 const KINDS: [(&str, &[DType]); 5] = {
@@ -26,55 +24,49 @@ const KINDS: [(&str, &[DType]); 5] = {
     ]
 };
 
-pub fn read_npy(mut file: &[u8]) -> Result<Tensor> {
-    let header =
-        NpyHeader::from_reader(&mut file).map_err(|cause| error!(Format, "not a NumPy array: {cause}"))?;
+pub fn read_npy(file: &[u8]) -> Result<Tensor> {
+    let (Header { type_name, is_big_endian, is_column_major, mut shape }, rest) = Header::split(file)?;
     ensure!(
-        !header.uses_pickled_array(),
+        !type_name.starts_with('O'),
         Unsupported,
         "the array holds Python objects; save it with a numeric or str type"
     );
-    let npyz::DType::Plain(stored) = header.dtype() else {
-        bail!(Unsupported, "the array has a structured type")
-    };
-    let mut shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
-    if header.order() == Order::Fortran {
-        shape.reverse();
-    }
-    let (kind, size, count) =
-        (stored.type_char(), stored.num_bytes().unwrap_or(usize::MAX), element_count(&shape)?);
+    let unknown = || error!(Unsupported, "ONNX has no type like `{type_name}`");
+    let (kind, size) = type_name.split_at_checked(1).ok_or_else(unknown)?;
+    let size = size.parse::<usize>().map_err(|_| unknown())?.saturating_mul(if kind == "U" { 4 } else { 1 });
+    let count = element_count(&shape)?;
     let data = count
         .checked_mul(size)
-        .and_then(|bytes| file.get(..bytes))
+        .and_then(|bytes| rest.get(..bytes))
         .filter(|_| size > 0 || count <= file.len());
-    let mut data =
-        data.ok_or_else(|| error!(Format, "the array of shape {:?} is cut short", header.shape()))?.to_vec();
+    let mut data = data.ok_or_else(|| error!(Format, "the array of shape {shape:?} is cut short"))?.to_vec();
     let word = match kind {
-        TypeChar::Complex => size / 2,
-        TypeChar::UnicodeStr => 4,
+        "c" => size / 2,
+        "U" => 4,
+        "S" => 1,
         _ => size,
     };
-    if stored.endianness() == Endianness::Big {
+    if is_big_endian {
         data.chunks_exact_mut(word.max(1)).for_each(<[u8]>::reverse);
     }
-    let tensor = if matches!(kind, TypeChar::UnicodeStr | TypeChar::ByteStr) {
+    if is_column_major {
+        shape.reverse();
+    }
+    let tensor = if matches!(kind, "U" | "S") {
         let texts =
             (0..count).map(|index| text(&data[index * size..][..size], kind)).collect::<Option<Vec<_>>>();
         Tensor::new(&shape, texts.ok_or_else(|| error!(Format, "a string is not valid Unicode"))?)?
     } else {
-        let mut family =
-            KINDS.iter().filter(|(letter, _)| *letter == kind.to_str()).flat_map(|(_, family)| *family);
-        let dtype = family
-            .find(|dtype| dtype.size() == size)
-            .ok_or_else(|| error!(Unsupported, "ONNX has no type like `{stored}`"))?;
+        let mut family = KINDS.iter().filter(|(letter, _)| *letter == kind).flat_map(|(_, family)| *family);
+        let dtype = family.find(|dtype| dtype.size() == size).ok_or_else(unknown)?;
         Tensor::from_bytes(*dtype, &shape, data.into())?
     };
-    if header.order() == Order::Fortran { reverse_axes(&tensor) } else { Ok(tensor) }
+    if is_column_major { reverse_axes(&tensor) } else { Ok(tensor) }
 }
 
-fn text(padded: &[u8], kind: TypeChar) -> Option<String> {
+fn text(padded: &[u8], kind: &str) -> Option<String> {
     let text = match kind {
-        TypeChar::ByteStr => String::from_utf8(padded.to_vec()).ok()?,
+        "S" => String::from_utf8(padded.to_vec()).ok()?,
         _ => padded
             .as_chunks()
             .0
@@ -139,4 +131,44 @@ pub fn write_npz(tensors: &Named) -> Result<Vec<u8>> {
             .map_err(|cause| failed(&cause))?;
     }
     Ok(archive.finish().map_err(|cause| failed(&cause))?.into_inner())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(fields: &str) -> Result<Tensor> {
+        read_npy(
+            &[MAGIC, &[2, 0], &(fields.len() as u32).to_le_bytes(), fields.as_bytes(), &[0; 24]].concat(),
+        )
+    }
+
+    #[test]
+    fn headers_of_other_writers_are_read() {
+        for (fields, shape) in [
+            (r#"{"shape":[2L,3L],"fortran_order":True,"descr":"=f4"}"#, &[2, 3][..]),
+            ("{'descr' : 'i8' , 'fortran_order' : False , 'shape' : ( 3 , ) }", &[3]),
+            ("{'descr': '|b1', 'fortran_order': False, 'shape': (), }", &[]),
+        ] {
+            assert_eq!(read(fields).unwrap().shape(), shape);
+        }
+    }
+
+    #[test]
+    fn hostile_headers_are_refused() {
+        let (nested, huge) = ("[".repeat(5000), format!("({0}, {0})", 1u64 << 40));
+        for (descr, shape, message) in [
+            (&*nested, "()", "structured type"),
+            ("'<f4'", &nested, "shape is missing or damaged"),
+            ("'<f4'", "(-1,)", "shape is missing or damaged"),
+            ("'<f4'", &huge, "too large"),
+            ("'<U9223372036854775807'", "(2,)", "cut short"),
+            ("'é4'", "()", "no type like"),
+            ("'|O'", "()", "Python objects"),
+        ] {
+            let refusal = read(&format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}"));
+            assert!(refusal.unwrap_err().to_string().contains(message), "{message}");
+        }
+        assert!(read_npy(&[MAGIC, &[2, 0, 255, 255, 255, 255]].concat()).is_err());
+    }
 }
