@@ -15,11 +15,12 @@ fn model(bytes: Bytes) {
     assert_eq!(tools::to_bytes(&again).expect("it saves again"), saved);
 }
 
-/// The text of a formula must mean what the formula does.
+/// The text of a formula must mean what the formula does. A lone symbol is printed as its bare name.
 fn formula(text: &str) {
     let size = |symbol: &Symbol| Some(symbol.name().bytes().map(i64::from).sum::<i64>() % 7);
     drop(Cond::parse(text).map(|condition| condition.to_string()));
     if let Ok(dim) = Dim::parse(text)
+        && dim.as_symbol().is_none()
         && let Ok(again) = Dim::parse(&dim.to_string())
         && let Some((first, second)) = dim.evaluate(&size).zip(again.evaluate(&size))
         && !text.contains("broadcast")
