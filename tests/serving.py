@@ -22,8 +22,10 @@ def tokens(seed):
 def spoilt(feed, pick):
     ids = feed["input_ids"]
     too_long = {name: np.resize(x, (1, 513)) for name, x in feed.items()}
-    wrong = [ids + 10**6, ids.astype(np.float32), ids[0], np.tile(ids, (5, 30))]
-    return pick([too_long, {"input_ids": ids}, *(feed | {"input_ids": x} for x in wrong)])
+    # Sizes of 1 would broadcast, and be legal.
+    mismatched = {name: np.resize(x, (2, 30 + index)) for index, (name, x) in enumerate(feed.items())}
+    wrong = [ids + 10**6, ids.astype(np.float32), ids[0]]
+    return pick([too_long, mismatched, {"input_ids": ids}, *(feed | {"input_ids": x} for x in wrong)])
 
 
 def serve(path, runs, threads=8, shapes=100):
