@@ -298,14 +298,24 @@ class Generator:
         low = np.iinfo(dtype).min
         codes = self.numbers.integers(-60, 60, self.shapes[x])
         self.feed[y := self.named(self.shapes[x])] = (codes * scale).astype(np.float32)
-        for last in [False] * self.random.randint(1, 3) + [True]:
-            grid = self.constant(scale), self.constant(low + self.random.choice([0, 100, 128]), dtype)
+        earlier, zero = [], 128
+        for last in [False] * self.random.randint(1, 4) + [True]:
+            zero = self.random.choice([zero, 0, 100, 128])
+            grid = self.constant(scale), self.constant(low + zero, dtype)
             y = self.node("DequantizeLinear", self.node("QuantizeLinear", y, *grid), *grid)
-            if not last:
+            shortcuts = [other for other in earlier if self.shapes[other] == self.shapes[y]]
+            earlier.append(y)
+            if last:
+                break
+            if shortcuts and self.chance(0.7):
+                y = self.either_way("Add", y, self.random.choice(shortcuts))
+            elif self.is_image(y) and self.chance(0.2):
+                y = self.node("MaxPool", y, **self.window(y, self.shapes[y][1], 3))
+            else:
                 y = self.quantised_product(y, scale)
-                y = self.node("Relu", y) if self.chance(0.4) else y
-                if self.chance(0.1):
-                    break
+            y = self.node("Relu", y) if self.chance(0.4) else y
+            if self.chance(0.1):
+                break
         return self.either_way("Add", x, y) if self.shapes[x] == self.shapes[y] else y
 
     def quantised_product(self, x, scale):

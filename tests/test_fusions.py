@@ -6,8 +6,6 @@ import onnx.reference
 import pytest
 from support import check, normal, planned_operators, session
 
-import sardonyx
-
 
 def model_of(body, weights=None, opset=20, **inputs):
     """A model from ONNX's text syntax. A name that starts with `y` is an output; batch axes are symbolic."""
@@ -221,29 +219,40 @@ def round_trip(x, y):
     return f"{x}q = QuantizeLinear({x}, step, zp) {y} = DequantizeLinear({x}q, step, zp)"
 
 
+POINTWISE = f"w = DequantizeLinear<axis=0>(Pq, scales) d = Conv(a, w, bias) {round_trip('d', 'e')}"
+COARSE = "k = Conv(a, w) few = QuantizeLinear(k, half, zp) coarse = DequantizeLinear(few, half, zp)"
+
+
 @pytest.mark.parametrize("zero_point", [np.uint8(120), np.int8(-3)])
 @pytest.mark.parametrize(
     ("body", "operators"),
     [
-        ("w = DequantizeLinear<axis=0>(Kq, scales) c = Conv<pads=[1,2,1,0], strides=[2,1]>(a, w, bias)", ["Patches", "IntegerMatMul"]),
-        ("w = DequantizeLinear(Kq, small) c = Conv<pads=[2,2,2,2], dilations=[1,2]>(a, w)", ["Patches", "IntegerMatMul"]),
-        ("w = DequantizeLinear<axis=0>(Kq, scales) d = Conv<pads=[1,2,1,0]>(a, w, bias) c = Relu(d)", ["Patches", "IntegerMatMul"]),
-        ("w = DequantizeLinear<axis=0>(Pq, scales) d = Conv(a, w, bias) c = Relu(d)", ["IntegerMatMul"]),
+        ("w = DequantizeLinear<axis=0>(Kq, scales) c = Conv<pads=[1,2,1,0], strides=[2,1]>(a, w, bias)", ["IntegerConv"]),
+        ("w = DequantizeLinear(Kq, small) c = Conv<pads=[2,2,2,2], dilations=[1,2]>(a, w)", ["IntegerConv"]),
+        ("w = DequantizeLinear<axis=0>(Kq, scales) d = Conv<pads=[1,2,1,0]>(a, w, bias) c = Relu(d)", ["IntegerConv"]),
+        ("w = DequantizeLinear<axis=0>(Pq, scales) d = Conv(a, w, bias) c = Relu(d)", ["IntegerConv"]),
         ("w = DequantizeLinear<axis=1>(Pq, scales) c = Conv(a, w)", ["DequantizeLinear", "Conv", "QuantizeLinear"]),
-        ("w = DequantizeLinear<axis=0>(Dq, scales) c = Conv<group=32, pads=[1,1,1,1]>(a, w, bias)", ["Separable"]),
+        ("w = DequantizeLinear<axis=0>(Dq, scales) c = Conv<group=32, pads=[1,1,1,1]>(a, w, bias)", ["IntegerConv"]),
+        ("w = DequantizeLinear<axis=0>(Gq, scales) c = Conv<group=8, pads=[1,0,1,2]>(a, w, bias)", ["IntegerConv"]),
+        (f"{POINTWISE} c = Add(e, a)", ["IntegerConv"]),
+        (f"{POINTWISE} s = Add(a, e) c = Clip(s, low, one)", ["IntegerConv"]),
+        (f"{POINTWISE} {COARSE} c = Add(coarse, e)", ["IntegerConv", "IntegerConv"]),
+        (f"{POINTWISE} c = Add(e, e)", ["IntegerConv", "Chain"]),
+        (f"{POINTWISE} c = Sub(e, a)", ["IntegerConv", "Chain"]),
+        (f"{POINTWISE} c = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(e)", ["IntegerConv", "Pool"]),
+        (f"{POINTWISE} c = AveragePool<kernel_shape=[2,2]>(e)", ["IntegerConv", "DequantizeLinear", "Pool", "QuantizeLinear"]),
+        ("c = Slice(a, i1, end, i2)", ["Slice"]),
+        ("c = Concat<axis=1>(a, a)", ["Concat"]),
+        (f"{POINTWISE} {COARSE} j = Concat<axis=1>(e, coarse) {round_trip('j', 'r')} c = MaxPool<kernel_shape=[2,2]>(r)", ["IntegerConv", "DequantizeLinear", "IntegerConv", "DequantizeLinear", "Concat", "QuantizeLinear", "Pool"]),
     ],
 )  # fmt: skip
-def test_quantised_convolutions(body, operators, zero_point):
+def test_quantised_networks_stay_in_bytes(body, operators, zero_point):
     # Powers of two make every sum exact, so that no rounding can differ.
     scales = np.float32(2.0 ** -np.random.default_rng(0).integers(9, 12, 32))
-    weights = {"Kq": codes_of(32, 32, 3, 3), "Pq": codes_of(32, 32, 1, 1), "Dq": codes_of(32, 1, 3, 3)}
-    weights |= {
-        "scales": scales,
-        "small": scales[0],
-        "bias": scales * 8,
-        "step": np.float32(2**-5),
-        "zp": zero_point,
-    }
+    weights = {"Kq": codes_of(32, 32, 3, 3), "Pq": codes_of(32, 32, 1, 1)}
+    weights |= {"Dq": codes_of(32, 1, 3, 3), "Gq": codes_of(32, 4, 3, 3)}
+    weights |= {"scales": scales, "small": scales[0], "bias": scales * 8}
+    weights |= {"step": np.float32(2**-5), "zp": zero_point}
     model = model_of(
         f"{round_trip('x', 'a')} {body} {round_trip('c', 'y')}", weights, 21, x=normal(2, 32, 6, 7)
     )
@@ -251,7 +260,15 @@ def test_quantised_convolutions(body, operators, zero_point):
     assert between == ["QuantizeLinear", *operators, "DequantizeLinear"]
 
 
-@pytest.mark.parametrize(("largest", "fits"), [(100, True), (127, False)])
+@pytest.mark.parametrize(("channels", "group"), [(3, 1), (12, 3), (24, 24)])
+def test_dynamically_quantised_convolutions_take_in_their_scale(channels, group):
+    body = f"""q, step, zp = DynamicQuantizeLinear(x) i = ConvInteger<group={group}, pads=[1,1,0,2]>(q, K, zp)
+    f = Cast<to=1>(i) s = Mul(step, half) m = Mul(f, s) y = Relu(m)"""
+    model = model_of(body, {"K": codes_of(24, channels // group, 3, 3)}, x=normal(2, channels, 6, 7))
+    assert {"IntegerConv", "Cast", "Relu"} & set(planned(*model)) == {"IntegerConv"}
+
+
+@pytest.mark.parametrize("largest", [100, 127])
 @pytest.mark.parametrize(
     "body",
     [
@@ -259,16 +276,14 @@ def test_quantised_convolutions(body, operators, zero_point):
         "a = DequantizeLinear(x, step, zp) w = DequantizeLinear<axis=0>(K, scales) c = Conv(a, w) y = Sigmoid(c)",
     ],
 )
-def test_large_quantised_images_need_no_patches_while_sums_fit(body, largest, fits):
+def test_large_quantised_images_whose_winograd_sums_fit_or_not(body, largest):
     weights = {"K": codes_of(32, 128, 3, 3), "scales": np.full(32, 2**-10, np.float32)}
     weights["K"][0] = largest
     weights |= {"step": np.float32(2**-5), "big": np.float32(2**-3), "zp": np.int8(-4)}
     weights |= {"none": np.zeros(32, np.int8), "offsets": np.arange(32, dtype=np.int32)}
     model, feed = model_of(body, weights, 21, x=codes_of(2, 128, 14, 15))
     check(model, feed, want=onnx.reference.ReferenceEvaluator(model).run(None, feed))
-    [product] = [k for k in sardonyx.cpu.kernels() if k.chosen and k.name.startswith("q8_gemm")]
-    has_dot = product.name.endswith(("vnni", "dot"))
-    assert ("sardonyx.IntegerConv" in planned_operators(model)) == (fits and not has_dot)
+    assert "sardonyx.IntegerConv" in planned_operators(model)
 
 
 @pytest.mark.parametrize(
@@ -315,7 +330,7 @@ def test_depthwise_padding_is_multiplied_like_any_zero(before, weight):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_bytes_are_pooled_by_the_vector_kernel(dtype):
     model = model_of("y = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)", x=codes_of(2, 5, 6, 7).view(dtype))
-    assert planned(*model) == ["Transpose", "DequantizeLinear", "Pool", "QuantizeLinear", "Transpose"]
+    assert planned(*model) == ["Transpose", "Pool", "Transpose"]
 
 
 def test_a_half_model_is_not_rounded_between_its_operators():

@@ -108,6 +108,16 @@ impl Isa {
         self.0.lanes()
     }
 
+    /// Whether an instruction multiplies bytes into exact sums of 32 bits.
+    pub fn has_byte_dot(self) -> bool {
+        matches!(self.0, InstructionSet::Avx512Vnni | InstructionSet::NeonDot)
+    }
+
+    /// What turns a `u8` into the kind of byte that [`add_dot_bytes`](crate::simd::Vector::add_dot_bytes) takes.
+    pub fn dot_flip(self) -> u8 {
+        if self.0 == InstructionSet::NeonDot { 0x80 } else { 0 }
+    }
+
     /// The number of columns in a panel of a packed matrix: two vectors.
     pub fn panel_width(self) -> usize {
         2 * self.lanes()

@@ -6,6 +6,8 @@ use std::marker::PhantomData;
 
 use sardonyx_tensor::{ALIGNMENT, OutOfMemory, Pages};
 
+use crate::simd::MAX_LANES;
+
 /// Only the pages that are touched take up memory.
 const STACK_BYTES: usize = 16 << 20;
 
@@ -24,7 +26,8 @@ thread_local! {
 }
 
 /// Aligned memory with unspecified contents, which are never dropped. Keep it in a local variable, so
-/// that scratch is released in the reverse of the order in which it was taken.
+/// that scratch is released in the reverse of the order in which it was taken. A vector that starts within it
+/// can be read whole.
 pub(crate) struct Scratch<T> {
     start: *mut u8,
     /// Set if the stack had no room.
@@ -34,8 +37,9 @@ pub(crate) struct Scratch<T> {
 
 impl<T> Scratch<T> {
     pub fn new(len: usize) -> Self {
-        let layout = Layout::array::<T>(len.max(1)).and_then(|layout| layout.align_to(ALIGNMENT));
-        let (start, heap) = take(layout.expect("scratch is bounded by its kernel's operands").pad_to_align());
+        let bytes = len.saturating_mul(size_of::<T>()).saturating_add(4 * MAX_LANES);
+        let (start, heap) =
+            take(Layout::from_size_align(bytes, ALIGNMENT).unwrap_or_else(|_| refuse(bytes)).pad_to_align());
         Self { start, heap, element: PhantomData }
     }
 
@@ -66,10 +70,14 @@ fn take(layout: Layout) -> (*mut u8, Option<Layout>) {
     // SAFETY: the size is not zero.
     let start = unsafe { alloc::alloc_zeroed(layout) };
     if start.is_null() {
-        // Kernels return no errors, so this unwinds to the session, which makes it one.
-        std::panic::resume_unwind(Box::new(OutOfMemory { bytes: layout.size() }));
+        refuse(layout.size());
     }
     (start, Some(layout))
+}
+
+/// Kernels return no errors, so this unwinds to the session, which makes it one.
+fn refuse(bytes: usize) -> ! {
+    std::panic::resume_unwind(Box::new(OutOfMemory { bytes }))
 }
 
 impl<T> Drop for Scratch<T> {

@@ -64,7 +64,7 @@ pub enum Unary {
 
 impl Unary {
     /// The bounds, if the function only clips.
-    pub(crate) fn as_clip(self) -> Option<(f32, f32)> {
+    pub fn as_clip(self) -> Option<(f32, f32)> {
         match self {
             Self::Identity => Some((f32::NEG_INFINITY, f32::INFINITY)),
             Self::Relu => Some((0.0, f32::INFINITY)),

@@ -18,6 +18,7 @@ mod matching;
 mod norm;
 mod products;
 mod quantized;
+mod requantize;
 mod reshaping;
 mod rotary;
 mod rows;
@@ -42,8 +43,8 @@ pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
         &[attention::RULES, carried::RULES, products::RULES, quantized::CONVOLVE, epilogue::RULES],
         &[rows::RULES, epilogue::RULES, convolution::RULES],
         &[epilogue::FLUSH],
-        &[quantized::REQUANTIZE, separable::RULES],
-        &[convolution::IN_PLACE, quantized::WINOGRAD],
+        &[requantize::RULES, separable::RULES],
+        &[convolution::IN_PLACE],
         &[chain::RULES],
     ];
     let always = [trivial::RULES, reshaping::RULES, duplicates::RULES];

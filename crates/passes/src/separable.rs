@@ -1,13 +1,12 @@
 //! Running a depthwise convolution together with its neighbours.
 
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
-use sardonyx_ops::fused::attributes::encode_codes;
 use sardonyx_ops::fused::conv::{Conv, WHOLE};
 use sardonyx_ops::fused::epilogue::{BIAS, FIRST_OWN_INPUT, RESIDUAL};
 use sardonyx_ops::fused::separable::EARLIER_STAGES;
 use sardonyx_ops::support::window::WINDOW_ATTRIBUTES;
 
-use crate::matching::{dequantized, f32_result, inputs_of, is_pointwise, quantized, replace_with};
+use crate::matching::{f32_result, inputs_of, is_pointwise, replace_with};
 
 pub const RULES: &[Rule] = &[Rule("fusing a depthwise convolution with its neighbours", fuse_neighbours)];
 
@@ -38,15 +37,9 @@ fn earlier_stage(value: Val<'_>) -> Option<NodeRef<'_>> {
         .filter(|node| (RESIDUAL..FIRST_OWN_INPUT).all(|index| node.input(index).is_none()))
 }
 
-/// The depthwise convolution whose result `node` projects or quantises.
+/// The depthwise convolution whose result `node` projects.
 fn depthwise_before(node: NodeRef<'_>) -> Option<NodeRef<'_>> {
-    let x = node.input(0)?;
-    let before = if is_projection(node) {
-        earlier_stage(x)?
-    } else {
-        quantized(node.output(0)?)?.0.single_use()?.producer()?
-    };
-    is_depthwise(before).then_some(before)
+    earlier_stage(node.input(0)?).filter(|before| is_projection(node) && is_depthwise(*before))
 }
 
 fn fuse_neighbours(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
@@ -57,12 +50,11 @@ fn fuse_neighbours(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     };
     let depthwise = depthwise_before(root).or_else(|| is_last().then_some(root))?;
     let expansion = earlier_stage(depthwise.input(0)?).filter(|node| is_projection(*node));
-    let (input_codes, output_codes) = (dequantized(depthwise.input(0)?), quantized(root.output(0)?));
     let projection = is_projection(root).then_some(root);
-    (root != depthwise || expansion.is_some() || input_codes.is_some()).then_some(())?;
+    (root != depthwise || expansion.is_some()).then_some(())?;
 
     let mut stages: Vec<NodeRef<'_>> = expansion.into_iter().chain([depthwise]).chain(projection).collect();
-    let x = input_codes.map_or(stages[0].input(0)?, |(codes, _)| codes);
+    let x = stages[0].input(0)?;
     let last = stages.pop()?;
     let mut inputs: Vec<Name> = inputs_of(last, FIRST_OWN_INPUT)[..FIRST_OWN_INPUT].to_vec();
     inputs[0] = x.name().clone();
@@ -71,9 +63,7 @@ fn fuse_neighbours(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         .op("sardonyx.Separable", &Vec::from_iter(&inputs))
         .attrs_of(depthwise.node(), WINDOW_ATTRIBUTES)
         .attr("expands", expansion.is_some())
-        .attr("projects", projection.is_some())
-        .optional_attr("input_codes", input_codes.map(|(_, codes)| encode_codes(codes)))
-        .optional_attr("output_codes", output_codes.map(|(_, codes)| encode_codes(codes)));
+        .attr("projects", projection.is_some());
     let mut node = last.op::<Conv>()?.epilogue.write(node);
     for (stage, prefix) in stages.iter().zip(EARLIER_STAGES) {
         node = stage.op::<Conv>()?.epilogue.write_as(node, prefix);

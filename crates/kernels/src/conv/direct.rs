@@ -1,6 +1,5 @@
 //! Convolution term by term: on the matrix tile, or as a stencil where each channel is on its own.
 
-use sardonyx_cpu::Cancel;
 use smallvec::SmallVec;
 
 use super::Call;
@@ -11,7 +10,7 @@ use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PackedMatrix;
 use crate::gemm::tile::TILE_ROWS;
 use crate::scratch::Scratch;
-use crate::tuning::{Tuning, balanced_block, blocks, element_grain};
+use crate::tuning::element_grain;
 use crate::view::{Grid, volume};
 
 /// Below this many channels, a tap is too short to be a segment of its own.
@@ -88,7 +87,7 @@ impl Call<'_> {
             });
         }
         // Narrow groups take turns on a few pixels, which they read through one table while those are in cache.
-        let (width, depth_block) = (isa.panel_width(), Tuning::current().depth_block);
+        let width = isa.panel_width();
         let (batched, turns) = if outputs <= width { (1, weights.groups) } else { (weights.groups, 1) };
         let columns = if turns > 1 { turns * width } else { outputs };
         let work = Work {
@@ -129,25 +128,18 @@ impl Call<'_> {
                         block.multiply_rows(windows.input.from(pixels.start, turn * inputs), pixels.len())
                     });
                 }
-                for part in blocks(0..segments, balanced_block(segments, depth_block / run, 1))
-                    .take_while(|part| part.start == 0 || !Cancel::requested())
-                {
-                    let first = part.start * run;
-                    windows.with_table(isa, pixels.clone(), part, |table| {
-                        for_each_group(&|turn, block| {
-                            if turn > 0 {
-                                let pointers = std::slice::from_raw_parts_mut(
-                                    table.pointers.cast_mut(),
-                                    table.rows * table.segments,
-                                );
-                                pointers
-                                    .iter_mut()
-                                    .for_each(|pointer| *pointer = pointer.wrapping_add(inputs));
-                            }
-                            block.accumulate(table, first)
-                        })
-                    });
-                }
+                windows.each_table(isa, pixels, |table, first| {
+                    for_each_group(&|turn, block| {
+                        if turn > 0 {
+                            let pointers = std::slice::from_raw_parts_mut(
+                                table.pointers.cast_mut(),
+                                table.rows * table.segments,
+                            );
+                            pointers.iter_mut().for_each(|pointer| *pointer = pointer.wrapping_add(inputs));
+                        }
+                        block.accumulate(table, first)
+                    })
+                });
             }
         });
     }

@@ -4,13 +4,14 @@
 //! unfolded in memory.
 
 mod direct;
+pub(crate) mod integer;
 mod phase;
 pub(crate) mod pool;
 pub(crate) mod separable;
 mod sliding;
 mod stencil;
 pub(crate) mod window;
-pub(crate) mod winograd;
+mod winograd;
 
 use std::ops::Range;
 
@@ -54,6 +55,44 @@ pub struct ConvShape<'a> {
     pub output_pixels: Option<usize>,
 }
 
+impl ConvShape<'_> {
+    /// Checks it against the number of weights, and gives the kernel, stride and dilation of each axis.
+    #[track_caller]
+    fn checked_steps(&self, weights: usize) -> Vec<[usize; 3]> {
+        let Self {
+            input_channels: inputs, output_channels: outputs, groups, kernel, strides, dilations, ..
+        } = *self;
+        assert!(
+            groups > 0 && inputs % groups == 0 && outputs % groups == 0,
+            "the groups do not divide the channels"
+        );
+        assert!(
+            kernel.len() == strides.len() && kernel.len() == dilations.len(),
+            "the axes differ in number"
+        );
+        assert_eq!(
+            weights,
+            volume([inputs / groups, outputs, self.taps()]),
+            "the weights differ from their shape"
+        );
+        let steps: Vec<_> =
+            (0..kernel.len()).map(|axis| [kernel[axis], strides[axis], dilations[axis]]).collect();
+        assert!(!steps.as_flattened().contains(&0), "a window's steps must be positive");
+        steps
+    }
+
+    fn taps(&self) -> usize {
+        volume(self.kernel.iter().copied())
+    }
+}
+
+/// Panics unless a window has the steps that weights were packed for.
+#[track_caller]
+fn check_steps(window: &[WindowAxis], steps: &[[usize; 3]]) {
+    let own = window.iter().map(|axis| [axis.kernel, axis.stride, axis.dilation]);
+    assert!(own.eq(steps.iter().copied()), "the weights were packed for another window");
+}
+
 /// The weights of a convolution, laid out for one kernel.
 #[derive(Debug)]
 pub struct ConvWeights {
@@ -85,11 +124,8 @@ impl ConvWeights {
 
     #[track_caller]
     fn check(&self, isa: Isa, window: &[WindowAxis]) {
-        let steps = window.iter().map(|axis| [axis.kernel, axis.stride, axis.dilation]);
-        assert!(
-            self.isa == isa && steps.eq(self.steps.iter().copied()),
-            "the weights were packed for another convolution"
-        );
+        assert!(self.isa == isa, "the weights were packed by another kernel");
+        check_steps(window, &self.steps);
     }
 
     fn is_depthwise(&self) -> bool {
@@ -128,26 +164,10 @@ impl Conv {
         shape: &ConvShape,
         weights: &[f32],
     ) -> Result<ConvWeights, OutOfMemory> {
-        let ConvShape { groups, kernel, strides, dilations, transposed, .. } = *shape;
-        let totals = [shape.input_channels, shape.output_channels];
-        assert!(
-            groups > 0 && totals.iter().all(|total| total % groups == 0),
-            "the groups do not divide the channels"
-        );
-        assert!(
-            kernel.len() == strides.len() && kernel.len() == dilations.len(),
-            "the axes differ in number"
-        );
-        let steps: Vec<_> =
-            (0..kernel.len()).map(|axis| [kernel[axis], strides[axis], dilations[axis]]).collect();
-        assert!(!steps.as_flattened().contains(&0), "a window's steps must be positive");
-        let ([inputs, outputs], taps) = (totals.map(|total| total / groups), volume(kernel.iter().copied()));
-        assert_eq!(
-            weights.len(),
-            volume([groups, inputs, outputs, taps]),
-            "the weights differ from their shape"
-        );
-
+        let (&ConvShape { groups, kernel, transposed, .. }, steps) =
+            (shape, shape.checked_steps(weights.len()));
+        let (inputs, outputs, taps) =
+            (shape.input_channels / groups, shape.output_channels / groups, shape.taps());
         let mut packed = ConvWeights {
             isa: self.isa,
             steps,

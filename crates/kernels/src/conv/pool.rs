@@ -5,20 +5,22 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 use smallvec::SmallVec;
 
-use super::stencil::Stencil;
+use super::stencil::{Stencil, tap_blocks};
 use super::window::{WindowAxis, Windows};
 use super::{checked_pixels, probe_window};
 use crate::binary::{Binary, Side, zip_rows};
 use crate::epilogue::Finish;
+use crate::gemm::operands::RowTable;
 use crate::gemm::tile::TILE_ROWS;
 use crate::registry::{kernel, probe_values};
 use crate::scratch::Scratch;
+use crate::simd::{each_vector, vectorized};
 use crate::tuning::{blocks, element_grain};
 use crate::view::{Grid, Rows, RowsMut, volume};
 
 kernel! {
-    /// Pooling of channels-last `f32` images. Global pooling is a [`Reduce`](crate::Reduce).
-    Pool: "f32_pool", ["f32"], tile: Some(|_| (TILE_ROWS, 2)), scratch: true
+    /// Pooling of channels-last images. Global pooling is a [`Reduce`](crate::Reduce).
+    Pool: "f32_pool", ["f32", "u8", "i8"], tile: Some(|_| (TILE_ROWS, 2)), scratch: true
 }
 
 /// How a window is pooled.
@@ -82,11 +84,61 @@ impl Pool {
         });
     }
 
+    /// Takes the largest byte of each window, or of nothing but padding the least that there is. The pixels are dense.
+    pub fn max_of_bytes(
+        self,
+        executor: &Executor,
+        signed: bool,
+        [images, channels]: [usize; 2],
+        window: &[WindowAxis],
+        input: &[u8],
+        output: &mut [u8],
+    ) {
+        let ((inputs, outputs), least) = (checked_pixels(images, window), if signed { 0x80 } else { 0 });
+        let input = Rows::new(input, channels).checked(inputs, channels);
+        let output = RowsMut::new(output, channels).checked(outputs, channels);
+        let axes: SmallVec<[_; 4]> = window.iter().map(WindowAxis::walk).collect();
+        let filler = Scratch::filled(if outputs > 0 { channels } else { 0 }, least);
+        let windows = Windows::new(&axes, input, channels, Grid::new(filler.ptr(), 0));
+        let taps = windows.segments().0;
+        let grain = element_grain(volume([taps, channels]) / 8);
+        executor.parallel_for("pool", if channels > 0 { outputs } else { 0 }, grain, |pixels| {
+            for pixels in blocks(pixels, 8 * TILE_ROWS) {
+                for block in tap_blocks(taps) {
+                    let (resume, output) = (block.start > 0, output.from(pixels.start, 0));
+                    // SAFETY: the images were checked, and each pixel is written by one thread.
+                    unsafe {
+                        windows.with_table(self.isa, pixels.clone(), block, |table| {
+                            largest_bytes(self.isa, table, least, resume, output)
+                        })
+                    };
+                }
+            }
+        });
+    }
+
     fn probe(self) -> Vec<f32> {
         let (input, mut output) = (probe_values(9 * 53), vec![0.0; 9 * 53]);
         let (from, to) = (Rows::new(&input, 53), RowsMut::new(&mut output, 53));
         self.pool(Executor::serial(), Pooling::Max, [1, 53], &[probe_window(9)], from, to);
         output
+    }
+}
+
+vectorized! {
+    /// Writes the maximum of each row of a table of bytes, and with `resume` of what the output holds.
+    unsafe fn largest_bytes<V>(table: RowTable, least: u8, resume: bool, output: Grid<u8>) {
+        let flip = V::splat_byte(least);
+        for row in 0..table.rows {
+            // SAFETY: the caller vouches for the table and the output.
+            each_vector!(V, bytes: table.run, |at, count| unsafe {
+                let mut largest = if resume { V::load_some_bytes(output.at(row, at), count) ^ flip } else { V::zero() };
+                for tap in 0..table.segments {
+                    largest = largest.max_bytes(V::load_some_bytes(table.bytes(row, tap).add(at), count) ^ flip);
+                }
+                (largest ^ flip).store_some_bytes(output.at(row, at), count)
+            });
+        }
     }
 }
 

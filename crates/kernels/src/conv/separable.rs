@@ -17,8 +17,6 @@ use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PanelView;
 use crate::gemm::tile::TILE_ROWS;
 use crate::isa::Isa;
-use crate::quantized::Codes;
-use crate::quantized::convert::{dequantize_rows, quantize_rows};
 use crate::scratch::Scratch;
 use crate::tuning::{Tuning, balanced_block, blocks, product_grain};
 use crate::view::{Grid, Rows, RowsMut, volume};
@@ -37,8 +35,6 @@ pub struct Stage<'a> {
 pub enum Before<'a> {
     /// These.
     Floats(&'a [f32]),
-    /// These, dequantised.
-    Codes(&'a [u8], Codes),
     /// A pointwise convolution of these.
     Pointwise(&'a [f32], Stage<'a>),
 }
@@ -48,8 +44,6 @@ pub enum Before<'a> {
 pub enum After<'a> {
     /// The result itself.
     Floats(&'a mut [f32]),
-    /// The result, quantised.
-    Codes(&'a mut [u8], Codes),
     /// A pointwise convolution of the result.
     Pointwise(&'a mut [f32], Stage<'a>),
 }
@@ -90,7 +84,6 @@ impl Pointwise {
 #[derive(Clone, Copy)]
 enum End {
     Floats(Grid),
-    Codes(Grid<u8>, Codes),
     Pointwise(Grid, Pointwise),
 }
 
@@ -129,7 +122,6 @@ impl Conv {
         let (inputs, outputs) = checked_pixels(images, window);
         let before = match before {
             Before::Floats(x) => End::Floats(Rows::new(x, channels).checked(inputs, channels)),
-            Before::Codes(x, codes) => End::Codes(Rows::new(x, channels).checked(inputs, channels), codes),
             Before::Pointwise(x, stage) => {
                 let [depth, columns] = stage.weights.channels;
                 assert_eq!(columns, channels, "the stages differ in their channels");
@@ -141,7 +133,6 @@ impl Conv {
         };
         let after = match after {
             After::Floats(y) => End::Floats(RowsMut::new(y, channels).checked(outputs, channels)),
-            After::Codes(y, codes) => End::Codes(RowsMut::new(y, channels).checked(outputs, channels), codes),
             After::Pointwise(y, stage) => {
                 let [depth, columns] = stage.weights.channels;
                 assert_eq!(depth, channels, "the stages differ in their channels");
@@ -287,23 +278,8 @@ impl Call<'_> {
                     let new = (reach.end - next_line).min(ring - next_line % ring);
                     let (first, to) =
                         (first_input + next_line * line_in, held.from(next_line % ring * line_in, 0));
-                    match self.before {
-                        End::Floats(_) => {}
-                        End::Codes(x, codes) => dequantize_rows(
-                            isa,
-                            codes,
-                            x.from(first, channels.start),
-                            to,
-                            new * line_in,
-                            count,
-                        ),
-                        End::Pointwise(x, stage) => stage.run(
-                            isa,
-                            x.from(first, 0),
-                            to,
-                            first..first + new * line_in,
-                            channels.clone(),
-                        ),
+                    if let End::Pointwise(x, stage) = self.before {
+                        stage.run(isa, x.from(first, 0), to, first..first + new * line_in, channels.clone());
                     }
                     next_line += new;
                 }
@@ -313,19 +289,8 @@ impl Call<'_> {
                     results
                 };
                 stencil.run(isa, &windows, own, to, &self.finish.from(pixels.start, channels.start));
-                match self.after {
-                    End::Floats(_) => {}
-                    End::Codes(y, codes) => quantize_rows(
-                        isa,
-                        codes,
-                        results,
-                        y.from(pixels.start, channels.start),
-                        pixels.len(),
-                        count,
-                    ),
-                    End::Pointwise(y, stage) => {
-                        stage.run(isa, results, y.from(pixels.start, 0), pixels, 0..stage.columns)
-                    }
+                if let End::Pointwise(y, stage) = self.after {
+                    stage.run(isa, results, y.from(pixels.start, 0), pixels, 0..stage.columns);
                 }
             }
         }

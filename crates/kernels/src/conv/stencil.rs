@@ -31,8 +31,10 @@ const WEIGHTED: u8 = 0;
 const SUM: u8 = 1;
 const MAX: u8 = 2;
 
-/// The taps that are listed at a time.
-const TAP_BLOCK: usize = 256;
+/// The taps that are listed at a time, until the run is cancelled.
+pub(super) fn tap_blocks(taps: usize) -> impl Iterator<Item = Range<usize>> {
+    blocks(0..taps, 256).take_while(|block| block.start == 0 || !Cancel::requested())
+}
 
 #[derive(Clone, Copy)]
 struct Pass {
@@ -68,9 +70,7 @@ impl Stencil {
         for pixels in blocks(outputs.clone(), balanced_block(outputs.len(), limit, TILE_ROWS)) {
             let row = pixels.start - outputs.start;
             let (output, finish) = (output.from(row, 0), finish.from(row, 0));
-            for block in
-                blocks(0..taps, TAP_BLOCK).take_while(|block| block.start == 0 || !Cancel::requested())
-            {
+            for block in tap_blocks(taps) {
                 let (kind, weights) = match self {
                     Self::Weighted { panels, .. } => {
                         (WEIGHTED, panels.from(0, block.start * isa.panel_width()))

@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
+use sardonyx_cpu::Cancel;
+
 use crate::gemm::operands::RowTable;
 use crate::isa::Isa;
 use crate::scratch::Scratch;
 use crate::simd::vectorized;
+use crate::tuning::{Tuning, balanced_block, blocks};
 use crate::view::{Grid, volume};
 
 /// One spatial axis of a sliding window, with every size resolved.
@@ -80,24 +83,33 @@ impl Walk {
 
 /// The windows over a batch of channels-last images. Outputs and taps are numbered in row-major order.
 #[derive(Clone, Copy)]
-pub(crate) struct Windows<'a> {
+pub(crate) struct Windows<'a, T = f32> {
     /// At least one.
     pub axes: &'a [Walk],
     /// The pixels of the input.
-    pub input: Grid,
+    pub input: Grid<T>,
     pub channels: usize,
     /// Stands for padding; as long as a segment.
-    pub filler: Grid,
+    pub filler: Grid<T>,
     /// Whether a segment is a whole row of adjacent taps, rather than one tap.
     pub merged: bool,
     /// If there are several axes, positions on the first are taken modulo this.
     pub ring: usize,
 }
 
-impl<'a> Windows<'a> {
+impl<'a, T> Windows<'a, T> {
     /// Windows over whole images, with a segment for each tap.
-    pub fn new(axes: &'a [Walk], input: Grid, channels: usize, filler: Grid) -> Self {
+    pub fn new(axes: &'a [Walk], input: Grid<T>, channels: usize, filler: Grid<T>) -> Self {
         Self { axes, input, channels, filler, merged: false, ring: usize::MAX }
+    }
+
+    /// The same windows in elements of another size, of which each pixel must have a whole number.
+    pub fn cast<U>(&self) -> Windows<'a, U> {
+        let (&Self { axes, merged, ring, .. }, scaled) =
+            (self, |len: usize| len * size_of::<T>() / size_of::<U>());
+        let [input, filler] =
+            [self.input, self.filler].map(|grid| Grid::new(grid.ptr.cast(), scaled(grid.stride)));
+        Windows { axes, input, channels: scaled(self.channels), filler, merged, ring }
     }
 
     fn last(&self) -> &Walk {
@@ -111,7 +123,8 @@ impl<'a> Windows<'a> {
         (taps / joined, joined * self.channels)
     }
 
-    /// Lists some segments of some outputs' windows, and passes the table to `body`.
+    /// Lists some segments of some outputs' windows, and passes the table to `body`. Its pointers and its run
+    /// are really of `T`.
     ///
     /// # Safety
     /// The input must hold the images that the outputs belong to.
@@ -123,17 +136,31 @@ impl<'a> Windows<'a> {
         body: impl FnOnce(RowTable),
     ) {
         let (rows, run) = (outputs.len(), self.segments().1);
-        let pointers = Scratch::new(rows * segments.len());
-        let patches = Scratch::new(if self.merged { rows * segments.len() * run } else { 0 });
+        let pointers = Scratch::<*const f32>::new(rows * segments.len());
+        let patches = Scratch::<T>::new(if self.merged { rows * segments.len() * run } else { 0 });
         let table = RowTable { pointers: pointers.ptr(), rows, segments: segments.len(), run };
         // SAFETY: there is room for a pointer and a patch for each segment of each output.
-        unsafe { fill_table(isa, self, outputs, segments, pointers.ptr(), patches.ptr()) };
+        unsafe {
+            fill_table(isa, &self.cast(), outputs, segments, pointers.ptr().cast(), patches.ptr().cast())
+        };
         body(table);
+    }
+
+    /// Passes `body` tables that between them list the whole windows of some outputs, each with the depth at
+    /// which it starts, until the run is cancelled. The contract is that of [`Self::with_table`].
+    pub unsafe fn each_table(&self, isa: Isa, outputs: Range<usize>, body: impl Fn(RowTable, usize)) {
+        let (segments, run) = self.segments();
+        let parts = blocks(0..segments, balanced_block(segments, Tuning::current().depth_block / run, 1));
+        for part in parts.take_while(|part| part.start == 0 || !Cancel::requested()) {
+            let first = part.start * run;
+            // SAFETY: the caller's contract.
+            unsafe { self.with_table(isa, outputs.clone(), part, |table| body(table, first)) };
+        }
     }
 
     /// The first pixel of the input line that a row of taps reads for a line of outputs.
     #[inline(always)]
-    pub fn line(&self, mut line: usize, mut tap_row: usize) -> Option<*const f32> {
+    pub fn line(&self, mut line: usize, mut tap_row: usize) -> Option<*const T> {
         let (mut pixel, mut pixels) = (0, self.last().input);
         for (index, axis) in self.axes[..self.axes.len() - 1].iter().enumerate().rev() {
             let position = axis.position(line % axis.outputs, tap_row % axis.taps);
@@ -150,11 +177,11 @@ impl<'a> Windows<'a> {
 
 vectorized! {
     unsafe fn fill_table<V>(
-        windows: &Windows,
+        windows: &Windows<u8>,
         outputs: Range<usize>,
         segments: Range<usize>,
-        table: *mut *const f32,
-        patches: *mut f32,
+        table: *mut *const u8,
+        patches: *mut u8,
     ) {
         let (axis, pitch, mut patch) = (*windows.last(), windows.input.stride as isize, patches);
         let (per_row, joined) = if windows.merged { (1, axis.taps) } else { (axis.taps, 1) };
@@ -173,7 +200,7 @@ vectorized! {
                 // SAFETY: the table has an entry for each segment of each output.
                 let entries = unsafe { table.add(segment * outputs.len() + done) };
                 // SAFETY: `i` is below `count`.
-                let set = |i: usize, pointer: *const f32| unsafe { entries.add(i).write(pointer) };
+                let set = |i: usize, pointer: *const u8| unsafe { entries.add(i).write(pointer) };
                 let Some(source) = source else {
                     (0..count).for_each(|i| set(i, windows.filler.ptr));
                     continue;
@@ -193,13 +220,16 @@ vectorized! {
                         continue;
                     }
                     set(i, patch);
-                    for element in (0..joined as isize * pitch).map(|offset| position(i).saturating_mul(pitch).saturating_add(offset)) {
-                        let inside = (element as usize) < axis.input * pitch as usize;
-                        // SAFETY: the element is in the line, and there is a patch for each entry.
-                        unsafe {
-                            patch.write(if inside { *source.offset(element) } else { 0.0 });
-                            patch = patch.add(1);
+                    let bytes_below = |limit: isize| ((limit - position(i)).clamp(0, joined as isize) * pitch) as usize;
+                    let (inside, len) = (bytes_below(0)..bytes_below(axis.input as isize), joined * pitch as usize);
+                    // SAFETY: those bytes are in the line, and there is a patch for each entry.
+                    unsafe {
+                        patch.copy_from_nonoverlapping(windows.filler.ptr, len);
+                        if !inside.is_empty() {
+                            let from = source.offset(position(i).max(0) * pitch);
+                            patch.add(inside.start).copy_from_nonoverlapping(from, inside.len());
                         }
+                        patch = patch.add(len);
                     }
                 }
             }

@@ -18,6 +18,8 @@ use crate::view::{Grid, Matrix};
 pub(super) const MANY_ROWS: usize = 6 * TILE_ROWS;
 /// How much of the right-hand side fewer rows take at a time.
 const STREAM_BYTES: usize = 32 << 10;
+/// The fewest sums that repay setting up a block.
+const SHORT_BLOCK_SUMS: usize = 4 << 10;
 
 /// A right-hand side: anything that can present itself as panels.
 pub(crate) trait Right {
@@ -71,7 +73,7 @@ impl Work {
         // When the right-hand side stays in cache, short blocks write the output nearly in order.
         let cached = self.prepacked && self.depth.saturating_mul(self.columns) <= tuning.row_block_bytes / 12;
         if cached && self.rows >= 32 * TILE_ROWS {
-            limit = limit.min(4 * TILE_ROWS);
+            limit = limit.min((4 * TILE_ROWS).max(SHORT_BLOCK_SUMS / self.columns));
         }
         let height = balanced_block(self.rows, limit, TILE_ROWS);
         let width =

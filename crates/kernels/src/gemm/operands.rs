@@ -82,3 +82,12 @@ pub(crate) struct RowTable {
     pub segments: usize,
     pub run: usize,
 }
+
+impl RowTable {
+    /// The start of one segment of a row, which must be in a table of bytes.
+    #[inline(always)]
+    pub unsafe fn bytes(&self, row: usize, segment: usize) -> *const u8 {
+        // SAFETY: the caller's contract.
+        unsafe { self.pointers.add(segment * self.rows + row).read().cast() }
+    }
+}

@@ -12,7 +12,7 @@ use super::tile::TILE_ROWS;
 use crate::elementwise::{narrow, widen};
 use crate::isa::{InstructionSet, Isa};
 use crate::scratch::Scratch;
-use crate::simd::{MAX_LANES, vectorized};
+use crate::simd::{MAX_LANES, each_vector, vectorized};
 use crate::transpose::copy_matrix;
 use crate::tuning::{blocks, element_grain};
 use crate::view::{Grid, Matrix, volume};
@@ -233,7 +233,7 @@ vectorized! {
     fn round_trips<V>(format: Format, values: &[f32]) -> bool {
         let (mut halves, mut exact) = ([0; MAX_LANES], V::splat_bits(!0));
         // SAFETY: the loads stay within `values`, and `halves` holds a vector.
-        crate::simd::each_vector!(V, values.len(), |at, count| unsafe {
+        each_vector!(V, values.len(), |at, count| unsafe {
             let value = V::load_some(values.as_ptr().add(at), count);
             let narrowed = if format == Format::F16 {
                 value.store_f16(halves.as_mut_ptr());

@@ -10,7 +10,7 @@ use crate::elementwise::flat_grain;
 use crate::isa::Isa;
 use crate::math::ROUNDER;
 use crate::registry::{kernel, probe_values};
-use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
+use crate::simd::{Vector, each_vector, unrolled, vectorized};
 use crate::view::Grid;
 
 kernel! {
@@ -141,13 +141,7 @@ vectorized! {
 }
 
 /// A [`Run`] that quantises.
-pub(super) fn quantize_run(
-    isa: Isa,
-    quantization: &Quantization,
-    channels: Range<usize>,
-    from: &[f32],
-    to: &mut [u8],
-) {
+fn quantize_run(isa: Isa, quantization: &Quantization, channels: Range<usize>, from: &[f32], to: &mut [u8]) {
     if channels.len() > 1 {
         return quantize_channels(isa, quantization, channels, from, to);
     }
@@ -191,24 +185,25 @@ fn dequantize_run(
 }
 
 impl Codes {
-    /// Quantises up to four vectors into `count` consecutive bytes.
+    /// Rounds the lanes of four vectors, which count steps, into `count` consecutive bytes.
     #[inline(always)]
-    pub(crate) unsafe fn store<V: Vector, const W: usize>(self, values: [V; W], to: *mut u8, count: usize) {
-        let (flip, mut steps) = (self.as_lists().flip(), [V::zero(); 4]);
-        for index in 0..W {
-            steps[index] = values[index].steps_of(self.scale);
-        }
-        let mut spare = std::mem::MaybeUninit::<[u8; 4 * MAX_LANES]>::uninit();
-        let (is_whole, spare) = (count == W * V::LANES, spare.as_mut_ptr().cast::<u8>());
-        let place =
-            |index: usize| if is_whole && index < W { to } else { spare }.wrapping_add(index * V::LANES);
-        // SAFETY: the caller vouches for `count` bytes; all others are written to `spare`.
-        unsafe {
-            V::store_codes(steps, self.zero_point ^ flip, flip, [place(0), place(1), place(2), place(3)]);
-            if !is_whole {
-                to.copy_from_nonoverlapping(spare, count);
+    pub(crate) unsafe fn store<V: Vector>(self, steps: [V; 4], to: *mut u8, count: usize) {
+        let bytes = V::to_codes(steps, self.zero()) ^ V::splat_byte(self.flip());
+        // SAFETY: the caller vouches for `count` bytes.
+        unsafe { bytes.store_some_bytes(to, count) }
+    }
+
+    /// Loads `count <= LANES` codes, as their steps from zero.
+    #[inline(always)]
+    pub(crate) unsafe fn load<V: Vector>(self, from: *const u8, count: usize) -> V {
+        // SAFETY: the caller vouches for `count` bytes; a partial vector is read through a whole one.
+        let bytes = unsafe {
+            match count == V::LANES {
+                true => V::load_bytes(from),
+                false => V::load_bytes(V::load_some_bytes(from, count).lanes().as_ptr().cast()),
             }
-        }
+        };
+        (bytes ^ V::splat_bits(self.flip().into())).i32_to_f32() - V::splat(self.zero().into())
     }
 }
 
@@ -216,22 +211,16 @@ vectorized! {
     /// Quantises a block. The grids must hold it, and be disjoint.
     pub(crate) unsafe fn quantize_rows<V>(codes: Codes, from: Grid, to: Grid<u8>, rows: usize, columns: usize) {
         let (rows, columns) = if from.stride == columns && to.stride == columns { (1, rows * columns) } else { (rows, columns) };
-        let whole = columns / (4 * V::LANES) * (4 * V::LANES);
         for row in 0..rows {
-            let (from, to) = (from.at(row, 0), to.at(row, 0));
             // SAFETY: the caller vouches for both rows.
-            unsafe {
-                for at in (0..whole).step_by(4 * V::LANES) {
-                    let mut values = [V::zero(); 4];
-                    for (index, value) in values.iter_mut().enumerate() {
-                        *value = V::load(from.add(at + index * V::LANES));
-                    }
-                    codes.store(values, to.add(at), 4 * V::LANES);
-                }
-                each_vector!(V, columns - whole, |at, count| {
-                    codes.store([V::load_some(from.add(whole + at), count)], to.add(whole + at), count)
+            each_vector!(V, bytes: columns, |at, count| unsafe {
+                let mut steps = [V::zero(); 4];
+                unrolled!(vector in 0..4 => if vector * V::LANES < count {
+                    let live = V::LANES.min(count - vector * V::LANES);
+                    steps[vector] = V::load_some(from.at(row, at + vector * V::LANES), live).steps_of(codes.scale);
                 });
-            }
+                codes.store(steps, to.at(row, at), count)
+            });
         }
     }
 }
@@ -239,18 +228,11 @@ vectorized! {
 vectorized! {
     /// Dequantises a block. The grids must hold it, and be disjoint.
     pub(crate) unsafe fn dequantize_rows<V>(codes: Codes, from: Grid<u8>, to: Grid, rows: usize, columns: usize) {
-        let (flip, zero) = (V::splat_bits(codes.as_lists().flip().into()), V::splat(codes.as_lists().zero(0).into()));
         let (rows, columns) = if from.stride == columns && to.stride == columns { (1, rows * columns) } else { (rows, columns) };
-        let mut tail = [0; MAX_LANES];
         for row in 0..rows {
-            let (from, to) = (from.at(row, 0), to.at(row, 0));
-            // SAFETY: the caller vouches for both rows; a partial vector is read through `tail`.
+            // SAFETY: the caller vouches for both rows.
             each_vector!(V, columns, |at, count| unsafe {
-                if count < V::LANES {
-                    from.add(at).copy_to_nonoverlapping(tail.as_mut_ptr(), count);
-                }
-                let bytes = V::load_bytes(if count == V::LANES { from.add(at) } else { tail.as_ptr() });
-                (((bytes ^ flip).i32_to_f32() - zero) * V::splat(codes.scale)).store_some(to.add(at), count)
+                (codes.load::<V>(from.at(row, at), count) * V::splat(codes.scale)).store_some(to.at(row, at), count)
             });
         }
     }

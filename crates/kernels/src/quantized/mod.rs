@@ -40,14 +40,21 @@ impl Codes {
             scales: from_ref(&self.scale),
         }
     }
+
+    /// See [`Quantization::flip`].
+    #[inline(always)]
+    pub(crate) fn flip(&self) -> u8 {
+        self.as_lists().flip()
+    }
+
+    /// The zero point, flipped.
+    #[inline(always)]
+    pub(crate) fn zero(&self) -> u8 {
+        self.zero_point ^ self.flip()
+    }
 }
 
 impl Quantization<'_> {
-    /// The one scale and zero point, unless the channels have their own.
-    pub(crate) fn uniform(&self) -> Option<Codes> {
-        (self.scales.len().max(self.zero_points.len()) <= 1).then(|| self.of_channel(0))
-    }
-
     fn of_channel(&self, channel: usize) -> Codes {
         Codes {
             signed: self.signed,

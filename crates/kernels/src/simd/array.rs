@@ -31,6 +31,24 @@ impl<const N: usize> Array<N> {
     }
 
     #[inline(always)]
+    fn build_bytes(byte: impl Fn(usize) -> u8) -> Self {
+        Self::outlined_if_wide(
+            #[inline(always)]
+            || {
+                let mut lanes = [0.0; N];
+                let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut lanes[..]);
+                (0..4 * N).for_each(|i| bytes[i] = byte(i));
+                Self(lanes)
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn byte(&self, index: usize) -> u8 {
+        bytemuck::cast_slice(&self.0[..])[index]
+    }
+
+    #[inline(always)]
     fn zip(self, other: Self, f: impl Fn(f32, f32) -> f32) -> Self {
         Self::build(|i| f(self.0[i], other.0[i]))
     }
@@ -85,6 +103,14 @@ impl<const N: usize> Vector for Array<N> {
         shift_left(self, bits: i32) -> Self = self.zip_bits(self, |x, _| x << bits);
         shift_right(self, bits: i32) -> Self = self.zip_bits(self, |x, _| x >> bits);
         i32_to_f32(self) -> Self = Self::build(|i| self.0[i].to_bits() as i32 as f32);
+        to_codes(steps: [Self; 4], zero: u8) -> Self = Self::build_bytes(|i| {
+            let limited = steps[i / N].0[i % N].max(-f32::from(zero)).min(f32::from(255 - zero));
+            ((limited + crate::math::ROUNDER).to_bits() as u8).wrapping_add(zero)
+        });
+        interleave_bytes(self, other: Self) -> [Self; 2] = [0, 8].map(#[inline(always)] |half| {
+            Self::build_bytes(|i| [&self, &other][i % 2].byte(i / 16 * 16 + half + i % 16 / 2))
+        });
+        max_bytes(self, other: Self) -> Self = Self::build_bytes(|i| self.byte(i).max(other.byte(i)));
         finish_dot(self) -> Self = self;
         add_dot_bytes(self, codes: Self, weights: Self) -> Self = self.add_partial_dot(codes, weights);
         add_partial_dot(self, nibbles: Self, bytes: Self) -> Self = self.add_i32(nibbles.zip_bits(bytes, |a, b| {

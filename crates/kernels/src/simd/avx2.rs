@@ -89,7 +89,7 @@ impl Vector for Avx2 {
                 (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
             }
             if count & 1 != 0 {
-                _mm_store_ss(to, rest);
+                to.write_unaligned(_mm_cvtss_f32(rest));
             }
         };
 
@@ -132,17 +132,18 @@ impl Vector for Avx2 {
             _mm_storeu_si64(to, both)
         };
 
-        [unsafe fn] store_codes(steps: [Self; 4], zero: u8, flip: u8, to: [*mut u8; 4]) = {
+        [fn] to_codes(steps: [Self; 4], zero: u8) -> Self = {
             let zero = _mm256_set1_epi16(zero.into());
             let low = _mm256_adds_epi16(_mm256_packs_epi32(steps[0].whole_steps(), steps[1].whole_steps()), zero);
             let high = _mm256_adds_epi16(_mm256_packs_epi32(steps[2].whole_steps(), steps[3].whole_steps()), zero);
-            let bytes = _mm256_xor_si256(_mm256_packus_epi16(low, high), _mm256_set1_epi8(flip as i8));
-            let (front, back) = (_mm256_castsi256_si128(bytes), _mm256_extracti128_si256::<1>(bytes));
-            for (pair, to) in [(_mm_unpacklo_epi32(front, back), &to[..2]), (_mm_unpackhi_epi32(front, back), &to[2..])] {
-                _mm_storeu_si64(to[0], pair);
-                _mm_storeu_si64(to[1], _mm_unpackhi_epi64(pair, pair));
-            }
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            Self::from_bits(_mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), order))
         };
+        [fn] interleave_bytes(self, other: Self) -> [Self; 2] = [
+            Self::from_bits(_mm256_unpacklo_epi8(self.bits(), other.bits())),
+            Self::from_bits(_mm256_unpackhi_epi8(self.bits(), other.bits())),
+        ];
+        [fn] max_bytes(self, other: Self) -> Self = Self::from_bits(_mm256_max_epu8(self.bits(), other.bits()));
 
         // Loading half rows into both halves of a register saves the shuffles that cross them.
         [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) = {

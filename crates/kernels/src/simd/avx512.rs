@@ -14,8 +14,16 @@ impl<const VNNI: bool> Avx512<VNNI> {
         [fn] from_bits(bits: __m512i) -> Self = Self(_mm512_castsi512_ps(bits));
         [fn] mask(self) -> __mmask16 = _mm512_movepi32_mask(self.bits());
         [fn] from_mask(mask: __mmask16) -> Self = Self::from_bits(_mm512_movm_epi32(mask));
+        // NaN and what is too low for an `i32` become the least one.
+        [fn] whole_steps(self) -> __m512i = _mm512_cvtps_epi32(self.at_most(Self::splat(255.0)).0);
         [fn] apply(self, other: Self, f: unsafe fn(__m512, __m512) -> __m512) -> Self = Self(f(self.0, other.0));
     }
+}
+
+/// A mask of `count <= 64` bytes.
+#[inline(always)]
+fn first_bits(count: usize) -> u64 {
+    if count < 64 { (1 << count) - 1 } else { u64::MAX }
 }
 
 operators!(Avx512<VNNI> [const VNNI: bool], |a, b| {
@@ -30,6 +38,7 @@ operators!(Avx512<VNNI> [const VNNI: bool], |a, b| {
 
 impl<const VNNI: bool> Vector for Avx512<VNNI> {
     const LANES: usize = 16;
+    const HAS_BYTE_DOT: bool = VNNI;
 
     /// Dividing sixteen lanes takes as long as 22 multiplications. Instead, one correction brings the product
     /// with the reciprocal within an ulp, and by Markstein's theorem a second one then rounds correctly.
@@ -110,6 +119,22 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
         [unsafe fn] load_bytes(from: *const u8) -> Self =
             Self::from_bits(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())));
         [unsafe fn] store_low_bytes(self, to: *mut u8) = _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(self.bits()));
+        [unsafe fn] load_some_bytes(from: *const u8, count: usize) -> Self =
+            Self::from_bits(_mm512_maskz_loadu_epi8(first_bits(count), from.cast()));
+        [unsafe fn] store_some_bytes(self, to: *mut u8, count: usize) =
+            _mm512_mask_storeu_epi8(to.cast(), first_bits(count), self.bits());
+        [fn] to_codes(steps: [Self; 4], zero: u8) -> Self = {
+            let zero = _mm512_set1_epi16(zero.into());
+            let low = _mm512_adds_epi16(_mm512_packs_epi32(steps[0].whole_steps(), steps[1].whole_steps()), zero);
+            let high = _mm512_adds_epi16(_mm512_packs_epi32(steps[2].whole_steps(), steps[3].whole_steps()), zero);
+            let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+            Self::from_bits(_mm512_permutexvar_epi32(order, _mm512_packus_epi16(low, high)))
+        };
+        [fn] interleave_bytes(self, other: Self) -> [Self; 2] = [
+            Self::from_bits(_mm512_unpacklo_epi8(self.bits(), other.bits())),
+            Self::from_bits(_mm512_unpackhi_epi8(self.bits(), other.bits())),
+        ];
+        [fn] max_bytes(self, other: Self) -> Self = Self::from_bits(_mm512_max_epu8(self.bits(), other.bits()));
 
         [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) =
             Avx2::transpose_8x8(from, from_stride, to, to_stride);

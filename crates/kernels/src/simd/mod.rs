@@ -57,6 +57,9 @@ macro_rules! with_features {
 /// Expands `$body` for each index below a constant of at most 8, or of at most 20 with `long`. What it indexes
 /// stays in registers, and it compiles much faster than nested loops that the optimiser must unroll.
 macro_rules! unrolled {
+    ($index:ident in 0..4 => $body:expr) => {
+        unrolled!(@ $index, 4, $body, 4, [0 1 2 3])
+    };
     ($index:ident in 0..$len:expr => $body:expr) => {
         unrolled!(@ $index, $len, $body, 8, [0 1 2 3 4 5 6 7])
     };
@@ -90,7 +93,7 @@ pub(crate) const MAX_LANES: usize = 16;
 /// A vector of 32-bit lanes, read as floats unless a method says otherwise.
 ///
 /// A mask is a vector whose lanes are all ones or all zeros. Unsafe methods require their pointers
-/// to be valid for the elements that they name; none needs more than the element's alignment.
+/// to be valid for the elements that they name; pointers to `f32` need not be aligned.
 pub(crate) trait Vector:
     Copy
     + Add<Output = Self>
@@ -102,6 +105,8 @@ pub(crate) trait Vector:
     + BitXor<Output = Self>
 {
     const LANES: usize;
+    /// See [`Isa::has_byte_dot`](crate::isa::Isa::has_byte_dot).
+    const HAS_BYTE_DOT: bool = false;
 
     fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
@@ -148,6 +153,13 @@ pub(crate) trait Vector:
     unsafe fn load_bytes(from: *const u8) -> Self;
     /// Stores the lowest byte of each lane.
     unsafe fn store_low_bytes(self, to: *mut u8);
+    /// The lanes of four vectors as consecutive bytes: rounded to even, plus `zero`, and limited to `u8`. NaN
+    /// counts as the least.
+    fn to_codes(steps: [Self; 4], zero: u8) -> Self;
+    /// Within each run of 16 bytes, takes bytes from the two in turn: the first halves, and the second halves.
+    fn interleave_bytes(self, other: Self) -> [Self; 2];
+    /// The larger of each two `u8`.
+    fn max_bytes(self, other: Self) -> Self;
 
     /// [`Self::add_dot_bytes`] twice, where even the sum of two matching pairs must fit in an `i16`.
     #[inline(always)]
@@ -160,19 +172,6 @@ pub(crate) trait Vector:
     #[inline(always)]
     fn steps_of(self, scale: f32) -> Self {
         self / Self::splat(scale)
-    }
-
-    /// Stores each of four vectors as bytes: rounded to even, plus `zero`, limited to `u8`, and exclusive-ored
-    /// with `flip`. NaN counts as the least.
-    #[inline(always)]
-    unsafe fn store_codes(steps: [Self; 4], zero: u8, flip: u8, to: [*mut u8; 4]) {
-        let (low, high) = (Self::splat(-f32::from(zero)), Self::splat(f32::from(255 - zero)));
-        for (steps, to) in steps.into_iter().zip(to) {
-            let rounded =
-                low.less(steps).select(steps, low).at_most(high) + Self::splat(crate::math::ROUNDER);
-            // SAFETY: the caller vouches for each pointer.
-            unsafe { (rounded + Self::splat((zero ^ flip).into())).store_low_bytes(to) }
-        }
     }
 
     /// Calls `work`, which must be `#[inline(always)]`, as a function of its own that still has this vector's
@@ -192,13 +191,18 @@ pub(crate) trait Vector:
         Self::splat(f32::from_bits(bits))
     }
 
+    #[inline(always)]
+    fn splat_byte(byte: u8) -> Self {
+        Self::splat_bits(u32::from(byte) * 0x0101_0101)
+    }
+
     /// Loads `count <= LANES` elements; the other lanes are zero.
     #[inline(always)]
     unsafe fn load_partial(from: *const f32, count: usize) -> Self {
         let mut lanes = [0.0; MAX_LANES];
         // SAFETY: the caller vouches for `count` elements, and `lanes` holds a whole vector.
         unsafe {
-            from.copy_to_nonoverlapping(lanes.as_mut_ptr(), count);
+            from.cast::<u8>().copy_to_nonoverlapping(lanes.as_mut_ptr().cast(), 4 * count);
             Self::load(lanes.as_ptr())
         }
     }
@@ -207,7 +211,7 @@ pub(crate) trait Vector:
     #[inline(always)]
     unsafe fn store_partial(self, to: *mut f32, count: usize) {
         // SAFETY: the caller vouches for `count` elements.
-        unsafe { to.copy_from_nonoverlapping(self.lanes().as_ptr(), count) }
+        unsafe { to.cast::<u8>().copy_from_nonoverlapping(self.lanes().as_ptr().cast(), 4 * count) }
     }
 
     /// Loads `count <= LANES` elements, taking the fast way when that is all of them.
@@ -222,6 +226,32 @@ pub(crate) trait Vector:
     unsafe fn store_some(self, to: *mut f32, count: usize) {
         // SAFETY: the caller vouches for `count` elements.
         unsafe { if count == Self::LANES { self.store(to) } else { self.store_partial(to, count) } }
+    }
+
+    /// Loads `count <= 4·LANES` consecutive bytes; the others are zero.
+    #[inline(always)]
+    unsafe fn load_some_bytes(from: *const u8, count: usize) -> Self {
+        // SAFETY: the caller vouches for `count` bytes, and `lanes` holds a whole vector.
+        unsafe {
+            if count.is_multiple_of(4) {
+                return Self::load_some(from.cast(), count / 4);
+            }
+            let mut lanes = [0.0; MAX_LANES];
+            from.copy_to_nonoverlapping(lanes.as_mut_ptr().cast(), count);
+            Self::from_lanes(&lanes)
+        }
+    }
+
+    /// Stores the first `count <= 4·LANES` bytes.
+    #[inline(always)]
+    unsafe fn store_some_bytes(self, to: *mut u8, count: usize) {
+        // SAFETY: the caller vouches for `count` bytes.
+        unsafe {
+            match count % 4 {
+                0 => self.store_some(to.cast(), count / 4),
+                _ => to.copy_from_nonoverlapping(self.lanes().as_ptr().cast(), count),
+            }
+        }
     }
 
     /// Transposes an 8×8 block of 32-bit elements between rows `*_stride` elements apart.
@@ -334,10 +364,17 @@ pub(crate) fn live_lanes<V: Vector, const W: usize>(len: usize, vector: usize) -
 }
 
 /// Runs `$body` for each vector of `$len` elements, with its offset and its number of live lanes.
-/// The body is expanded twice, so that in the main loop the count is a constant.
+/// The body is expanded twice, so that in the main loop the count is a constant. With `bytes:`, the vectors
+/// are full of bytes.
 macro_rules! each_vector {
-    ($vector:ty, $len:expr, |$at:ident, $count:ident| $body:expr) => {{
-        let (len, lanes): (usize, usize) = ($len, <$vector>::LANES);
+    ($vector:ty, bytes: $len:expr, |$at:ident, $count:ident| $body:expr) => {
+        each_vector!(@ 4 * <$vector>::LANES, $len, |$at, $count| $body)
+    };
+    ($vector:ty, $len:expr, |$at:ident, $count:ident| $body:expr) => {
+        each_vector!(@ <$vector>::LANES, $len, |$at, $count| $body)
+    };
+    (@ $lanes:expr, $len:expr, |$at:ident, $count:ident| $body:expr) => {{
+        let (len, lanes): (usize, usize) = ($len, $lanes);
         let mut $at = 0;
         while $at + lanes <= len {
             let $count = lanes;

@@ -47,6 +47,11 @@ impl<const DOT: bool> Neon<DOT> {
     intrinsics! {
         [fn] apply(self, b: Self, f: unsafe fn(float32x4_t, float32x4_t) -> float32x4_t) -> Self =
             halves!(float32x4_t: a = self, b => f(a, b));
+        // Steps come from arithmetic, so a NaN among them is quiet, and gives way to the bound.
+        [fn] eight_codes(self, zero: u8) -> uint8x8_t = {
+            let whole = |steps: float32x4_t| vqmovn_s32(vcvtnq_s32_f32(vmaxnmq_f32(steps, vdupq_n_f32(-256.0))));
+            vqmovun_s16(vqaddq_s16(vcombine_s16(whole(self.0), whole(self.1)), vdupq_n_s16(zero.into())))
+        };
         [fn] apply_bits(self, b: Self, f: unsafe fn(uint32x4_t, uint32x4_t) -> uint32x4_t) -> Self =
             halves!(uint32x4_t: a = self, b => f(a, b));
     }
@@ -64,6 +69,7 @@ operators!(Neon<DOT> [const DOT: bool], |a, b| {
 
 impl<const DOT: bool> Vector for Neon<DOT> {
     const LANES: usize = 8;
+    const HAS_BYTE_DOT: bool = DOT;
 
     intrinsics! {
         [fn] splat(value: f32) -> Self = Self(vdupq_n_f32(value), vdupq_n_f32(value));
@@ -137,6 +143,13 @@ impl<const DOT: bool> Vector for Neon<DOT> {
         };
         [unsafe fn] store_low_bytes(self, to: *mut u8) =
             vst1_u8(to, vmovn_u16(vuzp1q_u16(reinterpret(self.0), reinterpret(self.1))));
+        [fn] to_codes(steps: [Self; 4], zero: u8) -> Self = Self(
+            reinterpret(vcombine_u8(steps[0].eight_codes(zero), steps[1].eight_codes(zero))),
+            reinterpret(vcombine_u8(steps[2].eight_codes(zero), steps[3].eight_codes(zero))),
+        );
+        [fn] interleave_bytes(self, b: Self) -> [Self; 2] =
+            [halves!(uint8x16_t: a = self, b => vzip1q_u8(a, b)), halves!(uint8x16_t: a = self, b => vzip2q_u8(a, b))];
+        [fn] max_bytes(self, b: Self) -> Self = halves!(uint8x16_t: a = self, b => vmaxq_u8(a, b));
 
         [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) = {
             for (i, j) in [(0, 0), (0, 4), (4, 0), (4, 4)] {

@@ -81,5 +81,6 @@ fn scratch_beyond_the_stack_comes_from_the_heap() {
 #[test]
 fn refused_scratch_unwinds_with_its_size() {
     let refusal = catch_unwind(|| drop(std::hint::black_box(Scratch::<u8>::new(1 << 60)))).unwrap_err();
-    assert_eq!(refusal.downcast_ref::<OutOfMemory>().map(|refusal| refusal.bytes), Some(1 << 60));
+    let with_slack = (1 << 60) + size_of::<[f32; crate::simd::MAX_LANES]>();
+    assert_eq!(refusal.downcast_ref::<OutOfMemory>().map(|refusal| refusal.bytes), Some(with_slack));
 }

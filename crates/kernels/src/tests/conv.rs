@@ -2,7 +2,7 @@ use super::*;
 use crate::{Conv, ConvShape, Pool, Pooling, RowsMut, WindowAxis};
 
 /// Sizes need not be consistent: whatever lies outside the input is padding.
-fn random_window(random: &mut Random) -> Vec<WindowAxis> {
+pub(super) fn random_window(random: &mut Random) -> Vec<WindowAxis> {
     let rank = random.pick(&[1, 2, 2, 2, 3]);
     let (largest, pointwise) = ([40, 10, 4][rank - 1], random.below(8) == 0);
     let axis = |_| {
@@ -30,7 +30,7 @@ pub(super) fn pixels(window: &[WindowAxis], images: usize) -> [usize; 2] {
 }
 
 /// For each tap of an output pixel, the input pixel that it reads and whether it is within the pads.
-fn taps(window: &[WindowAxis], transposed: bool, pixel: usize) -> Vec<(Option<usize>, bool)> {
+pub(super) fn taps(window: &[WindowAxis], transposed: bool, pixel: usize) -> Vec<(Option<usize>, bool)> {
     let (kernel, outputs) = (sizes(window, |axis| axis.kernel), sizes(window, |axis| axis.output));
     let (image, at) = (pixel / outputs.iter().product::<usize>(), unravel(pixel, &outputs));
     let tap = |tap| {

@@ -1,127 +1,173 @@
+use super::conv::{pixels, random_window, sizes, taps};
+use super::integer_result::{OwnedResult, random_codes, steps};
+use super::quantized::{bytes, weight_bytes};
 use super::*;
 use crate::{
-    Codes, IntegerConv, IntegerFilters, IntegerImages, IntegerPixels, Quantization, Quantize, WindowAxis,
+    Codes, ConvShape, IntegerConv, IntegerFilters, IntegerImages, IntegerOutput, Pool, Quantization, RowsMut,
+    WindowAxis,
 };
 
-fn steps(signed: bool, byte: u8, zero_point: u8) -> i64 {
-    let value = |byte: u8| if signed { i64::from(byte as i8) } else { i64::from(byte) };
-    value(byte) - value(zero_point)
+/// Extremes in any pattern, which are what make Winograd's samples largest, or else [`bytes`].
+fn patterned_bytes(random: &mut Random, len: usize) -> Vec<u8> {
+    match random.pick(&[None, None, Some([0, 0xff]), Some([0x7f, 0x80])]) {
+        Some(ends) => (0..len).map(|_| random.pick(&ends)).collect(),
+        None => bytes(random, len),
+    }
 }
 
-#[test]
-fn integer_convolutions_are_exact() {
-    let random = &mut Random(31);
-    for _ in cases(40) {
-        let (images, inputs, outputs) =
-            (random.below(3), random.pick(&[32, 34, 56]), random.pick(&[1, 16, 37]));
-        let window = [(); 2].map(|()| {
-            let (input, pad_begin) = (3 + random.below(9), random.below(3));
-            let output = input + pad_begin + random.below(3) - 2;
-            WindowAxis {
-                input,
-                output,
-                kernel: 3,
-                stride: 1,
-                dilation: 1,
-                pad_begin: pad_begin as isize,
-                pad_end: 0,
-            }
-        });
-        // Extremes in any pattern are what make the samples largest.
-        let mut bytes = |len: usize| {
-            let ends = random.pick(&[None, Some([0, 0xff]), Some([0x7f, 0x80]), Some([0xff, 0xff])]);
-            Vec::from_iter((0..len).map(|_| ends.map_or(random.next() as u8, |ends| random.pick(&ends))))
-        };
-        let sizes = [images, window[0].output, window[1].output];
-        let (x, weights, zeros) = (
-            bytes(images * window[0].input * window[1].input * inputs),
-            bytes(9 * inputs * outputs),
-            bytes(outputs + 1),
-        );
-        let codes = Codes { signed: random.flip(), zero_point: zeros[outputs], scale: 1.0 / 1024.0 };
-        let quantization =
-            Quantization { signed: random.flip(), zero_points: &zeros[..outputs], scales: &[] };
-        let (filters, pixels) =
-            (IntegerFilters { bytes: &weights, outputs, quantization }, sizes.iter().product());
-        let bias: Vec<i32> = (0..outputs).map(|_| random.below(999) as i32 - 500).collect();
-        let scales: Vec<f32> = (0..outputs).map(|_| random.pick(&[0.25, 0.5]) / 256.0).collect();
-        let scaled = with_gaps(pixels, outputs, outputs, |pixel, output| {
-            let at = unravel(pixel, &sizes);
-            let term = |index: usize| {
-                let tap = unravel(index, &[inputs, 3, 3]);
-                let [y, z] = [0, 1]
-                    .map(|axis| (at[1 + axis] + tap[1 + axis]).wrapping_add_signed(-window[axis].pad_begin));
-                (y < window[0].input && z < window[1].input).then(|| {
-                    let byte = x[((at[0] * window[0].input + y) * window[1].input + z) * inputs + tap[0]];
-                    steps(codes.signed, byte, codes.zero_point)
-                        * steps(quantization.signed, weights[9 * inputs * output + index], zeros[output])
-                })
-            };
-            let sum = (0..9 * inputs).filter_map(term).sum::<i64>() + i64::from(bias[output]);
-            f64::from(sum as f32 * codes.scale * scales[output])
-        });
-        let epilogue = OwnedEpilogue::new(random, pixels, outputs);
-        let finished = with_gaps(pixels, outputs, outputs, |row, at| {
-            epilogue.apply(scaled[row * outputs + at], row, at)
-        });
-        for kernel in IntegerConv::supported() {
-            let floats = on_any_threads(|executor| {
-                let (filters, bias) = (&kernel.pack(executor, &filters).unwrap(), Some(&bias[..]));
-                let images =
-                    IntegerImages { images, window, pixels: &x, codes, filters, scales: &scales, bias };
-                let mut floats = vec![GAP; scaled.len()];
-                kernel.convolve(executor, &images, IntegerPixels::Floats(&mut floats), &Epilogue::default());
-                assert_close(&floats, &scaled, 0.0, &(kernel, window));
+fn check_convolution(random: &mut Random, window: &[WindowAxis], [groups, ins, outs]: [usize; 3]) {
+    let (images, kernel) = (random.pick(&[0, 1, 1, 2, 2]), sizes(window, |axis| axis.kernel));
+    let ([inputs, outputs], size, channels) =
+        (pixels(window, images), kernel.iter().product::<usize>(), groups * outs);
+    let shape = ConvShape {
+        input_channels: groups * ins,
+        output_channels: channels,
+        groups,
+        kernel: &kernel,
+        strides: &sizes(window, |axis| axis.stride),
+        dilations: &sizes(window, |axis| axis.dilation),
+        transposed: false,
+        output_pixels: None,
+    };
+    let (x, codes, signed) =
+        (patterned_bytes(random, inputs * groups * ins), random_codes(random, 0.011), random.flip());
+    let weights = match random.flip() {
+        true => weight_bytes(random, channels * ins * size, signed),
+        false => patterned_bytes(random, channels * ins * size),
+    };
+    let zeros =
+        if random.flip() { bytes(random, channels) } else { vec![if signed { 0 } else { 0x80 }; channels] };
+    let filters = IntegerFilters {
+        bytes: &weights,
+        quantization: Quantization { signed, zero_points: &zeros, scales: &[] },
+    };
+    let bias: Vec<i32> = (0..channels).map(|_| random.below(999) as i32 - 500).collect();
+    let scales = Vec::from_iter(
+        random.values(channels).iter().map(|x| (2.0 + x) / (300 * (1 + ins * size).isqrt()) as f32),
+    );
 
-                let (mut got, mut want) = (vec![0; floats.len()], vec![0; floats.len()]);
-                let coarse = Codes { scale: 0.02, ..codes };
-                kernel.convolve(executor, &images, IntegerPixels::Floats(&mut floats), &epilogue.borrow());
-                kernel.convolve(
-                    executor,
-                    &images,
-                    IntegerPixels::Codes(&mut got, coarse),
-                    &epilogue.borrow(),
-                );
-                Quantize::select().quantize(executor, &coarse.as_lists(), 1, &floats, &mut want);
-                assert_eq!(got, want);
-                floats
-            });
-            assert_close(&floats, &finished, 2e-6, &(kernel, window));
-        }
+    let mut sums = Vec::new();
+    for sources in (0..outputs).map(|pixel| taps(window, false, pixel)) {
+        sums.extend((0..channels).map(|output| {
+            let term = |index: usize| {
+                let byte = x[(sources[index % size].0? * groups + output / outs) * ins + index / size];
+                Some(
+                    steps(codes.signed, byte, codes.zero_point)
+                        * steps(signed, weights[output * ins * size + index], zeros[output]),
+                )
+            };
+            ((0..ins * size).filter_map(term).sum::<i64>() + i64::from(bias[output])) as f64
+        }));
+    }
+    let result = OwnedResult::new(random, outputs, channels);
+    for kernel in IntegerConv::supported() {
+        let filters = &kernel.pack(&Executor::new(2), &shape, &filters).unwrap();
+        let images =
+            IntegerImages { images, window, pixels: &x, codes, filters, scales: &scales, bias: Some(&bias) };
+        let case = (kernel, window, groups, ins, outs);
+        result.check(
+            &sums,
+            |_, output| codes.scale * scales[output],
+            &case,
+            |executor, output| kernel.convolve(executor, &images, output),
+        );
     }
 }
 
 #[test]
-fn filters_are_refused_exactly_when_a_sum_can_need_27_bits() {
-    let quantization = Quantization::default();
+fn integer_convolutions_are_exact() {
+    let random = &mut Random(30);
+    for _ in cases(120) {
+        let (window, groups) = (random_window(random), random.pick(&[1, 1, 1, 2, 6]));
+        let channels = [groups, random.pick(&[0, 1, 3, 4, 18, 32, 40]), random.pick(&[0, 1, 2, 4, 16, 37])];
+        check_convolution(random, &window, channels);
+    }
+}
+
+#[test]
+fn depthwise_integer_convolutions_are_exact() {
+    let random = &mut Random(32);
+    for _ in cases(120) {
+        let (window, channels) = (random_window(random), random.pick(&[2, 16, 24, 64, 67, 144]));
+        check_convolution(random, &window, [channels, 1, 1]);
+    }
+}
+
+fn square_axis(input: usize, output: usize, pad_begin: usize) -> WindowAxis {
+    WindowAxis { input, output, kernel: 3, stride: 1, dilation: 1, pad_begin: pad_begin as isize, pad_end: 0 }
+}
+
+#[test]
+fn integer_convolutions_that_suit_winograd_are_exact() {
+    let random = &mut Random(31);
+    for _ in cases(32) {
+        let window = [(); 2].map(|()| {
+            let (input, pad) = (3 + random.below(9), random.below(3));
+            square_axis(input, input + pad + random.below(3) - 2, pad)
+        });
+        let channels = [1, random.pick(&[32, 34, 56]), random.pick(&[32, 37])];
+        check_convolution(random, &window, channels);
+    }
+}
+
+#[test]
+fn winograd_is_refused_exactly_when_a_sum_can_need_27_bits() {
+    let shape = ConvShape {
+        input_channels: 64,
+        output_channels: 32,
+        groups: 1,
+        kernel: &[3, 3],
+        strides: &[1, 1],
+        dilations: &[1, 1],
+        transposed: false,
+        output_pixels: None,
+    };
     // 255·255·516 is the last such product below 2²⁵.
-    let weights = |live: usize| Vec::from_iter((0..9 * 64).map(|index| if index < live { 255 } else { 0 }));
-    let usable = |bytes: &[u8]| IntegerFilters { bytes, outputs: 1, quantization }.are_usable();
-    assert!(usable(&weights(516)) && !usable(&weights(517)));
-    let axis =
-        WindowAxis { input: 3, output: 1, kernel: 3, stride: 1, dilation: 1, pad_begin: 0, pad_end: 0 };
-    for kernel in IntegerConv::supported() {
-        let filters = IntegerFilters { bytes: &weights(516), outputs: 1, quantization };
-        let filters = &kernel.pack(Executor::serial(), &filters).unwrap();
-        for (byte, zero_point, sign) in [(255, 0, 1.0), (0, 255, -1.0)] {
-            let (codes, pixels, mut sum) =
-                (Codes { signed: false, zero_point, scale: 1.0 }, &[byte; 9 * 64], [0.0]);
+    for (kernel, live) in IntegerConv::supported().flat_map(|kernel| [(kernel, 516), (kernel, 517)]) {
+        let bytes = &Vec::from_iter((0..32 * 576).map(|index| if index % 576 < live { 255 } else { 0 }));
+        let filters = IntegerFilters { bytes, quantization: Quantization::default() };
+        let filters = &kernel.pack(Executor::serial(), &shape, &filters).unwrap();
+        assert_eq!(filters.is_winograd(), live == 516 && !kernel.isa.has_byte_dot());
+        for (byte, zero_point, sign) in [(255, 0, 1), (0, 255, -1)] {
+            let (codes, window) =
+                (Codes { signed: false, zero_point, scale: 1.0 }, &[square_axis(3, 1, 0); 2]);
             let images = IntegerImages {
                 images: 1,
-                window: [axis; 2],
-                pixels,
+                window,
+                pixels: &[byte; 576],
                 codes,
                 filters,
                 scales: &[],
                 bias: None,
             };
-            kernel.convolve(
-                Executor::serial(),
-                &images,
-                IntegerPixels::Floats(&mut sum),
-                &Epilogue::default(),
-            );
-            assert_eq!(sum, [sign * 255.0 * 255.0 * 516.0]);
+            let mut sums = [0; 32];
+            kernel.convolve(Executor::serial(), &images, IntegerOutput::Sums(RowsMut::new(&mut sums, 32)));
+            assert_eq!(sums, [sign * 255 * 255 * live; 32]);
+        }
+    }
+}
+
+#[test]
+fn the_largest_byte_of_each_window_is_found() {
+    let random = &mut Random(33);
+    for case in cases(100) {
+        let long = WindowAxis { kernel: 300, ..square_axis(302, 3, 0) };
+        let window = if case == 0 { vec![long] } else { random_window(random) };
+        let (channels, signed, [inputs, outputs]) =
+            (random.pick(&[1, 24, 64, 67]), random.flip(), pixels(&window, 2));
+        let (x, least) = (bytes(random, inputs * channels), if signed { 0x80 } else { 0 });
+        let expected = Vec::from_iter((0..outputs * channels).map(|index| {
+            let sources = taps(&window, false, index / channels).into_iter().filter_map(|tap| tap.0);
+            let found = sources.map(|pixel| x[pixel * channels + index % channels]);
+            found.max_by_key(|&byte| steps(signed, byte, 0)).unwrap_or(least)
+        }));
+        for kernel in Pool::supported() {
+            let largest = on_any_threads(|executor| {
+                let mut y = vec![GAP as u8; expected.len()];
+                kernel.max_of_bytes(executor, signed, [2, channels], &window, &x, &mut y);
+                y
+            });
+            assert_eq!(largest, expected, "{kernel:?} {window:?}");
         }
     }
 }

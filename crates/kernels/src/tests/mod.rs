@@ -9,6 +9,7 @@ mod conv;
 mod elementwise;
 mod gemm;
 mod integer_conv;
+mod integer_result;
 mod quantized;
 mod registry;
 mod rows;

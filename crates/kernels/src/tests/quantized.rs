@@ -1,4 +1,5 @@
 use super::gemm::{COLUMNS, ROWS, element, layout};
+use super::integer_result::OwnedResult;
 use super::*;
 use crate::InstructionSet;
 use crate::gemm::operands::Format;
@@ -8,13 +9,13 @@ use crate::{
 };
 
 /// Bytes that are often extreme, where a kernel would saturate.
-fn bytes(random: &mut Random, len: usize) -> Vec<u8> {
+pub(super) fn bytes(random: &mut Random, len: usize) -> Vec<u8> {
     let extreme = random.pick(&[None, None, Some(0x7f), Some(0x80), Some(0xff)]);
     (0..len).map(|_| extreme.unwrap_or(random.next() as u8)).collect()
 }
 
 /// Weights of six to eight bits, a few of which may be extreme all the same.
-fn weight_bytes(random: &mut Random, len: usize, signed: bool) -> Vec<u8> {
+pub(super) fn weight_bytes(random: &mut Random, len: usize, signed: bool) -> Vec<u8> {
     let (shift, rarity) = (random.below(3), random.pick(&[300, 1000]));
     let mut weights = bytes(random, len);
     for weight in &mut weights {
@@ -118,53 +119,27 @@ fn integer_products_are_exact() {
     for _ in cases(200) {
         let (m, n, k) = (random.pick(&ROWS), random.pick(&COLUMNS), random.pick(&[0, 1, 2, 5, 32, 131]));
         let ((a, a_len), (b, b_len)) = (layout(random, m, k), layout(random, k, n));
-        let [qa, qb, qc] = [m, n, n].map(|channels| OwnedQuantization::new(random, channels));
+        let [qa, qb] = [m, n].map(|channels| OwnedQuantization::new(random, channels));
         let (a_data, b_data) = (bytes(random, a_len), weight_bytes(random, b_len, qb.0));
         let (a, b) = (Matrix { data: &a_data, ..a }, Matrix { data: &b_data, ..b });
         let bias: Option<Vec<i32>> =
             random.flip().then(|| (0..n).map(|_| random.below(999) as i32 - 500).collect());
-        let (epilogue, prepack) = (OwnedEpilogue::new(random, m, n), random.flip());
+        let (result, prepack) = (OwnedResult::new(random, m, n), random.flip());
         let sum = |row, column| {
             let terms =
                 (0..k).map(|i| qa.steps(element(&a, row, i), row) * qb.steps(element(&b, i, column), column));
             f64::from(terms.sum::<i32>() + bias.as_ref().map_or(0, |bias| bias[column]))
         };
         let sums = with_gaps(m, n, n, sum);
-        let scaled = with_gaps(m, n, n + 1, |row, column| {
-            epilogue.apply(sums[row * n + column] * f64::from(qa.scale(row) * qb.scale(column)), row, column)
-        });
         for kernel in IntegerGemm::supported() {
-            let floats = on_any_threads(|executor| {
+            let scale = |row, column| qa.scale(row) * qb.scale(column);
+            result.check(&sums, scale, &(kernel, m, n, k), |executor, output| {
                 let packed = kernel.pack(executor, b, qb.0).unwrap();
                 let b = if prepack { IntegerMatrix::Packed(&packed) } else { IntegerMatrix::Plain(b) };
-                let product = IntegerProduct {
-                    a,
-                    a_quantization: qa.borrow(),
-                    b,
-                    b_quantization: qb.borrow(),
-                    bias: bias.as_deref(),
-                };
-                let (mut integers, mut floats, mut codes, epilogue) =
-                    (vec![0; m * n], vec![GAP; scaled.len()], vec![0; m * n], &epilogue.borrow());
-                kernel.multiply(executor, &product, IntegerOutput::Sums(RowsMut::new(&mut integers, n)));
-                kernel.multiply(
-                    executor,
-                    &product,
-                    IntegerOutput::Float(RowsMut::new(&mut floats, n + 1), epilogue),
-                );
-                kernel.multiply(
-                    executor,
-                    &product,
-                    IntegerOutput::Quantized(RowsMut::new(&mut codes, n), epilogue, qc.borrow()),
-                );
-                assert!(
-                    integers.into_iter().map(f64::from).eq(sums.iter().copied()),
-                    "{kernel:?} {m} {n} {k}"
-                );
-                assert!((0..m * n).all(|i| codes[i] == qc.quantize(floats[i + i / n], i % n)));
-                floats
+                let (a_quantization, b_quantization) = (qa.borrow(), qb.borrow());
+                let product = IntegerProduct { a, a_quantization, b, b_quantization, bias: bias.as_deref() };
+                kernel.multiply(executor, &product, output)
             });
-            assert_close(&floats, &scaled, 2e-6, &(kernel, m, n, k));
         }
     }
 }

@@ -1,6 +1,6 @@
 use super::conv::{pixels, sizes};
 use super::*;
-use crate::{After, Before, Codes, Conv, ConvShape, ConvWeights, Quantize, RowsMut, Stage, WindowAxis};
+use crate::{After, Before, Conv, ConvShape, ConvWeights, RowsMut, Stage, WindowAxis};
 
 fn random_axis(random: &mut Random) -> WindowAxis {
     let (input, kernel) = (random.pick(&[1, 5, 14, 41]), random.pick(&[1usize, 2, 3, 3, 5]));
@@ -68,11 +68,10 @@ impl Layer {
 
 #[test]
 fn separable_convolutions_equal_their_separate_steps() {
-    let (random, serial) = (&mut Random(22), Executor::serial());
-    let codes = Codes { signed: true, zero_point: 3, scale: 0.02 };
+    let random = &mut Random(22);
     for conv in Conv::supported().flat_map(|conv| cases(80).map(move |_| conv)) {
         let (window, images) = (vec![random_axis(random), random_axis(random)], 1 + random.below(2));
-        let ([inputs, outputs], channels) = (pixels(&window, images), random.pick(&[2, 16, 43, 72]));
+        let (inputs, channels) = (pixels(&window, images)[0], random.pick(&[2, 16, 43, 72]));
         let point = |size| WindowAxis {
             input: size,
             output: size,
@@ -93,34 +92,21 @@ fn separable_convolutions_equal_their_separate_steps() {
         );
         let depthwise = Layer::new(random, conv, window.clone(), [channels; 2], channels);
 
-        let (narrow, mut wide) = (random.values(inputs * 5), random.values(inputs * channels));
-        let bytes: Vec<u8> = wide.iter().map(|x| x.to_bits() as u8).collect();
-        let (start, end) = (random.below(3), random.below(3));
-        match start {
-            1 => Quantize::select().dequantize(serial, &codes.as_lists(), 1, &bytes, &mut wide),
-            2 => wide = expand.apply(conv, images, &narrow),
-            _ => {}
+        let (narrow, expands, projects) = (random.values(inputs * 5), random.flip(), random.flip());
+        let wide =
+            if expands { expand.apply(conv, images, &narrow) } else { random.values(inputs * channels) };
+        let mut expected = depthwise.apply(conv, images, &wide);
+        if projects {
+            expected = project.apply(conv, images, &expected);
         }
-        let (mut expected, mut rounded) = (depthwise.apply(conv, images, &wide), vec![0; outputs * channels]);
-        Quantize::select().quantize(serial, &codes.as_lists(), 1, &expected, &mut rounded);
-        match end {
-            1 => expected = rounded.iter().map(|&byte| byte.into()).collect(),
-            2 => expected = project.apply(conv, images, &expected),
-            _ => {}
-        }
-        let before =
-            [Before::Floats(&wide), Before::Codes(&bytes, codes), Before::Pointwise(&narrow, expand.stage())]
-                [start];
+        let before = if expands { Before::Pointwise(&narrow, expand.stage()) } else { Before::Floats(&wide) };
         let actual = on_any_threads(|executor| {
-            let (mut floats, mut bytes) = (vec![GAP; expected.len()], vec![0; expected.len()]);
-            let after = match end {
-                0 => After::Floats(&mut floats),
-                1 => After::Codes(&mut bytes, codes),
-                _ => After::Pointwise(&mut floats, project.stage()),
-            };
+            let mut y = vec![GAP; expected.len()];
+            let after =
+                if projects { After::Pointwise(&mut y, project.stage()) } else { After::Floats(&mut y) };
             conv.convolve_separable(executor, images, &window, before, &depthwise.stage(), after);
-            if end == 1 { bytes.into_iter().map(f32::from).collect() } else { floats }
+            y
         });
-        assert!(actual == expected, "{conv:?} {window:?} {channels} {start} {end}");
+        assert!(actual == expected, "{conv:?} {window:?} {channels} {expands} {projects}");
     }
 }

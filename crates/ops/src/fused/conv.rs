@@ -1,7 +1,7 @@
 //! `sardonyx.Conv`: every float convolution, with the channels last.
 
 use sardonyx_cpu::Executor;
-use sardonyx_kernels::{self as kernels, ConvShape, ConvWeights, Rows, RowsMut, WindowAxis};
+use sardonyx_kernels::{self as kernels, ConvShape, Rows, RowsMut, WindowAxis};
 
 use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
 use super::gapped::require_part;
@@ -14,11 +14,9 @@ pub const WHOLE: usize = FIRST_OWN_INPUT;
 
 pub(crate) fn register(dialect: &mut Dialect) {
     dialect.op(Schema::new("Conv").inputs(2..=WHOLE + 1).widens(), |attrs| {
-        let (groups, transposed) = (attrs.or("group", 1)?, attrs.or("transposed", false)?);
-        ensure!(groups > 0, InvalidModel, "attribute `group` must be positive");
         Ok(Conv {
             window: Window::parse(attrs)?,
-            filter: Filter { groups, transposed },
+            filter: Filter::parse(attrs)?,
             epilogue: Epilogue::parse(attrs)?,
             first_channel: attrs.get("first_channel")?,
         })
@@ -41,35 +39,28 @@ pub struct Filter {
     pub transposed: bool,
 }
 
+/// The part of a window that weights are packed for.
+pub(super) struct Steps {
+    pub strides: Vec<usize>,
+    pub dilations: Vec<usize>,
+    /// Of one image, if known.
+    pub output_pixels: Option<usize>,
+}
+
+impl Steps {
+    pub fn of(axes: &[SlidingAxis]) -> Self {
+        let (strides, dilations) = axes.iter().map(|axis| (axis.stride, axis.dilation)).unzip();
+        let pixels = Dim::product(axes.iter().map(|axis| &axis.output)).as_const();
+        Self { strides, dilations, output_pixels: pixels.map(|pixels| pixels as usize) }
+    }
+}
+
 impl Op for Conv {
     type Geometry = Vec<SlidingAxis>;
 
     fn infer(&self, cx: &mut Infer) -> Result<Vec<SlidingAxis>> {
-        let (dtype, rank) = (cx.same_dtype(0, [1])?, image_rank(cx, 0)?);
-        let (x, weights, groups) = (cx.shape(0)?, cx.shape(1)?, Dim::from(self.filter.groups));
-        ensure!(
-            weights.len() == rank,
-            InvalidModel,
-            "the weights have rank {}, and the input rank {rank}",
-            weights.len()
-        );
-        cx.require(
-            weights[0].modulo(&groups).equals(0),
-            "the groups must divide the first axis of the weights",
-        )?;
-        let (sliding, inputs, outputs) = match self.filter.transposed {
-            true => (Sliding::Transposed, weights[0].clone(), &weights[1] * &groups),
-            false => (Sliding::Convolution, &weights[1] * &groups, weights[0].clone()),
-        };
-        cx.require_equal(&x[rank - 1], inputs, "the channels must match the weights")?;
-        let axes = self.window.resolve(cx, sliding, &x[1..rank - 1], Some(&weights[2..]))?;
-        let visited = axes.iter().map(|axis| if self.filter.transposed { &axis.input } else { &axis.output });
-        cx.work(&x[0] * Dim::product(visited) * Dim::product(weights) * 2);
-        let shape: Vec<Dim> = [x[0].clone()]
-            .into_iter()
-            .chain(axes.iter().map(|axis| axis.output.clone()))
-            .chain([outputs])
-            .collect();
+        let dtype = cx.same_dtype(0, [1])?;
+        let (axes, shape) = self.filter.infer(cx, &self.window)?;
         self.epilogue.infer(cx, dtype, &shape)?;
         if let Some(first) = self.first_channel {
             cx.same_dtype(0, [WHOLE])?;
@@ -87,11 +78,10 @@ impl Op for Conv {
         }
         let kernel = kernels::Conv::select();
         cx.uses(kernel.id());
-        let steps: Vec<_> = axes.iter().map(|axis| (axis.stride, axis.dilation)).collect();
-        let output_pixels =
-            Dim::product(axes.iter().map(|axis| &axis.output)).as_const().map(|pixels| pixels as usize);
+        let steps = Steps::of(axes);
+        let output_pixels = steps.output_pixels;
         let pack = move |executor: &Executor, weights: TensorView| {
-            filter.pack(kernel, executor, weights, &steps, output_pixels)
+            Ok(kernel.pack(executor, &filter.shape(weights.shape(), &steps), weights.as_slice()?)?)
         };
         let first_channel = self.first_channel;
         if first_channel.is_some() {
@@ -130,31 +120,58 @@ impl Op for Conv {
 }
 
 impl Filter {
-    /// Packs weights for a window with the given stride and dilation on each axis.
-    pub(super) fn pack(
-        self,
-        kernel: kernels::Conv,
-        executor: &Executor,
-        weights: TensorView,
-        steps: &[(usize, usize)],
-        output_pixels: Option<usize>,
-    ) -> Result<ConvWeights> {
-        let (shape, Self { groups, transposed }) = (weights.shape(), self);
-        let [all, each] = [shape[0], shape[1] * groups];
+    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
+        let (groups, transposed) = (attrs.or("group", 1)?, attrs.or("transposed", false)?);
+        ensure!(groups > 0, InvalidModel, "attribute `group` must be positive");
+        Ok(Self { groups, transposed })
+    }
+
+    /// Checks the image against the weights, inputs 0 and 1, and gives the window's axes and the output's shape.
+    pub(super) fn infer(self, cx: &mut Infer, window: &Window) -> Result<(Vec<SlidingAxis>, Vec<Dim>)> {
+        let rank = image_rank(cx, 0)?;
+        let (x, weights, groups) = (cx.shape(0)?, cx.shape(1)?, Dim::from(self.groups));
+        ensure!(
+            weights.len() == rank,
+            InvalidModel,
+            "the weights have rank {}, and the input rank {rank}",
+            weights.len()
+        );
+        cx.require(
+            weights[0].modulo(&groups).equals(0),
+            "the groups must divide the first axis of the weights",
+        )?;
+        let (sliding, inputs, outputs) = match self.transposed {
+            true => (Sliding::Transposed, weights[0].clone(), &weights[1] * &groups),
+            false => (Sliding::Convolution, &weights[1] * &groups, weights[0].clone()),
+        };
+        cx.require_equal(&x[rank - 1], inputs, "the channels must match the weights")?;
+        let axes = window.resolve(cx, sliding, &x[1..rank - 1], Some(&weights[2..]))?;
+        let visited = axes.iter().map(|axis| if self.transposed { &axis.input } else { &axis.output });
+        cx.work(&x[0] * Dim::product(visited) * Dim::product(weights) * 2);
+        let shape: Vec<Dim> = [x[0].clone()]
+            .into_iter()
+            .chain(axes.iter().map(|axis| axis.output.clone()))
+            .chain([outputs])
+            .collect();
+        Ok((axes, shape))
+    }
+
+    /// What the kernels need to know to pack weights of the given shape.
+    pub(super) fn shape<'a>(self, weights: &'a [usize], steps: &'a Steps) -> ConvShape<'a> {
+        let (Self { groups, transposed }, Steps { strides, dilations, output_pixels }) = (self, steps);
+        let [all, each] = [weights[0], weights[1] * groups];
         let (input_channels, output_channels) = if transposed { (all, each) } else { (each, all) };
-        let (strides, dilations): (Vec<usize>, Vec<usize>) = steps.iter().copied().unzip();
-        let (strides, dilations) = (&strides[..], &dilations[..]);
-        let shape = ConvShape {
+        let (kernel, output_pixels) = (&weights[2..], *output_pixels);
+        ConvShape {
             input_channels,
             output_channels,
             groups,
-            kernel: &shape[2..],
+            kernel,
             strides,
             dilations,
             transposed,
             output_pixels,
-        };
-        Ok(kernel.pack(executor, &shape, weights.as_slice()?)?)
+        }
     }
 
     /// The convolution in the types that have no vector kernel.

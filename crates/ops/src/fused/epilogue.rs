@@ -71,20 +71,8 @@ impl Epilogue {
         for index in BIAS..=ADDEND {
             if cx.has(index) {
                 cx.dtype_in(index, |own| own == dtype)?;
-                let (own, wanted) = (
-                    cx.shape(index)?,
-                    if index == BIAS { &shape[shape.len().saturating_sub(1)..] } else { shape },
-                );
-                ensure!(
-                    own.len() == wanted.len(),
-                    InvalidModel,
-                    "input `{}` must have rank {}",
-                    cx.name(index),
-                    wanted.len()
-                );
-                for (own, wanted) in own.iter().zip(wanted) {
-                    cx.require_equal(own, wanted, "what is added must match the output")?;
-                }
+                let wanted = if index == BIAS { &shape[shape.len().saturating_sub(1)..] } else { shape };
+                require_shape(cx, index, wanted)?;
             }
         }
         cx.output(0, dtype, shape);
@@ -102,4 +90,20 @@ impl Epilogue {
         let (residual, gate, addend) = (rows(RESIDUAL)?, rows(GATE)?, rows(ADDEND)?);
         Ok(kernels::Epilogue { residual, gate, addend, ..self.with_bias(io.read_optional(BIAS)?) })
     }
+}
+
+/// Checks the shape of an input that is added to the output.
+pub(super) fn require_shape(cx: &mut Infer, index: usize, wanted: &[Dim]) -> Result<()> {
+    let own = cx.shape(index)?;
+    ensure!(
+        own.len() == wanted.len(),
+        InvalidModel,
+        "input `{}` must have rank {}",
+        cx.name(index),
+        wanted.len()
+    );
+    for (own, wanted) in own.iter().zip(wanted) {
+        cx.require_equal(own, wanted, "what is added must match the output")?;
+    }
+    Ok(())
 }

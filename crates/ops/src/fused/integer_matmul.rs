@@ -1,32 +1,20 @@
 //! `sardonyx.IntegerMatMul`: the exact product of 8-bit tensors.
 
 use sardonyx_cpu::Executor;
-use sardonyx_kernels::{
-    self as kernels, Codes, IntegerGemm, IntegerMatrix, IntegerOutput, IntegerProduct, Matrix,
-    PackedIntegers, Quantization, Rows, RowsMut,
-};
+use sardonyx_kernels::{IntegerGemm, IntegerMatrix, IntegerProduct, Matrix, PackedIntegers, Quantization};
 
-use super::attributes::{optional_codes, stored_type};
-use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
+use super::integer::{INTEGER_BIAS, IntegerResult, SCALES, SHORTCUT, ZERO_POINTS, quantization};
 use crate::support::broadcast::Spread;
 use crate::support::prelude::*;
 use crate::support::quantized::is_byte;
 
-/// The first of the two inputs that hold the factors' zero points.
-pub const ZERO_POINTS: usize = FIRST_OWN_INPUT;
-/// The first of the two inputs that hold the factors' scales, in `float32`.
-pub const SCALES: usize = ZERO_POINTS + 2;
-/// The input that holds an `int32` for each column, added before the scales apply.
-pub const INTEGER_BIAS: usize = SCALES + 2;
-
 pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("IntegerMatMul").inputs(2..=INTEGER_BIAS + 1), |attrs| {
-        let (transposed, codes) = (attrs.or("transB", false)?, optional_codes(attrs, "output_codes")?);
-        Ok(IntegerMatMul { transposed, epilogue: Epilogue::parse(attrs)?, codes })
+    dialect.op(Schema::new("IntegerMatMul").inputs(2..=SHORTCUT + 1), |attrs| {
+        Ok(IntegerMatMul { transposed: attrs.or("transB", false)?, result: IntegerResult::parse(attrs)? })
     });
 }
 
-/// NumPy's `matmul` of two factors less their zero points: `int32`, or `float32` if there is a scale.
+/// NumPy's `matmul` of two factors less their zero points.
 ///
 /// The left factor's zero point and scale are one value, or one for each row of a matrix or of all of them.
 /// So are the right factor's, by columns.
@@ -34,10 +22,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
 pub struct IntegerMatMul {
     /// Whether the right factor's last two axes are swapped.
     pub transposed: bool,
-    /// What is done to the scaled sums.
-    pub epilogue: Epilogue,
-    /// How the result is quantised, if it is.
-    pub codes: Option<Codes>,
+    pub result: IntegerResult,
 }
 
 /// A factor as its batch axes, its rows or columns (which a vector lacks), and its depth.
@@ -91,12 +76,7 @@ impl Op for IntegerMatMul {
             Unsupported,
             "a product with a vector has no bias"
         );
-        let is_scaled = cx.has(SCALES) || cx.has(SCALES + 1) || self.codes.is_some();
-        self.epilogue.infer(cx, if is_scaled { DType::F32 } else { DType::I32 }, &shape)?;
-        if is_scaled {
-            cx.output(0, stored_type(self.codes), shape);
-        }
-        Ok(())
+        self.result.infer(cx, &shape)
     }
 
     fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
@@ -139,16 +119,8 @@ impl IntegerMatMul {
         let ((a_batch, rows, &depth), (b_batch, columns, _)) =
             (sides(a.shape(), true)?, sides(b_shape, self.transposed)?);
         let (mut rows, columns) = (rows.copied().unwrap_or(1), columns.copied().unwrap_or(1));
-        let quantization = |side: usize| -> Result<_> {
-            let zero_points = io.optional(ZERO_POINTS + side).map_or(&[][..], |zeros| zeros.as_bytes());
-            Ok(Quantization {
-                signed: signed[side],
-                zero_points,
-                scales: io.read_optional(SCALES + side)?.unwrap_or_default(),
-            })
-        };
-        let (left, right, bias) =
-            (quantization(0)?, quantization(1)?, io.read_optional::<i32>(INTEGER_BIAS)?);
+        let (left, right) = (quantization(io, 0, signed[0])?, quantization(io, 1, signed[1])?);
+        let bias = io.read_optional::<i32>(INTEGER_BIAS)?;
 
         // The matrices that share a right factor make one taller matrix, unless parameters repeat for each.
         let all_rows = a_batch.iter().product::<usize>() * rows;
@@ -162,8 +134,7 @@ impl IntegerMatMul {
             batches = batches.map(|batch| &batch[..batch.len().saturating_sub(1)]);
         }
         let spreads = [0, 1].map(|side| Spread::new(batches[side], batches[2]));
-        let (is_float, epilogue, executor) =
-            (output.dtype() == DType::F32, self.epilogue.bind(io, columns)?, io.executor());
+        let (result, executor) = (self.result.bind(io, output.dtype(), columns)?, io.executor());
         let multiply = |executor: &Executor, index: usize, sums: &mut [u8]| {
             let [i, j] = spreads.each_ref().map(|spread| spread.offset(index));
             let select = |all, matrix, lines| -> Quantization {
@@ -188,19 +159,7 @@ impl IntegerMatMul {
                 b_quantization: select(right, j, columns),
                 bias: bias.map(|bias| part(bias, j, columns)),
             };
-            let [residual, gate, addend] = [epilogue.residual, epilogue.gate, epilogue.addend]
-                .map(|all| all.map(|all| Rows::new(&all.data[index * rows * columns..], columns)));
-            let epilogue = kernels::Epilogue { residual, gate, addend, ..epilogue };
-            let output = match (&self.codes, is_float) {
-                (Some(codes), _) => {
-                    IntegerOutput::Quantized(RowsMut::new(sums, columns), &epilogue, codes.as_lists())
-                }
-                (None, true) => {
-                    IntegerOutput::Float(RowsMut::new(bytemuck::cast_slice_mut(sums), columns), &epilogue)
-                }
-                (None, false) => IntegerOutput::Sums(RowsMut::new(bytemuck::cast_slice_mut(sums), columns)),
-            };
-            gemm.multiply(executor, &product, output);
+            gemm.multiply(executor, &product, result.skip_rows(index * rows).output(sums));
         };
         // A few products divide themselves among the threads; many are shared out whole.
         let (size, count) = (output.dtype().size() * rows * columns, batches[2].iter().product::<usize>());

@@ -9,18 +9,19 @@ pub mod chain;
 pub mod conv;
 pub mod epilogue;
 mod gapped;
-pub mod integer_conv;
-pub mod integer_matmul;
+pub mod integer;
+mod integer_conv;
+mod integer_matmul;
 pub mod matmul;
 mod moments;
 mod norm;
-pub mod patches;
 pub mod pool;
 mod rotary;
 pub mod separable;
 
 pub use attention::Attention;
 pub use block_matmul::{BlockFormat, BlockMatMul};
+pub use integer_conv::IntegerConv;
 pub use integer_matmul::IntegerMatMul;
 pub use norm::Norm;
 pub use rotary::Rotary;
@@ -46,7 +47,6 @@ pub(crate) fn register(dialect: &mut Dialect) {
     block_matmul::register(dialect);
     integer_conv::register(dialect);
     integer_matmul::register(dialect);
-    patches::register(dialect);
     rotary::register(dialect);
     pool::register(dialect);
 }
@@ -59,6 +59,11 @@ pub fn epilogue_of(node: &sardonyx_ir::ShapedNode) -> Option<epilogue::Epilogue>
             .or(node.op::<conv::Conv>().filter(|op| op.first_channel.is_none()).map(|op| op.epilogue))
     };
     float()
-        .or(node.op::<IntegerMatMul>().map(|op| op.epilogue))
+        .or(integer_result_of(node).map(|result| result.epilogue))
         .or(node.op::<BlockMatMul>().map(|op| op.epilogue))
+}
+
+/// What a node makes of its sums, if it is an integer product or convolution.
+pub fn integer_result_of(node: &sardonyx_ir::ShapedNode) -> Option<integer::IntegerResult> {
+    node.op::<IntegerMatMul>().map(|op| op.result).or(node.op::<IntegerConv>().map(|op| op.result))
 }

@@ -22,7 +22,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
 /// channels-first tensor.
 pub struct Pool {
     window: Window,
-    pooling: Pooling,
+    pub pooling: Pooling,
     column_major: bool,
 }
 
@@ -48,8 +48,9 @@ impl Op for Pool {
 
     fn lower(&self, axes: &Vec<SlidingAxis>, cx: &mut Lower) -> Result<Lowered> {
         let (pooling, column_major, window) = (self.pooling, self.column_major, WindowParams::new(cx, axes));
-        if cx.dtype(0)? != DType::F32 || cx.wants(1) {
-            return by_type!(cx.dtype(0)?, T in [F32: f32, F64: f64, I8: i8, U8: u8] => {
+        let dtype = cx.dtype(0)?;
+        if dtype == DType::F64 || cx.wants(1) {
+            return by_type!(dtype, T in [F32: f32, F64: f64, I8: i8, U8: u8] => {
                 cx.kernel(move |io| pool_plainly::<T>(io, pooling, column_major, &window.get(io)))
             });
         }
@@ -58,6 +59,11 @@ impl Op for Pool {
         cx.kernel(move |io| {
             let x = io.input(0)?;
             let (images, channels) = (x.shape()[0], x.shape()[x.rank() - 1]);
+            if dtype != DType::F32 {
+                let (signed, sizes, y) = (dtype == DType::I8, [images, channels], io.output(0)?.into_bytes());
+                kernel.max_of_bytes(io.executor(), signed, sizes, &window.get(io), x.as_bytes(), y);
+                return Ok(());
+            }
             let (input, output) = (Rows::new(x.as_slice()?, channels), RowsMut::new(io.write(0)?, channels));
             kernel.pool(io.executor(), pooling, [images, channels], &window.get(io), input, output);
             Ok(())
@@ -65,7 +71,7 @@ impl Op for Pool {
     }
 }
 
-/// Pooling in the types that have no vector kernel, and with the positions of the maxima.
+/// Pooling in `float64`, and with the positions of the maxima.
 fn pool_plainly<T: Number>(
     io: &mut Io,
     pooling: Pooling,

@@ -1,11 +1,10 @@
-//! `sardonyx.Separable`: a depthwise convolution with its pointwise neighbours, or between 8-bit tensors.
+//! `sardonyx.Separable`: a depthwise convolution with its pointwise neighbours.
 
 use std::sync::Arc;
 
-use sardonyx_kernels::{self as kernels, After, Before, Codes, ConvWeights};
+use sardonyx_kernels::{self as kernels, After, Before, ConvWeights};
 
-use super::attributes::{optional_codes, stored_type};
-use super::conv::Filter;
+use super::conv::{Filter, Steps};
 use super::epilogue::{BIAS, Epilogue, FIRST_OWN_INPUT};
 use crate::support::prelude::*;
 use crate::support::window::{Sliding, SlidingAxis, Window, WindowParams};
@@ -17,9 +16,6 @@ pub const EARLIER_STAGES: [&str; 2] = ["first_", "second_"];
 pub(crate) fn register(dialect: &mut Dialect) {
     dialect.op(Schema::new("Separable").inputs(2..=FIRST_OWN_INPUT + 4), |attrs| {
         let (expands, projects) = (attrs.or("expands", false)?, attrs.or("projects", false)?);
-        let codes = [optional_codes(attrs, "input_codes")?, optional_codes(attrs, "output_codes")?];
-        let is_mixed = (expands && codes[0].is_some()) || (projects && codes[1].is_some());
-        ensure!(!is_mixed, Unsupported, "its pointwise convolutions take and give only floats");
         let mut stages = Vec::new();
         for (index, prefix) in
             EARLIER_STAGES[..usize::from(expands) + usize::from(projects)].iter().enumerate()
@@ -28,7 +24,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
             stages.push(Stage { weights, bias: weights + 1, epilogue: Epilogue::parse_as(attrs, prefix)? });
         }
         stages.push(Stage { weights: 1, bias: BIAS, epilogue: Epilogue::parse(attrs)? });
-        Ok(Separable { window: Window::parse(attrs)?, stages, depthwise: expands.into(), codes })
+        Ok(Separable { window: Window::parse(attrs)?, stages, depthwise: expands.into() })
     });
 }
 
@@ -38,8 +34,6 @@ struct Separable {
     stages: Vec<Stage>,
     /// Which stage has the window.
     depthwise: usize,
-    /// The quantisation of the input and of the output.
-    codes: [Option<Codes>; 2],
 }
 
 /// One convolution: the positions of its inputs, and its epilogue.
@@ -54,7 +48,7 @@ impl Op for Separable {
     type Geometry = Vec<SlidingAxis>;
 
     fn infer(&self, cx: &mut Infer) -> Result<Vec<SlidingAxis>> {
-        cx.dtype_in(0, |dtype| dtype == stored_type(self.codes[0]))?;
+        cx.dtype_in(0, |dtype| dtype == DType::F32)?;
         let (mut shape, mut axes, mut work) = (cx.shape(0)?.to_vec(), Vec::new(), Dim::ZERO);
         let last = shape.len().saturating_sub(1);
         ensure!(last >= 3, Unsupported, "it needs two spatial axes");
@@ -89,27 +83,31 @@ impl Op for Separable {
         }
         cx.work(work);
         self.stages[self.stages.len() - 1].epilogue.infer(cx, DType::F32, &shape)?;
-        cx.output(0, stored_type(self.codes[1]), shape);
         Ok(axes)
     }
 
     fn lower(&self, axes: &Vec<SlidingAxis>, cx: &mut Lower) -> Result<Lowered> {
-        let (kernel, window, depthwise, codes) =
-            (kernels::Conv::select(), WindowParams::new(cx, axes), self.depthwise, self.codes);
+        let (kernel, window, depthwise) =
+            (kernels::Conv::select(), WindowParams::new(cx, axes), self.depthwise);
         cx.uses(kernel.id());
         let mut stages: Vec<(Stage, Arc<ConvWeights>)> = Vec::new();
         for (index, stage) in self.stages.iter().enumerate() {
-            let steps: Vec<_> = axes
-                .iter()
-                .map(|axis| if index == depthwise { (axis.stride, axis.dilation) } else { (1, 1) })
-                .collect();
+            let mut steps = Steps { output_pixels: None, ..Steps::of(axes) };
+            if index != depthwise {
+                steps.strides.fill(1);
+                steps.dilations.fill(1);
+            }
             let packed = cx.pack(&[stage.weights], (), |weights| {
                 let tensor = weights.input(stage.weights)?;
                 let filter = Filter {
                     groups: if index == depthwise { tensor.shape()[0] } else { 1 },
                     transposed: false,
                 };
-                filter.pack(kernel, weights.executor(), tensor.view(), &steps, None)
+                Ok(kernel.pack(
+                    weights.executor(),
+                    &filter.shape(tensor.shape(), &steps),
+                    tensor.as_slice()?,
+                )?)
             })?;
             stages
                 .push((*stage, packed.ok_or_else(|| error!(Unsupported, "its weights must be constants"))?));
@@ -126,15 +124,13 @@ impl Op for Separable {
                 };
                 Ok(kernels::Stage { weights, epilogue })
             };
-            let before = match codes[0] {
-                Some(codes) => Before::Codes(x.as_bytes(), codes),
-                None if depthwise == 0 => Before::Floats(x.as_slice()?),
-                None => Before::Pointwise(x.as_slice()?, stage(0)?),
+            let before = match depthwise {
+                0 => Before::Floats(x.as_slice()?),
+                _ => Before::Pointwise(x.as_slice()?, stage(0)?),
             };
-            let after = match codes[1] {
-                Some(codes) => After::Codes(y.into_bytes(), codes),
-                None if depthwise + 1 == stages.len() => After::Floats(y.into_slice()?),
-                None => After::Pointwise(y.into_slice()?, stage(depthwise + 1)?),
+            let after = match depthwise + 1 == stages.len() {
+                true => After::Floats(y.into_slice()?),
+                false => After::Pointwise(y.into_slice()?, stage(depthwise + 1)?),
             };
             kernel.convolve_separable(
                 io.executor(),

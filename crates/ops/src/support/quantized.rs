@@ -45,17 +45,21 @@ pub fn quantize(
     Ok(node.optional_attr("output_dtype", (!inputs.has(scale + 1)).then_some(otherwise)).out())
 }
 
-/// Starts a `sardonyx.IntegerMatMul` of two tensors, each with its scale and zero point.
+/// The inputs of an internal integer product or convolution of two tensors, each with its scale and zero point.
+pub fn integer_inputs(left: &[Name; 3], right: &[Name; 3], integer_bias: &Name) -> [Name; 11] {
+    let none = &Name::default();
+    [&left[0], &right[0], none, none, none, none, &left[2], &right[2], &left[1], &right[1], integer_bias]
+        .map(Name::clone)
+}
+
+/// Starts a `sardonyx.IntegerMatMul` of two such tensors.
 pub fn integer_product<'a>(
     b: &'a Builder,
     left: &[Name; 3],
     right: &[Name; 3],
     integer_bias: &Name,
 ) -> PendingNode<'a> {
-    let none = &Name::default();
-    let inputs =
-        [&left[0], &right[0], none, none, none, none, &left[2], &right[2], &left[1], &right[1], integer_bias];
-    b.op("sardonyx.IntegerMatMul", &inputs)
+    b.op("sardonyx.IntegerMatMul", &integer_inputs(left, right, integer_bias).each_ref())
 }
 
 /// The first `count` codes of `bits` bits that the bytes along the last axis hold.

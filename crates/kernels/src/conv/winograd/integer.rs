@@ -11,235 +11,95 @@ use sardonyx_tensor::OutOfMemory;
 
 use super::points::{Points, Transforms};
 use super::square::{INPUTS, OUTPUTS, POINTS, Patch, patches, six};
-use crate::conv::window::WindowAxis;
-use crate::conv::{checked_pixels, probe_window};
-use crate::epilogue::{Epilogue, Finish};
+use crate::conv::ConvShape;
+use crate::conv::integer::{Call, Filters};
 use crate::gemm::operands::Format;
-use crate::gemm::tile;
-use crate::isa::{InstructionSet, Isa};
-use crate::quantized::convert::quantize_rows;
-use crate::quantized::integer::IntegerGemm;
-use crate::quantized::{Codes, Quantization};
-use crate::registry::{kernel, probe_values};
+use crate::isa::Isa;
+use crate::quantized::integer::sink::Tables;
 use crate::scratch::Scratch;
-use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
-use crate::view::{Grid, Rows, RowsMut, volume};
-
-kernel! {
-    /// Exact 3×3 convolutions of stride 1, of channels-last `u8` or `i8` images.
-    IntegerConv: "q8_conv", ["u8", "i8", "f32"], tile: Some(tile::shape), scratch: true
-}
+use crate::simd::{MAX_LANES, Vector, vectorized};
+use crate::view::Grid;
 
 /// Sums must stay below this in magnitude.
-const SUM_LIMIT: u64 = 1 << 25;
+const SUM_LIMIT: u32 = 1 << 25;
 /// Nine times this is 1, modulo 2³².
 const NINTH: u32 = 0x38e3_8e39;
 
-/// Weights of shape `[outputs, inputs, 3, 3]`. A channel of their quantisation is an output.
-#[derive(Clone, Copy, Debug)]
-pub struct IntegerFilters<'a> {
-    /// The weights.
-    pub bytes: &'a [u8],
-    /// The channels of the output.
-    pub outputs: usize,
-    /// Their zero points; scales play no part.
-    pub quantization: Quantization<'a>,
-}
+/// The sampled filters of an 8-bit convolution.
+#[derive(Debug)]
+pub(in crate::conv) struct IntegerWinograd(Points);
 
-impl IntegerFilters<'_> {
-    fn inputs(&self) -> usize {
-        self.bytes.len() / self.outputs.max(1) / 9
-    }
-
-    /// The weights of one output, less their zero point.
-    #[inline(always)]
-    fn steps(&self, output: usize, taps: Range<usize>) -> impl Iterator<Item = i16> {
-        let (flip, zero) = (self.quantization.flip(), i16::from(self.quantization.zero(output)));
-        self.bytes[output * 9 * self.inputs()..][taps].iter().map(move |&byte| i16::from(byte ^ flip) - zero)
-    }
-
-    /// Whether [`IntegerConv`] takes them: it needs a vector of pairs of channels, and sums that no input can
-    /// make too large.
-    pub fn are_usable(&self) -> bool {
-        let (inputs, outputs) = (self.inputs(), self.outputs);
+impl IntegerWinograd {
+    /// Samples the filters, if that is exact for every input and expected to be faster than a plain product. It
+    /// is not where an instruction multiplies bytes exactly.
+    pub fn pack(
+        executor: &Executor,
+        isa: Isa,
+        shape: &ConvShape,
+        filters: &Filters,
+    ) -> Result<Option<Self>, OutOfMemory> {
+        let (inputs, outputs) = (shape.input_channels, shape.output_channels);
+        let is_plain = matches!(
+            (shape.groups, shape.kernel, shape.strides, shape.dilations),
+            (1, [3, 3], [1, 1], [1, 1])
+        );
+        let fills_pairs = (2 * MAX_LANES..1 << 16).contains(&inputs) && inputs.is_multiple_of(2);
+        let pays = outputs >= 2 * super::MIN_CHANNELS && super::pays(inputs, outputs, shape.output_pixels);
         let is_small = |output| {
             let sums =
                 |(sum, size): (i32, i32), step: i16| (sum + i32::from(step), size + i32::from(step.abs()));
-            let (sum, size) = self.steps(output, 0..9 * inputs).fold((0, 0), sums);
-            255 * u64::from((size.unsigned_abs() + sum.unsigned_abs()) / 2) < SUM_LIMIT
+            let (sum, size) = filters.steps(output, 0..9 * inputs).fold((0, 0), sums);
+            255 * u64::from((size.unsigned_abs() + sum.unsigned_abs()) / 2) < SUM_LIMIT.into()
         };
-        self.quantization.check(outputs);
-        (2 * MAX_LANES..1 << 16).contains(&inputs)
-            && inputs.is_multiple_of(2)
-            && self.bytes.len() == 9 * inputs * outputs
-            && (0..outputs).all(is_small)
+        if isa.has_byte_dot() || !(is_plain && fills_pairs && pays && (0..outputs).all(is_small)) {
+            return Ok(None);
+        }
+        let sizes = [POINTS, inputs / 2, outputs];
+        // SAFETY: `build` gives this panel of each point.
+        let sample = |columns, to| unsafe { transform_filters(isa, filters, columns, to) };
+        Ok(Some(Self(Points::build(executor, isa, Format::I16Pairs, sizes, &sample)?)))
     }
-}
 
-/// [`IntegerFilters`], sampled for one kernel.
-#[derive(Debug)]
-pub struct PackedFilters {
-    isa: Isa,
-    inputs: usize,
-    outputs: usize,
-    points: Points,
-}
-
-impl PackedFilters {
-    /// The memory that they take.
     pub fn bytes(&self) -> usize {
-        self.points.bytes()
+        self.0.bytes()
+    }
+
+    /// Computes a call that was checked against these filters.
+    pub unsafe fn convolve(&self, executor: &Executor, call: &Call) {
+        call.sink.with_tables(0..call.channels[1], None, |tables| {
+            // SAFETY: the caller's contract.
+            unsafe { self.0.convolve(executor, call.images * patches(call.window), &Stages { call, tables }) }
+        })
     }
 }
 
-/// The operands of an integer convolution.
-#[derive(Clone, Copy, Debug)]
-pub struct IntegerImages<'a> {
-    /// The number of images.
-    pub images: usize,
-    /// Both axes. Padding stands for zero.
-    pub window: [WindowAxis; 2],
-    /// The dense pixels.
-    pub pixels: &'a [u8],
-    /// Their quantisation.
-    pub codes: Codes,
-    /// The weights.
-    pub filters: &'a PackedFilters,
-    /// Their scales: one for each output, one for all, or none.
-    pub scales: &'a [f32],
-    /// Added to the sums of each output channel, before any scale.
-    pub bias: Option<&'a [i32]>,
+struct Stages<'a> {
+    call: &'a Call<'a>,
+    tables: Tables,
 }
 
-/// The dense pixels that an integer convolution yields.
-#[derive(Debug)]
-pub enum IntegerPixels<'a> {
-    /// The sums times both scales, through the epilogue.
-    Floats(&'a mut [f32]),
-    /// Those values quantised again.
-    Codes(&'a mut [u8], Codes),
-}
-
-impl IntegerConv {
-    /// Whether this is faster than a product of patches, for images of so many output pixels if that is known.
-    /// With an instruction that multiplies bytes exactly, it is not expected to be.
-    pub fn pays(inputs: usize, outputs: usize, pixels: Option<usize>) -> bool {
-        let has_dot =
-            matches!(IntegerGemm::select().isa.set(), InstructionSet::Avx512Vnni | InstructionSet::NeonDot);
-        !has_dot && outputs >= 2 * super::MIN_CHANNELS && super::pays(inputs, outputs, pixels)
-    }
-
-    /// Samples filters that [are usable](IntegerFilters::are_usable).
-    pub fn pack(self, executor: &Executor, filters: &IntegerFilters) -> Result<PackedFilters, OutOfMemory> {
-        assert!(filters.are_usable(), "the filters cannot be convolved exactly");
-        let (isa, inputs, outputs) = (self.isa, filters.inputs(), filters.outputs);
-        let points =
-            Points::build(executor, isa, Format::I16Pairs, [POINTS, inputs / 2, outputs], &|columns, to| {
-                // SAFETY: `build` gives this panel of each point.
-                unsafe { transform_filters(isa, filters, columns, to) }
-            })?;
-        Ok(PackedFilters { isa, inputs, outputs, points })
-    }
-
-    /// Convolves some images. The rows of the epilogue's matrices are pixels.
-    pub fn convolve(
-        self,
-        executor: &Executor,
-        images: &IntegerImages,
-        output: IntegerPixels,
-        epilogue: &Epilogue,
-    ) {
-        let (&IntegerImages { window, codes, filters, .. }, isa) = (images, self.isa);
-        let is_plain = |axis: &WindowAxis| [axis.kernel, axis.stride, axis.dilation] == [3, 1, 1];
-        assert!(filters.isa == isa && window.iter().all(is_plain), "the filters are another convolution's");
-        let ((inputs, outputs), channels) = (checked_pixels(images.images, &window), filters.outputs);
-        let scales = Quantization { scales: images.scales, ..Quantization::default() };
-        scales.check(channels);
-        let (padding, factors) =
-            (Scratch::filled(filters.inputs, codes.zero_point), Scratch::<f32>::new(channels));
-        for channel in 0..channels {
-            // SAFETY: there is room for each channel.
-            unsafe { factors.ptr().add(channel).write(codes.scale * scales.scale(channel)) };
-        }
-        let (floats, quantized) = match output {
-            IntegerPixels::Floats(to) => (RowsMut::new(to, channels).checked(outputs, channels), None),
-            IntegerPixels::Codes(to, codes) => {
-                (Grid::ABSENT, Some((RowsMut::new(to, channels).checked(outputs, channels), codes)))
-            }
-        };
-        let call = Call {
-            images,
-            input: Rows::new(images.pixels, filters.inputs).checked(inputs, filters.inputs),
-            padding: Grid::new(padding.ptr(), 0),
-            bias: Grid::optional_row(images.bias, channels),
-            factors: Grid::new(factors.ptr(), 0),
-            finish: epilogue.checked(outputs, channels),
-            floats,
-            quantized,
-        };
-        // SAFETY: the operands were just checked.
-        unsafe { filters.points.convolve(executor, volume([images.images, patches(&window)]), &call) }
-    }
-
-    fn probe(self) -> Vec<f32> {
-        let bytes: Vec<u8> = probe_values(9 * 34 * 37).iter().map(|value| value.to_bits() as u8).collect();
-        let (codes, mut output) = (Codes { signed: true, zero_point: 3, scale: 1e-4 }, vec![0.0; 25 * 37]);
-        let filters = IntegerFilters { bytes: &bytes, outputs: 37, quantization: codes.as_lists() };
-        if let Ok(filters) = &self.pack(Executor::serial(), &filters) {
-            let window = [probe_window(5); 2];
-            let images =
-                IntegerImages { images: 1, window, pixels: &bytes, codes, filters, scales: &[], bias: None };
-            self.convolve(
-                Executor::serial(),
-                &images,
-                IntegerPixels::Floats(&mut output),
-                &Epilogue::default(),
-            );
-        }
-        output
-    }
-}
-
-/// A checked call.
-struct Call<'a> {
-    images: &'a IntegerImages<'a>,
-    input: Grid<u8>,
-    /// A pixel of zero points.
-    padding: Grid<u8>,
-    bias: Grid<i32>,
-    /// The product of the scales, for each output channel.
-    factors: Grid,
-    finish: Finish,
-    /// The output, unless it is `quantized`.
-    floats: Grid,
-    quantized: Option<(Grid<u8>, Codes)>,
-}
-
-impl Transforms for Call<'_> {
+impl Transforms for Stages<'_> {
     unsafe fn sample(&self, patches: Range<usize>, samples: Grid) {
         // SAFETY: the caller's contract.
-        unsafe { transform_inputs(self.images.filters.isa, self, patches, samples) }
+        unsafe { transform_inputs(self.call.isa, self.call, patches, samples) }
     }
 
     unsafe fn interpolate(&self, patch: usize, products: Grid) {
-        let (&PackedFilters { isa, outputs: channels, .. }, window) =
-            (self.images.filters, &self.images.window);
-        let (patch, width) = (Patch::locate(window, patch), window[1].output);
-        let memory = Scratch::new(if self.floats.present() { 0 } else { OUTPUTS * OUTPUTS * channels });
-        let lines = match self.floats.present() {
-            true => Grid::new(self.floats.at(patch.corner, 0), width * channels),
-            false => Grid::new(memory.ptr(), OUTPUTS * channels),
-        };
+        let (&Call { isa, window, sink, .. }, channels) = (self.call, self.call.channels[1]);
+        let (patch, pitch) = (Patch::locate(window, patch), channels.next_multiple_of(isa.lanes()));
+        let memory = Scratch::new(OUTPUTS * OUTPUTS * pitch);
+        let sums = Grid::new(memory.ptr(), pitch);
         // SAFETY: the caller vouches for the products, and only the patch's pixels are touched.
         unsafe {
-            transform_output(isa, self, &patch, products, lines);
-            for (line, pixel) in
-                (0..patch.rows).map(|y| (Grid::new(lines.at(y, 0), channels), patch.corner + y * width))
-            {
-                self.finish.from(pixel, 0).tail(isa, line, patch.columns, channels);
-                if let Some((output, codes)) = self.quantized {
-                    quantize_rows(isa, codes, line, output.from(pixel, 0), patch.columns, channels);
-                }
+            transform_output(isa, products, sums);
+            for y in 0..patch.rows {
+                let first = patch.corner + y * window[1].output;
+                sink.receive(
+                    self.tables,
+                    sums.from(y * OUTPUTS, 0),
+                    first..first + patch.columns,
+                    0..channels,
+                );
             }
         }
     }
@@ -247,10 +107,10 @@ impl Transforms for Call<'_> {
 
 vectorized! {
     /// Samples the filters of one panel. Row `p` of `points` is that panel of point `p`.
-    unsafe fn transform_filters<V>(filters: &IntegerFilters, columns: Range<usize>, points: Grid) {
+    unsafe fn transform_filters<V>(filters: &Filters, columns: Range<usize>, points: Grid) {
         const POWERS: [[i16; 3]; INPUTS] = [[1, 0, 0], [1, 1, 1], [1, -1, 1], [1, 2, 4], [1, -2, 4], [0, 0, 1]];
         let (len, mut taps) = (4 * V::LANES, [[0i16; 4 * MAX_LANES]; 9]);
-        for pair in 0..filters.inputs() / 2 {
+        for pair in 0..filters.depth / 9 / 2 {
             for (lane, output) in columns.clone().enumerate() {
                 for (index, step) in filters.steps(output, 18 * pair..18 * pair + 18).enumerate() {
                     taps[index % 9][2 * lane + index / 9] = step;
@@ -305,17 +165,17 @@ fn backward<V: Vector>(m: [V; INPUTS]) -> [V; OUTPUTS] {
 vectorized! {
     /// A lane holds two channels as the number `low + 2¹⁶·high`, on which the transform is linear.
     unsafe fn transform_inputs<V>(call: &Call, patches: Range<usize>, samples: Grid) {
-        let (&IntegerImages { window: [down, across], codes, .. }, channels) = (call.images, call.images.filters.inputs);
+        let (down, across, codes, channels) = (call.window[0], call.window[1], call.codes, call.channels[0]);
         let both = |half: u32| V::splat_bits(half * 0x1_0001);
-        let (bytes, flip, borrow) = (both(0xff), both(codes.as_lists().flip().into()), V::splat_bits(0x8000));
+        let (bytes, flip, borrow) = (both(0xff), both(codes.flip().into()), V::splat_bits(0x8000));
         // Of a constant patch, only the sample at (1, 1) is not zero.
-        let zero_sample = both(36 * u32::from(codes.as_lists().zero(0)));
+        let zero_sample = both(36 * u32::from(codes.zero()));
         for (row, patch) in patches.enumerate() {
             let Patch { image, top, left, .. } = Patch::locate(&[down, across], patch);
             let pixels = six!(|y| six!(|x| {
                 let (y, x) = ((top + y).wrapping_add_signed(-down.pad_begin), (left + x).wrapping_add_signed(-across.pad_begin));
                 let is_inside = y < down.input && x < across.input;
-                if is_inside { call.input.at((image * down.input + y) * across.input + x, 0) } else { call.padding.ptr }
+                if is_inside { call.windows.input.at((image * down.input + y) * across.input + x, 0) } else { call.windows.filler.ptr }
             }));
             // The last vector overlaps the one before.
             for at in (0..channels).step_by(2 * V::LANES).map(|at| at.min(channels - 2 * V::LANES)) {
@@ -341,24 +201,20 @@ vectorized! {
 }
 
 vectorized! {
-    /// Interpolates a patch, and applies the epilogue's head. A row of `lines` gets a line of its dense pixels.
-    unsafe fn transform_output<V>(call: &Call, patch: &Patch, products: Grid, lines: Grid) {
-        let (width, channels) = (call.images.window[1].output, call.images.filters.outputs);
-        let finish = call.finish.from(patch.corner, 0);
-        let (sign, unsigned) = (V::splat_bits(1 << 31), V::splat_bits(SUM_LIMIT as u32));
-        // SAFETY: the caller vouches for the products and the lines.
-        each_vector!(V, channels, |at, count| unsafe {
-            let bias = if call.bias.present() { V::load_some(call.bias.at(0, at).cast(), count) } else { V::zero() };
-            let (bias, factor) = (bias.sub_i32(unsigned), V::load_some(call.factors.at(0, at), count));
-            let columns = six!(|x| backward(six!(|y| V::load(products.at(y * INPUTS + x, at)))));
-            for y in 0..patch.rows {
-                let mut tile = [[V::zero()]; OUTPUTS];
-                for (value, multiple) in tile.iter_mut().zip(backward(six!(|x| columns[x][y % OUTPUTS]))) {
-                    let sum = (multiple.mul_i32(V::splat_bits(NINTH)) ^ sign).shift_right(6).add_i32(bias);
-                    value[0] = sum.i32_to_f32() * factor;
+    /// Interpolates a patch. Each of its pixels gets a row of `sums`, whose stride is whole vectors.
+    unsafe fn transform_output<V>(products: Grid, sums: Grid) {
+        let (sign, offset) = (V::splat_bits(1 << 31), V::splat_bits(SUM_LIMIT));
+        for at in (0..sums.stride).step_by(V::LANES) {
+            // SAFETY: the caller vouches for the products and the sums.
+            unsafe {
+                let columns = six!(|x| backward(six!(|y| V::load(products.at(y * INPUTS + x, at)))));
+                for y in 0..OUTPUTS {
+                    for (x, multiple) in backward(six!(|x| columns[x][y])).into_iter().enumerate() {
+                        let sum = (multiple.mul_i32(V::splat_bits(NINTH)) ^ sign).shift_right(6).sub_i32(offset);
+                        sum.store(sums.at(y * OUTPUTS + x, at));
+                    }
                 }
-                finish.store_line(tile, patch.columns, y * width, at, count, Grid::new(lines.at(y, at), channels));
             }
-        });
+        }
     }
 }

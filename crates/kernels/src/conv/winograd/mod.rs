@@ -4,7 +4,7 @@
 //! product multiplies all the patches by the sampled filters. Interpolating gives a patch of outputs.
 //! An infinity or a NaN in the input therefore spoils its whole patch.
 
-pub(crate) mod integer;
+pub(super) mod integer;
 mod line;
 mod points;
 mod square;

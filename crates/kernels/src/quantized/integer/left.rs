@@ -2,81 +2,150 @@
 
 use std::ops::Range;
 
-use super::IntegerProduct;
-use crate::gemm::operands::Format;
-use crate::isa::{InstructionSet, Isa};
-use crate::simd::vectorized;
+use crate::conv::window::Windows;
+use crate::gemm::operands::{Format, RowTable};
+use crate::isa::Isa;
+use crate::quantized::Quantization;
+use crate::scratch::Scratch;
+use crate::simd::{MAX_LANES, each_vector, vectorized};
+use crate::tuning::blocks;
 use crate::view::Grid;
 
-/// How the rows of one product are presented to the tile.
+/// Where the bytes of the rows are.
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    /// In a matrix whose columns are `step` apart.
+    Matrix { rows: Grid<u8>, step: usize },
+    /// A row is the taps of one window, over an input of `len` bytes.
+    Windows { windows: Windows<'a, u8>, len: usize },
+}
+
+/// A checked left-hand side. A channel of its quantisation is a row.
+#[derive(Clone, Copy)]
+pub(crate) struct Left<'a> {
+    pub source: Source<'a>,
+    pub rows: usize,
+    pub depth: usize,
+    pub quantization: Quantization<'a>,
+}
+
+/// How rows are presented to the tile.
 #[derive(Clone, Copy)]
 pub(super) struct LeftForm {
-    format: Format,
-    /// Whether quads hold `i8` rather than `u8`.
-    signed: bool,
+    pub isa: Isa,
+    /// Whether they are `i16` less the zero point, rather than bytes.
+    is_wide: bool,
     /// The 32-bit words in a row.
     pub words: usize,
-    /// Whether the rows can be read where they are.
-    pub in_place: bool,
 }
 
 impl LeftForm {
-    pub fn new(isa: Isa, product: &IntegerProduct, format: Format) -> Self {
-        let (a, signed) = (product.a, isa.set() == InstructionSet::NeonDot);
-        let whole_words =
-            a.column_stride == 1 && a.columns.is_multiple_of(4) && a.row_stride.is_multiple_of(4);
-        let in_place = format != Format::I8Pairs && whole_words && signed == product.a_quantization.signed;
-        Self { format, signed, words: a.columns.div_ceil(format.bytes()), in_place }
+    pub fn new(isa: Isa, format: Format, depth: usize) -> Self {
+        Self { isa, is_wide: format == Format::I8Pairs, words: depth.div_ceil(format.bytes()) }
     }
 
     /// What is still to be subtracted from the elements of a row whose zero point, as `u8`, is `zero`.
     #[inline(always)]
     pub fn remaining_zero(&self, zero: u8) -> i32 {
-        match self.format {
-            Format::I8Pairs => 0,
-            _ => i32::from(zero) - if self.signed { 128 } else { 0 },
-        }
+        if self.is_wide { 0 } else { i32::from(zero) - i32::from(self.isa.dot_flip()) }
     }
 
-    /// Presents some rows of a checked product. Unless they are in place, `room` must have space for them.
-    pub unsafe fn rows(
-        &self,
-        isa: Isa,
-        product: &IntegerProduct,
-        rows: Range<usize>,
-        room: *mut f32,
-    ) -> Grid {
-        let a = product.a;
-        if self.in_place {
-            return Grid::new(
-                a.data.as_ptr().wrapping_add(rows.start * a.row_stride).cast(),
-                a.row_stride / 4,
-            );
+    fn keeps_bytes(&self, left: &Left) -> bool {
+        !self.is_wide && left.quantization.flip() == self.isa.dot_flip()
+    }
+}
+
+impl<'a> Left<'a> {
+    /// The rows of one of several groups of channels, where these are those of the first.
+    pub fn of_group(mut self, group: usize) -> Self {
+        match &mut self.source {
+            Source::Matrix { rows, .. } => *rows = rows.from(0, group * self.depth),
+            Source::Windows { windows, len } => {
+                windows.input = windows.input.from(0, group * windows.channels);
+                *len = len.saturating_sub(group * windows.channels);
+            }
         }
-        // SAFETY: the caller's contract.
-        unsafe { convert_rows(isa, self, product, rows, room) };
-        Grid::new(room, self.words)
+        self
+    }
+
+    /// The windows as words, if the tile can read them where they are, and their taps are long enough to repay it.
+    pub(super) fn windows_in_place(&self, form: LeftForm) -> Option<Windows<'a>> {
+        let Source::Windows { windows, .. } = self.source else { return None };
+        let fits = windows.channels >= 32 && windows.channels.is_multiple_of(8) && form.keeps_bytes(self);
+        fits.then(|| Windows { merged: false, ..windows.cast() })
+    }
+
+    /// Presents some rows to `body`.
+    pub(super) unsafe fn with_rows(&self, form: LeftForm, rows: Range<usize>, body: impl FnOnce(Grid)) {
+        let (isa, padded) = (form.isa, self.depth.next_multiple_of(4));
+        let is_gathered = matches!(self.source, Source::Windows { .. });
+        let gathered = Scratch::<u8>::new(if is_gathered { rows.len() * padded + 4 * MAX_LANES } else { 0 });
+        let (bytes, step, readable) = match self.source {
+            Source::Matrix { rows: all, step } => (all.from(rows.start, 0), step, self.depth),
+            Source::Windows { windows, len } => {
+                let to = Grid::new(gathered.ptr(), padded);
+                let (segments, end) = (windows.segments().0, windows.input.ptr.addr() + len);
+                for part in blocks(rows.clone(), (1024 / segments).max(1)) {
+                    let to = to.from(part.start - rows.start, 0);
+                    // SAFETY: the windows were checked, and there is room for the rows and a vector more.
+                    unsafe {
+                        windows.with_table(isa, part, 0..segments, |table| gather(isa, table, end, to))
+                    };
+                }
+                (to, 1, padded)
+            }
+        };
+        if form.keeps_bytes(self) && step == 1 && readable == padded && bytes.stride.is_multiple_of(4) {
+            return body(Grid::new(bytes.ptr.cast(), bytes.stride / 4));
+        }
+        let words = readable.div_ceil(if form.is_wide { 2 } else { 4 });
+        let room = Scratch::new(rows.len() * words);
+        let to = Grid::new(room.ptr(), words);
+        // SAFETY: the bytes were checked or just gathered, and there is room for their rows.
+        unsafe { convert_rows(isa, form, &self.quantization, rows, (bytes, step, readable), to) };
+        body(to)
     }
 }
 
 vectorized! {
-    /// Writes rows as bytes, or for pairs as `i16` less the zero point, padded with zeros to whole words.
-    unsafe fn convert_rows<V>(form: &LeftForm, product: &IntegerProduct, rows: Range<usize>, room: *mut f32) {
-        let (a, flip) = (product.a, product.a_quantization.flip());
-        for (index, row) in rows.enumerate().filter(|_| form.words > 0) {
-            let (from, to) = (a.data.as_ptr().wrapping_add(row * a.row_stride), room.wrapping_add(index * form.words));
-            // SAFETY: the matrix was checked, and the caller vouches for the room.
+    /// Joins the segments of each row of a table of bytes. It reads past a segment, but not past address `end` or
+    /// the slack of scratch memory, and writes up to a vector past the last row.
+    unsafe fn gather<V>(table: RowTable, end: usize, rows: Grid<u8>) {
+        for row in 0..table.rows {
+            for segment in 0..table.segments {
+                // SAFETY: the caller's contract.
+                unsafe {
+                    let (from, to) = (table.bytes(row, segment), rows.at(row, segment * table.run));
+                    each_vector!(V, bytes: table.run, |at, count| {
+                        let has_room = V::LANES < 16 && end.wrapping_sub(from.addr() + at) >= 4 * V::LANES;
+                        V::load_some_bytes(from.add(at), if has_room { 4 * V::LANES } else { count }).store(to.add(at).cast())
+                    });
+                }
+            }
+        }
+    }
+}
+
+vectorized! {
+    /// Writes rows, given with the distance and the number of their columns, padded with zeros to whole words.
+    unsafe fn convert_rows<V>(form: LeftForm, quantization: &Quantization, rows: Range<usize>, from: (Grid<u8>, usize, usize), to: Grid) {
+        let ((from, step, columns), flip) = (from, quantization.flip());
+        let is_dense = step == 1 && from.stride == columns && columns.is_multiple_of(4) && quantization.zero_points.len() <= 1;
+        let (count, joined) = if is_dense { (1, rows.len()) } else { (rows.len(), 1) };
+        for row in (0..count).filter(|_| joined * columns > 0) {
+            let (from, words) = (from.at(row, 0), to.at(row, 0));
+            // SAFETY: the caller vouches for both grids.
             unsafe {
-                to.add(form.words - 1).write(0.0);
-                if form.format == Format::I8Pairs {
-                    let zero = i16::from(product.a_quantization.zero(row));
-                    for (column, to) in std::slice::from_raw_parts_mut(to.cast::<i16>(), a.columns).iter_mut().enumerate() {
-                        *to = i16::from(*from.add(column * a.column_stride) ^ flip) - zero;
+                words.add(to.stride - 1).write(0.0);
+                if form.is_wide {
+                    let zero = i16::from(quantization.zero(rows.start + row));
+                    for (column, to) in std::slice::from_raw_parts_mut(words.cast::<i16>(), joined * columns).iter_mut().enumerate() {
+                        *to = i16::from(*from.add(column * step) ^ flip) - zero;
                     }
                 } else {
-                    let flip = flip ^ if form.signed { 0x80 } else { 0 };
-                    for (column, to) in std::slice::from_raw_parts_mut(to.cast::<u8>(), a.columns).iter_mut().enumerate() {
-                        *to = *from.add(column * a.column_stride) ^ flip;
+                    let flip = flip ^ form.isa.dot_flip();
+                    for (column, to) in std::slice::from_raw_parts_mut(words.cast::<u8>(), joined * columns).iter_mut().enumerate() {
+                        *to = *from.add(column * step) ^ flip;
                     }
                 }
             }
@@ -85,17 +154,19 @@ vectorized! {
 }
 
 vectorized! {
-    /// Writes the sum of each of some rows of a checked product, less its zero point.
-    pub(super) fn sum_rows<V>(product: &IntegerProduct, first: usize, sums: &mut [i32]) {
-        let (a, flip) = (product.a, product.a_quantization.flip());
-        for (row, sum) in (first..).zip(sums) {
-            let (from, zero) = (a.data.as_ptr().wrapping_add(row * a.row_stride), i32::from(product.a_quantization.zero(row)));
-            let mut total = zero.wrapping_mul(a.columns as i32).wrapping_neg();
-            for column in 0..a.columns {
-                // SAFETY: the matrix was checked.
-                total = total.wrapping_add(i32::from(unsafe { *from.add(column * a.column_stride) } ^ flip));
-            }
-            *sum = total;
+    /// Writes the sum of each row in `rows`, less its zero point. They present the rows of `left` from `first` on.
+    pub(super) unsafe fn sum_rows<V>(form: LeftForm, left: &Left, rows: Grid, first: usize, sums: &mut [i32]) {
+        let flip = form.isa.dot_flip();
+        for (row, sum) in sums.iter_mut().enumerate() {
+            let zero = if form.is_wide { 0 } else { i32::from(left.quantization.zero(first + row)) };
+            *sum = zero.wrapping_mul(left.depth as i32).wrapping_neg();
+            // SAFETY: the caller vouches for the rows.
+            *sum = unsafe {
+                match form.is_wide {
+                    true => std::slice::from_raw_parts(rows.at(row, 0).cast::<i16>(), left.depth).iter().fold(*sum, |sum, &x| sum.wrapping_add(x.into())),
+                    false => std::slice::from_raw_parts(rows.at(row, 0).cast::<u8>(), left.depth).iter().fold(*sum, |sum, &x| sum.wrapping_add((x ^ flip).into())),
+                }
+            };
         }
     }
 }

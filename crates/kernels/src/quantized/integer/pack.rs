@@ -45,7 +45,7 @@ pub struct PackedIntegers {
 }
 
 impl PackedIntegers {
-    pub(super) fn build(executor: &Executor, isa: Isa, source: &Unpacked) -> Result<Self, OutOfMemory> {
+    pub(crate) fn build(executor: &Executor, isa: Isa, source: &Unpacked) -> Result<Self, OutOfMemory> {
         let (Matrix { rows, columns, .. }, width) = (source.matrix, isa.panel_width());
         let buffer = Buffer::long_lived(volume([columns.div_ceil(width), rows.next_multiple_of(8), width]))?;
         let (signed, format, column_sums, outliers) =
@@ -65,7 +65,7 @@ impl PackedIntegers {
 
         let mut narrow = NARROW_FORMATS.into_iter().zip(risks.map(AtomicUsize::into_inner));
         let (format, risks) = match isa.set() {
-            InstructionSet::Avx512Vnni | InstructionSet::NeonDot => return Ok(packed),
+            _ if isa.has_byte_dot() => return Ok(packed),
             InstructionSet::Portable | InstructionSet::Neon => None,
             _ => narrow.find(|&((_, price), risks)| risks * price <= rows * columns),
         }
@@ -123,7 +123,7 @@ impl PackedIntegers {
 }
 
 /// A checked right-hand side that is not packed.
-pub(super) struct Unpacked<'a> {
+pub(crate) struct Unpacked<'a> {
     pub matrix: Matrix<'a, u8>,
     pub signed: bool,
 }
@@ -172,7 +172,7 @@ impl Unpacked<'_> {
             let (count, start) = (N.min(rows.saturating_sub(row)), row * row_stride + column * column_stride);
             if N == 4 && count == N && live == width && column_stride == 1 {
                 for half in [0, V::LANES] {
-                    let mut quads = V::splat_bits(u32::from(flip) * 0x0101_0101);
+                    let mut quads = V::splat_byte(flip);
                     for i in 0..N {
                         let line = &data[start + i * row_stride + half..][..V::LANES];
                         // SAFETY: the line holds a byte for each lane.

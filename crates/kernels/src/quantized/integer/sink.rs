@@ -1,199 +1,205 @@
-//! Turning the raw sums of an 8-bit product into its output.
+//! Turning the raw sums of an 8-bit product or convolution into its output.
 
 use std::ops::Range;
 
-use super::left::LeftForm;
-use super::pack::PackedIntegers;
-use super::{IntegerOutput, IntegerProduct};
-use crate::epilogue::Finish;
+use super::requantize::{Requantization, Shortcut, requantize};
+use crate::epilogue::{Epilogue, Finish};
 use crate::isa::Isa;
-use crate::quantized::convert::quantize_run;
 use crate::quantized::{Codes, Quantization};
-use crate::simd::{each_vector, vectorized};
-use crate::view::Grid;
+use crate::scratch::Scratch;
+use crate::simd::{MAX_LANES, each_vector, vectorized};
+use crate::view::{Grid, RowsMut};
 
-/// The columns whose sums are held at a time, a multiple of every tile's width.
-pub(super) const STRIP: usize = 128;
-
-/// A checked [`IntegerOutput`].
-pub(super) enum Sink<'a> {
-    Sums(Grid<i32>),
-    Float(Grid, Finish),
-    Quantized(Grid<u8>, Finish, Quantization<'a>),
+/// What an integer product or convolution yields.
+#[derive(Debug)]
+pub enum IntegerOutput<'a> {
+    /// The sums. Scales play no part.
+    Sums(RowsMut<'a, i32>),
+    /// The sums times both scales, through an epilogue.
+    Float(RowsMut<'a>, &'a Epilogue<'a>),
+    /// Those values quantised again. All the scales may be joined in one factor, which can round a value
+    /// within a few ulps of a tie the other way.
+    Quantized(RowsMut<'a, u8>, &'a Epilogue<'a>, Codes, Option<Shortcut<'a>>),
 }
 
-impl<'a> IntegerOutput<'a> {
-    pub(super) fn checked(self, rows: usize, columns: usize) -> Sink<'a> {
-        match self {
-            Self::Sums(to) => Sink::Sums(to.checked(rows, columns)),
-            Self::Float(to, epilogue) => {
-                Sink::Float(to.checked(rows, columns), epilogue.checked(rows, columns))
-            }
-            Self::Quantized(to, epilogue, quantization) => {
-                quantization.check(columns);
-                Sink::Quantized(to.checked(rows, columns), epilogue.checked(rows, columns), quantization)
-            }
-        }
-    }
-}
-
-/// The raw sums of some rows and at most [`STRIP`] columns of a checked product.
-pub(super) struct Strip<'a> {
-    pub product: &'a IntegerProduct<'a>,
-    pub packed: Option<&'a PackedIntegers>,
-    pub form: LeftForm,
-    pub sums: Grid,
-    /// One for each row; zeros if they are not needed.
-    pub row_sums: &'a [i32],
-    pub top: usize,
-    pub columns: Range<usize>,
-}
-
-impl Strip<'_> {
-    /// Adds the terms that the panels leave out. `left` must hold the strip's rows.
-    pub unsafe fn add_outliers(&self, left: Grid) {
-        let outliers = self.packed.map_or(&[][..], |b| b.outliers(&self.columns));
-        for row in (0..self.row_sums.len()).filter(|_| !outliers.is_empty()) {
-            let (codes, sums) =
-                (left.at(row, 0).cast::<u8>(), self.sums.at(row, 0).wrapping_sub(self.columns.start));
-            for outlier in outliers {
-                // SAFETY: only formats that read `u8` have outliers, and each is within the strip.
-                unsafe {
-                    let sum = sums.wrapping_add(outlier.column).cast::<i32>();
-                    *sum =
-                        (*sum).wrapping_add(i32::from(*codes.add(outlier.depth)) * i32::from(outlier.weight));
-                }
-            }
-        }
-    }
-}
-
-/// Where [`correct`] puts its results.
-#[derive(Clone, Copy)]
-enum Place {
+enum Target {
     Sums(Grid),
     Floats(Grid),
-    Codes(Grid<u8>, Codes),
+    Codes(Requantization),
 }
 
-impl Sink<'_> {
-    /// Delivers a strip, whose sums it overwrites. No other thread may be at that part of the output.
-    pub unsafe fn receive(&self, isa: Isa, strip: &Strip) {
-        let Strip { sums, top, ref columns, .. } = *strip;
-        let (first, height, width) = (columns.start, strip.row_sums.len(), columns.len());
-        // SAFETY: the caller's contract; the outputs were checked.
+/// A checked [`IntegerOutput`], with the scales and the bias that lead to it.
+pub(crate) struct Sink<'a> {
+    isa: Isa,
+    target: Target,
+    finish: Finish,
+    /// Of the rows and of the columns.
+    quantizations: [Quantization<'a>; 2],
+    bias: Grid<i32>,
+    /// The output's scale, if a single multiply-add takes a sum to its steps.
+    joined_scale: Option<f32>,
+}
+
+/// What is applied to the sums of each column, padded to whole vectors. The origin is at column zero.
+#[derive(Clone, Copy)]
+pub(crate) struct Tables {
+    /// Added as integers.
+    pub biases: Grid,
+    pub factors: Grid,
+    /// Added last, if the scales are joined.
+    pub offsets: Grid,
+}
+
+impl Tables {
+    fn from(self, column: usize) -> Self {
+        let [biases, factors, offsets] =
+            [self.biases, self.factors, self.offsets].map(|row| Grid::new(row.ptr.wrapping_add(column), 0));
+        Self { biases, factors, offsets }
+    }
+}
+
+impl<'a> Sink<'a> {
+    /// Checks the output, the quantisations and the bias against the rows and the columns.
+    #[track_caller]
+    pub fn new(
+        isa: Isa,
+        output: IntegerOutput,
+        [rows, columns]: [usize; 2],
+        quantizations: [Quantization<'a>; 2],
+        bias: Option<&'a [i32]>,
+    ) -> Self {
+        quantizations[0].check(rows);
+        quantizations[1].check(columns);
+        let (target, finish, scale) = match output {
+            IntegerOutput::Sums(to) => {
+                let to = to.checked(rows, columns);
+                (Target::Sums(Grid::new(to.ptr.cast(), to.stride)), Finish::NOTHING, None)
+            }
+            IntegerOutput::Float(to, epilogue) => {
+                (Target::Floats(to.checked(rows, columns)), epilogue.checked(rows, columns), None)
+            }
+            IntegerOutput::Quantized(to, epilogue, codes, shortcut) => {
+                let target = Requantization::new(to, [rows, columns], codes, shortcut);
+                (Target::Codes(target), epilogue.checked(rows, columns), Some(codes.scale))
+            }
+        };
+        let is_affine =
+            !finish.has_tail() && !finish.residual.present() && quantizations[0].scales.len() <= 1;
+        let joined_scale = scale.filter(|scale| is_affine && (1e-18..1e18).contains(scale));
+        Self { isa, target, finish, quantizations, bias: Grid::optional_row(bias, columns), joined_scale }
+    }
+
+    /// The output, if it is floats, in which case it can hold the raw sums.
+    pub fn floats(&self) -> Option<Grid> {
+        if let Target::Floats(output) = self.target { Some(output) } else { None }
+    }
+
+    /// Passes the tables for some columns to `body`. With the sums of those columns' weights and a zero point of
+    /// the other factor, they also take off the product of the two.
+    pub fn with_tables(&self, columns: Range<usize>, zero: Option<(&[i32], i32)>, body: impl FnOnce(Tables)) {
+        let (len, first) = (columns.len().next_multiple_of(MAX_LANES), columns.start);
+        let (memory, sums) =
+            (Scratch::<f32>::new(3 * len), Grid::optional_row(zero.map(|zero| zero.0), columns.len()));
+        let [biases, factors, offsets] =
+            [0, 1, 2].map(|row| Grid::new(memory.ptr().wrapping_add(row * len), 0));
+        let tables = Tables { biases, factors, offsets };
+        // SAFETY: each table has room for whole vectors, and the lists were checked.
+        unsafe { tabulate(self.isa, self, columns, sums, zero.map_or(0, |zero| zero.1), tables) };
+        body(tables.from(first.wrapping_neg()))
+    }
+
+    /// Delivers a block of raw sums, which it overwrites.
+    ///
+    /// # Safety
+    /// The block must be within the output and the tables, and no other thread at it. Unless `sums` is the output
+    /// itself, each of its rows must be readable to the end of a whole vector.
+    pub unsafe fn receive(&self, tables: Tables, sums: Grid, rows: Range<usize>, columns: Range<usize>) {
+        let (isa, tables, size) = (self.isa, tables.from(columns.start), [rows.len(), columns.len()]);
+        let (top, first) = (rows.start, columns.start);
+        // SAFETY: the caller's contract.
         unsafe {
-            match self {
-                Self::Sums(output) => {
-                    let to = Grid::new(output.at(top, first).cast(), output.stride);
-                    correct(isa, strip, &Finish::NOTHING, Place::Sums(to))
+            let scale_into = |to: Grid| {
+                let finish = self.finish.from(top, first);
+                scale_sums(isa, Some((&self.quantizations[0], &finish)), tables, sums, to, top, size);
+                finish.tail(isa, to, size[0], size[1])
+            };
+            match (&self.target, self.joined_scale) {
+                (Target::Sums(output), _) => {
+                    scale_sums(isa, None, tables, sums, output.from(top, first), top, size)
                 }
-                Self::Float(output, finish) => {
-                    correct(isa, strip, &finish.from(top, first), Place::Floats(output.from(top, first)));
-                    finish.tail_at(isa, top, first, *output, height, width)
+                (Target::Floats(output), _) => scale_into(output.from(top, first)),
+                (Target::Codes(target), Some(scale)) => {
+                    let clip = self.finish.clip.map(|(low, high)| (low / scale, high / scale));
+                    requantize(isa, &target.from(top, first), Some(tables), clip, sums, size)
                 }
-                Self::Quantized(output, finish, quantization) => {
-                    let (finish, output) = (finish.from(top, first), output.from(top, first));
-                    if let Some(codes) = quantization.uniform().filter(|_| !finish.has_tail()) {
-                        return correct(isa, strip, &finish, Place::Codes(output, codes));
-                    }
-                    correct(isa, strip, &finish, Place::Floats(sums));
-                    finish.tail(isa, sums, height, width);
-                    let channels = if quantization.uniform().is_some() { 0..1 } else { columns.clone() };
-                    for row in 0..height {
-                        let from = std::slice::from_raw_parts(sums.at(row, 0), width);
-                        let to = std::slice::from_raw_parts_mut(output.at(row, 0), width);
-                        quantize_run(isa, quantization, channels.clone(), from, to);
-                    }
+                (Target::Codes(target), None) => {
+                    scale_into(sums);
+                    requantize(isa, &target.from(top, first), None, None, sums, size)
                 }
             }
         }
     }
-}
-
-/// The entries for some columns of a list that has one for each, one for all, or none.
-#[inline(always)]
-fn spread<T: Copy>(list: &[T], columns: &Range<usize>, default: T) -> [T; STRIP] {
-    let mut entries = [list.first().copied().unwrap_or(default); STRIP];
-    if list.len() > 1 {
-        entries[..columns.len()].copy_from_slice(&list[columns.clone()]);
-    }
-    entries
 }
 
 vectorized! {
-    /// Applies the zero points and the bias to a strip's sums. Unless they stay sums, it also scales them and
-    /// applies the epilogue's head.
-    unsafe fn correct<V>(strip: &Strip, finish: &Finish, place: Place) {
-        let (finish, len, raw) = (*finish, strip.columns.len().min(STRIP), strip.sums);
-        let (left, right) = (strip.product.a_quantization, strip.product.b_quantization);
-        let (zeros, scales) = (spread(right.zero_points, &strip.columns, 0), spread(right.scales, &strip.columns, 1.0));
-        let mut biases = spread(strip.product.bias.unwrap_or_default(), &strip.columns, 0);
-        // Rows nearly always share one zero point and scale, whose shares are therefore kept with the columns'.
-        let (mut zero_in_biases, mut factors, is_uniform) = (0, [0.0; STRIP], left.uniform().is_some());
-        macro_rules! rows {
-            (|$row:ident, $tile:ident, $at:ident, $count:ident| $store:expr, scaled: $scaled:literal) => {
-                for ($row, &row_sum) in strip.row_sums.iter().enumerate() {
-                    if $row == 0 || !is_uniform {
-                        let (zero, scale) = (strip.form.remaining_zero(left.zero(strip.top + $row)), left.scale(strip.top + $row));
-                        if let Some(b) = strip.packed.filter(|_| zero != zero_in_biases) {
-                            for (bias, sum) in biases.iter_mut().zip(&b.column_sums[strip.columns.clone()]) {
-                                *bias = bias.wrapping_add(sum.wrapping_mul(zero_in_biases - zero));
-                            }
-                            zero_in_biases = zero;
-                        }
-                        factors.iter_mut().zip(&scales).for_each(|(factor, own)| *factor = scale * own);
+    /// Fills tables whose origin is the first of `columns`, as is that of `weight_sums`, which may be absent.
+    unsafe fn tabulate<V>(sink: &Sink, columns: Range<usize>, weight_sums: Grid<i32>, zero: i32, tables: Tables) {
+        let ([left, right], first) = (sink.quantizations, columns.start);
+        let scales = if right.scales.len() > 1 { Grid::new(right.scales[columns.clone()].as_ptr(), 0) } else { Grid::ABSENT };
+        let (bias, weight_sums) = (Grid::new(sink.bias.ptr.cast::<f32>(), 0).from(0, first), Grid::new(weight_sums.ptr.cast(), 0));
+        let (offsets, shared_scale) = (sink.finish.bias.from(0, first), right.scale(0));
+        // SAFETY: the caller vouches for the tables and the sums; the other lists were checked.
+        each_vector!(V, columns.len(), |at, count| unsafe {
+            macro_rules! entries {
+                ($row:expr, $otherwise:expr) => {
+                    if $row.present() { V::load_some($row.at(0, at), count) } else { V::splat($otherwise) }
+                };
+            }
+            let shares = entries!(weight_sums, 0.0).mul_i32(V::splat_bits(zero as u32));
+            entries!(bias, 0.0).sub_i32(shares).store(tables.biases.at(0, at));
+            let mut factors = entries!(scales, shared_scale);
+            if let Some(scale) = sink.joined_scale {
+                factors = factors * V::splat(left.scale(0) * sink.finish.alpha) / V::splat(scale);
+                (entries!(offsets, 0.0) * V::splat(1.0 / scale)).store(tables.offsets.at(0, at));
+            }
+            factors.store(tables.factors.at(0, at));
+        });
+    }
+}
+
+vectorized! {
+    /// Adds the biases to a block of sums. Given the scales of the rows from `top` on, it also makes floats of
+    /// them, and applies the head of the epilogue. The two grids are the same or disjoint.
+    unsafe fn scale_sums<V>(scaling: Option<(&Quantization, &Finish)>, tables: Tables, sums: Grid, to: Grid, top: usize, size: [usize; 2]) {
+        let ([rows, columns], finish) = (size, scaling.map(|scaling| *scaling.1));
+        for row in 0..rows {
+            let (from, to) = (sums.at(row, 0), to.at(row, 0));
+            let scale = V::splat(scaling.map_or(1.0, |scaling| scaling.0.scale(top + row)));
+            macro_rules! deliver {
+                ($vectors:literal, $first:expr, $count:expr) => {{
+                    let (mut tile, first, count) = ([[V::zero(); $vectors]], $first, $count);
+                    for (vector, sum) in tile[0].iter_mut().enumerate() {
+                        let at = first + vector * V::LANES;
+                        *sum = V::load_some(from.add(at), count).add_i32(V::load(tables.biases.at(0, at)));
                     }
-                    let line = raw.at($row, 0);
-                    // SAFETY: the caller vouches for the strip and the place, and the lists hold whole vectors.
-                    unsafe {
-                        if row_sum != 0 {
-                            for (sum, zero) in std::slice::from_raw_parts_mut(line.cast::<i32>(), len).iter_mut().zip(zeros) {
-                                *sum = sum.wrapping_add((128 - i32::from(zero ^ right.flip())).wrapping_mul(row_sum));
-                            }
+                    if let Some(finish) = &finish {
+                        for (vector, sum) in tile[0].iter_mut().enumerate() {
+                            *sum = sum.i32_to_f32() * (scale * V::load(tables.factors.at(0, first + vector * V::LANES)));
                         }
-                        macro_rules! deliver {
-                            ($vectors:literal, $first:expr, $live:expr) => {{
-                                let (mut tile, $at, $count) = ([[V::zero(); $vectors]], $first, $live);
-                                for (vector, sum) in tile[0].iter_mut().enumerate() {
-                                    let at = $at + vector * V::LANES;
-                                    *sum = V::load_some(line.add(at), $count).add_i32(V::load(biases.as_ptr().add(at).cast()));
-                                    if $scaled {
-                                        *sum = sum.i32_to_f32() * V::load(factors.as_ptr().add(at));
-                                    }
-                                }
-                                if $scaled {
-                                    finish.head(&mut tile, $row, $at, $vectors * $count);
-                                }
-                                let [$tile] = tile;
-                                $store
-                            }};
-                        }
-                        let whole = len / (4 * V::LANES) * (4 * V::LANES);
-                        for first in (0..whole).step_by(4 * V::LANES) {
-                            deliver!(4, first, V::LANES);
-                        }
-                        let paired = whole + (len - whole) / (2 * V::LANES) * (2 * V::LANES);
-                        if paired > whole {
-                            deliver!(2, whole, V::LANES);
-                        }
-                        each_vector!(V, len - paired, |first, live| deliver!(1, paired + first, live));
+                        finish.head(&mut tile, row, first, $vectors * count);
                     }
+                    for (vector, sum) in tile[0].iter().enumerate() {
+                        sum.store_some(to.add(first + vector * V::LANES), count);
+                    }
+                }};
+            }
+            let whole = columns / (4 * V::LANES) * (4 * V::LANES);
+            // SAFETY: the caller vouches for the block, and the tables hold whole vectors.
+            unsafe {
+                for first in (0..whole).step_by(4 * V::LANES) {
+                    deliver!(4, first, V::LANES);
                 }
-            };
-        }
-        macro_rules! store {
-            ($tile:ident, $to:expr, $count:ident) => {
-                for (vector, sum) in $tile.iter().enumerate() {
-                    sum.store_some($to.add(vector * V::LANES), $count);
-                }
-            };
-        }
-        match place {
-            Place::Sums(to) => rows!(|row, tile, at, count| store!(tile, to.at(row, at), count), scaled: false),
-            Place::Floats(to) => rows!(|row, tile, at, count| store!(tile, to.at(row, at), count), scaled: true),
-            Place::Codes(to, codes) => {
-                rows!(|row, tile, at, count| codes.store(tile, to.at(row, at), tile.len() * count), scaled: true)
+                each_vector!(V, columns - whole, |first, count| deliver!(1, whole + first, count));
             }
         }
     }

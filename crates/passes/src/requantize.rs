@@ -1,0 +1,74 @@
+//! Going from bytes to bytes without storing the floats between them. These rules wait until epilogues are complete.
+
+use sardonyx_ir::{Builder, NodeRef, Rule};
+use sardonyx_kernels::{Codes, Pooling};
+use sardonyx_ops::fused::attributes::encode_codes;
+use sardonyx_ops::fused::integer::SHORTCUT;
+use sardonyx_ops::fused::integer_result_of;
+use sardonyx_ops::fused::pool::Pool;
+
+use crate::matching::{applied, dequantized, inputs_of, is_reshape, quantized, rebuilt, replace_with};
+
+pub const RULES: &[Rule] = &[
+    Rule("quantising inside an integer product", requantize),
+    Rule("adding a shortcut inside an integer product", add_shortcut),
+    Rule("selecting bytes without dequantising", select_codes),
+];
+
+/// Whether each byte has its own value, in order, and no ratio of two such scales is out of range.
+fn is_ordinary(codes: Codes) -> bool {
+    (1e-12..1e12).contains(&codes.scale)
+}
+
+fn requantize(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (floats, codes) = quantized(root.output(0)?)?;
+    let product = floats.single_use()?.producer()?;
+    integer_result_of(product.shaped())?;
+    let node = rebuilt(b, product, &inputs_of(product, 0));
+    replace_with(b, &node.attr("output_codes", encode_codes(codes)).out())
+}
+
+/// The quantised sum, perhaps clipped, of a product's bytes and other bytes.
+fn add_shortcut(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (floats, sum_codes) = quantized(root.output(0)?)?;
+    let (sum, (low, high)) = match applied(floats.single_use()?) {
+        Some((function, sum)) => (sum, function.as_clip()?),
+        None => (floats, (f32::NEG_INFINITY, f32::INFINITY)),
+    };
+    sum.single_use()?.made_by("Add")?.either_way().find_map(|(result, other)| {
+        let ((bytes, codes), (shortcut, shortcut_codes)) =
+            (dequantized(result.single_use()?)?, dequantized(other)?);
+        let product = bytes.single_use()?.producer().filter(|node| node.input(SHORTCUT).is_none())?;
+        let fits = integer_result_of(product.shaped())?.codes == Some(codes)
+            && [codes, shortcut_codes, sum_codes].into_iter().all(is_ordinary)
+            && result != other
+            && root.same_shape(bytes.shape()?, shortcut.shape()?);
+        let mut inputs = fits.then(|| inputs_of(product, SHORTCUT + 1))?;
+        inputs[SHORTCUT] = shortcut.name().clone();
+        let node = rebuilt(b, product, &inputs)
+            .attr("shortcut_codes", encode_codes(shortcut_codes))
+            .attr("sum_clip", vec![low, high])
+            .attr("sum_codes", encode_codes(sum_codes));
+        replace_with(b, &node.out())
+    })
+}
+
+/// Bytes that are dequantised, at most moved or chosen among, and quantised as they were.
+fn select_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (floats, codes) = quantized(root.output(0)?).filter(|(_, codes)| is_ordinary(*codes))?;
+    let source = |value| dequantized(value).filter(|(_, own)| *own == codes).map(|(bytes, _)| bytes.name());
+    if let Some(bytes) = source(floats) {
+        return replace_with(b, bytes);
+    }
+    let node = floats.single_use()?.producer().filter(|node| node.node().outputs.len() == 1)?;
+    let is_max = node.op::<Pool>().is_some_and(|pool| pool.pooling == Pooling::Max);
+    let count = match is_max || is_reshape(node) || node.is("Slice") {
+        true => 1,
+        false => node.only("Concat")?.node().inputs.len(),
+    };
+    let mut inputs = inputs_of(node, count);
+    for (index, input) in inputs[..count].iter_mut().enumerate() {
+        *input = source(node.input(index)?)?.clone();
+    }
+    replace_with(b, &rebuilt(b, node, &inputs).out())
+}
