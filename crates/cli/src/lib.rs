@@ -25,7 +25,7 @@ struct Cli {
 /// Runs the command line `arguments`, the first of which is the program's name. It gives the exit status:
 /// 0 for success, 1 for a failure and 2 for a usage error.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    match Cli::try_parse_from(arguments).map(|cli| cli.command.execute()) {
+    match Cli::try_parse_from(arguments).map(|cli| sardonyx_tensor::catch_refusal(|| cli.command.execute())) {
         Ok(Ok(())) => 0,
         Ok(Err(error)) => {
             report::error(&error);

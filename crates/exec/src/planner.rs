@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use sardonyx_dim::{Cond, Dim};
+use sardonyx_ir::claims::claim_nodes;
 use sardonyx_ir::elements::write_ints;
 use sardonyx_ir::model::{AttributeValue, Node};
 use sardonyx_ir::{
@@ -37,6 +38,7 @@ struct Planner<'g> {
 
 impl<'g> Planner<'g> {
     fn plan(graph: &'g ShapedGraph, assumptions: &[Cond]) -> Result<Plan> {
+        claim_nodes(graph.nodes.len());
         let (slot_ids, slots, stores, steps) = Default::default();
         let schedule = ScheduleBuilder::new(&graph.shapes);
         let mut planner = Self {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use sardonyx_dim::{Dim, Symbol};
-use sardonyx_tensor::{DType, Shape, TensorView, ValueRef};
+use sardonyx_tensor::{DType, Shape, TensorView, ValueRef, claim_table};
 
 use crate::elements::{self, MAX_VALUES};
 use crate::{Constant, Name};
@@ -182,6 +182,7 @@ impl Descriptor {
         match value {
             ValueRef::Tensor(tensor) => TensorDescriptor::from(tensor).into(),
             ValueRef::Sequence(items) => {
+                claim_table::<(TensorDescriptor, [Dim; 4])>(items.len());
                 let tensors = items.iter().map(|item| Some(item.tensor().ok()?.view().into()));
                 let unknown = SequenceDescriptor { length: Some(items.len().into()), ..Default::default() };
                 tensors.collect::<Option<_>>().map_or(unknown, SequenceDescriptor::of).into()

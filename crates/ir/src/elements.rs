@@ -42,7 +42,7 @@ pub fn to_floats(tensor: TensorView<'_>) -> Result<Vec<f64>> {
         dtype if dtype.is_float() || dtype == DType::String => {
             bail!(InvalidModel, "expected numbers, found {dtype}")
         }
-        _ => Ok(to_ints(tensor)?.into_iter().map(|x| x as f64).collect()),
+        _ => Ok(try_collect(to_ints(tensor)?.into_iter().map(|x| x as f64))?),
     }
 }
 

@@ -8,6 +8,7 @@
 #![warn(missing_docs)]
 
 mod builder;
+pub mod claims;
 mod constant;
 mod context;
 mod descriptor;

@@ -6,6 +6,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
+use sardonyx_tensor::{claim, claim_table};
+
 /// An immutable string that is cheap to clone, hash and compare. The empty name marks an omitted input
 /// or output.
 #[derive(Clone)]
@@ -43,6 +45,10 @@ impl Names {
         if let Some(name) = self.0.get(text) {
             return name.clone();
         }
+        if self.0.len() == self.0.capacity() {
+            claim_table::<(Arc<str>, Name)>(self.0.len());
+        }
+        claim(text.len());
         let name = Name::new(text);
         self.0.insert(name.text.clone(), name.clone());
         name

@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::marker::PhantomData;
 
-use sardonyx_tensor::{ALIGNMENT, OutOfMemory, Pages};
+use sardonyx_tensor::{ALIGNMENT, OutOfMemory, Pages, refuse};
 
 use crate::simd::MAX_LANES;
 
@@ -38,8 +38,11 @@ pub(crate) struct Scratch<T> {
 impl<T> Scratch<T> {
     pub fn new(len: usize) -> Self {
         let bytes = len.saturating_mul(size_of::<T>()).saturating_add(4 * MAX_LANES);
-        let (start, heap) =
-            take(Layout::from_size_align(bytes, ALIGNMENT).unwrap_or_else(|_| refuse(bytes)).pad_to_align());
+        let (start, heap) = take(
+            Layout::from_size_align(bytes, ALIGNMENT)
+                .unwrap_or_else(|_| refuse(OutOfMemory { bytes }))
+                .pad_to_align(),
+        );
         Self { start, heap, element: PhantomData }
     }
 
@@ -70,14 +73,9 @@ fn take(layout: Layout) -> (*mut u8, Option<Layout>) {
     // SAFETY: the size is not zero.
     let start = unsafe { alloc::alloc_zeroed(layout) };
     if start.is_null() {
-        refuse(layout.size());
+        return refuse(OutOfMemory { bytes: layout.size() });
     }
     (start, Some(layout))
-}
-
-/// Kernels return no errors, so this unwinds to the session, which makes it one.
-fn refuse(bytes: usize) -> ! {
-    std::panic::resume_unwind(Box::new(OutOfMemory { bytes }))
 }
 
 impl<T> Drop for Scratch<T> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use sardonyx_ir::model::Model;
 use sardonyx_ir::{Error, ErrorKind, Result, bail, error};
-use sardonyx_tensor::{Buffer, Bytes, Tensor};
+use sardonyx_tensor::{Buffer, Bytes, Tensor, catch_refusal};
 
 use crate::data::{ExternalFiles, stored_tensors};
 use crate::read::Reader;
@@ -78,12 +78,12 @@ pub fn external_files(model: &Model) -> Vec<PathBuf> {
 
 /// Decodes a `TensorProto`, as in a `.pb` file, into its name and contents.
 pub fn read_tensor(bytes: impl Into<Bytes>) -> Result<(String, Tensor)> {
-    let tensor = Reader::default().tensor(Span::new(&bytes.into()))?;
+    let tensor = catch_refusal(|| Reader::default().tensor(Span::new(&bytes.into())))?;
     Ok((tensor.name.as_str().to_owned(), tensor.value.load()?))
 }
 
 fn parse(bytes: &Bytes, mut reader: Reader) -> Result<Model> {
-    let model = reader.model(Span::new(bytes)).map_err(|error| {
+    let model = catch_refusal(|| reader.model(Span::new(bytes))).map_err(|error| {
         let foreign = (error.kind() == ErrorKind::Format).then(|| crate::foreign::identify(bytes)).flatten();
         foreign.map_or(error, |foreign| error!(Format, "not an ONNX model: the file is {foreign}"))
     })?;

@@ -7,10 +7,11 @@ use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp}
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyList, PyString};
 use sardonyx::{DType, Tensor, TensorError, TensorView};
-use sardonyx_tensor::{Buffer, Shape, byte_count};
+use sardonyx_tensor::{Buffer, Shape, byte_count, try_claim};
 
-use crate::errors::raise;
+use crate::errors::{collect, raise};
 
 /// An output up to this size is copied into an array of NumPy's own, which is quicker than lending it.
 const COPIED_BYTES: usize = 1024;
@@ -121,7 +122,9 @@ unsafe fn new_array<'py>(
 pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     let (dtype, shape) = (tensor.dtype(), Shape::from(tensor.shape()));
     if let Ok(strings) = tensor.as_slice::<String>() {
-        return helpers(py)?.call_method1("string_array", (strings, shape.as_slice()));
+        let list = PyList::empty(py);
+        strings.iter().try_for_each(|text| list.append(PyString::from_bytes(py, text.as_bytes())?))?;
+        return helpers(py)?.call_method1("string_array", (list, shape.as_slice()));
     }
     let Some(bytes) = tensor.into_bytes() else { unreachable!("only strings have no bytes") };
     let shared = match if bytes.len() > COPIED_BYTES { bytes.into_buffer() } else { Err(bytes) } {
@@ -148,7 +151,12 @@ pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
 
 /// A copy of an array of strings.
 pub fn string_tensor(array: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-    let (strings, shape): (Vec<String>, Vec<usize>) =
+    let (items, shape): (Bound<'_, PyList>, Vec<usize>) =
         helpers(array.py())?.call_method1("strings_of", (array,))?.extract()?;
+    let strings = collect(items.iter().map(|item| {
+        let text = item.cast::<PyString>()?.to_cow()?;
+        try_claim(text.len()).map_err(raise)?;
+        Ok(text.into_owned())
+    }))?;
     Tensor::new(&shape, strings).map_err(raise)
 }

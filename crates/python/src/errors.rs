@@ -1,7 +1,8 @@
 //! Raising Sardonyx's errors as the classes of `sardonyx.errors`.
 
-use pyo3::{PyErr, import_exception};
+use pyo3::{PyErr, PyResult, import_exception};
 use sardonyx::{Error, ErrorKind};
+use sardonyx_tensor::try_push;
 
 import_exception!(sardonyx.errors, Fail);
 import_exception!(sardonyx.errors, InvalidArgument);
@@ -23,4 +24,13 @@ pub fn raise(error: impl Into<Error>) -> PyErr {
         ErrorKind::Internal => RuntimeException::new_err(message),
         _ => Fail::new_err(message),
     }
+}
+
+/// Collects as many items as Python gives, raising if there is no memory for them.
+pub fn collect<T>(items: impl Iterator<Item = PyResult<T>>) -> PyResult<Vec<T>> {
+    let mut list = Vec::new();
+    for item in items {
+        try_push(&mut list, item?).map_err(raise)?;
+    }
+    Ok(list)
 }

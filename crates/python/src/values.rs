@@ -1,12 +1,14 @@
 //! Python objects as the values of a run, and back.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use sardonyx::model::Type;
 use sardonyx::{DType, Map, Tensor, Value, ValueRef};
 
 use crate::arrays::{LentArray, helpers, string_tensor, to_array};
-use crate::errors::raise;
+use crate::errors::{collect, raise};
 
 /// An input, held for the length of a run.
 pub enum Input<'py> {
@@ -25,7 +27,7 @@ impl<'py> Input<'py> {
             Some(Type::Optional(content)) => Self::new(object, content.as_deref()),
             Some(Type::Sequence(item)) => {
                 let items = object.try_iter()?.map(|own| Self::new(&own?, item.as_deref())?.into_value());
-                Ok(Self::Owned(items.collect::<PyResult<Vec<Value>>>()?.into()))
+                Ok(Self::Owned(collect(items)?.into()))
             }
             Some(Type::Map(key, value)) => {
                 let dict = object.cast::<PyDict>()?;
@@ -70,8 +72,14 @@ pub fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
     match value {
         Value::Tensor(tensor) => to_array(py, tensor),
         Value::Sequence(items) => {
-            let items = std::sync::Arc::unwrap_or_clone(items).into_iter().map(|item| to_python(py, item));
-            Ok(PyList::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_any())
+            let list = PyList::empty(py);
+            match Arc::try_unwrap(items) {
+                Ok(own) => own.into_iter().try_for_each(|item| list.append(to_python(py, item)?))?,
+                Err(shared) => {
+                    shared.iter().try_for_each(|item| list.append(to_python(py, item.clone())?))?
+                }
+            }
+            Ok(list.into_any())
         }
         Value::Map(map) => {
             let [keys, values] =

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::{OutOfMemory, TensorError};
+use crate::TensorError;
 
 thread_local!(static ACCOUNT: RefCell<Option<Arc<Account>>> = const { RefCell::new(None) });
 
@@ -89,28 +89,6 @@ impl Drop for Charge {
             account.used.fetch_sub(*own, Relaxed);
         }
     }
-}
-
-/// [`Vec::with_capacity`] for a size that a model or its data decides: failing is an error, not an abort.
-pub fn try_with_capacity<T>(len: usize) -> Result<Vec<T>, TensorError> {
-    let (mut list, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
-    Budget::admit(bytes)?;
-    list.try_reserve_exact(len).map_err(|_| OutOfMemory { bytes })?;
-    Ok(list)
-}
-
-/// `vec![value; len]`, by [`try_with_capacity`].
-pub fn try_filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>, TensorError> {
-    let mut list = try_with_capacity(len)?;
-    list.resize(len, value);
-    Ok(list)
-}
-
-/// Collects `items`, by [`try_with_capacity`].
-pub fn try_collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>, TensorError> {
-    let mut list = try_with_capacity(items.len())?;
-    list.extend(items);
-    Ok(list)
 }
 
 #[cfg(test)]

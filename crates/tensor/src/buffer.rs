@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use crate::pool::Lent;
 use crate::slab::Part;
-use crate::{OutOfMemory, Pages};
+use crate::{OutOfMemory, Pages, try_claim};
 
 /// Every [`Buffer`] starts on a multiple of this, a cache line.
 pub const ALIGNMENT: usize = 64;
@@ -44,6 +44,7 @@ impl Buffer {
         }
         // Over-allocating is several times faster than asking the allocator for the alignment.
         let mut block = Vec::new();
+        try_claim(bytes)?;
         block.try_reserve_exact(bytes + ALIGNMENT).map_err(|_| OutOfMemory { bytes })?;
         block.resize(bytes + ALIGNMENT, 0);
         let block = block.into_boxed_slice();

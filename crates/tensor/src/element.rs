@@ -1,10 +1,10 @@
 //! The Rust types through which tensor data is read.
 
-use bytemuck::checked;
+use bytemuck::{TransparentWrapper, checked};
 use half::{bf16, f16};
 
 use crate::view::{Data, DataMut};
-use crate::{Bytes, DType, TensorError};
+use crate::{Bytes, DType, TensorError, copy_text};
 
 mod sealed {
     use super::*;
@@ -110,6 +110,40 @@ impl Element for String {
     const DTYPE: DType = DType::String;
 }
 
+/// A string that [claims](crate::claim) its copies: the [`Item`] that moves text.
+#[derive(Debug, Default, PartialEq)]
+#[repr(transparent)]
+pub struct Text(String);
+
+// SAFETY: it is a transparent wrapper, with no invariant of its own.
+unsafe impl TransparentWrapper<String> for Text {}
+
+impl Clone for Text {
+    fn clone(&self) -> Self {
+        Self(copy_text(&self.0))
+    }
+}
+
+impl Storage for Text {
+    fn view(data: Data<'_>) -> Option<&[Self]> {
+        String::view(data).map(Self::wrap_slice)
+    }
+
+    fn view_mut(data: DataMut<'_>) -> Option<&mut [Self]> {
+        String::view_mut(data).map(Self::wrap_slice_mut)
+    }
+
+    fn lend(items: &[Self]) -> Data<'_> {
+        String::lend(Self::peel_slice(items))
+    }
+
+    fn share(items: Vec<Self>) -> crate::tensor::Shared {
+        String::share(items.into_iter().map(Self::peel).collect())
+    }
+}
+
+impl Item for Text {}
+
 /// Checks that `T` has the size of `dtype`'s elements.
 #[inline]
 pub(crate) fn check_size<T: Item>(dtype: DType) -> Result<(), TensorError> {
@@ -147,7 +181,7 @@ macro_rules! by_size {
     ($dtype:expr, $alias:ident => $body:expr) => {
         match $crate::DType::size($dtype) {
             0 => {
-                type $alias = String;
+                type $alias = $crate::Text;
                 $body
             }
             1 => {

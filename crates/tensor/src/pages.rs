@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memmap2::MmapMut;
 
-use crate::OutOfMemory;
+use crate::{OutOfMemory, try_claim};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -21,6 +21,7 @@ impl Pages {
     pub fn new(bytes: usize) -> Result<Self, OutOfMemory> {
         let slack = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };
         let total = bytes.checked_add(slack).ok_or(OutOfMemory { bytes })?;
+        try_claim(total).map_err(|_| OutOfMemory { bytes })?;
         let map = MmapMut::map_anon(total.max(1)).map_err(|_| OutOfMemory { bytes })?;
         let mut start = 0;
         if slack > 0 {

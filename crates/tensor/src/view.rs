@@ -2,7 +2,9 @@
 
 use crate::element::{check_size, check_type, mismatch};
 use crate::tensor::check_length;
-use crate::{Bytes, DType, Element, Item, Shape, Tensor, TensorBuf, TensorError, byte_count, element_count};
+use crate::{
+    Bytes, DType, Element, Item, Shape, Tensor, TensorBuf, TensorError, byte_count, element_count, try_claim,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Data<'a> {
@@ -218,7 +220,12 @@ impl<'a> TensorViewMut<'a> {
         check_length(self.shape, self.len(), source.len(), "elements")?;
         match (&mut self.data, source.data) {
             (DataMut::Bytes(to), Data::Bytes(from)) if self.dtype == source.dtype => to.copy_from_slice(from),
-            (DataMut::Strings(to), Data::Strings(from)) => to.clone_from_slice(from),
+            (DataMut::Strings(to), Data::Strings(from)) => {
+                for (to, from) in to.iter_mut().zip(from) {
+                    try_claim(from.len())?;
+                    to.clone_from(from);
+                }
+            }
             _ => return Err(TensorError::WrongType { expected: self.dtype.name(), found: source.dtype }),
         }
         Ok(())

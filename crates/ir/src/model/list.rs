@@ -32,6 +32,7 @@ struct Long<T> {
 struct Encoded<T> {
     attribute: Name,
     message: Bytes,
+    len: usize,
     decode: Box<dyn Fn() -> Vec<T> + Send + Sync>,
 }
 
@@ -41,9 +42,10 @@ impl<T> List<T> {
     pub fn encoded(
         attribute: Name,
         message: Bytes,
+        len: usize,
         decode: impl Fn() -> Vec<T> + Send + Sync + 'static,
     ) -> Self {
-        Self::long(OnceLock::new(), Some(Encoded { attribute, message, decode: Box::new(decode) }))
+        Self::long(OnceLock::new(), Some(Encoded { attribute, message, len, decode: Box::new(decode) }))
     }
 
     fn long(items: OnceLock<Vec<T>>, encoded: Option<Encoded<T>>) -> Self {
@@ -67,6 +69,14 @@ impl<T> List<T> {
 }
 
 impl<T: Clone> List<T> {
+    /// The number of items, and no fewer bytes than they hold elsewhere, without decoding them.
+    pub(crate) fn extent(&self, bytes: impl Fn(&T) -> usize) -> (usize, usize) {
+        match self.as_long().and_then(|long| long.encoded.as_ref()) {
+            Some(encoded) => (encoded.len, encoded.message.len()),
+            None => (self.len(), self.iter().map(bytes).sum()),
+        }
+    }
+
     /// The items, for a reader that needs them once: if they must be decoded, they are not kept.
     pub fn read_once(&self) -> Cow<'_, [T]> {
         match self.as_long().filter(|long| long.items.get().is_none()).and_then(|long| long.encoded.as_ref())

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::Deref;
 
 use sardonyx_dim::{Cond, Dim, Symbol};
-use sardonyx_tensor::DType;
+use sardonyx_tensor::{DType, try_collect};
 
 use super::Operands;
 use crate::model::AttributeValue;
@@ -63,7 +63,7 @@ impl<'a> Infer<'a> {
         let dims = match &tensor.content {
             Content::Dims(dims) => dims.to_vec(),
             _ if tensor.constant().is_some() || !self.runtime.is_empty() => {
-                self.ints(index)?.into_iter().map(Dim::from).collect()
+                try_collect(self.ints(index)?.into_iter().map(Dim::from))?
             }
             _ => self
                 .shapes

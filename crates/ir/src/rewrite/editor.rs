@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use super::{Goal, NodeRef, Rewrite};
 use crate::builder::Patch;
+use crate::claims::claim_nodes;
 use crate::elements::MAX_VALUES;
 use crate::model::Node;
 use crate::{ActionKind, Builder, Form, Name, NameMap, NameSet, Result, Severity, ShapedGraph, ShapedNode};
@@ -33,6 +34,7 @@ pub(super) struct Editor {
 /// Applies each of `stages` in turn until none of its rules fits, in subgraphs too.
 pub fn rewrite_for(goal: Goal, graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -> ShapedGraph {
     let ShapedGraph { inputs, outputs, nodes, shapes } = graph;
+    claim_nodes(nodes.len());
     let (producers, users, declined) = Default::default();
     let pinned = outputs.iter().cloned().collect();
     let nodes = goal.opened(nodes, &shapes);

@@ -7,6 +7,7 @@ use sardonyx_tensor::DType;
 
 use super::{Direct, ShapesContext};
 use crate::builder::Patch;
+use crate::claims::claim_attributes;
 use crate::context::Definition;
 use crate::limits::{MAX_NESTING, MAX_RANK};
 use crate::model::Node;
@@ -66,6 +67,7 @@ impl ShapesContext {
             }
             Meaning::Operator(definition, opset) => {
                 definition.schema.check_arity(node)?;
+                claim_attributes(node);
                 let instance =
                     (definition.parse)(&Attrs { node, opset, uniquer: self.scope.context().uniquer() })?;
                 (definition, instance)

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use sardonyx_dim::{Dim, Symbol};
 
 use super::{Assume, Body, Event, Origin, ShapedGraph, ShapesContext};
+use crate::claims::claim_nodes;
 use crate::limits::MAX_RANK;
 use crate::model::{DeclaredDim, Graph, TensorType, Type, ValueInfo};
 use crate::{
@@ -99,6 +100,7 @@ impl ShapesContext {
     /// Infers a graph whose `inputs` are described. An initializer of the same name as one is not used.
     /// With `prune`, nodes that no output depends on are left out.
     pub fn infer_graph(mut self, graph: &Graph, inputs: Vec<Name>, prune: bool) -> Result<ShapedGraph> {
+        claim_nodes(graph.nodes.len() + graph.initializers.len());
         self.declare_initializers(graph, &inputs)?;
         let outputs: Vec<Name> = graph.outputs.iter().map(|output| output.name.clone()).collect();
         let order =

@@ -1,9 +1,11 @@
 //! Inferring nodes before the run.
 
 use sardonyx_dim::Dim;
+use sardonyx_tensor::catch_refusal;
 
 use super::{Analysis, Form, ShapedNode, ShapesContext};
 use crate::builder::Patch;
+use crate::claims::claim_nodes;
 use crate::limits::MAX_NODES;
 use crate::model::Node;
 use crate::{Descriptor, Name, Operands, Result, captures, check_cancelled, ensure, error};
@@ -13,8 +15,7 @@ impl ShapesContext {
     pub fn infer_node(&mut self, mut node: Node) -> Result<ShapedNode> {
         self.default_opset(&mut node);
         let captures = captures(&node);
-        let (form, operator) = self
-            .infer_form(&node, &captures)
+        let (form, operator) = catch_refusal(|| self.infer_form(&node, &captures))
             .map(|(form, rest)| (form, rest.operator))
             .map_err(|e| e.at(&node))?;
         Ok(ShapedNode { node, captures, form, operator })
@@ -54,6 +55,8 @@ impl ShapesContext {
         let mut shared = self.shared();
         shared.nodes_visited += 1;
         ensure!(shared.nodes_visited <= MAX_NODES, Limit, "the model expands to more than {MAX_NODES} nodes");
+        // Now and then, room for the tables to double.
+        claim_nodes(if shared.nodes_visited.is_multiple_of(1024) { self.values().len() } else { 2 });
         drop(shared);
         check_cancelled()
     }

@@ -1,7 +1,7 @@
 use std::panic::catch_unwind;
 
 use allocation_counter::measure;
-use sardonyx_tensor::OutOfMemory;
+use sardonyx_tensor::{OutOfMemory, TensorError, catch_refusal};
 
 use super::*;
 use crate::scratch::Scratch;
@@ -80,7 +80,7 @@ fn scratch_beyond_the_stack_comes_from_the_heap() {
 
 #[test]
 fn refused_scratch_unwinds_with_its_size() {
-    let refusal = catch_unwind(|| drop(std::hint::black_box(Scratch::<u8>::new(1 << 60)))).unwrap_err();
+    let refusal = catch_refusal(|| Ok::<_, TensorError>(Scratch::<u8>::new(1 << 60).ptr()));
     let with_slack = (1 << 60) + size_of::<[f32; crate::simd::MAX_LANES]>();
-    assert_eq!(refusal.downcast_ref::<OutOfMemory>().map(|refusal| refusal.bytes), Some(with_slack));
+    assert_eq!(refusal, Err(OutOfMemory { bytes: with_slack }.into()));
 }

@@ -1,7 +1,7 @@
 //! Sparse tensors, which load as dense ones.
 
 use sardonyx_ir::{Constant, Name, Result, Source, bail, ensure, error};
-use sardonyx_tensor::{Buffer, Bytes, DType, Shape, Tensor, TensorBuf};
+use sardonyx_tensor::{Buffer, Bytes, DType, Shape, Tensor, TensorBuf, try_claim, try_collect_results};
 
 use super::Stored;
 
@@ -58,7 +58,7 @@ impl Sparse {
                         .ok_or_else(|| error!(InvalidModel, "sparse index {index} is outside 0..{size}"))?)
             })
         };
-        (0..self.values.len()).map(position).collect()
+        try_collect_results((0..self.values.len()).map(position))
     }
 
     fn densify(&self) -> Result<Tensor> {
@@ -67,10 +67,10 @@ impl Sparse {
         if dtype == DType::String {
             let mut dense = TensorBuf::zeros(dtype, &self.shape)?;
             let strings = dense.as_mut_slice::<String>()?;
-            positions
-                .into_iter()
-                .zip(values.as_slice()?)
-                .for_each(|(at, value)| strings[at].clone_from(value));
+            for (at, value) in positions.into_iter().zip(values.as_slice::<String>()?) {
+                try_claim(value.len())?;
+                strings[at].clone_from(value);
+            }
             return Ok(dense.into());
         }
         let mut dense = Buffer::zeroed(self.shape.iter().product::<usize>() * size)?;

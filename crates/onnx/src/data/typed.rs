@@ -1,7 +1,7 @@
 //! Elements that are in `float_data`, `int32_data` and the like, instead of `raw_data`.
 
 use sardonyx_ir::{Result, ensure, error};
-use sardonyx_tensor::{Buffer, Bytes, DType, Tensor, TensorBuf};
+use sardonyx_tensor::{Buffer, Bytes, DType, Tensor, TensorBuf, try_claim};
 
 use super::packing::{packed_len, unpack};
 use crate::schema::tensor::*;
@@ -94,6 +94,7 @@ impl<'a> TypedField<'a> {
             tensor.as_mut_slice::<String>()?.iter_mut().zip(message.all(self.number)).enumerate()
         {
             let text = str::from_utf8(field.payload.bytes);
+            try_claim(field.payload.bytes.len())?;
             string.push_str(text.map_err(|_| error!(InvalidModel, "string {index} is not UTF-8"))?);
         }
         Ok(tensor.into())

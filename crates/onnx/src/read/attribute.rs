@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sardonyx_ir::model::{Attribute, AttributeValue, MessageKind};
 use sardonyx_ir::{Name, Result, ensure};
 
-use super::{Reader, message, push};
+use super::{Reader, copy_bytes, message, push};
 use crate::schema::{ATTRIBUTE_VALUES, attribute::*};
 use crate::wire::{Field, Span};
 
@@ -61,10 +61,10 @@ impl Reader {
         let value = match number {
             F => AttributeValue::Float(fields.last().map_or(Ok(0.0), Field::float)?),
             I => AttributeValue::Int(fields.last().map_or(Ok(0), Field::int)?),
-            S => AttributeValue::String(
-                list(fields, |span| Ok(span.bytes))?.pop().unwrap_or_default().to_vec(),
-            ),
-            STRINGS => AttributeValue::Strings(list(fields, |span| Ok(span.bytes.to_vec()))?.into()),
+            S => AttributeValue::String(copy_bytes(
+                list(fields, |span| Ok(span.bytes))?.pop().unwrap_or_default(),
+            )),
+            STRINGS => AttributeValue::Strings(list(fields, |span| Ok(copy_bytes(span.bytes)))?.into()),
             FLOATS => {
                 let mut values = Vec::new();
                 fields

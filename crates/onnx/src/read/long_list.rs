@@ -2,9 +2,10 @@
 
 use sardonyx_ir::Result;
 use sardonyx_ir::model::{Attribute, AttributeValue, Extra, List, MessageKind};
+use sardonyx_tensor::{refuse, try_with_capacity};
 
-use super::Reader;
 use super::attribute::field_of_type;
+use super::{Reader, copy_bytes};
 use crate::schema::attribute::*;
 use crate::wire::{Span, WireType};
 
@@ -69,8 +70,8 @@ impl Reader {
             ($variant:ident, $item:ident, $own:expr) => {{
                 let (mut count, message) = (0, span.share());
                 let end = start + run(&span.bytes[start..], tag, $item, |_| count += 1);
-                let list = List::encoded(name.clone(), message.clone(), move || {
-                    let mut items = Vec::with_capacity(count);
+                let list = List::encoded(name.clone(), message.clone(), count, move || {
+                    let mut items = try_with_capacity(count).unwrap_or_else(refuse);
                     run(&message[start..end], tag, $item, |item| items.push($own(item)));
                     items
                 });
@@ -81,7 +82,7 @@ impl Reader {
             _ if tag >= 0x80 => return Ok(None),
             (INTS, WireType::Varint) => list!(Ints, int, i64::from),
             (FLOATS, WireType::Fixed32) => list!(Floats, float, f32::from),
-            (STRINGS, WireType::Delimited) => list!(Strings, text, <[u8]>::to_vec),
+            (STRINGS, WireType::Delimited) => list!(Strings, text, copy_bytes),
             _ => return Ok(None),
         };
         let ends_in_type = int(&span.bytes[end..])

@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use attribute::value_field;
 use sardonyx_ir::model::{Extra, MessageKind};
 use sardonyx_ir::{Name, Names, Result, ensure};
-use sardonyx_tensor::{Bytes, OutOfMemory};
+use sardonyx_tensor::{Bytes, claim, try_claim, try_push};
 
 use crate::data::ExternalFiles;
 use crate::wire::{Field, Span};
@@ -115,9 +115,13 @@ fn entry(field: Field) -> Result<(String, String)> {
 
 /// Two bytes of a file can stand for a structure of hundreds, so lists grow fallibly.
 fn push<T>(list: &mut Vec<T>, item: T) -> Result<()> {
-    list.try_reserve(1).map_err(|_| OutOfMemory { bytes: size_of_val(&list[..]).saturating_mul(2) })?;
-    list.push(item);
-    Ok(())
+    try_claim(size_of::<T>())?;
+    Ok(try_push(list, item)?)
+}
+
+fn copy_bytes(bytes: &[u8]) -> Vec<u8> {
+    claim(bytes.len());
+    bytes.to_vec()
 }
 
 /// Sets a field that holds one message. Protobuf would merge a second one, which no writer relies on.

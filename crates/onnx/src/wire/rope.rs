@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use sardonyx_ir::{Result, ensure, error};
-use sardonyx_tensor::{Bytes, OutOfMemory};
+use sardonyx_tensor::{Bytes, refuse, try_reserve, try_with_capacity};
 
 use super::Span;
 
@@ -43,6 +43,7 @@ impl Rope {
 
     pub fn push(&mut self, bytes: &[u8]) {
         self.len = self.len.saturating_add(bytes.len() as u64);
+        try_reserve(&mut self.tail, bytes.len()).unwrap_or_else(refuse);
         self.tail.extend_from_slice(bytes);
     }
 
@@ -93,8 +94,7 @@ impl Rope {
     }
 
     pub fn to_vec(&self) -> Result<Vec<u8>> {
-        let (mut out, bytes) = (Vec::new(), usize::try_from(self.len).unwrap_or(usize::MAX));
-        out.try_reserve_exact(bytes).map_err(|_| OutOfMemory { bytes })?;
+        let mut out = try_with_capacity(usize::try_from(self.len).unwrap_or(usize::MAX))?;
         self.write_to(&mut out)?;
         Ok(out)
     }

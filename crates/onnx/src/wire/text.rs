@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 
+use sardonyx_tensor::claim;
+
 const ESCAPE_BASE: u32 = 0x10_ff00;
 
 /// The first byte of every escape in UTF-8.
@@ -21,6 +23,8 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
         return text.into();
     }
     let escape = |byte: u8| char::from_u32(ESCAPE_BASE + u32::from(byte));
+    // An escape takes four bytes, in a string that doubles.
+    claim(8 * bytes.len());
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
         for character in chunk.valid().chars() {

@@ -1,7 +1,9 @@
 //! Models, functions, graphs and nodes.
 
 use sardonyx_ir::Result;
+use sardonyx_ir::claims::try_claim_model;
 use sardonyx_ir::model::{Function, Graph, Initializer, MessageKind, Model, Node, Opset};
+use sardonyx_tensor::catch_refusal;
 
 use super::types::value_info;
 use super::{Writer, message, set_names};
@@ -11,6 +13,11 @@ use crate::wire::Rope;
 
 impl Writer<'_> {
     pub fn model(&mut self, model: &Model) -> Result<Rope> {
+        try_claim_model(model)?;
+        catch_refusal(|| self.model_fields(model))
+    }
+
+    fn model_fields(&mut self, model: &Model) -> Result<Rope> {
         use schema::model::*;
         let mut out = message(MessageKind::Model, &model.extra);
         out.optional_int(IR_VERSION, model.ir_version);

@@ -7,6 +7,7 @@ mod types;
 
 use sardonyx_ir::model::{Extra, MessageKind};
 use sardonyx_ir::{Constant, Name, Result};
+use sardonyx_tensor::catch_refusal;
 
 pub use tensor::elements;
 
@@ -64,5 +65,7 @@ fn set_names(message: &mut Builder, number: u32, names: &[Name]) {
 
 /// Encodes a constant as a `TensorProto` of its own.
 pub fn lone_tensor(name: &str, constant: &Constant) -> Result<Rope> {
-    Writer { place: &mut |_, _| Place::Inline }.tensor(constant, Some((name, &Extra::default())))
+    catch_refusal(|| {
+        Writer { place: &mut |_, _| Place::Inline }.tensor(constant, Some((name, &Extra::default())))
+    })
 }

@@ -108,7 +108,7 @@ impl Op for Append {
             }
             let keeps_all = rows == past_rows + tokens && kept.iter().all(|&count| count == past_rows as i64);
             let growing = past.filter(|_| keeps_all);
-            let none = vec![0; batch];
+            let none = try_filled(0, batch)?;
             let (rows, kept) = if growing.is_some() { (tokens, &none[..]) } else { (rows, kept) };
             let mut written = TensorBuf::zeros(new.dtype(), &[rows, heads, batch, size])?;
             op.write(io.executor(), new, past, kept, written.view_mut());

@@ -135,6 +135,7 @@ impl Op for Attention {
             };
             let (given, mut lengths) =
                 (io.read_optional::<i64>(KEY_LENGTHS)?, SmallVec::<[usize; 64]>::new());
+            claim_table::<usize>(given.map_or(0, <[i64]>::len));
             for &length in given.unwrap_or_default() {
                 ensure!(
                     (0..=keys as i64).contains(&length),

@@ -87,8 +87,10 @@ impl Op for IntegerMatMul {
             let b = weights.input(1)?;
             // Empty matrices are all alike, and may be countless.
             let count = sides(b.shape(), op.transposed)?.0.iter().product::<usize>().min(b.len().max(1));
-            let pack = |index| Ok(gemm.pack(weights.executor(), op.right(b.view(), index)?, signed[1])?);
-            Ok((Shape::from_slice(b.shape()), (0..count).map(pack).collect::<Result<Vec<_>>>()?))
+            let pack = |index| -> Result<_> {
+                Ok(gemm.pack(weights.executor(), op.right(b.view(), index)?, signed[1])?)
+            };
+            Ok((Shape::from_slice(b.shape()), try_collect_results((0..count).map(pack))?))
         })?;
         cx.kernel(move |io| op.run(io, gemm, signed, packed.as_deref()))
     }

@@ -46,8 +46,11 @@ fn numeric_keys<'a>(keys: TensorView<'a>) -> Result<Box<dyn Iterator<Item = u64>
 
 impl Index {
     pub(super) fn new(keys: TensorView) -> Result<Self> {
+        claim_table::<(String, usize)>(keys.len());
         Ok(match keys.as_slice::<String>() {
-            Ok(texts) => Self { texts: texts.iter().cloned().zip(0..).collect(), ..Self::default() },
+            Ok(texts) => {
+                Self { texts: texts.iter().map(|text| copy_text(text)).zip(0..).collect(), ..Self::default() }
+            }
             Err(_) => Self { numbers: numeric_keys(keys)?.zip(0..).collect(), ..Self::default() },
         })
     }

@@ -52,9 +52,11 @@ impl Op for ZipMap {
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
         let labels = self.0.clone();
         cx.kernel(move |io| {
-            let map =
-                |scores: &[f32]| Ok(Value::from(Map::new(labels.clone(), Tensor::vector(scores.to_vec()))?));
-            io.set(0, io.read::<f32>(0)?.chunks(labels.len()).map(map).collect::<Result<Vec<_>>>()?)
+            let map = |scores: &[f32]| {
+                Map::new(labels.clone(), Tensor::vector(try_collect(scores.iter().copied())?))
+                    .map(Value::from)
+            };
+            io.set(0, try_collect_results(io.read::<f32>(0)?.chunks(labels.len()).map(map))?)
         })
     }
 }
@@ -100,8 +102,8 @@ impl Op for CastMap {
         cx.kernel(move |io| {
             let map = io.value(0).map()?;
             let (keys, values) = (map.keys().as_slice::<i64>()?, cast_values(map.values(), to)?);
-            let mut order = Vec::from_iter(0..keys.len());
-            order.sort_by_key(|&position| keys[position]);
+            let mut order = try_collect(0..keys.len())?;
+            order.sort_unstable_by_key(|&position| (keys[position], position));
             ensure!(width.is_none() || keys.iter().all(|&key| key >= 0), InvalidInput, "a key is negative");
             let position = |at: usize| match width {
                 Some(_) => order
@@ -124,15 +126,15 @@ fn cast_values(values: &Tensor, to: DType) -> Result<Tensor> {
         let number = |text: &String| {
             text.trim().parse::<T>().map_err(|_| error!(InvalidInput, "`{text}` is not {}", T::DTYPE))
         };
-        Ok(Tensor::vector(texts.iter().map(number).collect::<Result<_>>()?))
+        Ok(Tensor::vector(try_collect_results(texts.iter().map(number))?))
     }
     match (values.dtype(), to) {
         (from, _) if from == to => Ok(values.clone()),
         (DType::String, DType::F32) => parse::<f32>(values.as_slice()?),
         (DType::String, _) => parse::<i64>(values.as_slice()?),
-        (_, DType::String) => {
-            Ok(Tensor::vector(values.as_slice::<f32>()?.iter().map(|x| format!("{x:.6}")).collect()))
-        }
-        _ => Ok(Tensor::vector(values.as_slice::<f32>()?.iter().map(|&x| x as i64).collect())),
+        (_, DType::String) => Ok(Tensor::vector(try_collect(
+            values.as_slice::<f32>()?.iter().map(|x| copy_text(&format!("{x:.6}"))),
+        )?)),
+        _ => Ok(Tensor::vector(try_collect(values.as_slice::<f32>()?.iter().map(|&x| x as i64))?)),
     }
 }

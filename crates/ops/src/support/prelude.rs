@@ -6,7 +6,9 @@ pub use sardonyx_ir::{
     Operands, Result, Schema, TensorDescriptor, bail, ensure, error,
 };
 pub use sardonyx_tensor::{
-    DType, Element, Item, Shape, Tensor, TensorBuf, TensorView, TensorViewMut, by_size,
+    DType, Element, Item, Shape, Tensor, TensorBuf, TensorView, TensorViewMut, by_size, claim, claim_table,
+    copy_text, refuse, try_collect, try_collect_results, try_filled, try_push, try_reserve,
+    try_with_capacity,
 };
 
 pub use super::axes::{around_axis, resolve_axes, resolve_axis};

@@ -176,7 +176,7 @@ impl Mover {
 }
 
 fn copy_strings(axes: &[CopyAxis], from: &[String], origin: usize, to: &mut [String]) {
-    let Some((axis, inner)) = axes.split_first() else { return to[0].clone_from(&from[origin]) };
+    let Some((axis, inner)) = axes.split_first() else { return to[0] = copy_text(&from[origin]) };
     for index in 0..axis.size {
         copy_strings(
             inner,

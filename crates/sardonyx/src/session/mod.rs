@@ -15,9 +15,10 @@ pub use options::{Optimization, RunOptions, SessionOptions};
 pub use outputs::Outputs;
 use plans::{Plans, Signature};
 use sardonyx_exec::{Arena, Frame, Observer, Plan, Resources, recycle};
+use sardonyx_ir::claims::try_claim_model;
 use sardonyx_ir::model::{Model, Node, ValueInfo};
 use sardonyx_ir::{Diagnostic, Name, Result, Scope, Severity, ensure, error, unknown_name};
-use sardonyx_tensor::{BufferPool, OutOfMemory, Value, ValueRef};
+use sardonyx_tensor::{BufferPool, Value, ValueRef, catch_refusal};
 pub use state::State;
 
 /// A model that is ready to run on inputs of any size.
@@ -46,16 +47,22 @@ struct Workspace {
     spare_inputs: Vec<ValueRef<'static>>,
 }
 
-/// Turns a panic, which is a fault of ours or of a custom operator, into an error.
+/// Turns refused memory into an error, and so a panic, which is a fault of ours or of a custom operator.
 pub(crate) fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        if let Some(refused) = panic.downcast_ref::<OutOfMemory>() {
-            return Err(OutOfMemory { bytes: refused.bytes }.into());
-        }
+    catch_unwind(AssertUnwindSafe(|| catch_refusal(work))).unwrap_or_else(|panic| {
         let message =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(error!(Internal, "internal error: {}", message.unwrap_or("a panic")))
     })
+}
+
+pub(crate) fn require_opsets(model: &Model) -> Result<()> {
+    ensure!(
+        !model.opsets.is_empty(),
+        InvalidModel,
+        "the model imports no opset, so its operators have no meaning"
+    );
+    Ok(())
 }
 
 impl Session {
@@ -65,11 +72,8 @@ impl Session {
     }
 
     fn new(mut model: Model, mut scope: Scope, options: &SessionOptions) -> Result<Self> {
-        ensure!(
-            !model.opsets.is_empty(),
-            InvalidModel,
-            "the model imports no opset, so its operators have no meaning"
-        );
+        require_opsets(&model)?;
+        try_claim_model(&model)?;
         crate::profile::tuning::apply_stored(scope.executor().threads());
         for name in &options.fetched {
             crate::tools::require_value(&model.graph, name)?;

@@ -10,6 +10,7 @@ use sardonyx_ir::{Assume, ErrorKind, Result, Scope, ShapedGraph, ShapesContext, 
 use sardonyx_tensor::{Budget, DType, ValueRef};
 
 use super::Optimization;
+use super::contained;
 use super::inputs::Inputs;
 use crate::profile::remarks::Remarks;
 
@@ -133,9 +134,7 @@ impl Plans {
             policy = Assume::Typical(sample(&context, &declared));
         }
         let plan =
-            self.infer(&declared, policy).and_then(|graph| self.plan(graph)).map_err(|error| match error
-                .kind()
-            {
+            contained(|| self.plan(self.infer(&declared, policy)?)).map_err(|error| match error.kind() {
                 // The model loaded, so the fault lies in the types or ranks given.
                 ErrorKind::InvalidModel => error.with_kind(ErrorKind::InvalidInput),
                 _ => error,

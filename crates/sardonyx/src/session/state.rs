@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use sardonyx_ir::claims::try_copy;
 use sardonyx_ir::model::{AttributeValue, DeclaredDim, Graph, Node, TensorType, Type, ValueInfo};
 use sardonyx_ir::{Evaluator, LATEST_OPSET, Name, Operand, Result, bail, ensure, unknown_name};
 use sardonyx_tensor::{TensorBuf, Value, ValueRef};
 
+use super::contained;
 use super::{Outputs, RunOptions, Session, SessionOptions};
 
 /// A session together with the values that it carries from each run to the next; see [`Session::carry`].
@@ -120,7 +122,7 @@ impl Session {
     /// The state shares this session's weights and threads. Making one plans the model again, so clone or
     /// [`reset`](State::reset) one rather than making another.
     pub fn carry<'a>(&self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<State> {
-        let (mut model, mut carried) = (self.model().clone(), Vec::new());
+        let (mut model, mut carried) = (try_copy(self.model())?, Vec::new());
         let (graph, mut stored_outputs) = (&mut model.graph, Vec::new());
         for (output, input) in pairs {
             let (output, input) =
@@ -193,9 +195,8 @@ impl State {
         }
         let one = &self.shared.carried[position];
         let node = one.conversion(&one.stored, &one.input.name);
-        Ok(Evaluator::new(&self.shared.session.plans.scope)
-            .run(&node, vec![Operand::Borrowed(value)])?
-            .swap_remove(0))
+        let evaluator = Evaluator::new(&self.shared.session.plans.scope);
+        Ok(contained(|| evaluator.run(&node, vec![Operand::Borrowed(value)]))?.swap_remove(0))
     }
 
     /// What the next run will give the carried `input`; [`Value::None`] before the first run.

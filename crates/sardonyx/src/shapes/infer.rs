@@ -1,5 +1,6 @@
 //! Inferring nodes, graphs and models.
 
+use sardonyx_ir::claims::try_claim_model;
 use sardonyx_ir::model::{Graph, Model, Node, ValueInfo};
 use sardonyx_ir::{Descriptor, ErrorKind, Name, Result, ShapesContext as Engine, execution_order};
 
@@ -98,6 +99,7 @@ impl ShapesContext {
     /// Takes on a model's opsets and functions, and [infers](Self::infer_graph) its graph. Only the small
     /// constants that decide shapes are read, so external weights need not be present.
     pub fn infer_model(&mut self, model: &Model, options: InferOptions) -> Result<()> {
+        try_claim_model(model)?;
         self.engine.scope_mut().import(model);
         self.infer_graph(&model.graph, options)
     }

@@ -2,30 +2,28 @@
 
 use std::sync::Arc;
 
+use sardonyx_ir::claims::try_claim_model;
 use sardonyx_ir::model::{Graph, Model, Node, Type, ValueInfo};
 use sardonyx_ir::{Assume, Context, Descriptor, Diagnostic, Error, ErrorKind, Form, Name, NameSet, Scope};
 use sardonyx_ir::{Severity, ShapedNode, ShapesContext, error, execution_order, reads};
 
 use super::conformity::{opset_conflicts, unknown_attributes};
-use crate::session::contained;
+use crate::session::{contained, require_opsets};
 
 /// Every problem of a model: errors, which keep it from running, and warnings, which other tools may refuse.
 ///
 /// A faulty node's outputs count as unknown, so one fault is reported once.
 pub fn check(model: &Model, context: &Context) -> Vec<Diagnostic> {
     let mut scope = Scope::new(context, context.executor_or_serial());
-    scope.import(model);
+    let room = try_claim_model(model).map(|()| scope.import(model));
     let shapes = ShapesContext::new(&scope, Assume::Nothing);
     let mut checker = Checker { context, shapes, found: Vec::new() };
+    if let Err(error) = room.and_then(|()| require_opsets(model)) {
+        checker.report(Severity::Error, error);
+        return checker.found;
+    }
     if let Err(error) = sardonyx_onnx::verify_external_data(model) {
         checker.report(Severity::Error, error);
-    }
-    if model.opsets.is_empty() {
-        checker.report(
-            Severity::Error,
-            error!(InvalidModel, "the model imports no opset, so its operators have no meaning"),
-        );
-        return checker.found;
     }
     if !context.allows_unregistered()
         && let Err(error) = scope.check_supported(&model.graph.nodes)

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use sardonyx_ir::claims::try_copy;
 use sardonyx_ir::elements::to_floats;
 use sardonyx_ir::{Action, ActionKind, Name, Result, bail, error};
 
@@ -43,7 +44,7 @@ pub fn run_until_nan(
             }
         });
     });
-    let session = watching.load_model(model.clone())?;
+    let session = watching.load_model(try_copy(model)?)?;
     let outputs = session.run_with(inputs.iter().copied(), &RunOptions::new().cancel(&cancel));
     found.get().cloned().map_or(outputs, Err)
 }
@@ -66,7 +67,7 @@ pub fn find_difference(
     options: &SessionOptions,
     inputs: &[(&str, ValueRef<'_>)],
 ) -> Result<Option<Difference>> {
-    let run = |options: SessionOptions| options.load_model(model.clone())?.run(inputs.iter().copied());
+    let run = |options: SessionOptions| options.load_model(try_copy(model)?)?.run(inputs.iter().copied());
     let plain = run(options.clone().optimization(Optimization::None))?;
     // Gives what differs when only the first `limit` rewrites are applied, and those rewrites.
     let attempt = |limit: usize| {

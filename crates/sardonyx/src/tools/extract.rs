@@ -1,6 +1,7 @@
 //! Cutting a part out of a model.
 
 use sardonyx_dim::Dim;
+use sardonyx_ir::claims::{try_claim_model, try_copy};
 use sardonyx_ir::model::{DeclaredDim, Graph, Model, TensorType, Type, ValueInfo};
 use sardonyx_ir::{Assume, Context, Name, NameSet, Result, Scope, ShapesContext, error, reads, unknown_name};
 
@@ -12,17 +13,22 @@ pub(crate) fn require_value(graph: &Graph, name: &str) -> Result<()> {
     }
 }
 
+use crate::session::contained;
+
 /// The model that computes the values `outputs` from the values `inputs`. Both get their inferred types, or
 /// their declared ones where inference finds none.
 pub fn extract(model: &Model, inputs: &[&str], outputs: &[&str], context: &Context) -> Result<Model> {
+    try_claim_model(model)?;
     let whole = &model.graph;
     inputs.iter().chain(outputs).try_for_each(|name| require_value(whole, name))?;
     let mut scope = Scope::new(context, context.executor_or_serial());
     scope.import(model);
     let mut shapes = ShapesContext::new(&scope, Assume::Names);
     shapes.declare_inputs(&whole.inputs)?;
-    let shapes =
-        shapes.infer_graph(whole, whole.inputs.iter().map(|x| x.name.clone()).collect(), false)?.shapes;
+    let shapes = contained(|| {
+        shapes.infer_graph(whole, whole.inputs.iter().map(|x| x.name.clone()).collect(), false)
+    })?
+    .shapes;
     let declare = |name: &&str| {
         let declared =
             whole.inputs.iter().chain(&whole.outputs).chain(&whole.value_info).find(|x| x.name == *name);
@@ -37,7 +43,7 @@ pub fn extract(model: &Model, inputs: &[&str], outputs: &[&str], context: &Conte
         }
     };
 
-    let mut part = model.clone();
+    let mut part = try_copy(model)?;
     let (graph, cut) = (&mut part.graph, NameSet::from_iter(inputs.iter().copied().map(Name::from)));
     (graph.inputs, graph.outputs) =
         (inputs.iter().map(declare).collect(), outputs.iter().map(declare).collect());

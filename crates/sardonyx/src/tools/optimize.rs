@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use sardonyx_ir::claims::try_copy;
 use sardonyx_ir::model::{DeclaredDim, Model, Type};
+use sardonyx_ir::unknown_name;
 use sardonyx_ir::{Action, ActionHandler, ActionKind, Assume, Context, Result, Scope, ShapesContext};
-use sardonyx_ir::{ensure, unknown_name};
 
 use crate::SessionOptions;
-use crate::session::contained;
+use crate::session::{contained, require_opsets};
 
 /// How to [`optimize`].
 #[derive(Clone, Default)]
@@ -48,12 +49,8 @@ pub struct Optimized {
 /// Inlines functions, folds constants and shape arithmetic, removes repeated and dead nodes, and fuses
 /// into the standard operators that the model's opset has. Inputs, outputs and metadata are kept.
 pub fn optimize(model: &Model, options: &OptimizeOptions) -> Result<Optimized> {
-    let (mut model, mut scope) = (model.clone(), options.session.scope());
-    ensure!(
-        !model.opsets.is_empty(),
-        InvalidModel,
-        "the model imports no opset, so its operators have no meaning"
-    );
+    let (mut model, mut scope) = (try_copy(model)?, options.session.scope());
+    require_opsets(&model)?;
     scope.import(&model);
     if !scope.context().allows_unregistered() {
         scope.check_supported(&model.graph.nodes)?;

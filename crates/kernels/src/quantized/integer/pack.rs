@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use sardonyx_cpu::Executor;
-use sardonyx_tensor::{Buffer, OutOfMemory};
+use sardonyx_tensor::{Buffer, OutOfMemory, try_claim};
 
 use crate::gemm::driver::Right;
 use crate::gemm::operands::{Format, Panels};
@@ -51,6 +51,7 @@ impl PackedIntegers {
         let (signed, format, column_sums, outliers) =
             (source.signed, Format::I8Quads, Vec::new(), Vec::new());
         let mut packed = Self { isa, signed, rows, format, buffer, column_sums, outliers };
+        try_claim(columns.saturating_mul(size_of::<i32>()))?;
         let (sums, risks) =
             (Mutex::new(vec![0; columns.next_multiple_of(width)]), [0, 0].map(AtomicUsize::new));
         packed.for_each_panel(executor, &|column, panel| {
@@ -75,6 +76,7 @@ impl PackedIntegers {
             packed
                 .for_each_panel(executor, &|column, panel| interleave(isa, source, format, 0, column, panel));
         } else if risks > 0 {
+            try_claim(2 * risks * size_of::<Outlier>())?;
             let all = Mutex::new(Vec::with_capacity(risks));
             packed.for_each_panel(executor, &|column, panel| {
                 let own = take_outliers(isa, format, column, panel);

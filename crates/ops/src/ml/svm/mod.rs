@@ -177,7 +177,8 @@ impl Machine {
             block,
             8 * GRAIN / (BLOCK * count * features),
             |first, chunk| {
-                let mut memory = vec![0.0; BLOCK.min(chunk.len() / self.width) * (count + features)];
+                let mut memory = try_filled(0.0, BLOCK.min(chunk.len() / self.width) * (count + features))
+                    .unwrap_or_else(refuse);
                 for (x, decisions) in
                     x[first * BLOCK * features..].chunks(BLOCK * features).zip(chunk.chunks_mut(block))
                 {
@@ -206,7 +207,7 @@ impl Machine {
             }),
         )?;
         executor.parallel_chunks("couple", chances, classes, GRAIN / 32 / self.width, |first, chunk| {
-            let mut matrix = vec![0.0; classes * classes];
+            let mut matrix = try_filled(0.0, classes * classes).unwrap_or_else(refuse);
             for (decisions, chances) in
                 decisions[first * self.width..].chunks_exact(self.width).zip(chunk.chunks_exact_mut(classes))
             {

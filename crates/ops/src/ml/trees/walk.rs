@@ -175,7 +175,7 @@ impl Forest {
         let divisor =
             if self.aggregate == Aggregate::Average { self.depths.len().max(1) as f64 } else { 1.0 };
         executor.parallel_chunks("trees", scores, self.targets, grain, |first, chunk| {
-            let mut totals = vec![0.0; chunk.len().min(block * self.targets)];
+            let mut totals = try_filled(0.0, chunk.len().min(block * self.targets)).unwrap_or_else(refuse);
             for (index, scores) in chunk.chunks_mut(block * self.targets).enumerate() {
                 let totals = &mut totals[..scores.len()];
                 self.total(samples, first + index * block, totals);
@@ -208,8 +208,10 @@ impl Forest {
     /// For each group of `LANES` samples, their ranks in each column. Leaves read the first, so there is one.
     fn ranks<R: Rank>(&self, samples: Samples, first: usize, count: usize) -> Vec<[R; LANES]> {
         let width = self.columns.len().max(1);
-        let (mut ranks, values) =
-            (vec![[R::of(0); LANES]; count.div_ceil(LANES) * width], &mut [0.0; BLOCK][..count]);
+        let (mut ranks, values) = (
+            try_filled([R::of(0); LANES], count.div_ceil(LANES) * width).unwrap_or_else(refuse),
+            &mut [0.0; BLOCK][..count],
+        );
         for (index, column) in self.columns.iter().enumerate() {
             (samples.load)(
                 samples.bytes,

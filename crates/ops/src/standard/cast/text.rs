@@ -5,6 +5,9 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::Conversion;
 use crate::support::prelude::*;
 
+/// No printed number takes more bytes.
+const LONGEST_NUMBER: usize = 32;
+
 /// The 64-bit type in which elements of `dtype` are parsed and printed.
 pub(super) fn carrier(dtype: DType) -> DType {
     match dtype {
@@ -29,16 +32,17 @@ pub(super) fn parse(io: &mut Io, conversion: &Conversion) -> Result<()> {
         };
         bits.map_err(|_| error!(InvalidInput, "`{text}` is not a number"))
     };
-    let wide: Vec<u64> = texts.iter().map(number).collect::<Result<_>>()?;
+    let wide = try_collect_results(texts.iter().map(number))?;
     conversion.apply(cast_slice(&wide), output.into_bytes());
     Ok(())
 }
 
 pub(super) fn print(io: &mut Io, conversion: &Conversion) -> Result<()> {
     let input = io.input(0)?;
-    let mut wide = vec![0u64; input.len()];
+    let mut wide = try_filled(0u64, input.len())?;
     conversion.apply(input.as_bytes(), cast_slice_mut(&mut wide));
     for (text, bits) in io.write::<String>(0)?.iter_mut().zip(wide) {
+        claim(LONGEST_NUMBER);
         *text = match carrier(input.dtype()) {
             DType::U64 => bits.to_string(),
             DType::I64 => bits.cast_signed().to_string(),

@@ -118,7 +118,7 @@ impl Stacked<Params> {
     }
 
     fn stack(&self, executor: &Executor, items: &[Value]) -> Result<Tensor> {
-        let views = items.iter().map(|item| Ok(item.tensor()?.view())).collect::<Result<Vec<_>>>()?;
+        let views = try_collect_results(items.iter().map(|item| item.view().tensor()))?;
         Mover::select().joined(executor, &views, self.axis, true)
     }
 
@@ -158,7 +158,10 @@ impl Progress {
     pub fn advance(&mut self, mut outputs: impl Iterator<Item = Value>) {
         self.latest.clear();
         self.latest.extend(outputs.by_ref().take(self.initial.len()));
-        self.items.iter_mut().zip(outputs).for_each(|(items, item)| items.push(item));
+        self.items
+            .iter_mut()
+            .zip(outputs)
+            .for_each(|(items, item)| try_push(items, item).unwrap_or_else(refuse));
         self.listed.add(self.items.len() * size_of::<Value>());
     }
 

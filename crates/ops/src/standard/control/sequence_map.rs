@@ -60,7 +60,10 @@ impl Op for SequenceMap {
                     .iter()
                     .map(|input| input.sequence().map_or(*input, |items| items[position].view()))
                     .collect();
-                mapped.iter_mut().zip(io.run_body(BODY, &inputs)?).for_each(|(items, item)| items.push(item));
+                mapped
+                    .iter_mut()
+                    .zip(io.run_body(BODY, &inputs)?)
+                    .try_for_each(|(items, item)| try_push(items, item))?;
             }
             mapped.into_iter().enumerate().try_for_each(|(index, items)| io.set(index, items))
         })

@@ -44,7 +44,7 @@ fn select_strings(io: &mut Io) -> Result<()> {
     let (conditions, choices) = (io.read::<bool>(0)?, [io.read::<String>(1)?, io.read(2)?]);
     for (index, y) in y.into_slice::<String>()?.iter_mut().enumerate() {
         let choice = usize::from(!conditions[spreads[0].offset(index)]);
-        y.clone_from(&choices[choice][spreads[choice + 1].offset(index)]);
+        *y = copy_text(&choices[choice][spreads[choice + 1].offset(index)]);
     }
     Ok(())
 }

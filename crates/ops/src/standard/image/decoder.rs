@@ -1,5 +1,9 @@
 //! ImageDecoder.
 
+use std::io::Cursor;
+
+use image::{DynamicImage, ImageDecoder as _, ImageReader, ImageResult, Limits, RgbImage};
+
 use crate::support::prelude::*;
 
 /// Decodes a BMP, JPEG, PNG, PNM, TIFF or WebP file to rows, columns and channels.
@@ -37,20 +41,30 @@ impl Op for ImageDecoder {
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
         let (format, channels) = (self.format, self.channels());
         cx.kernel(move |io| {
-            let image = image::load_from_memory(io.read(0)?);
-            let image = image
-                .map_err(|cause| error!(InvalidInput, "the image cannot be decoded: {cause}"))?
-                .into_rgb8();
+            let image = decode(io.read(0)?)
+                .map_err(|cause| error!(InvalidInput, "the image cannot be decoded: {cause}"))?;
             let (shape, mut pixels) =
                 ([image.height() as usize, image.width() as usize, channels], image.into_raw());
             match format {
                 Format::Rgb => {}
                 Format::Bgr => pixels.chunks_exact_mut(3).for_each(<[u8]>::reverse),
-                Format::Grey => pixels = pixels.as_chunks().0.iter().map(luma).collect(),
+                Format::Grey => pixels = try_collect(pixels.as_chunks().0.iter().map(luma))?,
             }
             io.set(0, Tensor::new(&shape, pixels)?)
         })
     }
+}
+
+fn decode(file: &[u8]) -> ImageResult<RgbImage> {
+    let (mut reader, mut limits) =
+        (ImageReader::new(Cursor::new(file)).with_guessed_format()?, Limits::default());
+    reader.limits(limits.clone());
+    claim(2 * file.len());
+    let decoder = reader.into_decoder()?;
+    limits.reserve(decoder.total_bytes())?;
+    // Beside its result, a decoder may hold wider coefficients, and the conversion a copy.
+    claim(4 * decoder.total_bytes() as usize);
+    Ok(DynamicImage::from_decoder(decoder)?.into_rgb8())
 }
 
 /// The brightness by ITU-R BT.601.

@@ -64,6 +64,7 @@ impl RoiAlign {
     fn sample<T: Real>(&self, region: &[T], axis: usize, size: usize, samples: &mut Vec<Sample<T>>) -> usize {
         let ((start, bin, count), number) = (self.divide(region, axis), |n: usize| T::from_f64(n as f64));
         samples.clear();
+        try_reserve(samples, self.bins[axis] * count).unwrap_or_else(refuse);
         samples.extend((0..self.bins[axis] * count).map(|index| {
             let x = start
                 + number(index / count) * bin

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use sardonyx_tensor::TensorError;
+
 use crate::support::formulas::scalar_value;
 use crate::support::indexed::copy_grain;
 use crate::support::prelude::*;
@@ -55,17 +57,19 @@ impl Op for NonMaxSuppression {
                 "iou_threshold must be between 0 and 1"
             );
             let (classes, count) = (shape[1], shape[2]);
-            let mut picked = vec![Vec::new(); if scores.is_empty() { 0 } else { shape[0] * classes }];
+            let mut picked = try_filled(Vec::new(), if scores.is_empty() { 0 } else { shape[0] * classes })?;
             io.executor().parallel_chunks("suppress", &mut picked, 1, copy_grain(count), |first, picked| {
                 for (row, picked) in (first..).zip(picked) {
-                    *picked = limits.pick(&boxes[row / classes * count..], &scores[row * count..][..count]);
+                    *picked = limits
+                        .pick(&boxes[row / classes * count..], &scores[row * count..][..count])
+                        .unwrap_or_else(refuse);
                 }
             });
             let triples = picked
                 .iter()
                 .enumerate()
                 .flat_map(|(row, picked)| picked.iter().map(move |&at| [row / classes, row % classes, at]));
-            let indices: Vec<i64> = triples.flatten().map(|index| index as i64).collect();
+            let indices = try_collect(triples.flatten().map(|index| index as i64))?;
             io.set(0, Tensor::new(&[indices.len() / 3, 3], indices)?)
         })
     }
@@ -82,7 +86,7 @@ struct Limits {
 type Extent = [[f32; 2]; 2];
 
 impl Limits {
-    fn pick(&self, boxes: &[[f32; 4]], scores: &[f32]) -> Vec<usize> {
+    fn pick(&self, boxes: &[[f32; 4]], scores: &[f32]) -> Result<Vec<usize>, TensorError> {
         // The bits of a float, made to order as it does.
         let rank = |score: f32| {
             let bits = (score + 0.0).to_bits() as i32;
@@ -90,7 +94,8 @@ impl Limits {
         };
         let passes =
             scores.iter().enumerate().filter(|&(_, &score)| self.score.is_none_or(|least| score > least));
-        let mut candidates: BinaryHeap<_> = passes.map(|(at, &score)| (rank(score), Reverse(at))).collect();
+        let mut candidates =
+            BinaryHeap::from(try_collect(passes.map(|(at, &score)| (rank(score), Reverse(at))))?);
         let (mut picked, mut extents) = (Vec::new(), Vec::new());
         let mut patience = Patience::default();
         while picked.len() < self.most
@@ -99,11 +104,11 @@ impl Limits {
         {
             let extent = self.extent(boxes[at]);
             if !extents.iter().any(|other| overlap(&extent, other) > self.overlap) {
-                picked.push(at);
-                extents.push(extent);
+                try_push(&mut picked, at)?;
+                try_push(&mut extents, extent)?;
             }
         }
-        picked
+        Ok(picked)
     }
 
     fn extent(&self, [a, b, c, d]: [f32; 4]) -> Extent {

@@ -1,7 +1,5 @@
 //! Scatter, ScatterElements and ScatterND.
 
-use std::collections::BTreeMap;
-
 use num_traits::{NumCast, ToPrimitive};
 
 use super::addressing::Addressing;
@@ -146,21 +144,21 @@ where
     }
 }
 
-/// The updates that go to each place, by the number of their run.
-fn groups(runs: usize, places: Places) -> BTreeMap<usize, Vec<usize>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    in_blocks(0, runs, places, &mut |done, places| {
-        (done..).zip(places).for_each(|(run, &place)| groups.entry(place).or_default().push(run));
-    });
-    groups
+/// The place of each run of updates and its number, sorted.
+fn by_place(runs: usize, places: Places) -> Result<Vec<(usize, usize)>> {
+    let mut all = try_with_capacity(runs)?;
+    in_blocks(0, runs, places, &mut |done, places| all.extend(places.iter().copied().zip(done..)));
+    all.sort_unstable();
+    Ok(all)
 }
 
 fn mean<T: Number + NumCast>(from: TensorView, to: TensorViewMut, run: usize, places: Places) -> Result<()> {
     let (from, to) = (from.as_slice::<T>()?, to.into_slice::<T>()?);
-    for (place, runs) in groups(from.len().checked_div(run).unwrap_or(0), places) {
+    for runs in by_place(from.len().checked_div(run).unwrap_or(0), places)?.chunk_by(|a, b| a.0 == b.0) {
+        let place = runs[0].0;
         for (offset, to) in to[place..place + run].iter_mut().enumerate() {
             let (values, count) =
-                (runs.iter().map(|&at| from[at * run + offset]).chain([*to]), runs.len() + 1);
+                (runs.iter().map(|&(_, at)| from[at * run + offset]).chain([*to]), runs.len() + 1);
             *to = if T::DTYPE.is_float() {
                 // Scaling by a power of two is exact, and keeps a sum of large values finite.
                 let is_large = values.clone().any(|x| x.as_f64().abs() > 1e280);

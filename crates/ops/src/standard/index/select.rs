@@ -1,7 +1,5 @@
 //! NonZero and Compress, whose sizes depend on the data.
 
-use sardonyx_tensor::try_with_capacity;
-
 use crate::support::indexed::{by_rows, gather};
 use crate::support::prelude::*;
 

@@ -56,7 +56,7 @@ impl Op for GroupedMatMul {
             let (x, weights, bias, y) =
                 (io.read::<f32>(0)?, io.read::<f32>(1)?, io.read_optional::<f32>(3)?, io.write::<f32>(0)?);
             let (groups, choices) = (io.input(1)?.shape()[0] as i64, io.input(2)?.shape()[1]);
-            let mut by_group: Vec<(i64, usize)> = to_ints(io.input(2)?)?.into_iter().zip(0..).collect();
+            let mut by_group = try_collect(to_ints(io.input(2)?)?.into_iter().zip(0usize..))?;
             by_group.sort_unstable();
             let (gathered, products) = (io.scratch::<f32>(gathered)?, io.scratch::<f32>(products)?);
             for members in by_group.chunk_by(|a, b| a.0 == b.0) {

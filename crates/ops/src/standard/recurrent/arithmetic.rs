@@ -70,7 +70,7 @@ impl Arithmetic for f64 {
     type Packed = (Vec<f64>, usize);
 
     fn pack(_: Kernels, _: &Executor, weights: Matrix<f64>) -> Result<Self::Packed> {
-        Ok((weights.data[..weights.rows * weights.columns].to_vec(), weights.rows))
+        Ok((try_collect(weights.data[..weights.rows * weights.columns].iter().copied())?, weights.rows))
     }
 
     fn multiply(

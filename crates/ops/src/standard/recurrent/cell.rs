@@ -44,12 +44,12 @@ impl<T: Arithmetic> Weights<T> {
             let candidate = (gated < width).then(|| -> Result<_> {
                 Ok((
                     pack(&state[gated * hidden..], hidden, hidden)?,
-                    (gated..width).map(|at| state_bias(at, at >= merged)).collect(),
+                    try_collect((gated..width).map(|at| state_bias(at, at >= merged)))?,
                 ))
             });
             Ok(Self {
                 input: pack(part(input)?, width, features)?,
-                bias: (0..width).map(|at| bias_at(at) + state_bias(at, at < merged)).collect(),
+                bias: try_collect((0..width).map(|at| bias_at(at) + state_bias(at, at < merged)))?,
                 state: pack(state, gated, hidden)?,
                 candidate: candidate.transpose()?,
                 peepholes: peepholes?.to_vec(),

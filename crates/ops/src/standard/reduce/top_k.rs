@@ -70,7 +70,7 @@ fn top_k<T: Number>(io: &mut Io, axis: usize, count: usize, flip: u64, positions
     let ((_, len, inner), x) = (around_axis(io.input(0)?.shape(), axis), io.read::<T>(0)?);
     let (block, room) = (count * inner, len.min(2 * count + 32));
     io.executor().parallel_chunks("top_k", positions, block, GRAIN / 4 / (len * inner), |first, chunk| {
-        let mut candidates = Vec::with_capacity(room);
+        let mut candidates = try_with_capacity(room).unwrap_or_else(refuse);
         for (x, positions) in x[first * len * inner..].chunks(len * inner).zip(chunk.chunks_mut(block)) {
             for column in 0..inner {
                 let mut to_beat = None;

@@ -41,24 +41,22 @@ impl Op for Unique {
 
 /// Keys that sort as the elements do: two for a complex number, and otherwise one.
 fn order_keys(x: TensorView) -> Result<Vec<u64>> {
-    fn keys<T: Number>(x: TensorView) -> Vec<u64> {
-        x.as_bytes()
-            .chunks_exact(size_of::<T>())
-            .map(|bytes| bytemuck::pod_read_unaligned::<T>(bytes).order_key())
-            .collect()
+    fn keys<T: Number>(x: TensorView) -> Result<Vec<u64>> {
+        let elements = x.as_bytes().chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>);
+        Ok(try_collect(elements.map(|element| element.order_key()))?)
     }
-    Ok(match x.dtype() {
+    match x.dtype() {
         DType::Bool => keys::<u8>(x),
         DType::C64 => keys::<f32>(x),
         DType::C128 => keys::<f64>(x),
         DType::String => {
             let texts = x.as_slice::<String>()?;
-            let mut sorted = Vec::from_iter(texts);
+            let mut sorted = try_collect(texts)?;
             sorted.sort_unstable();
-            texts.iter().map(|text| sorted.partition_point(|other| *other < text) as u64).collect()
+            Ok(try_collect(texts.iter().map(|text| sorted.partition_point(|other| *other < text) as u64))?)
         }
         dtype => by_number!(dtype, T => keys::<T>(x)),
-    })
+    }
 }
 
 fn unique(io: &mut Io, axis: Option<usize>, sorted: bool) -> Result<()> {
@@ -72,20 +70,18 @@ fn unique(io: &mut Io, axis: Option<usize>, sorted: bool) -> Result<()> {
         (0..outer).map(move |block| &keys[(block * len + index as usize) * width..][..width])
     };
 
-    // These are tensors so that a huge axis of an empty input is refused, rather than fatal.
-    let (mut order, mut inverse) =
-        (TensorBuf::zeros(DType::I64, &[len])?, TensorBuf::zeros(DType::I64, &[len])?);
-    let (order, numbers) = (order.as_mut_slice::<i64>()?, inverse.as_mut_slice::<i64>()?);
-    order.iter_mut().zip(0..).for_each(|(to, index)| *to = index);
+    let (mut order, mut inverse) = (try_collect(0..len as i64)?, TensorBuf::zeros(DType::I64, &[len])?);
+    let numbers = inverse.as_mut_slice::<i64>()?;
+    claim(size_of_val(&order[..]));
     order.sort_by(|&a, &b| slice(a).cmp(slice(b)));
-    let mut groups: Vec<&[i64]> = order.chunk_by(|&a, &b| slice(a).eq(slice(b))).collect();
+    let mut groups = try_collect(order.chunk_by(|&a, &b| slice(a).eq(slice(b))))?;
     if !sorted {
         groups.sort_unstable_by_key(|group| group[0]);
     }
     for (group, number) in groups.iter().zip(0..) {
         group.iter().for_each(|&index| numbers[index as usize] = number);
     }
-    let firsts: Vec<i64> = groups.iter().map(|group| group[0]).collect();
+    let firsts = try_collect(groups.iter().map(|group| group[0]))?;
 
     shape[axis] = groups.len();
     let mut y = TensorBuf::zeros(x.dtype(), &shape)?;
@@ -98,6 +94,6 @@ fn unique(io: &mut Io, axis: Option<usize>, sorted: bool) -> Result<()> {
     });
     io.set(0, y)?;
     io.set(1, Tensor::vector(firsts))?;
-    io.set(3, Tensor::vector(groups.iter().map(|group| group.len() as i64).collect()))?;
+    io.set(3, Tensor::vector(try_collect(groups.iter().map(|group| group.len() as i64))?))?;
     io.set(2, inverse)
 }

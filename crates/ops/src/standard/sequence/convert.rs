@@ -1,7 +1,7 @@
 //! ConcatFromSequence and SplitToSequence.
 
 use sardonyx_ir::SequenceDescriptor;
-use sardonyx_tensor::{Value, try_with_capacity};
+use sardonyx_tensor::Value;
 
 use super::describe::{MAX_ITEMS, any_item, listing, sequence};
 use crate::support::prelude::*;
@@ -50,12 +50,7 @@ impl Op for ConcatFromSequence {
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
         let (axis, stack, mover) = (self.axis, self.stack, Mover::new(cx));
         cx.kernel(move |io| {
-            let items = io
-                .value(0)
-                .sequence()?
-                .iter()
-                .map(|item| Ok(item.tensor()?.view()))
-                .collect::<Result<Vec<_>>>()?;
+            let items = try_collect_results(io.value(0).sequence()?.iter().map(|item| item.view().tensor()))?;
             io.set(0, mover.joined(io.executor(), &items, axis, stack)?)
         })
     }

@@ -104,7 +104,7 @@ impl Op for SequenceInsert {
             let items = io.value(0).sequence()?;
             let (before, after) = items.split_at(place(io, 2, items.len(), true)?);
             let item = Value::from(io.input(1)?.to_tensor()?);
-            io.set(0, [before, &[item], after].concat())
+            io.set(0, try_collect(before.iter().chain([&item]).chain(after).cloned())?)
         })
     }
 }
@@ -132,7 +132,7 @@ impl Op for SequenceErase {
         cx.kernel(|io| {
             let items = io.value(0).sequence()?;
             let at = place(io, 1, items.len(), false)?;
-            io.set(0, [&items[..at], &items[at + 1..]].concat())
+            io.set(0, try_collect(items[..at].iter().chain(&items[at + 1..]).cloned())?)
         })
     }
 }

@@ -42,7 +42,7 @@ fn fill(io: &mut Io, length: f64) -> Result<()> {
     let [low, high] = [lowest, highest].map(|hertz| (hertz / 700.0).ln_1p());
     let corner =
         |index: usize| bin(700.0 * (low + index as f64 * (high - low) / (filters + 2) as f64).exp_m1());
-    let (corners, mut index) = (Vec::from_iter((0..filters + 2).map(corner)), 0);
+    let (corners, mut index) = (try_collect((0..filters + 2).map(corner))?, 0);
     Conversion::fill(y, || {
         let (bin, [left, centre, right]) =
             ((index / filters) as f64, [0, 1, 2].map(|at| corners[index % filters + at]));

@@ -12,6 +12,9 @@ use crate::support::prelude::*;
 /// The longest transform, which bounds the memory that planning one takes.
 const MAX_LENGTH: usize = 1 << 27;
 
+/// The most numbers that planning takes for each point, which is when the length has a large prime factor.
+const PLAN_POINTS: usize = 16;
+
 /// A type that transforms are computed in.
 pub(super) trait Precision: Real + FftNum {
     fn plan(length: usize, direction: FftDirection) -> Arc<dyn Fft<Self>> {
@@ -68,7 +71,11 @@ impl<T: Precision> Transform<T> {
         );
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         latest.take_if(|plan| plan.len() != length);
-        Ok(latest.get_or_insert_with(|| T::plan(length, self.direction)).clone())
+        let plan = || {
+            claim(length * PLAN_POINTS * size_of::<Complex<T>>());
+            T::plan(length, self.direction)
+        };
+        Ok(latest.get_or_insert_with(plan).clone())
     }
 
     pub(super) fn run(&self, executor: &Executor, lines: Lines, load: Load<T>, y: &mut [T]) -> Result<()> {
@@ -80,7 +87,8 @@ impl<T: Precision> Transform<T> {
             1.0
         });
         executor.parallel_chunks("fourier", y, block, GRAIN / 4 / block, |first, chunk| {
-            let mut buffer = vec![Complex::default(); length + plan.get_inplace_scratch_len()];
+            let mut buffer = try_filled(Complex::default(), length + plan.get_inplace_scratch_len())
+                .unwrap_or_else(refuse);
             let (line, scratch) = buffer.split_at_mut(length);
             for (outer, y) in (first..).zip(chunk.chunks_mut(block)) {
                 for column in 0..inner {

@@ -59,8 +59,10 @@ impl Op for StringNormalizer {
             let kept = io
                 .read::<String>(0)?
                 .iter()
+                // Changing its case can make a word three times as long, in a string that doubles.
+                .inspect(|word| claim(4 * word.len()))
                 .filter(|word| stop_words.is_empty() || !stop_words.contains(&comparable(word)));
-            let mut words: Vec<String> = kept.map(|word| change_case(word)).collect();
+            let mut words = try_collect(kept.map(|word| change_case(word)))?;
             words.resize(words.len().max(1), String::new());
             io.set(0, Tensor::new(&[1, words.len()][2 - io.input(0)?.rank()..], words)?)
         })

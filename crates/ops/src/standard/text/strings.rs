@@ -22,7 +22,9 @@ impl Op for StringConcat {
             let (left, right) =
                 (Spread::new(io.input(0)?.shape(), y.shape()), Spread::new(io.input(1)?.shape(), y.shape()));
             for (index, y) in y.into_slice::<String>()?.iter_mut().enumerate() {
-                *y = [&*a[left.offset(index)], &b[right.offset(index)]].concat();
+                let (a, b) = (&a[left.offset(index)], &b[right.offset(index)]);
+                claim(a.len() + b.len());
+                *y = [&**a, b].concat();
             }
             Ok(())
         })
@@ -43,18 +45,18 @@ impl StringSplit {
         Ok(Self { delimiter: attrs.or("delimiter", "")?.to_owned(), most_parts: splits.saturating_add(1) })
     }
 
-    fn parts<'a>(&self, text: &'a str) -> Vec<&'a str> {
+    fn parts<'a>(&self, text: &'a str) -> Result<Vec<&'a str>> {
         if !self.delimiter.is_empty() {
-            return text.splitn(self.most_parts, &self.delimiter).collect();
+            return Ok(try_collect(text.splitn(self.most_parts, &self.delimiter))?);
         }
         let (mut parts, mut rest) = (Vec::new(), text.trim());
         while !rest.is_empty() {
             let cut = rest.split_once(char::is_whitespace).filter(|_| parts.len() + 1 < self.most_parts);
             let (part, after) = cut.unwrap_or((rest, ""));
-            parts.push(part);
+            try_push(&mut parts, part)?;
             rest = after.trim_start();
         }
-        parts
+        Ok(parts)
     }
 }
 
@@ -74,15 +76,15 @@ impl Op for StringSplit {
         cx.kernel(move |io| {
             let (shape, all) = (
                 io.input(0)?.shape(),
-                Vec::from_iter(io.read::<String>(0)?.iter().map(|text| this.parts(text))),
+                try_collect_results(io.read::<String>(0)?.iter().map(|text| this.parts(text)))?,
             );
             let longest = all.iter().map(Vec::len).max().unwrap_or(0);
             let mut y = TensorBuf::zeros(DType::String, &[shape, &[longest]].concat())?;
             for (row, parts) in y.as_mut_slice::<String>()?.chunks_exact_mut(longest.max(1)).zip(&all) {
-                row.iter_mut().zip(parts).for_each(|(string, part)| string.push_str(part));
+                row.iter_mut().zip(parts).for_each(|(string, part)| *string = copy_text(part));
             }
             io.set(0, y)?;
-            io.set(1, Tensor::new(shape, all.iter().map(|parts| parts.len() as i64).collect())?)
+            io.set(1, Tensor::new(shape, try_collect(all.iter().map(|parts| parts.len() as i64))?)?)
         })
     }
 }

@@ -118,11 +118,9 @@ impl Op for TfIdfVectorizer {
         cx.kernel(move |io| {
             let (x, y) = (io.input(0)?, io.write::<f32>(0)?);
             let tokens = match &vocabulary.strings {
-                Some(numbers) => x
-                    .as_slice::<String>()?
-                    .iter()
-                    .map(|word| numbers.get(word).map_or(-1, |&number| number))
-                    .collect(),
+                Some(numbers) => try_collect(
+                    x.as_slice::<String>()?.iter().map(|word| numbers.get(word).map_or(-1, |&number| number)),
+                )?,
                 None => to_ints(x)?,
             };
             y.fill(0.0);

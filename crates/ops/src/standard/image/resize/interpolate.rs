@@ -37,7 +37,9 @@ thread_local! {
 
 /// `len` elements of `memory`, with any contents.
 fn elements<T: bytemuck::Pod>(memory: &mut Vec<f64>, len: usize) -> &mut [T] {
-    memory.resize(memory.len().max((len * size_of::<T>()).div_ceil(8)), 0.0);
+    let missing = (len * size_of::<T>()).div_ceil(8).saturating_sub(memory.len());
+    try_reserve(memory, missing).unwrap_or_else(refuse);
+    memory.resize(memory.len() + missing, 0.0);
     &mut bytemuck::cast_slice_mut(memory)[..len]
 }
 
@@ -51,7 +53,8 @@ impl Table {
         {
             let weights = table.weights.len();
             let first = sampling.weigh(axis, position, &mut table.weights);
-            table.windows.push(Window { first, len: table.weights.len() - weights, weights });
+            try_push(&mut table.windows, Window { first, len: table.weights.len() - weights, weights })
+                .unwrap_or_else(refuse);
         }
         table
     }

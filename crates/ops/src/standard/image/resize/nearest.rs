@@ -56,6 +56,7 @@ pub fn resize<T: Item>(
 fn sources(sampling: &Sampling, axes: &[Axis]) -> Vec<usize> {
     let mut sources = SOURCES.take();
     sources.clear();
+    try_reserve(&mut sources, axes.iter().map(|axis| axis.output).sum()).unwrap_or_else(refuse);
     axes.iter()
         .for_each(|axis| sources.extend((0..axis.output).map(|position| sampling.nearest(axis, position))));
     sources

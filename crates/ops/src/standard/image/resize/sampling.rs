@@ -189,14 +189,16 @@ impl Sampling {
             Interpolation::Linear if !axis.is_unchanged() => 1.0,
             Interpolation::Cubic(_) if !axis.is_unchanged() => 2.0,
             _ => {
-                weights.push(1.0);
+                try_push(weights, 1.0).unwrap_or_else(refuse);
                 return self.nearest(axis, position);
             }
         };
         let squeeze = if self.antialias { axis.scale.min(1.0) } else { 1.0 };
         let (low, high) = ((x - radius / squeeze).floor() as i64 + 1, (x + radius / squeeze).floor() as i64);
         let (first, begin) = (low.clamp(0, last), weights.len());
-        weights.resize(begin + (high.clamp(first, last) - first) as usize + 1, 0.0);
+        let len = (high.clamp(first, last) - first) as usize + 1;
+        try_reserve(weights, len).unwrap_or_else(refuse);
+        weights.resize(begin + len, 0.0);
         let weights = &mut weights[begin..];
         for neighbour in (low..=high).filter(|at| !self.exclude_outside || (0..=last).contains(at)) {
             let distance = (neighbour as f64 - x) * squeeze;
