@@ -41,7 +41,9 @@ def survives(prepare):
     """Calls what `prepare` returns with each room in turn, in a process of its own."""
 
     def sweep(_):
-        work = prepare()
+        work, ballast = prepare(), []
+        # What earlier tests left free on the heap would add to the room.
+        assert is_refused(lambda: ballast.extend(iter(lambda: bytearray(1 << 16), None)), 0)
         assert [is_refused(work, room) for room in ROOMS][0]
         model, feed = one_node("Neg", x := normal(3))
         assert_same(session(model).run(None, feed), [-x])
@@ -154,6 +156,10 @@ def test_loading_without_memory(case):
 
 def infer(model):
     ShapesContext().infer_model(model)
+
+
+def test_saving_without_memory():
+    survives(lambda: models.as_model(MODELS["text"]()).SerializeToString)
 
 
 @pytest.mark.parametrize("tool", [checker.check_model, infer, models.optimize])

@@ -5,7 +5,7 @@ use std::path::Path;
 use sardonyx::model::{Type, ValueInfo};
 use sardonyx::{DType, Executor, Outputs, Result, Session, Tensor};
 
-use sardonyx_ir::{Assume, Scope, ShapesContext, bail, ensure, error, unknown_name};
+use sardonyx_ir::{Assume, Scope, ShapesContext, bail, ensure, error};
 use sardonyx_tensor::TensorBuf;
 
 use crate::report::note;
@@ -64,16 +64,7 @@ impl Feed {
         let mut shapes =
             ShapesContext::new(&Scope::new(&sardonyx::context().build(), Executor::serial()), Assume::Names);
         shapes.declare_inputs(session.inputs())?;
-        let axes = session
-            .inputs()
-            .iter()
-            .flat_map(|input| shapes.describe(&input.name).shape().unwrap_or_default());
-        let mut known: Vec<&str> = axes.filter_map(|dim| Some(dim.as_symbol()?.name())).collect();
-        known.sort_unstable();
-        known.dedup();
-        if let Some((name, _)) = dims.iter().find(|(name, _)| !known.contains(&name.as_str())) {
-            return Err(unknown_name("dimension", name, known));
-        }
+        shapes.require_dims(session.inputs(), dims.iter().map(|(name, _)| name.as_str()))?;
         let given = self.0.iter().map(|(name, tensor)| Ok((&session.input(name)?.name, tensor.into())));
         let observed = shapes.sample(given.collect::<Result<Vec<_>>>()?.into_iter());
         let mut sizes: Vec<(&str, usize)> =

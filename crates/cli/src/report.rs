@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -26,6 +27,13 @@ pub fn print_json(value: &serde_json::Value) -> Result<()> {
     let escape =
         |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
     print(format!("{value:#}").chars().map(escape).collect::<String>())
+}
+
+/// Writes results to a file, which holds the old ones until the new ones are whole.
+pub fn write_file(path: &Path, contents: &[u8]) -> Result<()> {
+    sardonyx_onnx::write_atomically(path, |file| {
+        file.write_all(contents).map_err(|cause| Error::io(path, &cause))
+    })
 }
 
 fn message(label: &str, colour: u8, text: &dyn Display) {

@@ -14,7 +14,7 @@ use crate::{
 /// Emits the nodes that replace one node, for an expansion or a rewrite.
 ///
 /// ```text
-/// let negated = builder.op("Neg", &[&x]).out();
+/// let negated = builder.apply("Neg", &[&x]);
 /// builder.define(0, &builder.op("Softmax", &[&negated]).attr("axis", -1).out());
 /// ```
 pub struct Builder<'a> {
@@ -54,6 +54,11 @@ impl<'a> Builder<'a> {
         node.opset = Some(LATEST_OPSET);
         node.name = self.replaced.label().clone();
         PendingNode { builder: self, node }
+    }
+
+    /// Adds an [operator](Self::op) that needs no attributes, and gives its one output.
+    pub fn apply(&self, operator: &str, inputs: &[&Name]) -> Name {
+        self.op(operator, inputs).out()
     }
 
     /// Starts a node with the name, operator, opset and attributes of `original`.
@@ -117,6 +122,11 @@ impl<'a> Builder<'a> {
     /// Makes `value` an output of the node being replaced. One that the node does not have is ignored.
     pub fn define(&self, output: usize, value: &Name) {
         self.replaced.outputs.get(output).into_iter().for_each(|name| self.redefine(name, value));
+    }
+
+    /// [Defines](Self::define) the outputs in order.
+    pub fn define_all(&self, values: &[Name]) {
+        values.iter().enumerate().for_each(|(output, value)| self.define(output, value));
     }
 
     /// Makes `value` stand for `existing`, which the node being replaced or a later one defines.

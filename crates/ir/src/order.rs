@@ -13,10 +13,7 @@ pub fn captures(node: &Node) -> Vec<Name> {
 }
 
 fn free_names(graph: &Graph) -> Vec<Name> {
-    let declared =
-        graph.inputs.iter().map(|input| &input.name).chain(graph.initializers.iter().map(|x| &x.name));
-    let defined: NameSet =
-        declared.chain(graph.nodes.iter().flat_map(|node| &node.outputs)).cloned().collect();
+    let defined: NameSet = graph.defined_names().cloned().collect();
     let read =
         graph.nodes.iter().flat_map(reads).chain(graph.outputs.iter().map(|output| output.name.clone()));
     read.filter(|name| !defined.contains(name)).collect()

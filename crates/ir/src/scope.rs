@@ -42,7 +42,7 @@ pub(crate) enum Meaning {
 }
 
 /// The version that `opsets` give `domain`; the highest, if it is imported twice.
-pub(crate) fn imported_version(opsets: &[Opset], domain: &str) -> Option<u32> {
+pub fn imported_version(opsets: &[Opset], domain: &str) -> Option<u32> {
     let imports = opsets.iter().filter(|opset| canonical_domain(&opset.domain) == canonical_domain(domain));
     imports.map(|opset| opset.version.clamp(0, i64::from(LATEST_OPSET - 1)) as u32).max()
 }

@@ -10,7 +10,8 @@ use sardonyx_ops::standard::normalize::Softmax;
 use sardonyx_tensor::DType;
 
 use crate::matching::{
-    f32_result, inputs_of, inverse, plain_product, rebuilt, replace_with, reshaped, scaled, times, transposed,
+    f32_result, inputs_of, inverse, plain_product, rebuilt, replace_with, reshaped, scaled, times,
+    transposed, with_rank,
 };
 
 pub const RULES: &[Rule] = &[
@@ -74,14 +75,14 @@ impl<'g> Scores<'g> {
             let (condition, fill, scores) =
                 (select.input(0)?.name(), select.input(3 - side)?.scalar()?, inner(select.input(side)?)?);
             if fill == f64::NEG_INFINITY && scores.mask.is_none() {
-                let kept = if side == 1 { condition.clone() } else { b.op("Not", &[condition]).out() };
+                let kept = if side == 1 { condition.clone() } else { b.apply("Not", &[condition]) };
                 return Some(Self { mask: Some(kept), selects: true, ..scores });
             }
             // Adding so low a number to any score that is not itself enormous gives that number.
             (fill <= -1e30).then_some(())?;
             let mut choices = [0.0, fill].map(|number| b.scalar(number, DType::F32));
             choices.rotate_left(side - 1);
-            scores.plus(b.op("Where", &[condition, &choices[0], &choices[1]]).out(), b)
+            scores.plus(b.apply("Where", &[condition, &choices[0], &choices[1]]), b)
         })
     }
 
@@ -95,7 +96,7 @@ impl<'g> Scores<'g> {
 
     fn plus(self, added: Name, b: &Builder<'_>) -> Option<Self> {
         let mask =
-            self.mask.as_ref().map_or_else(|| added.clone(), |earlier| b.op("Add", &[earlier, &added]).out());
+            self.mask.as_ref().map_or_else(|| added.clone(), |earlier| b.apply("Add", &[earlier, &added]));
         (!self.selects).then_some(Self { mask: Some(mask), ..self })
     }
 }
@@ -107,7 +108,7 @@ fn rebatched(value: Val<'_>) -> Option<Val<'_>> {
 }
 
 fn spread(mask: &Name, shape: &[Dim], b: &Builder<'_>) -> Name {
-    b.op("Expand", &[mask, &b.dims(shape)]).out()
+    b.apply("Expand", &[mask, &b.dims(shape)])
 }
 
 fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
@@ -149,9 +150,7 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         if outer.len() > 1 {
             return Some(b.reshape(operand.name(), &merged(own)));
         }
-        let full: Vec<Dim> =
-            std::iter::repeat_n(Dim::ONE, 4 - own.len()).chain(own.iter().cloned()).collect();
-        Some(b.reshape(operand.name(), &full))
+        Some(b.reshape(operand.name(), &with_rank(own, 4)))
     };
     let axes = |swapped: bool| if swapped { vec![0usize, 1, 3, 2] } else { vec![0, 1, 2, 3] };
     let attention =

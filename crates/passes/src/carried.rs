@@ -19,7 +19,7 @@ fn extend_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (kept, perm) = transposed(old).unwrap_or((old, &unmoved));
     let state = kept.made_by("sardonyx.Carried").filter(|_| perm[axis] == 0)?.input(0)?;
     let extended =
-        b.op("sardonyx.Extend", &[state.name(), &b.transpose(root.input(1)?.name(), &inverse(perm))]).out();
+        b.apply("sardonyx.Extend", &[state.name(), &b.transpose(root.input(1)?.name(), &inverse(perm))]);
     replace_with(b, &b.transpose(&extended, perm))
 }
 

@@ -60,7 +60,7 @@ fn enlargement_as_product(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         b.reshape(&b.transpose(weights.name(), &taps_first), &[x.shape()?.last()?.clone(), columns.clone()]);
     let bias = root
         .input(BIAS)
-        .map(|bias| b.reshape(&b.op("Expand", &[bias.name(), &b.dims(&window)]).out(), &[columns]));
+        .map(|bias| b.reshape(&b.apply("Expand", &[bias.name(), &b.dims(&window)]), &[columns]));
     let product =
         conv.epilogue.write(b.op("sardonyx.MatMul", &[x.name(), &matrix, &bias.unwrap_or_default()])).out();
     let windows = b.reshape(&product, &[&x.shape()?[..rank - 1], &window].concat());

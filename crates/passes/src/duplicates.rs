@@ -28,7 +28,7 @@ fn reuse_equal_node(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
             && ConstantId::of(&Operation(node)) == ConstantId::of(&Operation(other.node()))
     };
     let twin = variable.users().take(MOST_CANDIDATES).find(is_twin)?;
-    twin.node().outputs.iter().enumerate().for_each(|(index, name)| b.define(index, name));
+    b.define_all(&twin.node().outputs);
     Some(())
 }
 

@@ -51,7 +51,7 @@ impl<'g> Product<'g> {
             Some(length) if *length == columns[0] => Some(b.reshape(operand.name(), columns)),
             _ => operand
                 .scalar()
-                .map(|_| b.op("Expand", &[&b.reshape(operand.name(), &[]), &b.dims(columns)]).out()),
+                .map(|_| b.apply("Expand", &[&b.reshape(operand.name(), &[]), &b.dims(columns)])),
         }
     }
 
@@ -100,8 +100,8 @@ fn fuse_factor(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         let vector = product.per_column(factors, b)?;
         let mut shape = vec![Dim::ONE; rank];
         shape[axis] = product.shape.last()?.clone();
-        product.inputs[1] = b.op("Mul", &[&product.inputs[1], &b.reshape(&vector, &shape)]).out();
-        product.update_bias(|bias| b.op("Mul", &[bias, &vector]).out());
+        product.inputs[1] = b.apply("Mul", &[&product.inputs[1], &b.reshape(&vector, &shape)]);
+        product.update_bias(|bias| b.apply("Mul", &[bias, &vector]));
         product.finish(b)
     })
 }
@@ -116,7 +116,7 @@ fn fuse_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
             && product.is_free_from(RESIDUAL)
             && (operand.constant().is_some() || product.is_free_from(BIAS));
         if let Some(vector) = can_be_bias.then(|| product.per_column(operand, b)).flatten() {
-            product.update_bias(|bias| b.op("Add", &[bias, &vector]).out());
+            product.update_bias(|bias| b.apply("Add", &[bias, &vector]));
             if product.inputs[BIAS].is_empty() {
                 product.inputs[BIAS] = vector;
             }

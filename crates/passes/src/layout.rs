@@ -10,7 +10,9 @@ use sardonyx_ops::standard::elementwise::{Binary, Unary};
 use sardonyx_ops::standard::movement::{Concat, Pad, Slice, Split, Transpose};
 use sardonyx_ops::support::window::{to_channels_first, to_channels_last};
 
-use crate::matching::{f32_result, inputs_of, rebuilt, reduced_axes, replace_with, reshaped, transposed};
+use crate::matching::{
+    f32_result, inputs_of, rebuilt, reduced_axes, replace_with, reshaped, transposed, with_rank,
+};
 
 pub const RULES: &[Rule] = &[
     Rule("keeping channels last through element-wise work", sink_through_elementwise),
@@ -53,8 +55,7 @@ fn converted_operands(root: NodeRef<'_>, count: usize, b: &Builder<'_>) -> Optio
         if let Some(source) = channels_last_source(operand).filter(|_| own.len() == rank) {
             *input = source.name().clone();
         } else if own.iter().any(|size| *size != 1) {
-            let shape: Vec<Dim> =
-                std::iter::repeat_n(Dim::ONE, rank - own.len()).chain(own.iter().cloned()).collect();
+            let shape: Vec<Dim> = with_rank(own, rank);
             let is_free =
                 operand.constant().is_some() || shape[1] == 1 || shape[2..].iter().all(|size| *size == 1);
             (is_free || is_wanted_channels_last(operand) || is_wanted_channels_last(output)).then_some(())?;
@@ -141,7 +142,7 @@ fn resized_channels_last(root: NodeRef<'_>, x: &Name, rank: usize, b: &Builder<'
             continue;
         };
         per_axis.shape().filter(|shape| *shape == [Dim::from(rank)] && per_axis.descriptor().is_known())?;
-        *input = b.op("Gather", &[input, &b.ints(&order)]).out();
+        *input = b.apply("Gather", &[input, &b.ints(&order)]);
     }
     Some(rebuilt(b, root, &inputs).out())
 }
@@ -151,7 +152,7 @@ fn sink_through_reduction(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let perm = to_channels_first(source.rank()?);
     let moved: Vec<i64> = axes.iter().map(|&axis| perm[axis] as i64).collect();
     (!moved.is_empty()).then_some(())?;
-    let reduced = b.op(&root.node().op_type, &[source.name(), &b.ints(&moved)]).out();
+    let reduced = b.apply(&root.node().op_type, &[source.name(), &b.ints(&moved)]);
     let result = b.transpose(&reduced, &perm);
     replace_with(b, &if keeps { result } else { b.reshape(&result, root.output(0)?.shape()?) })
 }
@@ -167,7 +168,7 @@ fn sink_through_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         (shape[1].as_const().filter(|&groups| groups > 0)?, image.shape()?[1].as_const()?);
     (channels % groups == 0 && root.same_shape(&shape[..1], &image.shape()?[..1])).then_some(())?;
     let moments = b.op("sardonyx.Moments", &[x]).attr("groups", groups).attr("epsilon", norm.epsilon).outs(2);
-    let y = b.op("Mul", &[&b.op("Sub", &[x, &moments[0]]).out(), &moments[1]]).out();
+    let y = b.apply("Mul", &[&b.apply("Sub", &[x, &moments[0]]), &moments[1]]);
     replace_with(b, &b.reshape(&b.transpose(&y, &to_channels_first(image.rank()?)), shape))
 }
 

@@ -1,5 +1,6 @@
 //! Recognising small pieces of arithmetic, in whichever operators they are written.
 
+use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, Val};
 use sardonyx_kernels::{Codes, Unary as Function};
 use sardonyx_ops::fused::conv::Conv;
@@ -167,7 +168,7 @@ pub fn dequantized(value: Val<'_>) -> Option<(Val<'_>, Codes)> {
 
 /// `value·factor` in `float32`.
 pub fn times(b: &Builder<'_>, value: &Name, factor: f64) -> Name {
-    if factor == 1.0 { value.clone() } else { b.op("Mul", &[value, &b.scalar(factor, DType::F32)]).out() }
+    if factor == 1.0 { value.clone() } else { b.apply("Mul", &[value, &b.scalar(factor, DType::F32)]) }
 }
 
 /// A node's inputs, padded with empty names to at least `count`.
@@ -180,4 +181,9 @@ pub fn inputs_of(node: NodeRef<'_>, count: usize) -> Vec<Name> {
 /// Starts a node like `original` on other inputs.
 pub fn rebuilt<'b>(b: &'b Builder<'_>, original: NodeRef<'_>, inputs: &[Name]) -> PendingNode<'b> {
     b.like(original.node(), &Vec::from_iter(inputs))
+}
+
+/// `shape` with units in front, up to `rank` axes.
+pub fn with_rank(shape: &[Dim], rank: usize) -> Vec<Dim> {
+    std::iter::repeat_n(Dim::ONE, rank - shape.len()).chain(shape.iter().cloned()).collect()
 }

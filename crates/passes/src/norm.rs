@@ -88,8 +88,8 @@ fn fuse_distributed(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let centred = power(trailing_mean(shifted(variance)?.0)?.0)?.0;
     let norm = normalised(centred, variance)
         .filter(|norm| norm.is_centred && norm.x == x && trailing_mean(mean) == Some((x, norm.axis)))?;
-    let scaled = b.op("Mul", &[&norm.emit(b), gain.name()]).out();
-    replace_with(b, &b.op("Add", &[&scaled, shift.input(0)?.name()]).out())
+    let scaled = b.apply("Mul", &[&norm.emit(b), gain.name()]);
+    replace_with(b, &b.apply("Add", &[&scaled, shift.input(0)?.name()]))
 }
 
 fn fuse_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {

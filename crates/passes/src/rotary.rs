@@ -4,7 +4,7 @@ use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
 use sardonyx_ops::standard::movement::{Concat, Slice, Split};
 
-use crate::matching::{f32_result, replace_with};
+use crate::matching::{f32_result, replace_with, with_rank};
 
 pub const RULES: &[Rule] = &[Rule("fusing a rotary embedding", fuse_rotary)];
 
@@ -35,8 +35,7 @@ fn turned(value: Val<'_>) -> Option<Val<'_>> {
 /// A table as `[batch, tokens, size]`, if it is the same for all of the heads on `head_axis`.
 fn table(value: Val<'_>, x: &[Dim], head_axis: usize, b: &Builder<'_>) -> Option<Name> {
     let own = value.shape().filter(|own| own.len() <= 4)?;
-    let mut shape: Vec<Dim> =
-        std::iter::repeat_n(Dim::ONE, 4 - own.len()).chain(own.iter().cloned()).collect();
+    let mut shape = with_rank(own, 4);
     (shape.remove(head_axis) == 1 && shape[1] == x[3 - head_axis] && shape[2] == x[3])
         .then(|| b.reshape(value.name(), &shape))
 }

@@ -43,7 +43,7 @@ impl Selection {
 
     fn of(&self, value: Val<'_>, axis: usize, b: &Builder<'_>) -> Name {
         let [start, end] = [self.start.clone(), &self.start + &self.length].map(|bound| b.dims(&[bound]));
-        b.op("Slice", &[value.name(), &start, &end, &b.ints(&[axis as i64])]).out()
+        b.apply("Slice", &[value.name(), &start, &end, &b.ints(&[axis as i64])])
     }
 }
 

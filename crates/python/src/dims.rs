@@ -9,6 +9,7 @@ use sardonyx::DType;
 use sardonyx::ops::{self, TensorDescriptor};
 
 use crate::arrays::{helpers, numpy_type};
+use crate::errors::InvalidArgument;
 
 /// A size that is a formula of other sizes. A size that is a number is a plain `int` instead.
 #[pyclass(frozen, module = "sardonyx")]
@@ -156,7 +157,8 @@ impl TensorSpec {
 /// The element type of anything that `numpy.dtype` takes.
 pub fn extract_dtype(dtype: &Bound<'_, PyAny>) -> PyResult<DType> {
     let name: String = helpers(dtype.py())?.call_method1("type_name", (dtype,))?.extract()?;
-    DType::from_name(&name).ok_or_else(|| PyValueError::new_err(format!("ONNX has no type {name}")))
+    DType::from_name(&name)
+        .ok_or_else(|| InvalidArgument::new_err(format!("`{name}` is no element type of ONNX")))
 }
 
 #[pymethods]

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::{PyBytes, PyDict, PyList};
 use sardonyx::model::Type;
 use sardonyx::{DType, Map, Tensor, Value, ValueRef};
+
+use sardonyx_tensor::try_claim;
 
 use crate::arrays::{LentArray, helpers, string_tensor, to_array};
 use crate::errors::{collect, raise};
@@ -73,11 +75,11 @@ pub fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
         Value::Tensor(tensor) => to_array(py, tensor),
         Value::Sequence(items) => {
             let list = PyList::empty(py);
+            // PyO3 panics if it cannot make a small object.
+            let append = |item| try_claim(0).map_err(raise).and_then(|()| list.append(to_python(py, item)?));
             match Arc::try_unwrap(items) {
-                Ok(own) => own.into_iter().try_for_each(|item| list.append(to_python(py, item)?))?,
-                Err(shared) => {
-                    shared.iter().try_for_each(|item| list.append(to_python(py, item.clone())?))?
-                }
+                Ok(own) => own.into_iter().try_for_each(append)?,
+                Err(shared) => shared.iter().cloned().try_for_each(append)?,
             }
             Ok(list.into_any())
         }
@@ -93,4 +95,12 @@ pub fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
         }
         _ => Ok(py.None().into_bound(py)),
     }
+}
+
+/// A `bytes` object. Unlike PyO3's own conversion, this raises when there is no memory for it.
+pub fn to_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    PyBytes::new_with(py, bytes.len(), |own| {
+        own.copy_from_slice(bytes);
+        Ok(())
+    })
 }

@@ -56,3 +56,9 @@ pub use session::{Optimization, Outputs, RunOptions, Session, SessionOptions, St
 pub fn context() -> ContextBuilder {
     sardonyx_ops::register(ContextBuilder::default()).without_rewrites()
 }
+
+/// The context of whatever is given none.
+fn built_in() -> &'static Context {
+    static BUILT_IN: std::sync::LazyLock<Context> = std::sync::LazyLock::new(|| context().build());
+    &BUILT_IN
+}

@@ -75,7 +75,12 @@ mod tests {
 
     #[test]
     fn an_impossible_claim_unwinds_to_an_error_and_later_ones_succeed() {
-        let claimed = |bytes| catch_refusal(|| Ok::<_, TensorError>(claim(bytes)));
+        let claimed = |bytes| {
+            catch_refusal(|| {
+                claim(bytes);
+                Ok::<_, TensorError>(())
+            })
+        };
         assert_eq!(claimed(1 << 60), Err(OutOfMemory { bytes: 1 << 60 }.into()));
         assert_eq!([claimed(0), claimed(2 * ALLOWANCE)], [Ok(()), Ok(())]);
     }

@@ -63,7 +63,7 @@ fn register(dialect: &mut Dialect) {
 fn fuse_squared_relu(root: NodeRef<'_>, builder: &Builder<'_>) -> Option<()> {
     let factor = root.only("Mul")?.input(0).filter(|&factor| root.input(1) == Some(factor))?;
     let x = factor.made_by("Relu")?.input(0)?;
-    builder.define(0, &builder.op("acme.SquaredRelu", &[x.name()]).out());
+    builder.define(0, &builder.apply("acme.SquaredRelu", &[x.name()]));
     Some(())
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::arguments::{InputArguments, SessionArguments};
 use crate::feed::Feed;
-use crate::report::{note, print, print_json, spinner};
+use crate::report::{note, print, print_json, spinner, write_file};
 use crate::tensors::{Named, cast, to_json, write_npz};
 
 /// Run a model once
@@ -84,10 +84,7 @@ impl Run {
     pub fn execute(self) -> Result<()> {
         let tensors = flattened(&self.outputs()?);
         if let Some(path) = &self.output {
-            let archive = write_npz(&tensors)?;
-            sardonyx_onnx::write_atomically(path, |file| {
-                file.write_all(&archive).map_err(|cause| Error::io(path, &cause))
-            })?;
+            write_file(path, &write_npz(&tensors)?)?;
         }
         if self.json {
             let describe = |(name, x): &(String, Tensor)| {

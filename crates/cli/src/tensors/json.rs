@@ -3,12 +3,17 @@
 use sardonyx::{DType, Result, Tensor};
 use sardonyx_ir::limits::MAX_RANK;
 use sardonyx_ir::{bail, ensure, error};
+use sardonyx_tensor::try_claim;
 use serde_json::Value;
 
 use super::{Named, cast};
 
+/// What an element takes as a JSON value, with its text and the lists around it.
+const BYTES_PER_ELEMENT: usize = 128;
+
 /// A file with one tensor, or with an object of them by name.
 pub fn read(bytes: &[u8]) -> Result<Named> {
+    try_claim(bytes.len() / 2 * BYTES_PER_ELEMENT)?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let named = |(name, value): (String, Value)| {
         let tensor = to_tensor(&value).map_err(|error| error.while_doing(format_args!("`{name}`")))?;
@@ -71,6 +76,8 @@ pub fn to_json(tensor: &Tensor) -> Result<Vec<Value>> {
     fn each<T: sardonyx::Element>(tensor: &Tensor, convert: impl Fn(T) -> Value) -> Result<Vec<Value>> {
         Ok(cast(tensor, T::DTYPE)?.as_slice::<T>()?.iter().cloned().map(convert).collect())
     }
+    let texts = tensor.as_slice::<String>().map_or(0, |texts| texts.iter().map(String::len).sum());
+    try_claim(tensor.len().saturating_mul(BYTES_PER_ELEMENT) + 16 * texts)?;
     // Going through the shortest text keeps 0.1 from becoming 0.10000000149011612.
     let float = |text: String| {
         text.parse::<f64>().ok().filter(|x| x.is_finite()).map_or_else(|| text.into(), Value::from)

@@ -4,7 +4,7 @@ use std::io::{Cursor, Read, Write};
 
 use sardonyx::{DType, Result, Tensor};
 use sardonyx_ir::{ensure, error};
-use sardonyx_tensor::element_count;
+use sardonyx_tensor::{Buffer, claim, element_count, try_claim, try_collect, try_collect_results};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -39,7 +39,8 @@ pub fn read_npy(file: &[u8]) -> Result<Tensor> {
         .checked_mul(size)
         .and_then(|bytes| rest.get(..bytes))
         .filter(|_| size > 0 || count <= file.len());
-    let mut data = data.ok_or_else(|| error!(Format, "the array of shape {shape:?} is cut short"))?.to_vec();
+    let mut data =
+        Buffer::copy_of(data.ok_or_else(|| error!(Format, "the array of shape {shape:?} is cut short"))?)?;
     let word = match kind {
         "c" => size / 2,
         "U" => 4,
@@ -47,15 +48,16 @@ pub fn read_npy(file: &[u8]) -> Result<Tensor> {
         _ => size,
     };
     if is_big_endian {
-        data.chunks_exact_mut(word.max(1)).for_each(<[u8]>::reverse);
+        data.as_mut_bytes().chunks_exact_mut(word.max(1)).for_each(<[u8]>::reverse);
     }
     if is_column_major {
         shape.reverse();
     }
     let tensor = if matches!(kind, "U" | "S") {
+        let invalid = || error!(Format, "a string is not valid Unicode");
         let texts =
-            (0..count).map(|index| text(&data[index * size..][..size], kind)).collect::<Option<Vec<_>>>();
-        Tensor::new(&shape, texts.ok_or_else(|| error!(Format, "a string is not valid Unicode"))?)?
+            (0..count).map(|index| text(&data.as_bytes()[index * size..][..size], kind).ok_or_else(invalid));
+        Tensor::new(&shape, try_collect_results(texts)?)?
     } else {
         let mut family = KINDS.iter().filter(|(letter, _)| *letter == kind).flat_map(|(_, family)| *family);
         let dtype = family.find(|dtype| dtype.size() == size).ok_or_else(unknown)?;
@@ -65,6 +67,7 @@ pub fn read_npy(file: &[u8]) -> Result<Tensor> {
 }
 
 fn text(padded: &[u8], kind: &str) -> Option<String> {
+    claim(3 * padded.len());
     let text = match kind {
         "S" => String::from_utf8(padded.to_vec()).ok()?,
         _ => padded
@@ -101,7 +104,7 @@ fn encode(name: &str, tensor: &Tensor) -> Result<(Vec<u8>, Tensor)> {
         let codes = strings
             .iter()
             .flat_map(|text| text.chars().map(u32::from).chain(std::iter::repeat(0)).take(width));
-        (format!("U{width}"), Tensor::vector(codes.collect::<Vec<u32>>()))
+        (format!("U{width}"), Tensor::vector(try_collect(codes)?))
     } else if let Some((letter, _)) = KINDS.iter().find(|(_, family)| family.contains(&dtype)) {
         (format!("{letter}{}", dtype.size()), tensor.clone())
     } else {
@@ -122,8 +125,12 @@ pub fn write_npz(tensors: &Named) -> Result<Vec<u8>> {
     let failed = |cause: &dyn std::fmt::Display| error!(Io, "cannot make the archive: {cause}");
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let mut written = 0;
     for (name, tensor) in tensors {
         let (header, data) = encode(name, tensor)?;
+        // The archive may double to take it.
+        written += header.len() + data.as_bytes().len();
+        try_claim(2 * written)?;
         archive.start_file(format!("{name}.npy"), options).map_err(|cause| failed(&cause))?;
         archive
             .write_all(&header)

@@ -3,6 +3,7 @@
 use safetensors::{Dtype, SafeTensors};
 use sardonyx::{DType, Result, Tensor};
 use sardonyx_ir::{bail, error};
+use sardonyx_tensor::Buffer;
 
 use super::Named;
 
@@ -28,7 +29,7 @@ pub fn read(bytes: &[u8]) -> Result<Named> {
             Dtype::F64 => DType::F64,
             other => bail!(Unsupported, "tensor `{name}` has the type {other}, which cannot be read"),
         };
-        Ok((name.to_owned(), Tensor::from_bytes(dtype, view.shape(), view.data().to_vec().into())?))
+        Ok((name.to_owned(), Tensor::from_bytes(dtype, view.shape(), Buffer::copy_of(view.data())?.into())?))
     });
     tensors.collect()
 }

@@ -1,5 +1,7 @@
 //! Inferring whole graphs: their inputs, then their nodes in order.
 
+use std::collections::BTreeSet;
+
 use std::collections::HashMap;
 
 use sardonyx_dim::{Dim, Symbol};
@@ -10,7 +12,7 @@ use crate::limits::MAX_RANK;
 use crate::model::{DeclaredDim, Graph, TensorType, Type, ValueInfo};
 use crate::{
     Descriptor, ErrorKind, Name, NameSet, Result, SequenceDescriptor, TensorDescriptor, ensure,
-    execution_order,
+    execution_order, unknown_name,
 };
 
 impl ShapesContext {
@@ -79,6 +81,19 @@ impl ShapesContext {
         dim
     }
 
+    /// Fails unless each of `names` is a dimension of the `inputs`, which have been declared.
+    pub fn require_dims<'a>(
+        &self,
+        inputs: &[ValueInfo],
+        mut names: impl Iterator<Item = &'a str>,
+    ) -> Result<()> {
+        let axes = inputs.iter().flat_map(|input| self.describe(&input.name).shape().unwrap_or_default());
+        let known: BTreeSet<&str> = axes.filter_map(|dim| Some(dim.as_symbol()?.name())).collect();
+        names
+            .find(|name| !known.contains(name))
+            .map_or(Ok(()), |name| Err(unknown_name("dimension", name, known)))
+    }
+
     /// Describes a graph's initializers, but for those whose values `inputs` supply.
     pub fn declare_initializers(&mut self, graph: &Graph, inputs: &[Name]) -> Result<()> {
         self.locate(Some(Event::INITIALIZER));
@@ -132,10 +147,7 @@ impl ShapesContext {
         ensure!(fits, InvalidModel, "`{attribute}` has {declared} inputs but is given {given}");
 
         let own_inputs: Vec<Name> = graph.inputs[..given].iter().map(|input| input.name.clone()).collect();
-        let declared_names =
-            graph.inputs.iter().map(|x| &x.name).chain(graph.initializers.iter().map(|x| &x.name));
-        let local: NameSet =
-            declared_names.chain(graph.nodes.iter().flat_map(|node| &node.outputs)).cloned().collect();
+        let local: NameSet = graph.defined_names().cloned().collect();
         let mut child = self.child(&attribute);
         child.locate(Some(Event::GRAPH_INPUT));
         let varying: Vec<_> = varying.iter().map(|symbol| (symbol.clone(), None)).collect();

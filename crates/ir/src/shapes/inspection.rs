@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::repeats::Repeats;
 use super::{Assume, Event, EventKind, EventLog, Form, ShapedNode, ShapesContext};
-use crate::model::{AttributeValue, Function, Node, canonical_domain};
+use crate::model::{AttributeValue, Function, Node, canonical_domain, domain_name};
 use crate::{Descriptor, Error, ErrorKind, LATEST_OPSET, Name, Result, Scope, ensure};
 
 /// Describes a node's outputs from its inputs, in place of any built-in rule.
@@ -99,8 +99,7 @@ impl ShapesContext {
         let Some(inspection) = &mut self.inspection else { return self.infer_node(node.clone()) };
         inspection.node_index = Some(index as i64);
         if inspection.log.is_on() {
-            let domain = if node.domain.is_empty() { "ai.onnx".into() } else { node.domain.clone() };
-            inspection.operator = Some((domain, node.op_type.clone()));
+            inspection.operator = Some((domain_name(&node.domain).into(), node.op_type.clone()));
         }
         self.log(EventKind::ComputeNode, |event| event.inputs.clone_from(&node.inputs));
         let shaped = self.infer_node(node.clone());

@@ -1,5 +1,3 @@
-use std::panic::catch_unwind;
-
 use allocation_counter::measure;
 use sardonyx_tensor::{OutOfMemory, TensorError, catch_refusal};
 

@@ -91,7 +91,6 @@ fn pool_plainly<T: Number>(
             })
             .0
     };
-    let is_nan = |value: T| value.partial_cmp(&value).is_none();
     let cost = window.iter().fold(channels, |cost, axis| cost.saturating_mul(axis.kernel));
     for (index, results) in Patience::default().during(cost, y.chunks_exact_mut(channels)).enumerate() {
         let image = index / output_pixels;
@@ -110,7 +109,8 @@ fn pool_plainly<T: Number>(
             {
                 if pooling != Pooling::Max {
                     *result += value;
-                } else if counted == 0 || value > *result || (is_nan(value) && !is_nan(*result)) {
+                } else if counted == 0 || value > *result || (value.is_unordered() && !result.is_unordered())
+                {
                     *result = value;
                     if let Some(positions) = &mut positions {
                         let pixel = if column_major { reversed(pixel) } else { pixel };

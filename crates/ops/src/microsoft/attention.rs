@@ -36,7 +36,7 @@ fn rotate(rotation: &Rotation, inputs: &Operands, b: &Builder) -> Result<Name> {
     // A single position is that of the first token.
     if inputs.rank(1)? < 2 {
         positions =
-            b.op("Add", &[&b.reshape(&positions, &[Dim::ONE, Dim::ONE]), &counting(b, &x.sizes[2])]).out();
+            b.apply("Add", &[&b.reshape(&positions, &[Dim::ONE, Dim::ONE]), &counting(b, &x.sizes[2])]);
     }
     Ok(rotation.apply(inputs, b, x, 2, &positions)?.joined(b))
 }
@@ -76,30 +76,31 @@ impl Options {
         if !inputs.has(mask) {
             return Ok(attend);
         }
-        let apply = |operator, x: &Name, y: &Name| b.op(operator, &[x, y]).out();
         let (given, batch) = (input_as(inputs, b, mask, DType::I64)?, &attend.query.sizes[0]);
         let visible = match inputs.rank(mask)? {
             1 => {
                 let (keys, padded) = (
                     counting(b, &attend.key.sizes[2]),
-                    apply("Pad", &given, &b.dims(&[Dim::ZERO, batch.clone()])),
+                    b.apply("Pad", &[&given, &b.dims(&[Dim::ZERO, batch.clone()])]),
                 );
-                let bound =
-                    |start| apply("Unsqueeze", &slice_last(b, &padded, start, batch), &b.ints(&[1, 2, 3]));
-                let before_end = apply("Less", &keys, &bound(&Dim::ZERO));
+                let bound = |start| {
+                    b.apply("Unsqueeze", &[&slice_last(b, &padded, start, batch), &b.ints(&[1, 2, 3])])
+                };
+                let before_end = b.apply("Less", &[&keys, &bound(&Dim::ZERO)]);
                 if starts {
-                    apply("And", &before_end, &apply("GreaterOrEqual", &keys, &bound(batch)))
+                    b.apply("And", &[&before_end, &b.apply("GreaterOrEqual", &[&keys, &bound(batch)])])
                 } else {
                     before_end
                 }
             }
-            rank @ (2 | 3) => {
-                apply("Greater", &apply("Unsqueeze", &given, &b.ints(&[1, 2][..4 - rank])), &b.ints(&[0]))
-            }
+            rank @ (2 | 3) => b.apply(
+                "Greater",
+                &[&b.apply("Unsqueeze", &[&given, &b.ints(&[1, 2][..4 - rank])]), &b.ints(&[0])],
+            ),
             rank => bail!(Unsupported, "a mask of rank {rank} is not supported"),
         };
         let [kept, filtered] = [0.0, self.filter].map(|value| b.scalar(value.into(), attend.dtype));
-        attend.mask = plus_input(inputs, b, b.op("Where", &[&visible, &kept, &filtered]).out(), 5);
+        attend.mask = plus_input(inputs, b, b.apply("Where", &[&visible, &kept, &filtered]), 5);
         Ok(attend)
     }
 }
@@ -120,9 +121,9 @@ impl Composite for SelfAttention {
         let cut = |index| b.op("Split", &[&inputs.name(index), &b.dims(&widths)]).attr("axis", -1).outs(3);
         let (weights, biases) = (cut(1), inputs.has(2).then(|| cut(2)));
         let mut heads = [0, 1, 2].map(|i| {
-            let product = b.op("MatMul", &[&inputs.name(0), &weights[i]]).out();
+            let product = b.apply("MatMul", &[&inputs.name(0), &weights[i]]);
             let product =
-                biases.iter().fold(product, |product, biases| b.op("Add", &[&product, &biases[i]]).out());
+                biases.iter().fold(product, |product, biases| b.apply("Add", &[&product, &biases[i]]));
             Heads::split(
                 b,
                 &product,
@@ -136,14 +137,14 @@ impl Composite for SelfAttention {
             for (half, new) in heads[1..].iter_mut().enumerate() {
                 *new = new.after(
                     b,
-                    &b.op("Gather", &[&inputs.name(PAST), &b.constant(Tensor::scalar(half as i64))]).out(),
+                    &b.apply("Gather", &[&inputs.name(PAST), &b.constant(Tensor::scalar(half as i64))]),
                     &past,
                 );
             }
         }
         if inputs.wants(1) {
             let halves =
-                [1, 2].map(|i| b.op("Unsqueeze", &[&heads[i].heads_first(b).name, &b.ints(&[0])]).out());
+                [1, 2].map(|i| b.apply("Unsqueeze", &[&heads[i].heads_first(b).name, &b.ints(&[0])]));
             b.define(1, &b.op("Concat", &halves.each_ref()).attr("axis", 0).out());
         }
         b.define(0, &self.options.attend(inputs, b, heads, 3, true, past)?.output(b));
@@ -173,7 +174,7 @@ impl MultiHead {
                 &slice_last(b, &inputs.name(3), &start, &(count * size)),
                 &[count.clone(), size.clone()],
             );
-            heads.name = b.op("Add", &[&heads.name, &bias]).out();
+            heads.name = b.apply("Add", &[&heads.name, &bias]);
         }
         if which == 0 { Ok(heads) } else { heads.after_input(inputs, b, 5 + which) }
     }

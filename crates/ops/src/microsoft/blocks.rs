@@ -36,8 +36,8 @@ pub(super) fn register(dialect: &mut Dialect) {
 /// `(codes − zeros)·scales` in `float32`, where no name for the zeros means `middle`.
 fn dequantize(b: &Builder, codes: &Name, zeros: Option<Name>, middle: usize, scales: &Name) -> Name {
     let zeros = zeros.map_or_else(|| b.scalar(middle as f64, DType::F32), |zeros| b.cast(&zeros, DType::F32));
-    let steps = b.op("Sub", &[&b.cast(codes, DType::F32), &zeros]).out();
-    b.op("Mul", &[&steps, &b.cast(scales, DType::F32)]).out()
+    let steps = b.apply("Sub", &[&b.cast(codes, DType::F32), &zeros]);
+    b.apply("Mul", &[&steps, &b.cast(scales, DType::F32)])
 }
 
 fn multiply(inputs: &Operands, b: &Builder, format: BlockFormat) -> Result<Name> {
@@ -74,8 +74,7 @@ fn multiply(inputs: &Operands, b: &Builder, format: BlockFormat) -> Result<Name>
         1 << (format.bits - 1),
         &for_each_row(by_column(&scales, &blocks)),
     );
-    Ok(b.op("MatMul", &[&a, &b.transpose(&convert(b, &weights, DType::F32, inputs.dtype(0)?), &[1, 0])])
-        .out())
+    Ok(b.apply("MatMul", &[&a, &b.transpose(&convert(b, &weights, DType::F32, inputs.dtype(0)?), &[1, 0])]))
 }
 
 /// Gathers first, so that only the chosen rows are dequantised.
@@ -89,7 +88,6 @@ struct Gather {
 
 impl Gather {
     fn emit(&self, inputs: &Operands, b: &Builder) -> Result<Name> {
-        let apply = |operator, x: &Name, y: &Name| b.op(operator, &[x, y]).out();
         let (mut shape, scales, is_bytes) =
             (inputs.shape(0)?.to_vec(), inputs.shape(SCALES)?, inputs.dtype(0)? == DType::U8);
         let (rank, index_rank) = (shape.len(), inputs.rank(1)?);
@@ -106,10 +104,10 @@ impl Gather {
         let (len, given, zero) =
             (integer(b, &shape[gathered]), input_as(inputs, b, 1, DType::I64)?, integer(b, &Dim::ZERO));
         let wrapped =
-            b.op("Where", &[&apply("Less", &given, &zero), &apply("Add", &given, &len), &given]).out();
-        let indices = b.op("Clip", &[&wrapped, &zero, &integer(b, &(&shape[gathered] - 1))]).out();
+            b.apply("Where", &[&b.apply("Less", &[&given, &zero]), &b.apply("Add", &[&given, &len]), &given]);
+        let indices = b.apply("Clip", &[&wrapped, &zero, &integer(b, &(&shape[gathered] - 1))]);
         let trailing: Vec<i64> = (1..(rank - gathered) as i64).map(|from_end| -from_end).collect();
-        let is_inside = apply("Unsqueeze", &apply("Equal", &indices, &wrapped), &b.ints(&trailing));
+        let is_inside = b.apply("Unsqueeze", &[&b.apply("Equal", &[&indices, &wrapped]), &b.ints(&trailing)]);
 
         let take = |index: usize, indices: &Name, last: &Dim, is_packed: bool| {
             let rows = b.op("Gather", &[&inputs.name(index), indices]).attr("axis", gathered).out();
@@ -119,13 +117,13 @@ impl Gather {
             if gathered == blocked {
                 return take(
                     index,
-                    &apply("Div", &indices, &integer(b, &block)),
+                    &b.apply("Div", &[&indices, &integer(b, &block)]),
                     &scales[rank - 1],
                     is_packed,
                 );
             }
             // A size of 1 broadcasts.
-            let indices = apply("Min", &indices, &integer(b, &(&scales[gathered] - 1)));
+            let indices = b.apply("Min", &[&indices, &integer(b, &(&scales[gathered] - 1))]);
             let axis = if blocked < gathered { blocked } else { blocked + index_rank - 1 };
             repeat_blocks(
                 b,
@@ -143,7 +141,7 @@ impl Gather {
             dequantize(b, &codes, zeros, usize::from(is_bytes) << (self.bits - 1), &parameter(SCALES, false));
         Ok(convert(
             b,
-            &b.op("Where", &[&is_inside, &values, &b.scalar(0.0, DType::F32)]).out(),
+            &b.apply("Where", &[&is_inside, &values, &b.scalar(0.0, DType::F32)]),
             DType::F32,
             inputs.dtype(SCALES)?,
         ))

@@ -28,13 +28,14 @@ pub(super) fn register(dialect: &mut Dialect) {
         };
         let (flags, alpha) = ([flags("A")?, flags("B")?], attrs.or("alpha", 1f32)?);
         Ok(move |inputs: &Operands, b: &Builder| {
-            let product = b
-                .op("MatMul", &[&transposed(inputs, b, 0, flags[0])?, &transposed(inputs, b, 1, flags[1])?])
-                .out();
+            let product = b.apply(
+                "MatMul",
+                &[&transposed(inputs, b, 0, flags[0])?, &transposed(inputs, b, 1, flags[1])?],
+            );
             Ok(if alpha == 1.0 {
                 product
             } else {
-                b.op("Mul", &[&product, &b.scalar(alpha.into(), inputs.dtype(0)?)]).out()
+                b.apply("Mul", &[&product, &b.scalar(alpha.into(), inputs.dtype(0)?)])
             })
         })
     });
@@ -109,7 +110,7 @@ impl Activation {
         if self.0 == "Clip" {
             let [low, high] = [0, 1]
                 .map(|side| self.1[side].map(|bound| b.scalar(bound.into(), dtype)).unwrap_or_default());
-            return b.op("Clip", &[&x, &low, &high]).out();
+            return b.apply("Clip", &[&x, &low, &high]);
         }
         let named = ["alpha", "beta", "gamma"].into_iter().zip(&self.1);
         named.fold(b.op(self.0, &[&x]), |node, (name, value)| node.optional_attr(name, *value)).out()

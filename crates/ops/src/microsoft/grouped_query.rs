@@ -81,18 +81,17 @@ impl Composite for GroupQuery {
     fn expand(&self, inputs: &Operands, b: &Builder) -> Result<()> {
         refuse_inputs(inputs, &[(12, "k_scale"), (13, "v_scale"), (16, "query_seqlens")])?;
         ensure!(!inputs.wants(3), Unsupported, "output `output_qk` is not supported");
-        let apply = |operator, x: &Name, y: &Name| b.op(operator, &[x, y]).out();
         let (dtype, mut heads) = (inputs.dtype(0)?, self.operands(inputs, b)?);
         let [batch, _, tokens, _] = heads[0].sizes.clone();
         // The tokens that each item has before these. An item that is shorter than a padded prompt has none.
         let last = b.reshape(&input_as(inputs, b, LAST_POSITIONS, DType::I64)?, &[batch, Dim::ONE]);
-        let earlier =
-            apply("Max", &apply("Sub", &last, &integer(b, &(&tokens - 1))), &integer(b, &Dim::ZERO));
+        let earlier = b
+            .apply("Max", &[&b.apply("Sub", &[&last, &integer(b, &(&tokens - 1))]), &integer(b, &Dim::ZERO)]);
 
         let positions = if inputs.has(POSITIONS) {
             inputs.name(POSITIONS)
         } else {
-            apply("Add", &earlier, &counting(b, &tokens))
+            b.apply("Add", &[&earlier, &counting(b, &tokens)])
         };
         for (which, operand) in heads[..2].iter_mut().enumerate() {
             if inputs.has(NORM_SCALES + which) {
@@ -106,7 +105,7 @@ impl Composite for GroupQuery {
         for (which, operand) in heads[1..].iter_mut().enumerate() {
             let append =
                 [&operand.name, &inputs.name(PAST_KEY + which), &earlier, &inputs.name(TOTAL_LENGTH)];
-            (operand.name, operand.tokens_first) = (b.op("sardonyx.Append", &append).out(), false);
+            (operand.name, operand.tokens_first) = (b.apply("sardonyx.Append", &append), false);
             b.define(1 + which, &operand.name);
         }
 
@@ -114,15 +113,15 @@ impl Composite for GroupQuery {
         if inputs.has(BIAS) {
             // The bias has no columns for the cache's spare rows, which the key lengths hide anyway.
             let rows = b.op("Shape", &[&attend.key.name]).attr("start", 2).attr("end", 3).out();
-            let spare = apply("Sub", &rows, &b.dims(&inputs.shape_of_rank::<4>(BIAS)?[3..]));
+            let spare = b.apply("Sub", &[&rows, &b.dims(&inputs.shape_of_rank::<4>(BIAS)?[3..])]);
             let pads = b.op("Concat", &[&b.ints(&[0]), &spare]).attr("axis", 0).out();
-            attend.mask = b.op("Pad", &[&inputs.name(BIAS), &pads, &Name::default(), &b.ints(&[3])]).out();
+            attend.mask = b.apply("Pad", &[&inputs.name(BIAS), &pads, &Name::default(), &b.ints(&[3])]);
         }
-        attend.key_lengths = apply("Add", &earlier, &integer(b, &tokens));
+        attend.key_lengths = b.apply("Add", &[&earlier, &integer(b, &tokens)]);
         (attend.look_back, attend.look_ahead, attend.sinks) =
             (self.look_back, self.causal.then_some(0), inputs.name(SINKS));
         if self.smooth && !inputs.has(SINKS) {
-            attend.sinks = apply("Expand", &b.scalar(0.0, dtype), &b.dims(&self.heads[..1]));
+            attend.sinks = b.apply("Expand", &[&b.scalar(0.0, dtype), &b.dims(&self.heads[..1])]);
         }
         b.define(0, &attend.output(b));
         Ok(())

@@ -44,13 +44,12 @@ fn formula<F: Fn(&Operands, &Builder) -> Result<Name> + Send + Sync + 'static>(
 
 /// `value` plus input `index`, if that is given.
 fn plus_input(inputs: &Operands, b: &Builder, value: Name, index: usize) -> Name {
-    if inputs.has(index) { b.op("Add", &[&value, &inputs.name(index)]).out() } else { value }
+    if inputs.has(index) { b.apply("Add", &[&value, &inputs.name(index)]) } else { value }
 }
 
 /// `len` elements of the last axis, from `start` on.
 fn slice_last(b: &Builder, value: &Name, start: &Dim, len: &Dim) -> Name {
-    b.op("Slice", &[value, &b.dims(std::slice::from_ref(start)), &b.dims(&[start + len]), &b.ints(&[-1])])
-        .out()
+    b.apply("Slice", &[value, &b.dims(std::slice::from_ref(start)), &b.dims(&[start + len]), &b.ints(&[-1])])
 }
 
 /// Fails if any of these inputs is given.

@@ -66,11 +66,11 @@ struct Embed {
 impl Composite for Embed {
     fn expand(&self, inputs: &Operands, b: &Builder) -> Result<()> {
         let [batch, tokens] = inputs.shape_of_rank::<2>(0)?;
-        let look_up = |table: usize, ids: &Name| b.op("Gather", &[&inputs.name(table), ids]).out();
+        let look_up = |table: usize, ids: &Name| b.apply("Gather", &[&inputs.name(table), ids]);
         let positions = if inputs.has(8) { inputs.name(8) } else { counting(b, tokens) };
-        let mut sum = b.op("Add", &[&look_up(2, &inputs.name(0)), &look_up(3, &positions)]).out();
+        let mut sum = b.apply("Add", &[&look_up(2, &inputs.name(0)), &look_up(3, &positions)]);
         if inputs.has(1) {
-            sum = b.op("Add", &[&sum, &look_up(4, &inputs.name(1))]).out();
+            sum = b.apply("Add", &[&sum, &look_up(4, &inputs.name(1))]);
         }
         b.define(
             0,
@@ -82,12 +82,10 @@ impl Composite for Embed {
         let counts = match inputs.has(7) {
             true => {
                 let ones =
-                    b.op("Equal", &[&input_as(inputs, b, 7, DType::I32)?, &b.scalar(1.0, DType::I32)]).out();
+                    b.apply("Equal", &[&input_as(inputs, b, 7, DType::I32)?, &b.scalar(1.0, DType::I32)]);
                 b.op("ReduceSum", &[&b.cast(&ones, DType::I32), &b.ints(&[1])]).attr("keepdims", false).out()
             }
-            false => {
-                b.op("Expand", &[&b.scalar(0.0, DType::I32), &b.dims(std::slice::from_ref(batch))]).out()
-            }
+            false => b.apply("Expand", &[&b.scalar(0.0, DType::I32), &b.dims(std::slice::from_ref(batch))]),
         };
         b.define(1, &counts);
         Ok(())

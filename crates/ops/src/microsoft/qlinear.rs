@@ -33,7 +33,7 @@ pub(super) fn register(dialect: &mut Dialect) {
     formula(dialect, "QLinearWhere", 9..=9, |_| {
         Ok(|inputs: &Operands, b: &Builder| {
             let (x, y) = (Quantized::at(1).values(inputs, b)?, Quantized::at(4).values(inputs, b)?);
-            quantize(inputs, b, &b.op("Where", &[&inputs.name(0), &x, &y]).out(), 7, inputs.dtype(1)?)
+            quantize(inputs, b, &b.apply("Where", &[&inputs.name(0), &x, &y]), 7, inputs.dtype(1)?)
         })
     });
     formula(dialect, "QLinearConcat", 5..=usize::MAX, |_| {

@@ -39,7 +39,7 @@ fn gemm(inputs: &Operands, b: &Builder, transposed: bool, alpha: f32) -> Result<
         left[0] = b.transpose(&left[0], &[1, 0]);
     }
     let scale =
-        b.op("Mul", &[&b.op("Mul", &[&left[1], &b.scalar(alpha.into(), DType::F32)]).out(), &right[1]]).out();
+        b.apply("Mul", &[&b.apply("Mul", &[&left[1], &b.scalar(alpha.into(), DType::F32)]), &right[1]]);
     let is_by_column =
         |shape: &[Dim]| matches!(shape, [size] if size.as_const().is_some_and(|size| size > 1));
     let is_fused = !inputs.has(BIAS) || is_by_column(inputs.shape(BIAS)?);
@@ -47,7 +47,7 @@ fn gemm(inputs: &Operands, b: &Builder, transposed: bool, alpha: f32) -> Result<
     (left[1], right[1]) = (Name::default(), fused_scale);
     let mut y = integer_product(b, &left, &right, &bias).attrs_of(inputs.node(), &["transB"]).out();
     if !is_fused {
-        y = b.op("Mul", &[&b.cast(&plus_input(inputs, b, y, BIAS), DType::F32), &scale]).out();
+        y = b.apply("Mul", &[&b.cast(&plus_input(inputs, b, y, BIAS), DType::F32), &scale]);
     }
     if inputs.has(OUTPUT_SCALE) { quantize(inputs, b, &y, OUTPUT_SCALE, inputs.dtype(0)?) } else { Ok(y) }
 }
@@ -62,10 +62,10 @@ impl Composite for Lstm {
             let directions = &inputs.shape_of_rank::<3>(index)?[0];
             let lined_up = |index| -> Result<Name> {
                 let shape = b.dims(&[directions.clone(), Dim::ONE, Dim::from(-1)]);
-                Ok(b.op("Reshape", &[&input_as(inputs, b, index, DType::F32)?, &shape]).out())
+                Ok(b.apply("Reshape", &[&input_as(inputs, b, index, DType::F32)?, &shape]))
             };
-            let steps = b.op("Sub", &[&input_as(inputs, b, index, DType::F32)?, &lined_up(scale + 1)?]).out();
-            operands[index] = b.transpose(&b.op("Mul", &[&steps, &lined_up(scale)?]).out(), &[0, 2, 1]);
+            let steps = b.apply("Sub", &[&input_as(inputs, b, index, DType::F32)?, &lined_up(scale + 1)?]);
+            operands[index] = b.transpose(&b.apply("Mul", &[&steps, &lined_up(scale)?]), &[0, 2, 1]);
         }
         let attributes = [
             "activations",
@@ -78,7 +78,7 @@ impl Composite for Lstm {
         ];
         let node = b.op("LSTM", &operands.iter().collect::<Vec<_>>()).attrs_of(inputs.node(), &attributes);
         let results = node.outs_where((0..3).map(|index| inputs.wants(index)));
-        results.iter().enumerate().for_each(|(index, result)| b.define(index, result));
+        b.define_all(&results);
         Ok(())
     }
 }

@@ -49,11 +49,7 @@ impl Composite for Linear {
             .out();
         let scores = builder.op("sardonyx.Scores", &[&raw]).attr("width", self.coefficients.shape()[0]);
         let scores = scores.attrs_of(inputs.node(), &LABELS).attrs_of(inputs.node(), &["post_transform"]);
-        scores
-            .outs(inputs.output_count().min(2))
-            .iter()
-            .enumerate()
-            .for_each(|(index, output)| builder.define(index, output));
+        builder.define_all(&scores.outs(inputs.output_count().min(2)));
         Ok(())
     }
 }

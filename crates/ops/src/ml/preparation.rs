@@ -52,7 +52,7 @@ fn columns(inputs: &Operands, builder: &Builder, index: usize, width: usize) -> 
     Ok(if missing == 0 {
         x
     } else {
-        builder.op("Pad", &[&x, &builder.dims(&[Dim::ZERO, Dim::ZERO, Dim::ZERO, missing])]).out()
+        builder.apply("Pad", &[&x, &builder.dims(&[Dim::ZERO, Dim::ZERO, Dim::ZERO, missing])])
     })
 }
 
@@ -60,8 +60,7 @@ impl Composite for Preparation {
     fn expand(&self, inputs: &Operands, builder: &Builder) -> Result<()> {
         let dtype = inputs.dtype_in(0, |dtype| is_feature(dtype) || matches!(self, Self::Extract))?;
         let working = if dtype == DType::F64 { dtype } else { DType::F32 };
-        let (x, apply) =
-            (inputs.name(0), |operator, operands: &[&Name]| builder.op(operator, operands).out());
+        let (x, apply) = (inputs.name(0), |operator, operands: &[&Name]| builder.apply(operator, operands));
         let constant =
             |values: &Tensor, to| convert(builder, &builder.constant(values.clone()), values.dtype(), to);
         let y = match self {

@@ -33,7 +33,6 @@ impl Composite for FlexAttention {
         let wide = if dtype == DType::F64 { dtype } else { DType::F32 };
         let precision = self.precision.unwrap_or(wide);
         let [q, k, v] = [0, 1, 2].map(|index| builder.cast(&inputs.name(index), wide));
-        let op = |operator, inputs: &[&Name]| builder.op(operator, inputs).out();
         // The heads that share keys and values are stacked into one matrix.
         let by_group = |value: &Name, columns: &Dim| {
             builder.reshape(
@@ -54,20 +53,28 @@ impl Composite for FlexAttention {
             Ok(builder.inline(graph, &[value])?.remove(0))
         };
 
-        let products =
-            by_head(&op("MatMul", &[&by_group(&q, depth), &builder.transpose(&k, &[0, 1, 3, 2])]), keys);
+        let products = by_head(
+            &builder.apply("MatMul", &[&by_group(&q, depth), &builder.transpose(&k, &[0, 1, 3, 2])]),
+            keys,
+        );
         let scores = match self.scale {
-            Some(scale) => op("Mul", &[&products, &builder.scalar(scale.into(), wide)]),
-            None => op(
+            Some(scale) => builder.apply("Mul", &[&products, &builder.scalar(scale.into(), wide)]),
+            None => builder.apply(
                 "Div",
-                &[&products, &op("Sqrt", &[&builder.cast(&builder.dims(std::slice::from_ref(depth)), wide)])],
+                &[
+                    &products,
+                    &builder
+                        .apply("Sqrt", &[&builder.cast(&builder.dims(std::slice::from_ref(depth)), wide)]),
+                ],
             ),
         };
         let scores = through(&self.change_scores, builder.cast(&scores, precision))?;
         let probabilities =
-            builder.cast(&through(&self.change_probabilities, op("Softmax", &[&scores]))?, wide);
-        let y =
-            by_head(&op("MatMul", &[&by_group(&probabilities, keys), &v]), &inputs.shape_of_rank::<4>(2)?[3]);
+            builder.cast(&through(&self.change_probabilities, builder.apply("Softmax", &[&scores]))?, wide);
+        let y = by_head(
+            &builder.apply("MatMul", &[&by_group(&probabilities, keys), &v]),
+            &inputs.shape_of_rank::<4>(2)?[3],
+        );
         builder.define(0, &builder.cast(&y, dtype));
         Ok(())
     }

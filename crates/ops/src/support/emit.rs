@@ -14,7 +14,7 @@ pub fn input_as(inputs: &Operands, b: &Builder, index: usize, dtype: DType) -> R
 
 /// `0, 1, …` up to `count`.
 pub fn counting(b: &Builder, count: &Dim) -> Name {
-    b.op("Range", &[&integer(b, &Dim::ZERO), &integer(b, count), &integer(b, &Dim::ONE)]).out()
+    b.apply("Range", &[&integer(b, &Dim::ZERO), &integer(b, count), &integer(b, &Dim::ONE)])
 }
 
 /// A formula as an `int64` scalar.
@@ -24,6 +24,6 @@ pub fn integer(b: &Builder, value: &Dim) -> Name {
 
 /// Repeats each element `block` times along `axis`, to a length of `len`.
 pub fn repeat_blocks(b: &Builder, value: &Name, axis: usize, block: &Dim, len: &Dim) -> Name {
-    let blocks = b.op("Div", &[&counting(b, len), &integer(b, block)]).out();
+    let blocks = b.apply("Div", &[&counting(b, len), &integer(b, block)]);
     b.op("Gather", &[value, &blocks]).attr("axis", axis).out()
 }

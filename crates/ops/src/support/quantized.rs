@@ -28,7 +28,7 @@ impl Quantized {
 
     /// The values, if there is one scale for all.
     pub fn values(self, inputs: &Operands, b: &Builder) -> Result<Name> {
-        Ok(b.op("DequantizeLinear", &self.names(inputs, b)?.each_ref()).out())
+        Ok(b.apply("DequantizeLinear", &self.names(inputs, b)?.each_ref()))
     }
 }
 

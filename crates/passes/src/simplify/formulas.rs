@@ -55,7 +55,7 @@ impl Rewrite for Reuse {
                 let positions: Vec<i64> = wanted.iter().map(position).collect::<Option<_>>()?;
                 let indices =
                     Tensor::new(&output.descriptor().as_tensor()?.fixed_shape()?, positions).ok()?;
-                replace_with(b, &b.op("Gather", &[shape.name(), &b.constant(indices)]).out())
+                replace_with(b, &b.apply("Gather", &[shape.name(), &b.constant(indices)]))
             },
         )
     }

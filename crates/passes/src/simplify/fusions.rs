@@ -49,16 +49,16 @@ impl<'g> Filter<'g> {
     }
 
     fn scale(&mut self, b: &Builder<'_>, factors: &Name) {
-        let shaped = b.op("Reshape", &[factors, &b.ints(&self.channel_shape)]).out();
-        self.inputs[1] = b.op("Mul", &[&self.inputs[1], &shaped]).out();
+        let shaped = b.apply("Reshape", &[factors, &b.ints(&self.channel_shape)]);
+        self.inputs[1] = b.apply("Mul", &[&self.inputs[1], &shaped]);
         if !self.inputs[2].is_empty() {
-            self.inputs[2] = b.op("Mul", &[&self.inputs[2], factors]).out();
+            self.inputs[2] = b.apply("Mul", &[&self.inputs[2], factors]);
         }
     }
 
     fn shift(&mut self, b: &Builder<'_>, addends: &Name) {
         let bias = &mut self.inputs[2];
-        *bias = if bias.is_empty() { addends.clone() } else { b.op("Add", &[bias, addends]).out() };
+        *bias = if bias.is_empty() { addends.clone() } else { b.apply("Add", &[bias, addends]) };
     }
 
     fn finish(mut self, b: &Builder<'_>) -> Option<()> {
@@ -76,10 +76,10 @@ fn fold_batch_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (scale, bias, mean, variance) = (vector(1)?, vector(2)?, vector(3)?, vector(4)?);
     let epsilon =
         if let Some(AttributeValue::Float(own)) = root.node().attribute("epsilon") { *own } else { 1e-5 };
-    let padded = b.op("Add", &[variance, &b.scalar(epsilon.into(), DType::F32)]).out();
-    let factors = b.op("Div", &[scale, &b.op("Sqrt", &[&padded]).out()]).out();
+    let padded = b.apply("Add", &[variance, &b.scalar(epsilon.into(), DType::F32)]);
+    let factors = b.apply("Div", &[scale, &b.apply("Sqrt", &[&padded])]);
     filter.scale(b, &factors);
-    filter.shift(b, &b.op("Sub", &[bias, &b.op("Mul", &[mean, &factors]).out()]).out());
+    filter.shift(b, &b.apply("Sub", &[bias, &b.apply("Mul", &[mean, &factors])]));
     filter.finish(b)
 }
 
@@ -92,8 +92,8 @@ fn fold_channel_constant(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
             .zip(skipped..)
             .all(|(size, axis)| *size == 1 || (axis == 1 && *size == channels))
             .then_some(())?;
-        let flat = b.op("Reshape", &[operand.name(), &b.ints(&[-1])]).out();
-        let vector = b.op("Expand", &[&flat, &b.ints(&[channels])]).out();
+        let flat = b.apply("Reshape", &[operand.name(), &b.ints(&[-1])]);
+        let vector = b.apply("Expand", &[&flat, &b.ints(&[channels])]);
         if root.is("Mul") {
             filter.scale(b, &vector)
         } else {
@@ -130,7 +130,7 @@ fn fuse_gemm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         let (left, right) = (node.input(0)?, node.input(1)?);
         ((left.rank()?, right.rank()?) == (2, 2) && root.opset()? >= 7).then_some(())?;
         root.same_shape(product.shape()?, root.output(0)?.shape()?).then_some(())?;
-        replace_with(b, &b.op("Gemm", &[left.name(), right.name(), addend.name()]).out())
+        replace_with(b, &b.apply("Gemm", &[left.name(), right.name(), addend.name()]))
     })
 }
 

@@ -84,7 +84,7 @@ fn reshape_directly(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let is_computed = root.is("Reshape") && root.input(1)?.constant().is_none();
     reshaped(input).into_iter().chain(is_computed.then_some(input)).find_map(|source| {
         let target = constant_target(root, source.shape()?, to)?;
-        replace_with(b, &b.op("Reshape", &[source.name(), &b.ints(&target)]).out())
+        replace_with(b, &b.apply("Reshape", &[source.name(), &b.ints(&target)]))
     })
 }
 
@@ -96,7 +96,7 @@ fn expand_directly(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         size.as_const().or_else(|| (from[axis.checked_sub(added)?] == *size).then_some(1))
     };
     let target: Vec<i64> = to.iter().enumerate().map(entry).collect::<Option<_>>()?;
-    replace_with(b, &b.op("Expand", &[x.name(), &b.ints(&target)]).out())
+    replace_with(b, &b.apply("Expand", &[x.name(), &b.ints(&target)]))
 }
 
 /// Two slices of different axes are one.
@@ -112,7 +112,7 @@ fn merge_slices(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (earlier, later) = (arguments(first)?, arguments(root)?);
     earlier[2].iter().all(|axis| !later[2].contains(axis)).then_some(())?;
     let [starts, ends, axes, steps] = [0, 1, 2, 3].map(|i| b.ints(&[&earlier[i][..], &later[i]].concat()));
-    replace_with(b, &b.op("Slice", &[first.input(0)?.name(), &starts, &ends, &axes, &steps]).out())
+    replace_with(b, &b.apply("Slice", &[first.input(0)?.name(), &starts, &ends, &axes, &steps]))
 }
 
 fn merge_concats(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {

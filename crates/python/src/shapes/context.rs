@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyBytes, PyString};
 use sardonyx::model::{Node, canonical_domain};
 use sardonyx::shapes::{self, Dim, InferOptions};
 use sardonyx::{Error, ErrorKind};
@@ -13,6 +13,7 @@ use super::{Source, records};
 use crate::dims::Size;
 use crate::errors::raise;
 use crate::operators::attribute_dict;
+use crate::values::to_bytes;
 
 #[pyclass(subclass, module = "sardonyx._shapes")]
 pub struct ShapesContext {
@@ -261,9 +262,9 @@ impl ShapesContext {
         py.detach(|| self.inner.infer_model(&model.0, options)).map_err(raise)
     }
 
-    fn _write_model(&self, mut model: Source) -> PyResult<Vec<u8>> {
+    fn _write_model<'py>(&self, py: Python<'py>, mut model: Source) -> PyResult<Bound<'py, PyBytes>> {
         self.inner.write_model(&mut model.0);
-        sardonyx_onnx::to_bytes(&model.0).map_err(raise)
+        to_bytes(py, &sardonyx_onnx::to_bytes(&model.0).map_err(raise)?)
     }
 
     fn _explain(&self, model: Source, name: &str) -> PyResult<Vec<Vec<String>>> {

@@ -15,6 +15,7 @@ use sardonyx_onnx::{ExternalData, SaveOptions};
 
 use crate::errors::raise;
 use crate::session::Session;
+use crate::values::to_bytes;
 
 /// A model's bytes, or the path of its file.
 struct Source(Model);
@@ -36,7 +37,12 @@ impl<'py> FromPyObject<'_, 'py> for Source {
 
 /// Writes a model's shapes into it, and saves it at `output` or else gives its bytes.
 #[pyfunction]
-fn annotate(py: Python<'_>, model: Source, output: Option<PathBuf>, strict: bool) -> PyResult<Vec<u8>> {
+fn annotate(
+    py: Python<'_>,
+    model: Source,
+    output: Option<PathBuf>,
+    strict: bool,
+) -> PyResult<Bound<'_, PyBytes>> {
     let annotate = |mut model: Model| -> Result<Vec<u8>> {
         let mut shapes = ShapesContext::new();
         shapes.infer_model(&model, InferOptions::new().use_declared(true).keep_going(!strict))?;
@@ -45,7 +51,7 @@ fn annotate(py: Python<'_>, model: Source, output: Option<PathBuf>, strict: bool
         sardonyx_onnx::save(&model, path, &SaveOptions::default().external_data(ExternalData::Keep))?;
         Ok(Vec::new())
     };
-    py.detach(|| annotate(model.0)).map_err(raise)
+    to_bytes(py, &py.detach(|| annotate(model.0)).map_err(raise)?)
 }
 
 /// The forecast at `dims`, or with a `budget` at the largest value of the dimension that they leave free.

@@ -8,13 +8,15 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyTuple};
 use sardonyx::model::{DeclaredDim, Initializer, Opset, TensorType, Type, ValueInfo, canonical_domain};
 use sardonyx::tools::{self, ExternalData, OptimizeOptions, SaveOptions, Summary};
-use sardonyx::{Bytes, DType, Name, Severity, Tensor};
+use sardonyx::{Bytes, Name, Severity, Tensor};
 
 use super::node::Node;
-use crate::arrays::{helpers, to_array};
+use crate::arrays::to_array;
 use crate::context::Context;
+use crate::dims::extract_dtype;
 use crate::errors::{InvalidArgument, raise};
 use crate::values::Input;
+use crate::values::to_bytes;
 
 /// The version of the file format that new models get.
 const IR_VERSION: i64 = 10;
@@ -40,9 +42,7 @@ pub fn tensor(array: &Bound<'_, PyAny>) -> PyResult<Tensor> {
 type Axes<'py> = Option<Vec<Bound<'py, PyAny>>>;
 
 fn declaration(name: &str, dtype: &Bound<'_, PyAny>, shape: Axes<'_>) -> PyResult<ValueInfo> {
-    let text: String = helpers(dtype.py())?.call_method1("type_name", (dtype,))?.extract()?;
-    let dtype = DType::from_name(&text)
-        .ok_or_else(|| InvalidArgument::new_err(format!("`{text}` is no element type of ONNX")))?;
+    let dtype = extract_dtype(dtype)?;
     let axis = |dim: &Bound<'_, PyAny>| match dim {
         _ if dim.is_none() => Ok(DeclaredDim::Unknown),
         _ if dim.hasattr("__index__")? => dim.extract().map(DeclaredDim::Size),
@@ -158,7 +158,7 @@ impl Model {
     #[pyo3(name = "SerializeToString")]
     fn serialize<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
         let encode = if self.keeps_references { tools::to_bytes } else { tools::to_bytes_inline };
-        Ok(PyBytes::new(py, &py.detach(|| encode(&self.model)).map_err(raise)?))
+        to_bytes(py, &py.detach(|| encode(&self.model)).map_err(raise)?)
     }
 
     /// The nodes of the main graph.

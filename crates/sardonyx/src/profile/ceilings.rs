@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use sardonyx_cpu::{Executor, Processor};
 use sardonyx_ir::Result;
 use sardonyx_kernels::{Epilogue, Gemm, Matrix, Reduce, Reduction, RowsMut};
+use sardonyx_tensor::try_filled;
 use serde::Serialize;
 
 use super::NodeProfile;
@@ -57,16 +58,16 @@ fn arithmetic_rate(executor: &Executor) -> Result<f64> {
     }))
 }
 
-fn reading_rate(executor: &Executor, bytes_per_thread: usize, repeats: usize) -> f64 {
+fn reading_rate(executor: &Executor, bytes_per_thread: usize, repeats: usize) -> Result<f64> {
     let len = bytes_per_thread / 4;
-    let values = vec![1.0; len * executor.threads()];
-    best_rate(executor, 4 * len * repeats, &|thread| {
+    let values = try_filled(1.0, len * executor.threads())?;
+    Ok(best_rate(executor, 4 * len * repeats, &|thread| {
         for _ in 0..repeats {
             let (own, mut sum) = (&values[thread * len..][..len], [0.0]);
             Reduce::select().reduce(Executor::serial(), Reduction::Sum, [1, len, 1], own, &mut sum);
             black_box(sum);
         }
-    })
+    }))
 }
 
 impl Ceilings {
@@ -81,8 +82,8 @@ impl Ceilings {
         let l2_bytes = processor.l2_bytes.unwrap_or(256 << 10);
         let ceilings = Self {
             gflops,
-            cache_gbps: reading_rate(executor, l2_bytes.min(1 << 20) / 2, 64),
-            memory_gbps: reading_rate(executor, (64 << 20) / threads, 1),
+            cache_gbps: reading_rate(executor, l2_bytes.min(1 << 20) / 2, 64)?,
+            memory_gbps: reading_rate(executor, (64 << 20) / threads, 1)?,
             cache_bytes: (l2_bytes * threads + processor.l3_bytes.unwrap_or(0) / 2).min(32 << 20) as u64,
         };
         measured.insert(threads, ceilings);

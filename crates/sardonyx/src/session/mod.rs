@@ -256,7 +256,7 @@ mod tests {
 
     #[test]
     fn a_kernels_refused_memory_is_no_internal_error() {
-        let refused = contained::<()>(|| std::panic::resume_unwind(Box::new(OutOfMemory { bytes: 7 })));
+        let refused = contained::<()>(|| sardonyx_tensor::refuse(sardonyx_tensor::OutOfMemory { bytes: 7 }));
         assert_eq!(refused.unwrap_err().kind(), ErrorKind::OutOfMemory);
     }
 }

@@ -1,7 +1,6 @@
 //! Options for loading and for running.
 
 use std::path::Path;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use sardonyx_cpu::{Cancel, Executor};
@@ -114,8 +113,7 @@ impl SessionOptions {
 
     /// The context, threads and handler that these options ask for.
     pub(crate) fn scope(&self) -> Scope {
-        static BUILT_IN: LazyLock<Context> = LazyLock::new(|| crate::context().build());
-        let context = self.context.as_ref().unwrap_or(&BUILT_IN);
+        let context = self.context.as_ref().unwrap_or_else(|| crate::built_in());
         let shared = self.executor.as_ref().or(context.executor().filter(|_| self.threads == 0));
         let scope = Scope::new(context, &shared.cloned().unwrap_or_else(|| Executor::new(self.threads)));
         self.actions.iter().cloned().fold(scope, Scope::with_actions)

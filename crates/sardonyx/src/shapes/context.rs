@@ -1,10 +1,10 @@
 //! What a context holds, and reading and editing that.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::model::{Function, Node, canonical_domain};
+use sardonyx_ir::model::{Function, Node, canonical_domain, domain_name};
 use sardonyx_ir::{Context, Descriptor, Error, Event, Inspection, Name, Result, Scope};
 use sardonyx_ir::{ShapeFunction, ShapesContext as Engine, is_internal};
 
@@ -26,10 +26,6 @@ fn key(domain: &str, name: &str) -> (Name, Name) {
     (canonical_domain(domain).into(), name.into())
 }
 
-fn full_domain(domain: &str) -> &str {
-    if domain.is_empty() { "ai.onnx" } else { domain }
-}
-
 impl Default for ShapesContext {
     fn default() -> Self {
         Self::new()
@@ -39,8 +35,7 @@ impl Default for ShapesContext {
 impl ShapesContext {
     /// An empty context with the built-in operators.
     pub fn new() -> Self {
-        static BUILT_IN: LazyLock<Context> = LazyLock::new(|| crate::context().build());
-        Self::with_operators(&BUILT_IN)
+        Self::with_operators(crate::built_in())
     }
 
     /// An empty context with the operators of `context`.
@@ -128,7 +123,7 @@ impl ShapesContext {
 
     /// The recorded domains and their versions.
     pub fn opsets(&self) -> impl ExactSizeIterator<Item = (&str, u32)> {
-        self.engine.opsets().iter().map(|(domain, &version)| (full_domain(domain), version))
+        self.engine.opsets().iter().map(|(domain, &version)| (domain_name(domain), version))
     }
 
     /// Forgets the opsets.
@@ -174,7 +169,7 @@ impl ShapesContext {
 
     /// The domain and operator of each custom shape function.
     pub fn shape_functions(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
-        self.inspection().shape_functions.keys().map(|(domain, name)| (full_domain(domain), name.as_str()))
+        self.inspection().shape_functions.keys().map(|(domain, name)| (domain_name(domain), name.as_str()))
     }
 
     /// Removes a custom shape function, and says whether there was one.

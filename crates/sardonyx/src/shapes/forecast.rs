@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sardonyx_dim::{Dim, Symbol};
 use sardonyx_exec::{Plan, Usage, byte_formula};
 use sardonyx_ir::model::ValueInfo;
-use sardonyx_ir::{Assume, Descriptor, ErrorKind, Name, Origin, Result, ShapesContext as Engine};
+use sardonyx_ir::{Assume, Descriptor, ErrorKind, Name, Origin, Result, ShapesContext as Engine, name_stem};
 use sardonyx_ir::{bail, ensure, error, is_internal, quoted, unknown_name};
 
 use crate::Session;
@@ -63,7 +63,7 @@ pub struct TensorCost {
 }
 
 fn model_name(name: Name) -> Name {
-    if is_internal(&name) { name.split('·').next().unwrap_or_default().into() } else { name }
+    if is_internal(&name) { name_stem(&name).into() } else { name }
 }
 
 /// The shapes of a session's inputs, and the dimensions in them.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use sardonyx_dim::Dim;
 use sardonyx_ir::claims::try_claim_model;
-use sardonyx_ir::model::{Graph, Model, Node, Type, ValueInfo};
+use sardonyx_ir::model::{DeclaredDim, Graph, Model, Node, Type, ValueInfo};
 use sardonyx_ir::{Assume, Context, Descriptor, Diagnostic, Error, ErrorKind, Form, Name, NameSet, Scope};
 use sardonyx_ir::{Severity, ShapedNode, ShapesContext, error, execution_order, reads};
 
@@ -208,7 +209,7 @@ impl Checker<'_> {
                 .report(Severity::Error, error!(InvalidModel, "output `{name}` is not defined anywhere"));
         };
         let Some(Type::Tensor(declared)) = &output.r#type else { return };
-        let size_differs = |(declared, dim): (&crate::model::DeclaredDim, &sardonyx_dim::Dim)| matches!((declared, dim.as_const()), (crate::model::DeclaredDim::Size(a @ 0..), Some(b)) if *a != b);
+        let size_differs = |(declared, dim): (&DeclaredDim, &Dim)| matches!((declared, dim.as_const()), (DeclaredDim::Size(a @ 0..), Some(b)) if *a != b);
         let shapes = declared.shape.as_deref().zip(inferred.shape());
         if declared.dtype.zip(inferred.dtype()).is_some_and(|(a, b)| a != b)
             || shapes.is_some_and(|(a, b)| a.len() != b.len() || a.iter().zip(b).any(size_differs))

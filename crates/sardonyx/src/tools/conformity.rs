@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use sardonyx_ir::model::{Function, Model, Node, Opset, canonical_domain, domain_name};
-use sardonyx_ir::{Context, Diagnostic, Name, Severity, error, quoted};
+use sardonyx_ir::{Context, Diagnostic, Name, Severity, error, imported_version, quoted};
 
 use super::check::{Path, located};
 
 /// An opset in which an operator changed, and its attributes from then on.
-type Version = (i64, Vec<&'static str>);
+type Version = (u32, Vec<&'static str>);
 
 /// The version of a published operator that `opsets` select. `tests/test_check.py` writes the table.
 fn version(node: &Node, opsets: &[Opset]) -> Option<&'static Version> {
@@ -17,7 +17,7 @@ fn version(node: &Node, opsets: &[Opset]) -> Option<&'static Version> {
         let rows = include_str!("attributes.txt").lines().filter_map(|line| line.split_once(' '));
         rows.map(|(operator, versions)| (operator, parse_versions(versions))).collect()
     });
-    let opset = imported(opsets, &node.domain)?;
+    let opset = imported_version(opsets, &node.domain)?;
     TABLE.get(node.qualified_op_type().as_str())?.iter().rfind(|(since, _)| *since <= opset)
 }
 
@@ -32,11 +32,6 @@ fn parse_versions(text: &'static str) -> Vec<Version> {
         (since.parse().expect("the table has whole numbers as opsets"), attributes.clone())
     };
     text.split(' ').map(version).collect()
-}
-
-fn imported(opsets: &[Opset], domain: &str) -> Option<i64> {
-    let own = opsets.iter().filter(|opset| canonical_domain(&opset.domain) == canonical_domain(domain));
-    own.map(|opset| opset.version).max()
 }
 
 fn visit<'a>(nodes: &'a [Node], path: &mut Path, each: &mut dyn FnMut(&'a Node, &Path)) {

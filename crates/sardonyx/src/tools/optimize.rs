@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use sardonyx_ir::claims::try_copy;
 use sardonyx_ir::model::{DeclaredDim, Model, Type};
-use sardonyx_ir::unknown_name;
 use sardonyx_ir::{Action, ActionHandler, ActionKind, Assume, Context, Result, Scope, ShapesContext};
 
 use crate::SessionOptions;
@@ -80,12 +79,7 @@ pub fn optimize(model: &Model, options: &OptimizeOptions) -> Result<Optimized> {
 fn fix_dims(model: &mut Model, dims: &[(String, usize)], scope: &Scope) -> Result<()> {
     let (graph, mut shapes) = (&mut model.graph, ShapesContext::new(scope, Assume::Names));
     shapes.declare_inputs(&graph.inputs)?;
-    let axes = graph.inputs.iter().flat_map(|input| shapes.describe(&input.name).shape().unwrap_or_default());
-    let known: std::collections::BTreeSet<&str> =
-        axes.filter_map(|dim| Some(dim.as_symbol()?.name())).collect();
-    if let Some((name, _)) = dims.iter().find(|(name, _)| !known.contains(name.as_str())) {
-        return Err(unknown_name("dimension", name, known));
-    }
+    shapes.require_dims(&graph.inputs, dims.iter().map(|(name, _)| name.as_str()))?;
     for info in graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.value_info) {
         let Some(Type::Tensor(tensor)) = &mut info.r#type else { continue };
         let symbols = shapes.describe(&info.name).shape().unwrap_or_default();

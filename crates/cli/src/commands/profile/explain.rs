@@ -1,14 +1,14 @@
 //! `sardonyx profile`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
+use sardonyx::Result;
 use sardonyx::profile::ProfileOptions;
-use sardonyx::{Error, Result};
 
 use crate::arguments::{DimArguments, InputArguments, SessionArguments};
 use crate::feed::Feed;
-use crate::report::{print, spinner};
+use crate::report::{print, spinner, write_file};
 
 /// Show where the time of a run goes, and why
 #[derive(Args)]
@@ -44,12 +44,6 @@ pub struct Profile {
     json: bool,
 }
 
-fn write(path: &Path, text: &str) -> Result<()> {
-    sardonyx_onnx::write_atomically(path, |file| {
-        file.write_all(text.as_bytes()).map_err(|cause| Error::io(path, &cause))
-    })
-}
-
 impl Profile {
     pub fn execute(self) -> Result<()> {
         let session = self.session.load()?;
@@ -59,8 +53,8 @@ impl Profile {
         let options = ProfileOptions::new().runs(self.runs.into()).capacity(self.capacity);
         let profile = session.profile_with(feed.0.iter().map(|(name, x)| (name.as_str(), x)), &options)?;
         drop(measuring);
-        self.trace.iter().try_for_each(|path| write(path, &profile.to_trace()))?;
-        self.html.iter().try_for_each(|path| write(path, &profile.to_html()))?;
+        self.trace.iter().try_for_each(|path| write_file(path, profile.to_trace().as_bytes()))?;
+        self.html.iter().try_for_each(|path| write_file(path, profile.to_html().as_bytes()))?;
         if self.json {
             return super::print_json_text(&profile.to_json());
         }

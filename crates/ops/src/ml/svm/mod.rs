@@ -229,7 +229,7 @@ impl Op for Svm {
             let outputs = builder
                 .like(inputs.node(), &[&builder.cast(&inputs.name(0), DType::F32)])
                 .outs(inputs.output_count());
-            outputs.iter().enumerate().for_each(|(index, output)| builder.define(index, output));
+            builder.define_all(&outputs);
         }
         Ok(())
     }

@@ -134,11 +134,10 @@ impl Attend {
                 } else {
                     b.scalar(f64::NEG_INFINITY, self.dtype)
                 };
-                b.op(
+                b.apply(
                     "Pad",
                     &[&mask, &b.dims(&[Dim::ZERO, &self.key.sizes[2] - keys]), &hidden, &b.ints(&[-1])],
                 )
-                .out()
             }
         };
     }
@@ -147,7 +146,7 @@ impl Attend {
     pub fn output(&self, b: &Builder) -> Name {
         let name = if self.dtype == DType::F64 {
             let y =
-                b.op("MatMul", &[&self.scores(b, Stage::Weights), &self.for_each_head(b, &self.value)]).out();
+                b.apply("MatMul", &[&self.scores(b, Stage::Weights), &self.for_each_head(b, &self.value)]);
             b.transpose(&y, &self.query.axes())
         } else {
             let first = self.first_position.as_ref().map(|position| integer(b, position)).unwrap_or_default();
@@ -190,56 +189,54 @@ impl Attend {
 
     /// Whether each key is within each query's reach; `None` if all are.
     fn visible(&self, b: &Builder) -> Option<Name> {
-        let apply = |operator, x: &Name, y: &Name| b.op(operator, &[x, y]).out();
         let ([batch, _, queries, _], keys) = (&self.query.sizes, counting(b, &self.key.sizes[2]));
         let lengths = (!self.key_lengths.is_empty())
             .then(|| b.reshape(&self.key_lengths, &[batch.clone(), 1.into(), 1.into(), 1.into()]));
         let first = match (&self.first_position, &lengths) {
-            (None, Some(lengths)) => apply("Sub", lengths, &integer(b, queries)),
+            (None, Some(lengths)) => b.apply("Sub", &[lengths, &integer(b, queries)]),
             (first, _) => integer(b, &first.clone().unwrap_or_else(|| &self.key.sizes[2] - queries)),
         };
-        let positions = apply("Add", &b.reshape(&counting(b, queries), &[queries.clone(), 1.into()]), &first);
+        let positions =
+            b.apply("Add", &[&b.reshape(&counting(b, queries), &[queries.clone(), 1.into()]), &first]);
         let within = |reach: Option<usize>, from, to| {
-            Some(apply("LessOrEqual", &apply("Sub", to, from), &integer(b, &reach?.into())))
+            Some(b.apply("LessOrEqual", &[&b.apply("Sub", &[to, from]), &integer(b, &reach?.into())]))
         };
         let before = self.look_back.and_then(|_| within(self.look_back, &keys, &positions));
         let after = self.look_ahead.and_then(|_| within(self.look_ahead, &positions, &keys));
         let mask = self.mask_is_boolean.then(|| self.mask.clone());
-        [before, after, lengths.map(|lengths| apply("Less", &keys, &lengths)), mask]
+        [before, after, lengths.map(|lengths| b.apply("Less", &[&keys, &lengths])), mask]
             .into_iter()
             .flatten()
-            .reduce(|x, y| apply("And", &x, &y))
+            .reduce(|x, y| b.apply("And", &[&x, &y]))
     }
 
     /// The matrix `[batch, heads, queries, keys]` at some stage.
     pub fn scores(&self, b: &Builder, stage: Stage) -> Name {
         let working = working_type(self.dtype);
-        let (apply, number) =
-            (|operator, x: &Name, y: &Name| b.op(operator, &[x, y]).out(), |x: f64| b.scalar(x, working));
+        let number = |x: f64| b.scalar(x, working);
         let keys = b.transpose(&self.for_each_head(b, &self.key), &[0, 1, 3, 2]);
-        let product = apply("MatMul", &self.for_each_head(b, &self.query), &keys);
+        let product = b.apply("MatMul", &[&self.for_each_head(b, &self.query), &keys]);
         let mut x = match self.scale {
-            Some(scale) => apply("Mul", &product, &number(scale.into())),
-            None => apply(
+            Some(scale) => b.apply("Mul", &[&product, &number(scale.into())]),
+            None => b.apply(
                 "Div",
-                &product,
-                &b.op("Sqrt", &[&b.cast(&integer(b, &self.query.sizes[3]), working)]).out(),
+                &[&product, &b.apply("Sqrt", &[&b.cast(&integer(b, &self.query.sizes[3]), working)])],
             ),
         };
         if let Some(cap) = self.softcap.filter(|_| stage >= Stage::Capped).map(|cap| number(cap.into())) {
-            x = apply("Mul", &b.op("Tanh", &[&apply("Div", &x, &cap)]).out(), &cap);
+            x = b.apply("Mul", &[&b.apply("Tanh", &[&b.apply("Div", &[&x, &cap])]), &cap]);
         }
         if stage >= Stage::Masked {
             if !self.mask.is_empty() && !self.mask_is_boolean {
-                x = apply("Add", &x, &convert(b, &self.mask, self.dtype, working));
+                x = b.apply("Add", &[&x, &convert(b, &self.mask, self.dtype, working)]);
             }
             if let Some(visible) = self.visible(b) {
-                x = b.op("Where", &[&visible, &x, &number(f64::NEG_INFINITY)]).out();
+                x = b.apply("Where", &[&visible, &x, &number(f64::NEG_INFINITY)]);
             }
         }
         if stage == Stage::Weights {
-            let hidden = apply("Equal", &x, &number(f64::NEG_INFINITY));
-            x = b.op("Where", &[&hidden, &number(0.0), &b.op("Softmax", &[&x]).out()]).out();
+            let hidden = b.apply("Equal", &[&x, &number(f64::NEG_INFINITY)]);
+            x = b.apply("Where", &[&hidden, &number(0.0), &b.apply("Softmax", &[&x])]);
         }
         convert(b, &x, working, self.dtype)
     }

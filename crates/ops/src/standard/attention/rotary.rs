@@ -34,17 +34,10 @@ impl Rotation {
         let table = |index: usize| -> Result<Name> {
             Ok(match self.width == 0 || inputs.shape(index)?.last() == Some(&pairs) {
                 true => inputs.name(index),
-                false => b
-                    .op(
-                        "Slice",
-                        &[
-                            &inputs.name(index),
-                            &b.ints(&[0]),
-                            &b.ints(&[self.width as i64 / 2]),
-                            &b.ints(&[-1]),
-                        ],
-                    )
-                    .out(),
+                false => b.apply(
+                    "Slice",
+                    &[&inputs.name(index), &b.ints(&[0]), &b.ints(&[self.width as i64 / 2]), &b.ints(&[-1])],
+                ),
             })
         };
         let node = b.op("sardonyx.Rotary", &[&x.name, &table(tables)?, &table(tables + 1)?, positions]);

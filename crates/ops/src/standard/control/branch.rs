@@ -30,11 +30,7 @@ impl Op for If {
     fn expand(&self, inputs: &Operands, builder: &Builder) -> Result<()> {
         if let Ok(condition) = inputs.constant(0) {
             let branch = if is_true(condition.view())? { &self.then } else { &self.otherwise };
-            builder
-                .inline(branch, &[])?
-                .iter()
-                .enumerate()
-                .for_each(|(index, value)| builder.define(index, value));
+            builder.define_all(&builder.inline(branch, &[])?);
         }
         Ok(())
     }

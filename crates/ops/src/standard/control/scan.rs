@@ -108,7 +108,7 @@ impl Op for Scan {
             let given: Vec<&Name> = inputs.node().inputs[usize::from(!inputs.has(0))..].iter().collect();
             let scan = builder.op("Scan", &given).attr(BODY, self.sample_graph(inputs.has(0)));
             let outputs = scan.attr("num_scan_inputs", given.len()).outs(self.body.outputs.len());
-            outputs.iter().enumerate().for_each(|(index, value)| builder.define(index, value));
+            builder.define_all(&outputs);
         }
         Ok(())
     }

@@ -21,10 +21,10 @@ impl Composite for CausalConv {
             channels.as_const().ok_or_else(|| sardonyx_ir::Error::deferred("the number of channels"))?;
         let history = (taps - 1) * self.dilation;
         let pad = |x: &Name, before: Dim, after: Dim| {
-            b.op("Pad", &[x, &b.dims(&[before, after]), &Name::default(), &b.ints(&[2])]).out()
+            b.apply("Pad", &[x, &b.dims(&[before, after]), &Name::default(), &b.ints(&[2])])
         };
         let part = |x: &Name, start: Dim, end: Dim| {
-            b.op("Slice", &[x, &b.dims(&[start]), &b.dims(&[end]), &b.ints(&[2])]).out()
+            b.apply("Slice", &[x, &b.dims(&[start]), &b.dims(&[end]), &b.ints(&[2])])
         };
         let samples = match inputs.has(3) {
             true => b.op("Concat", &[&inputs.name(3), &inputs.name(0)]).attr("axis", 2).out(),
@@ -38,7 +38,7 @@ impl Composite for CausalConv {
             Dim::ZERO,
             length.clone(),
         );
-        b.define(0, &if self.silu { b.op("Swish", &[&y]).out() } else { y });
+        b.define(0, &if self.silu { b.apply("Swish", &[&y]) } else { y });
         b.define(1, &part(&samples, length.clone(), length + history));
         Ok(())
     }

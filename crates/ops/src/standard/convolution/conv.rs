@@ -19,7 +19,7 @@ impl Composite for Conv {
         let conv = conv.attrs_of(inputs.node(), WINDOW_ATTRIBUTES).attrs_of(inputs.node(), &["group"]);
         let mut y = conv.attr("transposed", self.transposed).out();
         if adds_bias_apart {
-            y = b.op("Add", &[&y, &bias]).out();
+            y = b.apply("Add", &[&y, &bias]);
         }
         b.define(0, &b.transpose(&y, &to_channels_first(rank)));
         Ok(())

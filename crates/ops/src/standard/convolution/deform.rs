@@ -27,13 +27,12 @@ impl Composite for DeformConv {
         let filters =
             b.reshape(&inputs.name(1), &[groups.clone(), weights[0].floor_div(&groups), depth.clone()]);
         let product = b
-            .op("MatMul", &[&filters, &b.reshape(&samples, &[offsets[0].clone(), groups, depth, pixels])])
-            .out();
+            .apply("MatMul", &[&filters, &b.reshape(&samples, &[offsets[0].clone(), groups, depth, pixels])]);
         let mut y = b.reshape(&product, &[&offsets[..1], &weights[..1], &offsets[2..]].concat());
         if inputs.has(3) {
             let per_channel: Vec<Dim> =
                 [weights[0].clone()].into_iter().chain(offsets[2..].iter().map(|_| Dim::ONE)).collect();
-            y = b.op("Add", &[&y, &b.reshape(&inputs.name(3), &per_channel)]).out();
+            y = b.apply("Add", &[&y, &b.reshape(&inputs.name(3), &per_channel)]);
         }
         b.define(0, &y);
         Ok(())

@@ -24,8 +24,8 @@ impl Pooled {
         let Self::Norm(p) = self else { return Ok(gather(&inputs.name(0))) };
         let dtype = inputs.dtype_in(0, DType::is_float)?;
         let wide = if dtype.is_half() { DType::F32 } else { dtype };
-        let power = |x: &Name, exponent: f64| b.op("Pow", &[x, &b.scalar(exponent, wide)]).out();
-        let powers = power(&b.op("Abs", &[&b.cast(&inputs.name(0), wide)]).out(), p);
+        let power = |x: &Name, exponent: f64| b.apply("Pow", &[x, &b.scalar(exponent, wide)]);
+        let powers = power(&b.apply("Abs", &[&b.cast(&inputs.name(0), wide)]), p);
         Ok(b.cast(&power(&gather(&powers), 1.0 / p), dtype))
     }
 }
@@ -67,7 +67,7 @@ impl Composite for GlobalPool {
             Pooled::Average => "ReduceMean",
             Pooled::Norm(_) => "ReduceSum",
         };
-        b.define(0, &self.0.around(inputs, b, |x| b.op(reduction, &[x, &b.ints(&axes)]).out())?);
+        b.define(0, &self.0.around(inputs, b, |x| b.apply(reduction, &[x, &b.ints(&axes)]))?);
         Ok(())
     }
 }

@@ -171,7 +171,7 @@ impl Op for Binary {
     type Geometry = ();
 
     fn expand(&self, inputs: &Operands, builder: &Builder) -> Result<()> {
-        let apply = |a: Name, b: Name| builder.op(&inputs.node().op_type, &[&a, &b]).out();
+        let apply = |a: Name, b: Name| builder.apply(&inputs.node().op_type, &[&a, &b]);
         if inputs.input_count() != 2 {
             builder.define(0, &inputs.node().inputs[1..].iter().cloned().fold(inputs.name(0), apply));
         } else if let Some(axis) = self.aligned_at {
@@ -179,7 +179,7 @@ impl Op for Binary {
             if own > 0 && own < rank {
                 let trailing = rank.saturating_sub(resolve_axis(axis, rank)? + own);
                 let axes: Vec<i64> = (own..own + trailing).map(|axis| axis as i64).collect();
-                let aligned = builder.op("Unsqueeze", &[&inputs.name(1), &builder.ints(&axes)]).out();
+                let aligned = builder.apply("Unsqueeze", &[&inputs.name(1), &builder.ints(&axes)]);
                 builder.define(0, &apply(inputs.name(0), aligned));
             }
         }

@@ -68,11 +68,11 @@ fn apply_vector(io: &mut Io, kernel: Elementwise, function: kernels::Binary) -> 
 }
 
 fn of_numbers<T: Number>(function: BinaryFunction) -> PieceFn {
-    fn less<T: Number>([a, b, c]: [&[u8]; 3], y: &mut [u8]) {
-        zip([a, b, c], y, |a: T, b: T| u8::from(a < b));
+    fn less<T: Number>(x: [&[u8]; 3], y: &mut [u8]) {
+        zip(x, y, |a: T, b: T| u8::from(a < b));
     }
-    fn at_most<T: Number>([a, b, c]: [&[u8]; 3], y: &mut [u8]) {
-        zip([a, b, c], y, |a: T, b: T| u8::from(a <= b));
+    fn at_most<T: Number>(x: [&[u8]; 3], y: &mut [u8]) {
+        zip(x, y, |a: T, b: T| u8::from(a <= b));
     }
     match function {
         Add => |x, y| zip(x, y, T::plus),

@@ -40,21 +40,21 @@ fn define(inputs: &Operands, builder: &Builder, formula: &dyn Fn(&[Name], DType)
 
 impl Composite for Formula {
     fn expand(&self, inputs: &Operands, builder: &Builder) -> Result<()> {
-        let apply = |operator, operands: &[&Name]| builder.op(operator, operands).out();
         define(inputs, builder, &|x, dtype| match *self {
-            Self::Mish => apply("Mul", &[&x[0], &apply("Tanh", &[&apply("Softplus", &[&x[0]])])]),
+            Self::Mish => builder
+                .apply("Mul", &[&x[0], &builder.apply("Tanh", &[&builder.apply("Softplus", &[&x[0]])])]),
             Self::Selu { alpha, gamma } => {
                 let elu = builder.op("Elu", &[&x[0]]).attr("alpha", alpha).out();
-                apply("Mul", &[&elu, &builder.scalar(gamma.into(), dtype)])
+                builder.apply("Mul", &[&elu, &builder.scalar(gamma.into(), dtype)])
             }
             Self::Gated(activation) => {
                 let gate =
                     builder.op(activation, &[&x[0]]).attrs_of(inputs.node(), &["alpha", "approximate"]).out();
-                apply("Mul", &[&gate, &x[1]])
+                builder.apply("Mul", &[&gate, &x[1]])
             }
             Self::Sum { mean } => {
-                let sum = x[1..].iter().fold(x[0].clone(), |sum, term| apply("Add", &[&sum, term]));
-                if mean { apply("Div", &[&sum, &builder.scalar(x.len() as f64, dtype)]) } else { sum }
+                let sum = x[1..].iter().fold(x[0].clone(), |sum, term| builder.apply("Add", &[&sum, term]));
+                if mean { builder.apply("Div", &[&sum, &builder.scalar(x.len() as f64, dtype)]) } else { sum }
             }
         })
     }

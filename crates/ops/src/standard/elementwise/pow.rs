@@ -30,10 +30,8 @@ impl Op for Pow {
             _ => DType::F64,
         };
         if wanted != exponent {
-            builder.define(
-                0,
-                &builder.op("Pow", &[&inputs.name(0), &builder.cast(&inputs.name(1), wanted)]).out(),
-            );
+            builder
+                .define(0, &builder.apply("Pow", &[&inputs.name(0), &builder.cast(&inputs.name(1), wanted)]));
         }
         Ok(())
     }

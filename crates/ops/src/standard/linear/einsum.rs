@@ -95,12 +95,10 @@ impl Labelled {
                 others.iter().map(|&axis| self.axes[axis].clone()).chain([(label, &size * &size)]).collect();
             let flat =
                 b.reshape(&square, &self.axes.iter().map(|(_, size)| size.clone()).collect::<Vec<_>>());
-            self.value = b
-                .op(
-                    "Slice",
-                    &[&flat, &b.ints(&[0]), &b.ints(&[i64::MAX]), &b.ints(&[-1]), &b.dims(&[&size + 1])],
-                )
-                .out();
+            self.value = b.apply(
+                "Slice",
+                &[&flat, &b.ints(&[0]), &b.ints(&[i64::MAX]), &b.ints(&[-1]), &b.dims(&[&size + 1])],
+            );
             self.axes[others.len()].1 = size;
         }
         self
@@ -132,15 +130,16 @@ impl Labelled {
         let factor = |side: &Self, groups: [&[Label]; 2], sizes: [Vec<Dim>; 2]| {
             // A summed axis of size 1 stands for the other side's size.
             let full = [side.sizes(&batch), sizes.concat()].concat();
-            let arranged = b
-                .op("Expand", &[&side.arranged(&[&batch, groups[0], groups[1]].concat(), b), &b.dims(&full)])
-                .out();
+            let arranged = b.apply(
+                "Expand",
+                &[&side.arranged(&[&batch, groups[0], groups[1]].concat(), b), &b.dims(&full)],
+            );
             b.reshape(&arranged, &[side.sizes(&batch), sizes.map(Dim::product).into()].concat())
         };
         let left = factor(self, [&rows, &summed], [self.sizes(&rows), joint(&summed)]);
         let right = factor(other, [&summed, &columns], [joint(&summed), other.sizes(&columns)]);
         let shape = [joint(&batch), self.sizes(&rows), other.sizes(&columns)].concat();
-        let value = b.reshape(&b.op("sardonyx.MatMul", &[&left, &right]).out(), &shape);
+        let value = b.reshape(&b.apply("sardonyx.MatMul", &[&left, &right]), &shape);
         Self { value, axes: [batch, rows, columns].concat().into_iter().zip(shape).collect() }
     }
 }

@@ -18,12 +18,12 @@ impl Op for GroupedMatMul {
     /// `float64` has no vector kernel, so it multiplies by a gathered copy of the weights.
     fn expand(&self, inputs: &Operands, b: &Builder) -> Result<()> {
         if inputs.dtype(0)? == DType::F64 {
-            let selected = |index| b.op("Gather", &[&inputs.name(index), &inputs.name(2)]).out();
-            let rows = b.op("Unsqueeze", &[&inputs.name(0), &b.ints(&[1, 2])]).out();
+            let selected = |index| b.apply("Gather", &[&inputs.name(index), &inputs.name(2)]);
+            let rows = b.apply("Unsqueeze", &[&inputs.name(0), &b.ints(&[1, 2])]);
             let product =
                 b.op("sardonyx.MatMul", &[&rows, &selected(1)]).attr("transB", self.transposed).out();
-            let product = b.op("Squeeze", &[&product, &b.ints(&[2])]).out();
-            b.define(0, &if inputs.has(3) { b.op("Add", &[&product, &selected(3)]).out() } else { product });
+            let product = b.apply("Squeeze", &[&product, &b.ints(&[2])]);
+            b.define(0, &if inputs.has(3) { b.apply("Add", &[&product, &selected(3)]) } else { product });
         }
         Ok(())
     }

@@ -11,14 +11,14 @@ impl Composite for MatMul {
         // A vector is a matrix with one row on the left, and with one column on the right.
         let unit_axes = [-2, -1];
         let [left, right] = [0, 1].map(|side| match ranks[side] {
-            1 => b.op("Unsqueeze", &[&inputs.name(side), &b.ints(&[unit_axes[side]])]).out(),
+            1 => b.apply("Unsqueeze", &[&inputs.name(side), &b.ints(&[unit_axes[side]])]),
             _ => inputs.name(side),
         });
-        let product = b.op("sardonyx.MatMul", &[&left, &right]).out();
+        let product = b.apply("sardonyx.MatMul", &[&left, &right]);
         let added: Vec<i64> = (0..2).filter(|&side| ranks[side] == 1).map(|side| unit_axes[side]).collect();
         b.define(
             0,
-            &if added.is_empty() { product } else { b.op("Squeeze", &[&product, &b.ints(&added)]).out() },
+            &if added.is_empty() { product } else { b.apply("Squeeze", &[&product, &b.ints(&added)]) },
         );
         Ok(())
     }
@@ -52,16 +52,13 @@ impl Composite for Gemm {
         if !self.any_rank {
             inputs.shape_of_rank::<2>(0)?;
         }
-        let left = if rank == 1 {
-            b.op("Unsqueeze", &[&inputs.name(0), &b.ints(&[0])]).out()
-        } else {
-            inputs.name(0)
-        };
+        let left =
+            if rank == 1 { b.apply("Unsqueeze", &[&inputs.name(0), &b.ints(&[0])]) } else { inputs.name(0) };
         let product = b.op("sardonyx.MatMul", &[&left, &inputs.name(1)]);
         let mut product =
             product.attr("transA", self.transposed[0] && rank > 1).attr("transB", self.transposed[1]).out();
         if rank == 1 {
-            product = b.op("Squeeze", &[&product, &b.ints(&[0])]).out();
+            product = b.apply("Squeeze", &[&product, &b.ints(&[0])]);
         }
 
         // Integers are scaled by a fraction as floats, and rounded once at the end.
@@ -69,11 +66,7 @@ impl Composite for Gemm {
         let working = if is_fractional { DType::F64 } else { dtype };
         let scaled = |value: Name, factor: f32| {
             let value = if is_fractional { b.cast(&value, working) } else { value };
-            if factor == 1.0 {
-                value
-            } else {
-                b.op("Mul", &[&value, &b.scalar(factor.into(), working)]).out()
-            }
+            if factor == 1.0 { value } else { b.apply("Mul", &[&value, &b.scalar(factor.into(), working)]) }
         };
         let mut result = scaled(product, self.alpha);
         if inputs.has(2) && self.beta != 0.0 {
@@ -83,7 +76,7 @@ impl Composite for Gemm {
                 "input `{}` has a higher rank than the product",
                 inputs.name(2)
             );
-            result = b.op("Add", &[&result, &scaled(inputs.name(2), self.beta)]).out();
+            result = b.apply("Add", &[&result, &scaled(inputs.name(2), self.beta)]);
         }
         b.define(0, &if is_fractional { b.cast(&result, dtype) } else { result });
         Ok(())

@@ -4,6 +4,7 @@ mod concat;
 mod depth_space;
 mod pack;
 mod pad;
+mod pad_kernel;
 mod repeat;
 mod reverse_sequence;
 mod slice;

@@ -27,7 +27,6 @@ impl Composite for BatchNormalization {
         let (dtype, rank, own) = (inputs.dtype(0)?, inputs.rank(0)?, inputs.rank(1)?);
         let working = working_type(dtype);
         let input = |index| float_input(inputs, builder, index, working);
-        let apply = |operator, a: &Name, b: &Name| builder.op(operator, &[a, b]).out();
         let number = |value: f32| builder.scalar(value.into(), working);
         let (mut x, mut statistics) = (input(0)?, [input(3)?, input(4)?]);
         if self.training {
@@ -35,8 +34,9 @@ impl Composite for BatchNormalization {
             let [mean, centred, variance] = moments(builder, &x, &axes);
             for (index, (statistic, current)) in statistics.iter_mut().zip([mean, variance]).enumerate() {
                 let current = builder.reshape(&current, inputs.shape(1)?);
-                let kept = apply("Mul", statistic, &number(self.momentum));
-                let running = apply("Add", &kept, &apply("Mul", &current, &number(1.0 - self.momentum)));
+                let kept = builder.apply("Mul", &[statistic, &number(self.momentum)]);
+                let running = builder
+                    .apply("Add", &[&kept, &builder.apply("Mul", &[&current, &number(1.0 - self.momentum)])]);
                 for (output, value) in [(1 + index, &running), (3 + index, &current)]
                     .into_iter()
                     .filter(|(output, _)| inputs.wants(*output))
@@ -48,13 +48,23 @@ impl Composite for BatchNormalization {
             x = centred;
         }
         let [mean, variance] = statistics;
-        let deviation = builder.op("Sqrt", &[&apply("Add", &variance, &number(self.epsilon))]).out();
-        let factor = apply("Div", &input(1)?, &deviation);
-        let shift =
-            if self.training { input(2)? } else { apply("Sub", &input(2)?, &apply("Mul", &mean, &factor)) };
+        let deviation = builder.apply("Sqrt", &[&builder.apply("Add", &[&variance, &number(self.epsilon)])]);
+        let factor = builder.apply("Div", &[&input(1)?, &deviation]);
+        let shift = if self.training {
+            input(2)?
+        } else {
+            builder.apply("Sub", &[&input(2)?, &builder.apply("Mul", &[&mean, &factor])])
+        };
         let [factor, shift] = [factor, shift].map(|value| along_channels(builder, &value, own, rank));
-        builder
-            .define(0, &convert(builder, &apply("Add", &apply("Mul", &x, &factor), &shift), working, dtype));
+        builder.define(
+            0,
+            &convert(
+                builder,
+                &builder.apply("Add", &[&builder.apply("Mul", &[&x, &factor]), &shift]),
+                working,
+                dtype,
+            ),
+        );
         Ok(())
     }
 }

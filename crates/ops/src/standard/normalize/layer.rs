@@ -75,7 +75,7 @@ impl Composite for LayerNormalization {
         for (operator, operand) in
             [("Mul", &scale), ("Add", &bias)].into_iter().skip(fused - 1).filter(|(_, name)| !name.is_empty())
         {
-            y = builder.op(operator, &[&y, operand]).out();
+            y = builder.apply(operator, &[&y, operand]);
         }
         builder.define(0, &convert(builder, &y, working, result_type));
         for (index, statistic) in statistics.into_iter().zip(results.iter().skip(2)) {
@@ -108,7 +108,7 @@ impl Composite for Grouped {
             let lined_up = |value| {
                 along_channels(builder, &builder.reshape(value, std::slice::from_ref(count)), 1, rank)
             };
-            builder.op("Add", &[&builder.op("Mul", &[x, &lined_up(&scale)]).out(), &lined_up(&bias)]).out()
+            builder.apply("Add", &[&builder.apply("Mul", &[x, &lined_up(&scale)]), &lined_up(&bias)])
         };
         let norm = |x: &Name| {
             builder.op("sardonyx.Norm", &[x]).attr("axis", 2).attrs_of(inputs.node(), &["epsilon"]).out()

@@ -33,18 +33,14 @@ fn float_input(inputs: &Operands, builder: &Builder, index: usize, working: DTyp
 /// `value`, of rank `own`, with axes added so that it lines up with the channels of a tensor of rank `rank`.
 fn along_channels(builder: &Builder, value: &Name, own: usize, rank: usize) -> Name {
     let axes: Vec<i64> = (own as i64..rank as i64 - 1).collect();
-    if axes.is_empty() {
-        value.clone()
-    } else {
-        builder.op("Unsqueeze", &[value, &builder.ints(&axes)]).out()
-    }
+    if axes.is_empty() { value.clone() } else { builder.apply("Unsqueeze", &[value, &builder.ints(&axes)]) }
 }
 
 /// The mean of `x` over `axes`, `x` less that mean, and the variance. The statistics keep their axes.
 fn moments(builder: &Builder, x: &Name, axes: &[i64]) -> [Name; 3] {
-    let average = |x: &Name| builder.op("ReduceMean", &[x, &builder.ints(axes)]).out();
+    let average = |x: &Name| builder.apply("ReduceMean", &[x, &builder.ints(axes)]);
     let mean = average(x);
-    let centred = builder.op("Sub", &[x, &mean]).out();
-    let variance = average(&builder.op("Mul", &[&centred, &centred]).out());
+    let centred = builder.apply("Sub", &[x, &mean]);
+    let variance = average(&builder.apply("Mul", &[&centred, &centred]));
     [mean, centred, variance]
 }

@@ -28,19 +28,25 @@ impl Composite for Divisor {
     fn expand(&self, inputs: &Operands, builder: &Builder) -> Result<()> {
         let (dtype, working) = (inputs.dtype(0)?, working_type(inputs.dtype(0)?));
         let x = float_input(inputs, builder, 0, working)?;
-        let apply = |operator, operands: &[&Name]| builder.op(operator, operands).out();
         let number = |value| builder.scalar(value, working);
         let y = match self {
             Self::Norm { norm, axis } => {
-                let norm = apply(norm, &[&x, &builder.ints(&[*axis])]);
-                let is_zero = apply("Equal", &[&norm, &number(0.0)]);
-                apply("Div", &[&x, &apply("Where", &[&is_zero, &number(f64::INFINITY), &norm])])
+                let norm = builder.apply(norm, &[&x, &builder.ints(&[*axis])]);
+                let is_zero = builder.apply("Equal", &[&norm, &number(0.0)]);
+                builder
+                    .apply("Div", &[&x, &builder.apply("Where", &[&is_zero, &number(f64::INFINITY), &norm])])
             }
             Self::Deviation { axes, epsilon } => {
                 let [_, centred, variance] = moments(builder, &x, axes);
-                apply(
+                builder.apply(
                     "Div",
-                    &[&centred, &apply("Add", &[&apply("Sqrt", &[&variance]), &number((*epsilon).into())])],
+                    &[
+                        &centred,
+                        &builder.apply(
+                            "Add",
+                            &[&builder.apply("Sqrt", &[&variance]), &number((*epsilon).into())],
+                        ),
+                    ],
                 )
             }
         };

@@ -131,20 +131,20 @@ impl Op for QuantizeLinear {
         let scale = self.granularity.spread(inputs, b, 1, precision)?;
         let mut y = convert(
             b,
-            &b.op("Div", &[&input_as(inputs, b, 0, precision)?, &scale]).out(),
+            &b.apply("Div", &[&input_as(inputs, b, 0, precision)?, &scale]),
             precision,
             DType::F32,
         );
         if codes.is_integer() {
-            y = b.op("Round", &[&y]).out();
+            y = b.apply("Round", &[&y]);
         }
         if inputs.has(2) {
-            y = b.op("Add", &[&y, &self.granularity.spread(inputs, b, 2, DType::F32)?]).out();
+            y = b.apply("Add", &[&y, &self.granularity.spread(inputs, b, 2, DType::F32)?]);
         }
         if codes.is_integer() {
             let [low, high] =
                 <[i64; 2]>::from(integer_range(codes)).map(|bound| b.scalar(bound as f64, DType::F32));
-            y = b.op("Clip", &[&y, &low, &high]).out();
+            y = b.apply("Clip", &[&y, &low, &high]);
         }
         b.define(0, &b.op("Cast", &[&y]).attr("to", codes).attrs_of(inputs.node(), &["saturate"]).out());
         Ok(())
@@ -200,7 +200,7 @@ impl Op for DequantizeLinear {
         let mut y = input_as(inputs, b, 0, DType::F32)?;
         for (operator, index) in [("Sub", 2), ("Mul", 1)].into_iter().filter(|&(_, index)| inputs.has(index))
         {
-            y = b.op(operator, &[&y, &self.granularity.spread(inputs, b, index, DType::F32)?]).out();
+            y = b.apply(operator, &[&y, &self.granularity.spread(inputs, b, index, DType::F32)?]);
         }
         b.define(0, &convert(b, &y, DType::F32, result));
         Ok(())

@@ -50,7 +50,7 @@ impl Composite for Product {
                 let values = |names: [Name; 3], axis: i64| {
                     b.op("DequantizeLinear", &names.each_ref()).attr("axis", axis).out()
                 };
-                b.op("MatMul", &[&values(left, -2), &values(right, -1)]).out()
+                b.apply("MatMul", &[&values(left, -2), &values(right, -1)])
             }
         };
         b.define(

@@ -39,21 +39,22 @@ impl Composite for Derived {
         let dtype = inputs.dtype_in(0, is_number)?;
         let working = if dtype.is_integer() && *self != Self::L1 { DType::F64 } else { working_type(dtype) };
         let x = convert(builder, &inputs.name(0), dtype, working);
-        let apply = |operator, operands: &[&Name]| builder.op(operator, operands).out();
         let reduce = |operator, x: &Name| reduce_like(inputs, builder, operator, x).out();
         let y = match self {
-            Self::L1 => reduce("ReduceSum", &apply("Abs", &[&x])),
-            Self::L2 => apply("Sqrt", &[&reduce("ReduceSumSquare", &x)]),
-            Self::LogSum => apply("Log", &[&reduce("ReduceSum", &x)]),
+            Self::L1 => reduce("ReduceSum", &builder.apply("Abs", &[&x])),
+            Self::L2 => builder.apply("Sqrt", &[&reduce("ReduceSumSquare", &x)]),
+            Self::LogSum => builder.apply("Log", &[&reduce("ReduceSum", &x)]),
             Self::LogSumExp => {
                 let peak = builder
                     .op("ReduceMax", &[&x, &inputs.name(1)])
                     .attrs_of(inputs.node(), &["axes", "noop_with_empty_axes"])
                     .out();
-                let shift =
-                    apply("Where", &[&apply("IsInf", &[&peak]), &builder.scalar(0.0, working), &peak]);
-                let sum = reduce("ReduceSum", &apply("Exp", &[&apply("Sub", &[&x, &shift])]));
-                apply("Add", &[&apply("Log", &[&sum]), &reduce("ReduceMax", &shift)])
+                let shift = builder.apply(
+                    "Where",
+                    &[&builder.apply("IsInf", &[&peak]), &builder.scalar(0.0, working), &peak],
+                );
+                let sum = reduce("ReduceSum", &builder.apply("Exp", &[&builder.apply("Sub", &[&x, &shift])]));
+                builder.apply("Add", &[&builder.apply("Log", &[&sum]), &reduce("ReduceMax", &shift)])
             }
         };
         builder.define(0, &convert(builder, &y, working, dtype));

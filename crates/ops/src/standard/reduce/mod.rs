@@ -4,6 +4,7 @@ mod arg;
 mod cumulative;
 mod derived;
 mod fold;
+mod fold_kernels;
 mod top_k;
 mod unique;
 

@@ -29,7 +29,7 @@ impl Op for Dropout {
         }
         builder.define(0, &inputs.name(0));
         if inputs.wants(1) {
-            let shape = builder.op("Shape", &[&inputs.name(0)]).out();
+            let shape = builder.apply("Shape", &[&inputs.name(0)]);
             let mask =
                 builder.op("ConstantOfShape", &[&shape]).attr("value", Tensor::vector(vec![true])).out();
             builder.define(1, &if self.boolean_mask { mask } else { builder.cast(&mask, inputs.dtype(0)?) });

@@ -124,7 +124,7 @@ impl Op for Resize {
             let low = if dtype.name().starts_with('u') { 0.0 } else { -range / 2.0 };
             let [low, high] =
                 [low, (low + range).next_down().floor()].map(|bound| builder.scalar(bound, wide));
-            y = builder.op("Clip", &[&builder.op("Round", &[&y]).out(), &low, &high]).out();
+            y = builder.apply("Clip", &[&builder.apply("Round", &[&y]), &low, &high]);
         }
         builder.define(0, &builder.cast(&y, dtype));
         Ok(())
