@@ -44,7 +44,8 @@ def survives(prepare):
         work, ballast = prepare(), []
         # What earlier tests left free on the heap would add to the room.
         assert is_refused(lambda: ballast.extend(iter(lambda: bytearray(1 << 16), None)), 0)
-        assert [is_refused(work, room) for room in ROOMS][0]
+        refusals = [is_refused(work, room) for room in ROOMS]
+        assert refusals[0]
         model, feed = one_node("Neg", x := normal(3))
         assert_same(session(model).run(None, feed), [-x])
 
