@@ -9,12 +9,18 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 WEIGHTS = [1, 2, 3, 7]
 
 
-def operands(op_type, directions=2, steps=5, hidden=6):
-    width, state = GATES[op_type] * hidden, (directions, 3, hidden)
+def operands(op_type, directions=2, steps=5, hidden=6, batch=3):
+    width, state = GATES[op_type] * hidden, (directions, batch, hidden)
     shapes = [(directions, width, 4), (directions, width, hidden), (directions, 2 * width)]
     weights = [normal(*shape) / np.float32(hidden**0.5) for shape in shapes]
     rest = [normal(*state, seed=1), normal(directions, 3 * hidden)] if op_type == "LSTM" else []
-    return [normal(steps, 3, 4), *weights, np.int32([steps, 0, 2]), normal(*state), *rest]
+    return [
+        normal(steps, batch, 4),
+        *weights,
+        np.resize(np.int32([steps, 0, 2, steps]), batch),
+        normal(*state),
+        *rest,
+    ]
 
 
 def layer(op_type, inputs, direction="bidirectional", **attributes):
@@ -53,8 +59,9 @@ def test_attributes(op_type, attributes):
 
 
 @pytest.mark.parametrize("op_type", GATES)
-def test_batch_first_and_float64(op_type):
-    inputs = operands(op_type)
+@pytest.mark.parametrize("batch", [3, 13])
+def test_batch_first_and_float64(op_type, batch):
+    inputs = operands(op_type, batch=batch)
     y, *states = run(*layer(op_type, inputs), engine=onnxruntime)
     swapped = [x.swapaxes(0, 1).copy() if index in (0, 5, 6) else x for index, x in enumerate(inputs)]
     check(*layer(op_type, swapped, layout=1), [y.transpose(2, 0, 1, 3), *(x.swapaxes(0, 1) for x in states)])
@@ -62,8 +69,9 @@ def test_batch_first_and_float64(op_type):
     check(*layer(op_type, wide), [x.astype(np.float64) for x in [y, *states]])
 
 
-def test_threads_change_no_bit():
-    model, feed = layer("LSTM", operands("LSTM", steps=20, hidden=64), constant=WEIGHTS)
+@pytest.mark.parametrize(("batch", "hidden"), [(1, 64), (3, 64), (7, 64), (25, 64), (25, 200)])
+def test_threads_change_no_bit(batch, hidden):
+    model, feed = layer("LSTM", operands("LSTM", steps=20, hidden=hidden, batch=batch), constant=WEIGHTS)
     check(model, feed)
     assert_same(run(model, feed, threads=2), run(model, feed, threads=1), rtol=0, atol=0)
 

@@ -1,4 +1,4 @@
-//! The weights of one direction, and one step in time for the whole batch.
+//! The weights of one direction, and one step in time for a group of samples.
 
 use sardonyx_cpu::Executor;
 use sardonyx_kernels::{Matrix, Rows, RowsMut};

@@ -1,4 +1,7 @@
 //! Runs a recurrent layer: the inputs of all steps are projected in one product, then each direction steps.
+//!
+//! Where the state weights stay in cache, a few samples at a time go through all the steps, so that threads need not
+//! meet at each one.
 
 use sardonyx_cpu::Cancel;
 use sardonyx_ir::Scratch;
@@ -7,13 +10,20 @@ use sardonyx_kernels::{Elementwise, Gemm, Matrix, Rows, RowsMut};
 use super::arithmetic::{Arithmetic, Kernels};
 use super::cell::{Stepper, Weights};
 use super::{BIAS, INITIAL_STATES, INPUT_WEIGHTS, LENGTHS, PEEPHOLES, Recurrent, STATE_WEIGHTS, X};
+use crate::support::indexed::copy_grain;
 use crate::support::prelude::*;
 
-/// From this many multiply-adds in a direction, a thread of its own is worth starting.
-const DIRECTION_GRAIN: usize = 1 << 17;
+/// From this many multiply-adds in all the steps of a group, a thread of its own is worth starting.
+const GROUP_GRAIN: usize = 1 << 17;
 
 /// From this many in one step, all threads are better used on each step's product.
 const STEP_GRAIN: usize = 1 << 21;
+
+/// The most samples in a group, which are the rows of one tile.
+const GROUP: usize = 6;
+
+/// With more state weights than this, the whole batch is one group, which reads them once for each step.
+const CACHED_WEIGHTS: usize = 1 << 17;
 
 pub fn lower<T: Arithmetic>(layer: Recurrent, cx: &mut Lower) -> Result<Lowered> {
     let kernels = Kernels { gemm: Gemm::select(), elementwise: Elementwise::select() };
@@ -23,7 +33,9 @@ pub fn lower<T: Arithmetic>(layer: Recurrent, cx: &mut Lower) -> Result<Lowered>
     let ([first, second, _], [directions, width, hidden]) =
         (cx.shape_of_rank(X)?, cx.shape_of_rank(STATE_WEIGHTS)?);
     let [steps, batch] = layer.ordered(first, second);
-    let scratch = cx.scratch(T::DTYPE, directions * batch * ((steps + 1) * width + hidden * 2));
+    let padded_batch = (batch + GROUP as i64).min(batch * 2);
+    let lens = [batch * steps * width, padded_batch * ((steps + 2) * hidden + width)];
+    let scratch = lens.map(|len| cx.scratch(T::DTYPE, directions * len));
     let packed = cx.pack(&[INPUT_WEIGHTS, STATE_WEIGHTS, BIAS, PEEPHOLES], (), |packing| {
         let (matrices, extras) = (
             [packing.input(INPUT_WEIGHTS)?, packing.input(STATE_WEIGHTS)?],
@@ -50,20 +62,23 @@ pub fn lower<T: Arithmetic>(layer: Recurrent, cx: &mut Lower) -> Result<Lowered>
     })
 }
 
-/// Each direction's share of the scratch holds its projections, two states, and the gates of a step. Once a
-/// step has used its projections, they are replaced by its result.
+/// A group's share of the working memory holds its two states, the gates of a step, and the results of all steps.
 fn run<T: Arithmetic>(
     layer: &Recurrent,
     kernels: Kernels,
     weights: &[Weights<T>],
-    scratch: Scratch,
+    [projected, working]: [Scratch; 2],
     io: &mut Io,
 ) -> Result<()> {
-    let (x, executor, memory) = (io.input(X)?, io.executor(), io.scratch::<T>(scratch)?);
+    let (x, executor, projected) = (io.input(X)?, io.executor(), io.scratch::<T>(projected)?);
     let ([steps, batch], features) = (layer.ordered(x.shape()[0], x.shape()[1]), x.shape()[2]);
     let (directions, width) = (weights.len(), weights[0].bias.len());
-    let (hidden, share, projections) =
-        (width / layer.cell.gates(), memory.len() / directions, steps * batch * width);
+    let (hidden, projections) = (width / layer.cell.gates(), steps * batch * width);
+    let groups = if width * hidden <= CACHED_WEIGHTS { batch.div_ceil(GROUP) } else { 1 };
+    let rows = batch.div_ceil(groups);
+    let (state_len, results_start) = (rows * hidden, rows * (2 * hidden + width));
+    let share = results_start + steps * state_len;
+    let working = &mut io.scratch::<T>(working)?[..directions * groups * share];
     let lengths = io.read_optional::<i32>(LENGTHS)?;
     for &length in lengths.unwrap_or_default() {
         ensure!(
@@ -77,79 +92,75 @@ fn run<T: Arithmetic>(
     let row = |other: usize, count: usize, sample: usize| {
         if layer.batch_first { sample * count + other } else { other * batch + sample }
     };
+    // Where the working memory has a sample's row of the part that starts at `start` in each share.
+    let place = |direction: usize, sample: usize, start: usize| {
+        let first = (direction * groups + sample / rows) * share + start + sample % rows * hidden;
+        first..first + hidden
+    };
+    let each_sample =
+        || (0..directions).flat_map(|direction| (0..batch).map(move |sample| (direction, sample)));
 
-    for (direction, (memory, weights)) in memory.chunks_exact_mut(share).zip(weights).enumerate() {
-        let (projected, states) = memory.split_at_mut(projections);
-        let inputs = Matrix::new(x.as_slice()?, steps * batch, features);
-        T::multiply(
-            kernels,
-            executor,
-            inputs,
-            &weights.input,
-            Rows::new(&weights.bias, 0),
-            RowsMut::new(projected, width),
-        );
-        for (input, state) in INITIAL_STATES.into_iter().zip(states.chunks_exact_mut(batch * hidden)) {
-            let initial = io.read_optional::<T>(input)?;
-            for (sample, state) in state.chunks_exact_mut(hidden).enumerate() {
-                // A sample with no steps ends in zeros.
-                match initial.filter(|_| length(sample) > 0) {
-                    Some(initial) => state
-                        .copy_from_slice(&initial[row(direction, directions, sample) * hidden..][..hidden]),
-                    None => state.fill(T::zero()),
+    for (direction, weights) in weights.iter().enumerate() {
+        let (inputs, bias) =
+            (Matrix::new(x.as_slice()?, steps * batch, features), Rows::new(&weights.bias, 0));
+        let own = RowsMut::new(&mut projected[direction * projections..][..projections], width);
+        T::multiply(kernels, executor, inputs, &weights.input, bias, own);
+    }
+    for (which, input) in INITIAL_STATES.into_iter().enumerate() {
+        let initial = io.read_optional::<T>(input)?;
+        for (direction, sample) in each_sample() {
+            let state = &mut working[place(direction, sample, which * state_len)];
+            // A sample with no steps ends in zeros.
+            match initial.filter(|_| length(sample) > 0) {
+                Some(initial) => {
+                    state.copy_from_slice(&initial[row(direction, directions, sample) * hidden..][..hidden])
                 }
+                None => state.fill(T::zero()),
             }
         }
     }
 
-    let step_work = batch * width * hidden;
-    let splits = step_work.saturating_mul(steps) >= DIRECTION_GRAIN
-        && (step_work < STEP_GRAIN || executor.threads() <= directions);
-    executor.parallel_chunks(
-        "recurrence",
-        memory,
-        share,
-        if splits { 1 } else { directions },
-        |first, memory| {
-            for (direction, memory) in (first..).zip(memory.chunks_exact_mut(share)) {
-                let (projected, rest) = memory.split_at_mut(projections);
-                let (states, gates) = rest.split_at_mut(2 * batch * hidden);
-                let activations = &layer.activations[direction * layer.activations.len() / directions..];
-                let (states, weights) = (states.split_at_mut(batch * hidden).into(), &weights[direction]);
-                let mut stepper =
-                    Stepper { layer, kernels, executor, weights, activations, hidden, states, gates };
-                for done in (0..steps).take_while(|done| done % 16 != 15 || !Cancel::requested()) {
-                    let step = if layer.backwards[direction] { steps - 1 - done } else { done };
-                    let inputs =
-                        Rows::new(&projected[row(step, steps, 0) * width..], row(0, steps, 1) * width);
-                    stepper.step(inputs, &|sample| step < length(sample));
-                    for (sample, state) in stepper.states[0].chunks_exact(hidden).enumerate() {
-                        let result = &mut projected[row(step, steps, sample) * width..][..hidden];
-                        if step < length(sample) {
-                            result.copy_from_slice(state)
-                        } else {
-                            result.fill(T::zero())
-                        }
-                    }
-                }
+    let advance = |(index, memory): (usize, &mut [T])| {
+        let (direction, first) = (index / groups, index % groups * rows);
+        let (count, weights) = (rows.min(batch - first), &weights[direction]);
+        let (own, results) = memory.split_at_mut(results_start);
+        let (states, gates) = own.split_at_mut(2 * state_len);
+        let states = <[_; 2]>::from(states.split_at_mut(state_len)).map(|state| &mut state[..count * hidden]);
+        let activations = &layer.activations[direction * layer.activations.len() / directions..];
+        let gates = &mut gates[..count * width];
+        let mut stepper = Stepper { layer, kernels, executor, weights, activations, hidden, states, gates };
+        for done in (0..steps).take_while(|done| done % 16 != 15 || !Cancel::requested()) {
+            let step = if layer.backwards[direction] { steps - 1 - done } else { done };
+            let inputs = &projected[direction * projections + row(step, steps, first) * width..];
+            let is_active = |sample| step < length(first + sample);
+            stepper.step(Rows::new(inputs, row(0, steps, 1) * width), &is_active);
+            let results = results[step * state_len..].chunks_exact_mut(hidden);
+            for (sample, (state, result)) in stepper.states[0].chunks_exact(hidden).zip(results).enumerate() {
+                if is_active(sample) { result.copy_from_slice(state) } else { result.fill(T::zero()) }
             }
-        },
-    );
+        }
+    };
+    let (step_work, all) = (rows * width * hidden, directions * groups);
+    let splits = step_work < STEP_GRAIN || executor.threads() <= all;
+    let grain = if splits { GROUP_GRAIN.div_ceil(step_work.saturating_mul(steps).max(1)) } else { all };
+    executor.parallel_chunks("recurrence", working, share, grain, |first, memory| {
+        (first..).zip(memory.chunks_exact_mut(share)).for_each(advance)
+    });
 
-    for (index, y) in io.write_optional::<T>(0)?.unwrap_or_default().chunks_exact_mut(hidden).enumerate() {
-        let (direction, source) = match layer.batch_first {
-            true => (index % directions, index / directions),
-            false => (index / batch % directions, index / batch / directions * batch + index % batch),
-        };
-        y.copy_from_slice(&memory[direction * share + source * width..][..hidden]);
-    }
+    let y = io.write_optional::<T>(0)?.unwrap_or_default();
+    executor.parallel_chunks("sequence", y, hidden, copy_grain(hidden), |first, y| {
+        for (index, y) in (first..).zip(y.chunks_exact_mut(hidden)) {
+            let (step, direction, sample) = match layer.batch_first {
+                true => (index / directions % steps, index % directions, index / directions / steps),
+                false => (index / batch / directions, index / batch % directions, index % batch),
+            };
+            y.copy_from_slice(&working[place(direction, sample, results_start + step * state_len)]);
+        }
+    });
     for which in 0..INITIAL_STATES.len() {
         let Some(last) = io.write_optional::<T>(1 + which)? else { continue };
-        for (direction, sample) in
-            (0..directions).flat_map(|direction| (0..batch).map(move |sample| (direction, sample)))
-        {
-            let state =
-                &memory[direction * share + projections + (which * batch + sample) * hidden..][..hidden];
+        for (direction, sample) in each_sample() {
+            let state = &working[place(direction, sample, which * state_len)];
             last[row(direction, directions, sample) * hidden..][..hidden].copy_from_slice(state);
         }
     }
