@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use sardonyx_tensor::{DType, Shape, Tensor};
 
@@ -47,11 +47,16 @@ struct Inner<S: ?Sized> {
     id: ConstantId,
     dtype: DType,
     shape: Shape,
+    /// The contents of a small one, which rules ask for again and again.
+    kept: OnceLock<Box<Tensor>>,
     source: S,
 }
 
 /// Tensors up to this size are identified by their bytes, so that equal ones are seen to be equal.
 const HASHED_BYTES: usize = 1024;
+
+/// Constants up to this length stay in memory once they are loaded.
+const KEPT_LEN: usize = 16;
 
 impl Constant {
     /// A constant that `source` will produce. `shape` must have passed [`sardonyx_tensor::element_count`].
@@ -60,7 +65,7 @@ impl Constant {
     }
 
     pub(crate) fn with_id(id: ConstantId, dtype: DType, shape: &[usize], source: impl Source) -> Self {
-        Self(Arc::new(Inner { id, dtype, shape: shape.into(), source }))
+        Self(Arc::new(Inner { id, dtype, shape: shape.into(), kept: OnceLock::new(), source }))
     }
 
     /// The identity of the contents.
@@ -95,6 +100,9 @@ impl Constant {
 
     /// Reads, decodes or computes the elements.
     pub fn load(&self) -> Result<Tensor> {
+        if let Some(kept) = self.0.kept.get() {
+            return Ok(Tensor::clone(kept));
+        }
         let tensor = self.0.source.load()?;
         let (dtype, shape) = (tensor.dtype(), tensor.shape());
         ensure!(
@@ -102,6 +110,9 @@ impl Constant {
             Internal,
             "{self:?} loaded as {dtype}{shape:?}"
         );
+        if tensor.len() <= KEPT_LEN && dtype != DType::String {
+            let _ = self.0.kept.set(Box::new(tensor.clone()));
+        }
         Ok(tensor)
     }
 }

@@ -39,6 +39,7 @@ fn stay_wide(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 
 /// Moves that rounding below a node that only rearranges elements, towards the operator that would undo it.
 fn narrow_later(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    root.input(0)?.made_by("Cast")?;
     let moves_first = is_reshape(root)
         || ["Transpose", "Slice", "Split", "Expand"].iter().any(|operator| root.is(operator));
     let count = if moves_first { 1 } else { root.only("Concat")?.node().inputs.len() };

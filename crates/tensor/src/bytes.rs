@@ -68,8 +68,13 @@ impl Bytes {
 
     /// Takes mapped bytes out of the process's resident memory; reading them again brings them back.
     pub fn release_pages(&self) {
+        /// Fewer bytes share their page with others, which would soon bring it back.
         #[cfg(unix)]
-        if let Owner::File(map) = &self.owner.0 {
+        const LEAST_RELEASED: usize = 4 << 10;
+        #[cfg(unix)]
+        if let Owner::File(map) = &self.owner.0
+            && self.range.len() >= LEAST_RELEASED
+        {
             // Reading a page maps its neighbours too, up to a huge page of them.
             let margin = self.range.len().min(2 << 20);
             let (start, end) =

@@ -53,11 +53,13 @@ pub fn rewrite_for(goal: Goal, graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -
     editor.remove_dead(order.clone());
     // Rules that undo each other must not run for ever.
     let most_nodes = 32 * order.len() + 1024;
-    for rules in stages {
+    let mut exhausted: &[&dyn Rewrite] = &[];
+    for &rules in stages {
         for _ in 0..MAX_SWEEPS {
             let count = editor.nodes.len();
-            order = editor.sweep(order, rules, most_nodes);
+            order = editor.sweep(order, rules, std::mem::take(&mut exhausted), most_nodes);
             if editor.nodes.len() == count {
+                exhausted = rules;
                 break;
             }
         }
@@ -156,7 +158,17 @@ impl Editor {
     }
 
     /// Offers each node to the rules, and then the nodes that replace it. Gives the new order.
-    fn sweep(&mut self, order: Vec<NodeId>, rules: &[&dyn Rewrite], most_nodes: usize) -> Vec<NodeId> {
+    ///
+    /// The `exhausted` rules are known to fit nowhere, so they wait until the graph changes.
+    fn sweep(
+        &mut self,
+        order: Vec<NodeId>,
+        rules: &[&dyn Rewrite],
+        exhausted: &[&dyn Rewrite],
+        most_nodes: usize,
+    ) -> Vec<NodeId> {
+        let is_untried = |rule: &&dyn Rewrite| !exhausted.iter().any(|&other| std::ptr::eq(other, *rule));
+        let (untried, count) = (Vec::from_iter(rules.iter().copied().filter(is_untried)), self.nodes.len());
         self.users.values_mut().for_each(|users| users.retain(|&user| self.nodes[user].is_some()));
         self.passed.fill(false);
         let mut pending: Vec<NodeId> = order.into_iter().rev().collect();
@@ -168,12 +180,13 @@ impl Editor {
             let is_settled = |name| !self.goal.is_file() && self.shapes.is_known(name);
             let is_open = self.nodes.len() < most_nodes
                 && self.node(id).is_some_and(|root| !root.shaped.results().all(is_settled));
+            let offered = if self.nodes.len() == count { &untried } else { rules };
             let offer = |rule: &&dyn Rewrite| {
                 let replacements = self.try_rule(*rule, id);
                 self.report_declined(*rule);
                 replacements
             };
-            match rules.iter().take_while(|_| is_open).find_map(offer) {
+            match offered.iter().take_while(|_| is_open).find_map(offer) {
                 Some(replacements) => pending.extend(replacements.into_iter().rev()),
                 None => {
                     self.passed[id] = true;

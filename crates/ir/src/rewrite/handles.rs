@@ -25,18 +25,24 @@ pub struct Val<'g> {
 
 impl<'g> NodeRef<'g> {
     /// The node itself.
+    #[inline]
     pub fn node(self) -> &'g Node {
         &self.shaped.node
     }
 
     /// The node with what inference made of it.
+    #[inline]
     pub fn shaped(self) -> &'g ShapedNode {
         self.shaped
     }
 
     /// Whether the node's operator is `operator`, named as for [`Builder::op`](crate::Builder::op).
+    #[inline]
     pub fn is(self, operator: &str) -> bool {
-        let (node, Some(domain)) = (self.node(), operator.strip_suffix(self.node().op_type.as_str())) else {
+        let node = self.node();
+        // Nearly every call fails, and the last letter mostly shows it.
+        let may_match = operator.as_bytes().last() == node.op_type.as_bytes().last();
+        let Some(domain) = may_match.then(|| operator.strip_suffix(node.op_type.as_str())).flatten() else {
             return false;
         };
         let own = canonical_domain(&node.domain);
@@ -45,6 +51,7 @@ impl<'g> NodeRef<'g> {
     }
 
     /// The node, if its operator is `operator`.
+    #[inline]
     pub fn only(self, operator: &str) -> Option<Self> {
         self.is(operator).then_some(self)
     }
@@ -59,6 +66,7 @@ impl<'g> NodeRef<'g> {
         self.shaped.geometry::<T>()
     }
 
+    #[inline]
     fn value(self, name: Option<&'g Name>) -> Option<Val<'g>> {
         name.filter(|name| !name.is_empty()).map(|name| Val { editor: self.editor, name })
     }
@@ -74,11 +82,13 @@ impl<'g> NodeRef<'g> {
     }
 
     /// An input, if it is given.
+    #[inline]
     pub fn input(self, index: usize) -> Option<Val<'g>> {
         self.value(self.node().inputs.get(index))
     }
 
     /// An output, if it is asked for.
+    #[inline]
     pub fn output(self, index: usize) -> Option<Val<'g>> {
         self.value(self.node().outputs.get(index))
     }
@@ -113,31 +123,37 @@ impl PartialEq for NodeRef<'_> {
 
 impl<'g> Val<'g> {
     /// The value's name.
+    #[inline]
     pub fn name(self) -> &'g Name {
         self.name
     }
 
     /// All that is known about it.
+    #[inline]
     pub fn descriptor(self) -> &'g Descriptor {
         self.editor.shapes.describe(self.name)
     }
 
     /// Its element type.
+    #[inline]
     pub fn dtype(self) -> Option<DType> {
         self.descriptor().dtype()
     }
 
     /// Its shape.
+    #[inline]
     pub fn shape(self) -> Option<&'g [Dim]> {
         self.descriptor().shape()
     }
 
     /// Its rank.
+    #[inline]
     pub fn rank(self) -> Option<usize> {
         Some(self.shape()?.len())
     }
 
     /// Its contents, if they are fixed.
+    #[inline]
     pub fn constant(self) -> Option<&'g Constant> {
         self.descriptor().constant()
     }
@@ -149,11 +165,13 @@ impl<'g> Val<'g> {
     }
 
     /// The node that computes it. Large constants keep theirs, so that rules can see how they are made.
+    #[inline]
     pub fn producer(self) -> Option<NodeRef<'g>> {
         self.editor.node(*self.editor.producers.get(self.name)?)
     }
 
     /// The node that computes it, if that is `operator`.
+    #[inline]
     pub fn made_by(self, operator: &str) -> Option<NodeRef<'g>> {
         self.producer()?.only(operator)
     }
