@@ -22,12 +22,19 @@ const MAX_PLANS: usize = 32;
 type Sampler<'a> = dyn Fn(&ShapesContext, &[ValueInfo]) -> HashMap<Symbol, i64> + 'a;
 
 /// What a run must have in common with another for them to share a plan, whatever their sizes.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub(crate) struct Signature {
     /// The inputs whose defaults are replaced.
     overrides: Vec<usize>,
     /// The type and rank of each tensor for which the model does not declare both.
     undeclared: Vec<Option<(DType, usize)>>,
+}
+
+/// Not derived, since glibc's AVX-512 `memcmp` takes 100 ns over the dangling pointer of an empty list.
+impl PartialEq for Signature {
+    fn eq(&self, other: &Self) -> bool {
+        self.overrides.iter().eq(&other.overrides) && self.undeclared.iter().eq(&other.undeclared)
+    }
 }
 
 fn is_undeclared(input: &ValueInfo) -> bool {
