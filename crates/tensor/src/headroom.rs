@@ -8,6 +8,8 @@ use std::cell::Cell;
 use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use memmap2::MmapMut;
+
 use crate::{OutOfMemory, TensorError};
 
 /// Above 32 MiB, since glibc would otherwise learn from the check to keep large blocks on its heap.
@@ -31,9 +33,13 @@ pub fn try_claim(bytes: usize) -> Result<(), OutOfMemory> {
 
 #[cold]
 fn check(bytes: usize) -> Result<(), OutOfMemory> {
-    let mut trial = Vec::<u8>::new();
-    trial.try_reserve_exact(bytes.saturating_add(MARGIN)).map_err(|_| OutOfMemory { bytes })?;
-    black_box(&mut trial);
+    let wanted = bytes.saturating_add(MARGIN);
+    // A mapping that is never touched costs least. Without room for one, the heap may still have enough free.
+    if MmapMut::map_anon(wanted).is_err() {
+        let mut trial = Vec::<u8>::new();
+        trial.try_reserve_exact(wanted).map_err(|_| OutOfMemory { bytes })?;
+        black_box(&mut trial);
+    }
     ALLOWED.set(ALLOWANCE);
     Ok(())
 }
