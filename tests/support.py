@@ -46,6 +46,16 @@ def one_node(op_type, *inputs, outputs=1, opset=21, constant=(), domain="", **at
     return make_model([node], given, results, weights, opset), given
 
 
+def ml(op_type, *inputs, **options):
+    return one_node(op_type, *inputs, domain="ai.onnx.ml", **options)
+
+
+def body(nodes, inputs, outputs):
+    """A subgraph whose inputs and outputs have only names."""
+    declared = [[onnx.ValueInfoProto(name=name) for name in names] for names in (inputs, outputs)]
+    return helper.make_graph(nodes, "body", *declared)
+
+
 def session(model, optimize=True, threads=0, engine=sardonyx):
     options = engine.SessionOptions()
     options.intra_op_num_threads = threads

@@ -1,4 +1,4 @@
-"""However little memory is left, work ends in a result or an error, and the session works afterwards.
+"""However little memory is left, work ends in a result or an error, and the process goes on working.
 
 Each case wants more than the least of `ROOMS`, through something other than a numeric tensor.
 """
@@ -10,8 +10,9 @@ import numpy as np
 import onnx
 import pytest
 from isolation import faults, status_bytes
-from onnx.helper import make_graph, make_node
-from support import assert_same, ints, make_model, normal, one_node, session
+from onnx.helper import make_node
+from PIL import Image
+from support import assert_same, body, ints, make_model, ml, normal, one_node, session
 
 import sardonyx
 from sardonyx import checker, errors, models
@@ -57,21 +58,12 @@ def texts(count, length=20_000):
     return np.array(["x" * length] * count, object)
 
 
-def graph_of(nodes, inputs, outputs):
-    declared = [[onnx.ValueInfoProto(name=name) for name in names] for names in (inputs, outputs)]
-    return make_graph(nodes, "body", *declared)
-
-
 def chained(*nodes, **feed):
     return make_model(nodes, feed, ["y"]), feed
 
 
-def ml(op_type, *inputs, **attributes):
-    return one_node(op_type, *inputs, domain="ai.onnx.ml", **attributes)
-
-
 def stacking():
-    inner = graph_of([make_node("Identity", ["go"], ["same"])], ["i", "go"], ["same", "i"])
+    inner = body([make_node("Identity", ["go"], ["same"])], ["i", "go"], ["same", "i"])
     return chained(make_node("Loop", ["", "c"], ["y"], body=inner), c=np.array(True))
 
 
@@ -80,8 +72,6 @@ def split(*nodes):
 
 
 def image():
-    from PIL import Image
-
     Image.new("RGB", (4000, 4000)).save(file := io.BytesIO(), "PNG")
     return one_node("ImageDecoder", np.frombuffer(file.getvalue(), np.uint8), pixel_format="Grayscale")
 

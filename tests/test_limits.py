@@ -16,8 +16,8 @@ import numpy as np
 import onnx
 import pytest
 from isolation import faults
-from onnx.helper import make_function, make_graph, make_node, make_opsetid
-from support import assert_same, ints, make_model, normal, one_node, run, session
+from onnx.helper import make_function, make_node, make_opsetid
+from support import assert_same, body, ints, make_model, normal, one_node, run, session
 
 import sardonyx
 from sardonyx import checker, errors, models
@@ -38,11 +38,6 @@ def capped(test):
 def within(**limits):
     vars(options := sardonyx.RunOptions()).update(limits)
     return options
-
-
-def body(nodes, inputs, outputs):
-    declared = [[onnx.ValueInfoProto(name=name) for name in names] for names in (inputs, outputs)]
-    return make_graph(nodes, "body", *declared)
 
 
 def field(number, payload):

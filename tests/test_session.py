@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from isolation import status_bytes
 from onnx import helper
 from support import assert_same, make_model, normal, one_node, restated, session
 
@@ -57,18 +58,14 @@ def test_an_input_may_have_any_layout(convert):
     assert_same(adder().run(None, {"x0": convert(a), "x1": b}), [a + b])
 
 
-def peak_kibibytes():
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="it resets the peak memory through /proc")
 def test_a_contiguous_input_is_not_copied():
     model, feed = one_node("ReduceMax", np.ones(1 << 25, np.float32))
     loaded = session(model)
     Path("/proc/self/clear_refs").write_text("5")
-    before = peak_kibibytes()
+    before = status_bytes("VmHWM")
     loaded.run(None, feed)
-    assert peak_kibibytes() - before < feed["x0"].nbytes / 1024 / 4
+    assert status_bytes("VmHWM") - before < feed["x0"].nbytes / 4
 
 
 def test_other_python_threads_run_during_a_run():

@@ -4,14 +4,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from support import assert_same, check, ints, normal, one_node, run
+from support import assert_same, check, ints, ml, normal, run
 
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 WORDS = np.array([["b", "z"], ["a", "b"]], object)
-
-
-def ml(op_type, *inputs, **options):
-    return one_node(op_type, *inputs, domain="ai.onnx.ml", **options)
 
 
 def floats(count, seed=0):

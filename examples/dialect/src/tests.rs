@@ -118,6 +118,9 @@ fn equal_types_and_attributes_are_one_handle_within_a_context() {
     assert_eq!(list(), list());
     assert_eq!(list().to_onnx().unwrap(), vec![2i64].into());
     assert_eq!(own.attribute(Attr::Bool(true)), own.boolean(true));
+    assert_eq!(own.attribute(Attr::String("".into())), own.empty_string());
+    assert_eq!(own.attribute(Attr::Dictionary([].into())), own.empty_dictionary());
+    assert_eq!(own.attribute(Attr::UnknownLocation), own.unknown_location());
     assert_ne!(own.distinct(Attr::Unit), own.distinct(Attr::Unit));
     assert_ne!(own.distinct(Attr::Unit), own.unit());
 }

@@ -13,7 +13,8 @@ const BYTES_PER_ELEMENT: usize = 128;
 
 /// A file with one tensor, or with an object of them by name.
 pub fn read(bytes: &[u8]) -> Result<Named> {
-    try_claim(bytes.len() / 2 * BYTES_PER_ELEMENT)?;
+    let elements = bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b':')).count();
+    try_claim(elements * BYTES_PER_ELEMENT + 4 * bytes.len())?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let named = |(name, value): (String, Value)| {
         let tensor = to_tensor(&value).map_err(|error| error.while_doing(format_args!("`{name}`")))?;
