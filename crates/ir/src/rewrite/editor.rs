@@ -21,8 +21,8 @@ pub(super) struct Editor {
     pub shapes: ShapesContext,
     pub producers: NameMap<NodeId>,
     pub users: NameMap<Vec<NodeId>>,
-    /// Every node that there has been; a removed one leaves `None`.
-    nodes: Vec<Option<ShapedNode>>,
+    /// Every node that there has been; a removed one leaves `None`, and its memory to the next.
+    nodes: Vec<Option<Box<ShapedNode>>>,
     /// Whether this sweep has passed each node.
     passed: Vec<bool>,
     outputs: NameSet,
@@ -64,11 +64,15 @@ pub fn rewrite_for(goal: Goal, graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -
             }
         }
     }
-    let nodes = order.into_iter().filter_map(|id| editor.nodes[id].take()).collect();
+    let nodes = order.into_iter().filter_map(|id| editor.nodes[id].take()).map(|node| *node).collect();
     ShapedGraph { inputs, outputs, nodes, shapes: editor.shapes }
 }
 
-fn with_bodies_rewritten(goal: Goal, mut node: ShapedNode, stages: &[&[&dyn Rewrite]]) -> ShapedNode {
+fn with_bodies_rewritten(
+    goal: Goal,
+    mut node: Box<ShapedNode>,
+    stages: &[&[&dyn Rewrite]],
+) -> Box<ShapedNode> {
     if let Form::Direct(direct) = &mut node.form {
         for mut body in std::mem::take(&mut direct.bodies) {
             body.graph = body.graph.map(|graph| rewrite_for(goal, graph, stages));
@@ -87,7 +91,7 @@ fn replace_input(node: &mut ShapedNode, old: &Name, new: &Name) {
 
 impl Editor {
     pub fn node(&self, id: NodeId) -> Option<NodeRef<'_>> {
-        self.nodes[id].as_ref().map(|shaped| NodeRef { editor: self, id, shaped })
+        self.nodes[id].as_deref().map(|shaped| NodeRef { editor: self, id, shaped })
     }
 
     pub fn is_pinned(&self, name: &Name) -> bool {
@@ -111,7 +115,7 @@ impl Editor {
         }
     }
 
-    fn insert(&mut self, node: ShapedNode) -> NodeId {
+    fn insert(&mut self, node: Box<ShapedNode>) -> NodeId {
         let id = self.nodes.len();
         self.producers.extend(node.results().map(|name| (name.clone(), id)));
         for name in node.operands().filter(|name| !name.is_empty()) {

@@ -1,7 +1,7 @@
 //! What a graph is being rewritten for.
 
 use super::NodeRef;
-use crate::{Form, LATEST_OPSET, ShapedNode, ShapesContext, flatten};
+use crate::{Form, LATEST_OPSET, ShapedNode, ShapesContext};
 
 /// Decides which nodes the rules see, and which they may emit.
 #[derive(Clone, Copy)]
@@ -23,16 +23,14 @@ impl Goal {
     }
 
     /// `nodes` with those replaced by their expansions that rules should not see whole.
-    pub(super) fn opened(self, nodes: Vec<ShapedNode>, shapes: &ShapesContext) -> Vec<ShapedNode> {
-        if matches!(self, Self::Kernels) {
-            return flatten(nodes);
-        }
+    #[expect(clippy::vec_box, reason = "nodes are large, and the editor keeps them boxed")]
+    pub(super) fn opened(self, nodes: Vec<ShapedNode>, shapes: &ShapesContext) -> Vec<Box<ShapedNode>> {
         let mut opened = Vec::with_capacity(nodes.len());
         for node in nodes {
             let opens = self.opens(&node, shapes);
             match node.form {
                 Form::Expanded(parts) if opens => opened.extend(self.opened(parts, shapes)),
-                _ => opened.push(node),
+                _ => opened.push(Box::new(node)),
             }
         }
         opened
@@ -46,8 +44,9 @@ impl Goal {
             own.is_none() || own == shapes.scope().opset(&part.node.domain)
         };
         match self {
+            Self::Kernels => true,
             Self::File { .. } => is_inlining && parts.iter().all(keeps_meaning),
-            _ => is_inlining || binds_symbols(node, shapes),
+            Self::AsWritten => is_inlining || binds_symbols(node, shapes),
         }
     }
 }

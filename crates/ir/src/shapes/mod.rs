@@ -24,7 +24,7 @@ pub use events::{Event, EventCallback, EventKind, EventLog};
 pub use graph::{declared_descriptor, declared_shape};
 pub use inspection::{Inspection, ShapeFunction, is_internal};
 use sardonyx_dim::{Cond, Dim, Facts, Symbol};
-pub use shaped::{Body, Direct, Form, ShapedGraph, ShapedNode, flatten};
+pub use shaped::{Body, Direct, Form, ShapedGraph, ShapedNode};
 pub use symbols::Origin;
 
 use crate::{Descriptor, Error, Name, NameMap, Scope};

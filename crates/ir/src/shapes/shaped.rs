@@ -119,16 +119,3 @@ impl Direct {
         Ok((lowered, cx.prepared))
     }
 }
-
-/// `nodes` with every expanded one replaced by its expansion.
-pub fn flatten(nodes: Vec<ShapedNode>) -> Vec<ShapedNode> {
-    let mut flat = Vec::with_capacity(nodes.len());
-    let mut pending: Vec<ShapedNode> = nodes.into_iter().rev().collect();
-    while let Some(node) = pending.pop() {
-        match node.form {
-            Form::Expanded(nodes) => pending.extend(nodes.into_iter().rev()),
-            _ => flat.push(node),
-        }
-    }
-    flat
-}
