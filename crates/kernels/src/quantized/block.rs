@@ -183,20 +183,17 @@ impl BlockGemm {
             element_grain(size),
             |first, panels| {
                 for (panel, words) in (first..).zip(panels.chunks_exact_mut(size)) {
+                    let own = panel * width..columns.min((panel + 1) * width);
                     for (index, record) in words.chunks_exact_mut(layout.record_rows() * width).enumerate() {
-                        for (lane, column) in (panel * width..columns).take(width).enumerate() {
-                            record[lane] = scales[column * count + index].to_bits();
+                        let (header, planes) = record.split_at_mut(layout.header_rows() * width);
+                        for (lane, column) in own.clone().enumerate() {
+                            header[lane] = scales[column * count + index].to_bits();
                             if let Some(zero) = zero_point(column, index) {
-                                record[width + lane] = (-zero).to_bits();
+                                header[width + lane] = (-zero).to_bits();
                             }
-                            let codes = &codes[(column * count + index) * block_bytes..][..block_bytes];
-                            interleave(
-                                codes,
-                                bits,
-                                &mut record[layout.header_rows() * width + lane..],
-                                width,
-                            );
                         }
+                        let codes = &codes[(own.start * count + index) * block_bytes..];
+                        interleave(codes, count * block_bytes, own.len(), bits, planes, width);
                     }
                 }
             },
@@ -303,24 +300,31 @@ impl BlockGemm {
     }
 }
 
-/// Writes one column's block of codes as the words of its planes, `stride` apart.
-#[inline]
-fn interleave(codes: &[u8], bits: usize, words: &mut [u32], stride: usize) {
-    // Takes eight nibbles, one in each byte.
-    let word = |nibbles: u64| (nibbles | nibbles >> 28) as u32;
-    const LOW: u64 = 0x0f0f_0f0f_0f0f_0f0f;
-    if bits == 4 {
-        for (index, &bytes) in codes.as_chunks::<4>().0.iter().enumerate() {
-            let mut spread = u64::from(u32::from_le_bytes(bytes));
-            spread = (spread | spread << 16) & 0x0000_ffff_0000_ffff;
-            spread = (spread | spread << 8) & 0x00ff_00ff_00ff_00ff;
-            words[index * stride] = word((spread | spread << 4) & LOW);
+/// Writes a block's `planes`, in rows of `width`, from the codes of `columns` columns that are `stride` apart.
+fn interleave(codes: &[u8], stride: usize, columns: usize, bits: usize, planes: &mut [u32], width: usize) {
+    const LOW: u32 = 0x0f0f_0f0f;
+    // The words are first put in their lanes as they are, so that the nibbles can move in all lanes at once.
+    let gather = |plane: &mut [u32], first: usize| {
+        for (index, row) in plane.chunks_exact_mut(width).enumerate() {
+            for (lane, word) in row[..columns].iter_mut().enumerate() {
+                let at = lane * stride + first + index * bits;
+                *word = bytemuck::pod_read_unaligned(&codes[at..at + 4]);
+            }
         }
+    };
+    if bits == 4 {
+        let swap = |word: u32, mask: u32, distance: u32| {
+            let difference = (word ^ word >> distance) & mask;
+            word ^ difference ^ difference << distance
+        };
+        gather(planes, 0);
+        planes.iter_mut().for_each(|word| *word = swap(swap(*word, 0x0000_ff00, 8), 0x00f0_00f0, 4));
     } else {
-        for (index, &bytes) in codes.as_chunks::<8>().0.iter().enumerate() {
-            let both = u64::from_le_bytes(bytes);
-            words[index * stride] = word(both & LOW);
-            words[(codes.len() / 8 + index) * stride] = word(both >> 4 & LOW);
+        let (low, high) = planes.split_at_mut(planes.len() / 2);
+        gather(low, 0);
+        gather(high, 4);
+        for (low, high) in low.iter_mut().zip(high) {
+            (*low, *high) = (*low & LOW | (*high & LOW) << 4, *low >> 4 & LOW | *high & !LOW);
         }
     }
 }
