@@ -55,8 +55,7 @@ impl Buffer {
     /// Allocates `bytes` zeros for something that is kept and read often, such as packed weights. Such
     /// buffers share huge pages, which spares most page faults and misses in the address cache.
     pub fn long_lived(bytes: usize) -> Result<Self, OutOfMemory> {
-        let part = if bytes >= MAPPED_FROM { Part::new(bytes)? } else { None };
-        part.map_or_else(|| Self::fresh(bytes), |part| Ok(Self(Memory::Shared(part))))
+        Part::new(bytes)?.map_or_else(|| Self::fresh(bytes), |part| Ok(Self(Memory::Shared(part))))
     }
 
     /// Allocates a copy of `bytes`.

@@ -8,6 +8,9 @@ use crate::{ALIGNMENT, OutOfMemory, Pages};
 
 const SLAB_BYTES: usize = 64 << 20;
 
+/// A smaller buffer is likely to fit in a gap of the heap, whose pages are there already.
+const LEAST_PART: usize = 64 << 10;
+
 /// What a small model needs stays on ordinary pages.
 const SMALL_START: usize = 2 << 20;
 
@@ -37,9 +40,9 @@ pub(crate) struct Part {
 }
 
 impl Part {
-    /// `None` if `len` is too large for a slab.
+    /// `None` if `len` is too small or too large for a slab.
     pub fn new(len: usize) -> Result<Option<Self>, OutOfMemory> {
-        if len > SLAB_BYTES / 4 {
+        if !(LEAST_PART..=SLAB_BYTES / 4).contains(&len) {
             return Ok(None);
         }
         NEWEST.with_borrow_mut(|newest| {
