@@ -1,9 +1,8 @@
 //! The `com.microsoft` domain: the extensions that published and optimised models contain.
 
-mod attention;
 mod blocks;
 mod fusions;
-mod grouped_query;
+mod language;
 mod norms;
 mod qlinear;
 mod quantized;
@@ -13,10 +12,9 @@ use std::ops::RangeInclusive;
 use crate::support::prelude::*;
 
 pub(crate) fn register(dialect: &mut Dialect) {
-    attention::register(dialect);
     blocks::register(dialect);
     fusions::register(dialect);
-    grouped_query::register(dialect);
+    language::register(dialect);
     norms::register(dialect);
     qlinear::register(dialect);
     quantized::register(dialect);

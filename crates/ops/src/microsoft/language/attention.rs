@@ -1,6 +1,6 @@
 //! Attention, MultiHeadAttention and RotaryEmbedding.
 
-use super::{formula, plus_input, refuse_inputs, slice_last};
+use crate::microsoft::{formula, plus_input, refuse_inputs, slice_last};
 use crate::standard::attention::{Attend, Heads, Rotation, Stage};
 use crate::support::emit::{counting, input_as};
 use crate::support::prelude::*;

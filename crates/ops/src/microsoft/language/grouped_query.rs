@@ -1,6 +1,6 @@
 //! GroupQueryAttention.
 
-use super::refuse_inputs;
+use crate::microsoft::refuse_inputs;
 use crate::standard::attention::{Attend, Heads, Rotation};
 use crate::support::emit::{counting, input_as, integer};
 use crate::support::prelude::*;
