@@ -13,6 +13,7 @@ import sys
 import numpy as np
 import onnx
 import onnxruntime
+from hostile_graphs import HostileGenerator
 from random_graphs import Generator
 from support import assert_same, restated, run, session
 
@@ -69,7 +70,7 @@ def resized(feed, seed):
 
 
 def compare(seed):
-    model, feed = Generator(seed).model()
+    model, feed = (HostileGenerator if seed % 3 == 2 else Generator)(seed).model()
     symbolic, wanted = restated(model, feed, "symbolic")[0], [output.name for output in model.graph.output]
     exposed = restated(model, feed, "symbolic")[0]
     exposed.graph.ClearField("output")
@@ -98,7 +99,9 @@ def compare(seed):
         assert_close(outputs, portable)
 
     # ONNX Runtime refuses many empty tensors, and leaves the results of others unwritten.
-    if all(x.size for x in feed.values()):
+    # It also skips some roundings to 16 bits even with optimisation off.
+    has_halves = any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in model.graph.initializer)
+    if all(x.size for x in feed.values()) and not has_halves:
         assert_close(want, run(model, feed, optimize=False, threads=1, engine=onnxruntime))
 
     try:

@@ -14,7 +14,7 @@ class Generator:
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.nodes, self.weights, self.feed, self.shapes = [], {}, {}, {}
-        self.integers = set()
+        self.integers, self.hidden = set(), set()
         self.has_nan = self.chance(0.1)
 
     def model(self):
@@ -26,8 +26,11 @@ class Generator:
             source = values[-1] if self.chance(0.85) else pick(values)
             is_large = math.prod(self.shapes[source]) > 60_000
             values.append((not is_large and pick(steps)(source)) or self.step_activation(source))
-        outputs = dict.fromkeys([values[-1], *(node.output[0] for node in self.nodes if self.chance(0.04))])
+        outputs = dict.fromkeys([values[-1], *(name for name in self.made() if self.chance(0.04))])
         return make_model(self.nodes, self.feed, list(outputs), self.weights, opset=20), self.feed
+
+    def made(self):
+        return [node.output[0] for node in self.nodes if node.output[0] not in self.hidden]
 
     def first_shape(self):
         """Mostly tiny; now and then empty, or long enough for whole vectors and for several threads."""
@@ -61,7 +64,8 @@ class Generator:
 
     def operand(self, shape, scale=1.0):
         """A weight, a new input, or an earlier value of that shape."""
-        made = (node.output[0] for node in self.nodes if node.op_type != "QuantizeLinear")
+        codes = {node.output[0] for node in self.nodes if node.op_type == "QuantizeLinear"}
+        made = (name for name in self.made() if name not in codes)
         earlier = [name for name in made if self.shapes[name] == tuple(shape) and name not in self.integers]
         if earlier and self.chance(0.6):
             return self.random.choice(earlier)

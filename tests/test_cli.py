@@ -10,7 +10,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support import assert_same, normal, one_node, session
+from support import assert_same, make_model, normal, one_node, session
+
+import sardonyx
 
 DIGITS = Path(__file__).parent.parent / "examples" / "digits"
 
@@ -158,3 +160,47 @@ def test_bench_says_which_dimensions_it_guessed_or_lacks():
         "did you mean `batch`?" in command("bench", DIGITS / "digits.onnx", "-d", "bacth=3", status=1).stderr
     )
     assert "expected NAME=SIZE" in command("bench", DIGITS / "digits.onnx", "-d", "3", status=2).stderr
+
+
+DISRUPTIVE = "a\x1b[2J\nerror: forged\u202e\x9b"
+
+
+def assert_harmless(text):
+    assert not set(text) & set("\x1b\u202e\x9b") and "\nerror: forged" not in text
+
+
+@pytest.mark.parametrize("is_valid", [True, False])
+def test_names_cannot_drive_the_terminal(is_valid, tmp_path):
+    x, y, weight = (f"{DISRUPTIVE}{role}" for role in "xyw")
+    node = onnx.helper.make_node("Add" if is_valid else DISRUPTIVE, [x, weight], [y], name=DISRUPTIVE)
+    model = make_model([node], {x: normal(2, 3)}, [y], {weight: normal(3)})
+    for dim in model.graph.input[0].type.tensor_type.shape.dim:
+        dim.dim_param = DISRUPTIVE
+    model.producer_name = model.graph.name = DISRUPTIVE
+    onnx.helper.set_model_props(model, {DISRUPTIVE: DISRUPTIVE})
+    onnx.save(model, path := tmp_path / "model.onnx")
+    tools = ["inspect", "inspect --graph", "inspect --json", "check", "check --json", "shapes", "cost", "run"]
+    for tool in tools:
+        result = subprocess.run(
+            [sys.executable, "-m", "sardonyx", *tool.split(), path],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert "forged" in (text := result.stdout + result.stderr), tool
+        assert_harmless(text)
+
+
+def test_names_are_escaped_in_exceptions_and_warnings(capfd):
+    model = make_model([onnx.helper.make_node("Neg", [DISRUPTIVE], ["y"])], {DISRUPTIVE: normal(2, 2)}, ["y"])
+    for dim in model.graph.input[0].type.tensor_type.shape.dim:
+        dim.dim_param = DISRUPTIVE
+    session(model).run(None, {DISRUPTIVE: normal(2, 3)})
+    messages = [capfd.readouterr().err]
+    for feed in [{}, {DISRUPTIVE: normal(2)}, {DISRUPTIVE: object()}]:
+        with pytest.raises((ValueError, sardonyx.SardonyxError)) as raised:
+            session(model).run(None, feed)
+        messages.append(str(raised.value))
+    for message in messages:
+        assert "forged" in message
+        assert_harmless(message)

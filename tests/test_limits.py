@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from isolation import faults
+from isolation import faults, status_bytes
 from onnx.helper import make_function, make_node, make_opsetid
 from support import assert_same, body, ints, make_model, normal, one_node, run, session
 
@@ -212,6 +212,12 @@ LONG = {
     "pooled regions": lambda: long_kernel(
         "MaxRoiPool", (1, 1, 2000, 2000), np.float32([[0, 0, 0, 1999, 1999]] * 50_000), pooled_shape=[1, 1]
     ),
+    "long transform": lambda: long_kernel("DFT", (8, 1, 1), np.int64(4_000_037), onesided=1),
+    "pattern": lambda: one_node(
+        "RegexFullMatch",
+        np.array(["".join(np.random.default_rng(0).choice(["a", "b"], 1_000_000))], object),
+        pattern="[ab]*a([ab]{1000}){9}",
+    ),
     "n-grams": lambda: long_kernel(
         "TfIdfVectorizer",
         (200_000,),
@@ -278,6 +284,7 @@ def test_the_memory_limit_refuses_a_run_before_it_starts():
 GREEDY = {
     "range": lambda: one_node("Range", np.int64(0), np.int64(1 << 40), np.int64(1)),
     "found": lambda: one_node("NonZero", np.ones([2] * 18, bool)),
+    "transform": lambda: long_kernel("DFT", (1, 1, 1), np.int64(400_009), onesided=1),
     "stacked": lambda: endless(stacks=True),
     "listed": lambda: endless("Shape", stacks=True),
     "doubled": lambda: endless("Concat"),
@@ -368,3 +375,81 @@ def test_idle_workers_sleep():
             return
         time.sleep(0.01)
     pytest.fail(f"the workers of {loaded} keep running")
+
+
+@capped
+def test_a_long_transform_keeps_no_memory():
+    model, feed = long_kernel("DFT", (1, 1, 1), np.int64(300_007))
+    loaded, before = session(model, threads=1), status_bytes("VmData")
+    loaded.run(None, feed)
+    loaded.release_memory()
+    assert status_bytes("VmData") - before < 4 << 20
+
+
+def with_internal_node(place):
+    node = make_node("Gapped", ["x"], ["y"], domain="sardonyx")
+    imports = [make_opsetid("", 21), make_opsetid("sardonyx", 1)]
+    plain = make_node("Neg", ["x"], ["y"])
+    functions = {
+        "function": make_function("local", "f", ["x"], ["y"], [node], imports),
+        "definition": make_function("sardonyx", "MatMul", ["x"], ["y"], [plain], imports),
+    }
+    nodes = {
+        "graph": node,
+        "subgraph": make_node(
+            "If", ["c"], ["y"], **dict.fromkeys(["then_branch", "else_branch"], body([node], [], ["y"]))
+        ),
+        "function": make_node("f", ["x"], ["y"], domain="local"),
+    }
+    feed, own = {"x": ints(512, 512), "c": np.array(True)}, [functions[place]] if place in functions else []
+    model = make_model([nodes.get(place, plain)], feed, ["y"], functions=own)
+    model.opset_import.extend(imports[1:] * (place != "graph"))
+    return model
+
+
+@pytest.mark.parametrize("place", ["graph", "subgraph", "function", "definition"])
+@pytest.mark.parametrize("tool", [sardonyx.InferenceSession, checker.check_model, models.optimize])
+def test_a_file_cannot_name_the_internal_domain(place, tool):
+    with pytest.raises(errors.SardonyxError, match="domain `sardonyx` is reserved"):
+        tool(with_internal_node(place).SerializeToString())
+
+
+def stalled_replanning():
+    """A session, and an event that holds its thread in the middle of planning for an input of undeclared rank."""
+    entered, release = threading.Event(), threading.Event()
+
+    def handler(action):
+        if threading.current_thread().name == "planner":
+            entered.set()
+            release.wait()
+        action.perform()
+
+    model, feed = one_node("Neg", normal(2))
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    options = sardonyx.SessionOptions()
+    options.context = sardonyx.Context(action_handler=handler)
+    loaded = sardonyx.InferenceSession(model, options)
+    threading.Thread(target=loaded.run, args=(None, feed), name="planner", daemon=True).start()
+    entered.wait()
+    return loaded, feed, release
+
+
+@capped
+def test_a_timeout_ends_the_wait_for_another_threads_planning():
+    loaded, feed, release = stalled_replanning()
+    signal.alarm(60)
+    with pytest.raises(errors.Fail, match="deadline"):
+        loaded.run(None, feed, within(timeout=0.05))
+    release.set()
+    assert_same(loaded.run(None, feed), [-feed["x0"]])
+
+
+def test_a_child_that_is_forked_during_planning_plans_for_itself():
+    def in_child(_):
+        signal.alarm(60)
+        assert_same(loaded.run(None, feed), [-feed["x0"]])
+
+    loaded, feed, release = stalled_replanning()
+    found = faults(in_child, [0])
+    release.set()
+    assert not found

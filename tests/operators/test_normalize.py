@@ -35,7 +35,13 @@ def test_norm_adds_a_residual(dtype):
     )
     nodes = [
         node("Neg", ["x"], ["negated"]),
-        node("Norm", ["negated", "scale", "", "residual"], ["y", "sum"], domain="sardonyx", rms=1),
+        node(
+            "SkipSimplifiedLayerNormalization",
+            ["negated", "residual", "scale"],
+            ["y", "", "", "sum"],
+            domain="com.microsoft",
+            epsilon=1e-5,
+        ),
     ]
     feed, total = {"x": x, "scale": scale, "residual": residual}, residual - x
     want = total / np.sqrt((total**2).mean(-1, keepdims=True) + 1e-5) * scale

@@ -8,12 +8,12 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use sardonyx::{Error, Result};
 use sardonyx_ir::error;
-use sardonyx_ir::text::harmless;
 pub use sardonyx_ir::text::{bytes, time};
+use sardonyx_ir::text::{harmless, is_disruptive};
 
-/// Writes a line of results. A reader that has gone away, as `head` does, is no error.
+/// Writes one line of results, whatever the names in it hold. A reader that has gone away, as `head` does, is no error.
 pub fn print(line: impl Display) -> Result<()> {
-    match writeln!(std::io::stdout(), "{}", harmless(&line.to_string())) {
+    match writeln!(std::io::stdout(), "{}", harmless(line)) {
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
             Err(error!(Io, "cannot write the results: {cause}"))
         }
@@ -21,12 +21,17 @@ pub fn print(line: impl Display) -> Result<()> {
     }
 }
 
+/// Writes a text of several lines, whose maker has kept each name in it on one.
+pub fn print_lines(text: impl Display) -> Result<()> {
+    text.to_string().lines().try_for_each(print)
+}
+
 /// Writes results for a program to read.
 pub fn print_json(value: &serde_json::Value) -> Result<()> {
-    // JSON leaves the upper control characters as they are, and has its own escape for them.
+    // JSON escapes only the lowest control characters by itself.
     let escape =
-        |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
-    print(format!("{value:#}").chars().map(escape).collect::<String>())
+        |c: char| if is_disruptive(c) && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
+    print_lines(format!("{value:#}").chars().map(escape).collect::<String>())
 }
 
 /// Writes results to a file, which holds the old ones until the new ones are whole.
@@ -37,7 +42,7 @@ pub fn write_file(path: &Path, contents: &[u8]) -> Result<()> {
 }
 
 fn message(label: &str, colour: u8, text: &dyn Display) {
-    let (mut stderr, text) = (std::io::stderr(), harmless(&text.to_string()));
+    let mut stderr = std::io::stderr();
     let is_coloured =
         stderr.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let label = if is_coloured { format!("\x1b[1;{colour}m{label}\x1b[0m") } else { label.to_owned() };
@@ -49,7 +54,7 @@ pub fn error(error: &Error) {
 }
 
 pub fn note(text: impl Display) {
-    message("note", 36, &text);
+    message("note", 36, &harmless(text));
 }
 
 /// A spinner on standard error, if that is a terminal, which disappears when it is dropped.

@@ -5,7 +5,7 @@
 mod parallel;
 mod processor;
 
-pub use parallel::{Cancel, CancelScope, Collector, CollectorScope, Executor, RegionEvent, ThreadSpan};
+pub use parallel::{Cancel, CancelScope, Collector, CollectorScope, Executor, Lock, RegionEvent, ThreadSpan};
 pub use processor::{
     Architecture, Feature, FeatureSet, Microarchitecture, Processor, Selector, UnknownName, Vendor,
 };

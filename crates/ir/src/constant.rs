@@ -4,8 +4,9 @@ use std::any::Any;
 use std::fmt;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 
+use once_cell::race::OnceBox;
 use sardonyx_tensor::{DType, Shape, Tensor};
 
 use crate::{Result, ensure};
@@ -48,7 +49,7 @@ struct Inner<S: ?Sized> {
     dtype: DType,
     shape: Shape,
     /// The contents of a small one, which rules ask for again and again.
-    kept: OnceLock<Box<Tensor>>,
+    kept: OnceBox<Tensor>,
     source: S,
 }
 
@@ -65,7 +66,7 @@ impl Constant {
     }
 
     pub(crate) fn with_id(id: ConstantId, dtype: DType, shape: &[usize], source: impl Source) -> Self {
-        Self(Arc::new(Inner { id, dtype, shape: shape.into(), kept: OnceLock::new(), source }))
+        Self(Arc::new(Inner { id, dtype, shape: shape.into(), kept: OnceBox::new(), source }))
     }
 
     /// The identity of the contents.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use sardonyx_tensor::{OutOfMemory, TensorError};
 
 use crate::Name;
+use crate::text::{harmless, write_message};
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -57,13 +58,15 @@ impl fmt::Display for Location {
     /// Writes each known part followed by a colon, ready for a message.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(file) = &self.file {
-            write!(f, "{}: ", file.display())?;
+            write!(f, "{}: ", harmless(file.display()))?;
         }
         for (node, attribute) in &self.subgraphs {
-            write!(f, "in `{attribute}` of `{node}`: ")?;
+            f.write_str(&harmless(format_args!("in `{attribute}` of `{node}`: ")))?;
         }
         let source = self.source.as_ref().map(|line| format!(", from {line}")).unwrap_or_default();
-        self.node.iter().try_for_each(|(name, operator)| write!(f, "node `{name}` ({operator}{source}): "))
+        self.node.iter().try_for_each(|(name, operator)| {
+            f.write_str(&harmless(format_args!("node `{name}` ({operator}{source}): ")))
+        })
     }
 }
 
@@ -164,8 +167,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.0.location, self.0.message)?;
-        self.0.notes.iter().try_for_each(|note| write!(f, "\n  note: {note}"))
+        write_message(f, &self.0.location, &self.0.message, &self.0.notes)
     }
 }
 

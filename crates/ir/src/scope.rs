@@ -1,10 +1,10 @@
 //! What gives the nodes of one model their meaning.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
-use sardonyx_cpu::Executor;
+use sardonyx_cpu::{Executor, Lock};
 
 use crate::context::Definition;
 use crate::limits::{FoldBudget, check_calls};
@@ -14,6 +14,20 @@ use crate::{ActionHandler, Context, Error, Name, Result, Weights, bail, ensure, 
 /// As a node's [`opset`](Node::opset): the newest that the node's dialect implements.
 pub const LATEST_OPSET: u32 = u32::MAX;
 
+/// The domain of the operators that expansions and rewrites make. They trust their operands, so no model may name it.
+pub const INTERNAL_DOMAIN: &str = "sardonyx";
+
+/// Fails if a node is of the internal domain but was not made by the engine, which alone can ask for the latest opset.
+fn refuse_internal(node: &Node) -> Result<()> {
+    let is_foreign = node.domain == INTERNAL_DOMAIN && node.opset != Some(LATEST_OPSET);
+    ensure!(
+        !is_foreign,
+        InvalidModel,
+        "the domain `{INTERNAL_DOMAIN}` is reserved for the runtime's own operators"
+    );
+    Ok(())
+}
+
 /// A context, with one model's opsets and functions and one session's threads and weights.
 #[derive(Clone)]
 pub struct Scope {
@@ -22,7 +36,7 @@ pub struct Scope {
     executor: Executor,
     weights: Arc<Weights>,
     names_made: Arc<AtomicUsize>,
-    pub(crate) folds: Arc<Mutex<FoldBudget>>,
+    pub(crate) folds: Arc<Lock<FoldBudget>>,
     actions: Option<ActionHandler>,
 }
 
@@ -129,7 +143,7 @@ impl Scope {
     }
 
     fn function(&self, node: &Node) -> Option<&Arc<Function>> {
-        if self.imports.functions.is_empty() {
+        if self.imports.functions.is_empty() || node.domain == INTERNAL_DOMAIN {
             return None;
         }
         self.imports.functions.get(&(
@@ -141,6 +155,7 @@ impl Scope {
 
     /// Finds a node's operator. One that is not registered is an `Unsupported` error.
     pub(crate) fn resolve(&self, node: &Node) -> Result<Meaning> {
+        refuse_internal(node)?;
         if let Some(function) = self.function(node) {
             return self.imports.refusal.clone().map_or_else(|| Ok(Meaning::Function(function.clone())), Err);
         }
@@ -177,9 +192,24 @@ impl Scope {
         Ok(Meaning::Operator(definition.clone(), opset))
     }
 
+    /// Fails if `nodes`, their subgraphs or any of the model's functions name the [`INTERNAL_DOMAIN`].
+    pub fn check_no_internals(&self, nodes: &[Node]) -> Result<()> {
+        let mut pending = Vec::from_iter(nodes);
+        for function in self.imports.functions.values() {
+            refuse_internal(&Node::default().in_domain(&function.domain))?;
+            pending.extend(&function.nodes);
+        }
+        while let Some(node) = pending.pop() {
+            refuse_internal(node).map_err(|error| error.at(node))?;
+            pending.extend(node.subgraphs().flat_map(|graph| &graph.nodes));
+        }
+        Ok(())
+    }
+
     /// Fails with one error that lists every operator in `nodes`, their subgraphs and the functions that
     /// they call, which is not registered.
     pub fn check_supported(&self, nodes: &[Node]) -> Result<()> {
+        self.check_no_internals(nodes)?;
         let mut unknown: BTreeMap<String, (usize, &Name)> = BTreeMap::new();
         let mut visited = BTreeSet::new();
         let mut pending: Vec<&Node> = nodes.iter().rev().collect();

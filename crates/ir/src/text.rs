@@ -1,18 +1,34 @@
 //! Names and figures as people read them.
 
+use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-/// `text` with its control characters escaped, so that a name in a model cannot drive the terminal.
-pub fn harmless(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
+use crate::Location;
+
+/// Whether a character could drive a terminal, start a line or reorder the text around it.
+pub fn is_disruptive(character: char) -> bool {
+    let is_directional = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    character.is_control() || is_directional || matches!(character, '\u{2028}' | '\u{2029}')
+}
+
+/// `text` on one line, with [disruptive](is_disruptive) characters escaped, so that a name in a model stays a name.
+pub fn harmless(text: impl Display) -> String {
+    let (text, mut safe) = (text.to_string(), String::new());
     for character in text.chars() {
-        if character.is_control() && character != '\n' {
-            safe.extend(character.escape_default())
-        } else {
-            safe.push(character)
-        }
+        if is_disruptive(character) { safe.extend(character.escape_default()) } else { safe.push(character) }
     }
     safe
+}
+
+/// Writes a message about a place, and a line for each note, all [`harmless`].
+pub(crate) fn write_message(
+    f: &mut Formatter<'_>,
+    location: &Location,
+    message: &str,
+    notes: &[String],
+) -> fmt::Result {
+    write!(f, "{location}{}", harmless(message))?;
+    notes.iter().try_for_each(|note| write!(f, "\n  note: {}", harmless(note)))
 }
 
 /// A time with three significant digits and its unit.
@@ -54,6 +70,6 @@ mod tests {
 
     #[test]
     fn escape_sequences_in_names_are_shown_and_not_obeyed() {
-        assert_eq!(harmless("a\x1b[2Jé\nb"), "a\\u{1b}[2Jé\nb");
+        assert_eq!(harmless("a\x1b[2Jé\nb\u{202e}ש"), r"a\u{1b}[2Jé\nb\u{202e}ש");
     }
 }

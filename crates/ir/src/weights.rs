@@ -2,9 +2,10 @@
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
+use sardonyx_cpu::Lock;
 use sardonyx_kernels::{ConvWeights, PackedBlocks, PackedFilters, PackedIntegers, PackedMatrix};
 use sardonyx_tensor::{Shape, Tensor};
 
@@ -13,7 +14,7 @@ use crate::{Constant, ConstantId, Result};
 /// Keeps one copy of each weight in each form that a kernel has asked for.
 #[derive(Default)]
 pub struct Weights {
-    forms: Mutex<HashMap<ConstantId, Arc<dyn Any + Send + Sync>>>,
+    forms: Lock<HashMap<ConstantId, Arc<dyn Any + Send + Sync>>>,
     packed_bytes: AtomicUsize,
 }
 
@@ -73,7 +74,7 @@ impl Weights {
         id: ConstantId,
         make: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
-        let lock = || self.forms.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = || self.forms.lock();
         if let Some(Ok(found)) = lock().get(&id).cloned().map(Arc::downcast) {
             return Ok(found);
         }

@@ -41,6 +41,7 @@ pub use conv::integer::{IntegerConv, IntegerFilters, IntegerImages, PackedFilter
 pub use conv::pool::{Pool, Pooling};
 pub use conv::separable::{After, Before, Stage};
 pub use conv::window::WindowAxis;
+pub use conv::winograd::WinogradWeights;
 pub use conv::{Conv, ConvShape, ConvWeights};
 pub use elementwise::Elementwise;
 pub use epilogue::Epilogue;

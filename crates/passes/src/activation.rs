@@ -5,7 +5,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use sardonyx_ir::{Builder, NodeRef, PendingNode, Rule, Val};
 use sardonyx_kernels::Unary;
 
-use crate::matching::{applied, f32_result, factors, is_rounding_of, replace_with, scaled, shifted, times};
+use crate::matching::{
+    applied, f32_result, factors, is_power_of_two, is_rounding_of, replace_with, roughly_scaled, shifted,
+    times,
+};
 
 pub const RULES: &[Rule] = &[Rule("fusing an activation", fuse_gated)];
 
@@ -15,18 +18,21 @@ fn fuse_gated(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (activation, ratio) = [(first, second), (second, first)]
         .into_iter()
         .find_map(|(x, gate)| recognise(x, gate.single_use()?, b))?;
-    let factor = coefficient * ratio;
-    replace_with(
-        b,
-        &times(b, &activation.out(), if is_rounding_of(coefficient, 1.0 / ratio) { 1.0 } else { factor }),
-    )
+    let factor = if is_rounding_of(coefficient, 1.0 / ratio) { 1.0 } else { coefficient * ratio };
+    // Any other factor would round what may be exact, such as `x·clip(x + 3, 0, 6)` of whole numbers.
+    let is_undone = || {
+        let next = root.output(0)?.single_use()?.users().next()?.output(0)?;
+        is_rounding_of(roughly_scaled(next)?.1, 1.0 / factor).then_some(())
+    };
+    is_power_of_two(factor).then_some(()).or_else(is_undone)?;
+    replace_with(b, &times(b, &activation.out(), factor))
 }
 
 /// The activation `f` and the ratio `r` such that `x·gate = r·f(x)`.
 fn recognise<'b>(x: Val<'_>, gate: Val<'_>, b: &'b Builder<'_>) -> Option<(PendingNode<'b>, f64)> {
     let op = |operator| b.op(operator, &[x.name()]);
     let multiple_of_x = |value: Val<'_>| {
-        if value == x { Some(1.0) } else { scaled(value).filter(|(y, _)| *y == x).map(|(_, c)| c) }
+        if value == x { Some(1.0) } else { roughly_scaled(value).filter(|(y, _)| *y == x).map(|(_, c)| c) }
     };
     if let Some((curve, 1.0)) = shifted(gate) {
         return match applied(curve)? {

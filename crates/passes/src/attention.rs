@@ -10,7 +10,7 @@ use sardonyx_ops::standard::normalize::Softmax;
 use sardonyx_tensor::DType;
 
 use crate::matching::{
-    f32_result, inputs_of, inverse, plain_product, rebuilt, replace_with, reshaped, scaled, times,
+    f32_result, inputs_of, inverse, plain_product, rebuilt, replace_with, reshaped, roughly_scaled, times,
     transposed, with_rank,
 };
 
@@ -40,13 +40,15 @@ fn softmax_input(weights: Val<'_>) -> Option<(Val<'_>, bool)> {
     is_over_keys.then_some((softmax.input(0)?, guarded.is_some()))
 }
 
-/// Scores as `scale·Q·K + mask`.
+/// Scores as `scale·Q·K + added` where they are `kept`, and as `added` alone elsewhere.
+///
+/// A Where thus stays a replacement: what it hides is gone, even if that is a NaN or another mask.
 struct Scores<'g> {
     product: NodeRef<'g>,
     scale: f64,
-    mask: Option<Name>,
-    /// Whether the mask says which scores are kept, rather than what is added to them.
-    selects: bool,
+    kept: Option<Name>,
+    /// If absent, it is zero where the scores are kept and −∞ elsewhere.
+    added: Option<Name>,
 }
 
 impl<'g> Scores<'g> {
@@ -55,49 +57,62 @@ impl<'g> Scores<'g> {
         let inner =
             |x: Val<'g>| node.same_shape(x.shape()?, value.shape()?).then(|| Self::of(x, depth, b))?;
         if plain_product(node).is_some() {
-            return Some(Self { product: node, scale: 1.0, mask: None, selects: false });
+            return Some(Self { product: node, scale: 1.0, kept: None, added: None });
         }
-        if let Some((x, factor)) = scaled(value) {
-            let scores = inner(x).filter(|scores| scores.mask.is_none() || factor > 0.0)?;
-            let mask = scores.mask.map(|mask| if scores.selects { mask } else { times(b, &mask, factor) });
-            return Some(Self { scale: scores.scale * factor, mask, ..scores });
+        if let Some((x, factor)) = roughly_scaled(value) {
+            let scores = inner(x).filter(|scores| factor > 0.0 || scores.kept.is_none())?;
+            let added = scores.added.map(|added| times(b, &added, factor));
+            return Some(Self { scale: scores.scale * factor, added, ..scores });
         }
         if let Some(source) = rebatched(value) {
             return Self::of(source, depth, b)?.reshaped(source, value, b);
         }
         let Some(select) = node.only("Where") else {
-            return node
-                .only("Add")?
-                .either_way()
-                .find_map(|(x, mask)| inner(x)?.plus(mask.name().clone(), b));
+            return node.only("Add")?.either_way().find_map(|(x, mask)| Some(inner(x)?.plus(mask.name(), b)));
         };
         [1, 2].into_iter().find_map(|side| {
-            let (condition, fill, scores) =
-                (select.input(0)?.name(), select.input(3 - side)?.scalar()?, inner(select.input(side)?)?);
-            if fill == f64::NEG_INFINITY && scores.mask.is_none() {
-                let kept = if side == 1 { condition.clone() } else { b.apply("Not", &[condition]) };
-                return Some(Self { mask: Some(kept), selects: true, ..scores });
-            }
-            // Adding so low a number to any score that is not itself enormous gives that number.
-            (fill <= -1e30).then_some(())?;
-            let mut choices = [0.0, fill].map(|number| b.scalar(number, DType::F32));
-            choices.rotate_left(side - 1);
-            scores.plus(b.apply("Where", &[condition, &choices[0], &choices[1]]), b)
+            let (condition, scores) = (select.input(0)?.name(), inner(select.input(side)?)?);
+            let kept = if side == 1 { condition.clone() } else { b.apply("Not", &[condition]) };
+            Some(scores.only_where(&kept, select.input(3 - side)?, b))
         })
     }
 
     /// These scores, which are those of `from`, in the shape of `to`.
     fn reshaped(self, from: Val<'_>, to: Val<'_>, b: &Builder<'_>) -> Option<Self> {
         let (from, to) = (from.shape()?, to.shape()?);
-        let mask =
-            self.mask.map(|mask| if from == to { mask } else { b.reshape(&spread(&mask, from, b), to) });
-        Some(Self { mask, ..self })
+        let regroup = |mask: Name| if from == to { mask } else { b.reshape(&spread(&mask, from, b), to) };
+        Some(Self { kept: self.kept.map(regroup), added: self.added.map(regroup), ..self })
     }
 
-    fn plus(self, added: Name, b: &Builder<'_>) -> Option<Self> {
-        let mask =
-            self.mask.as_ref().map_or_else(|| added.clone(), |earlier| b.apply("Add", &[earlier, &added]));
-        (!self.selects).then_some(Self { mask: Some(mask), ..self })
+    /// What is added, written out; `None` if that is zero throughout.
+    fn addend(&self, b: &Builder<'_>) -> Option<Name> {
+        let number = |value| b.scalar(value, DType::F32);
+        let hiding = |kept| b.apply("Where", &[kept, &number(0.0), &number(f64::NEG_INFINITY)]);
+        self.added.clone().or_else(|| self.kept.as_ref().map(hiding))
+    }
+
+    fn plus(self, mask: &Name, b: &Builder<'_>) -> Self {
+        let added = self.addend(b).map_or_else(|| mask.clone(), |earlier| b.apply("Add", &[&earlier, mask]));
+        Self { added: Some(added), ..self }
+    }
+
+    /// These scores where `condition` holds, and `filler` elsewhere.
+    fn only_where(self, condition: &Name, filler: Val<'_>, b: &Builder<'_>) -> Self {
+        let added = (self.added.is_some() || filler.scalar() != Some(f64::NEG_INFINITY)).then(|| {
+            let earlier = self.addend(b).unwrap_or_else(|| b.scalar(0.0, DType::F32));
+            b.apply("Where", &[condition, &earlier, filler.name()])
+        });
+        let kept =
+            self.kept.map_or_else(|| condition.clone(), |earlier| b.apply("And", &[&earlier, condition]));
+        Self { kept: Some(kept), added, ..self }
+    }
+
+    /// The operator's inputs `mask` and `kept`. Scores that are only hidden need just a boolean mask.
+    fn masks(&self) -> [Option<Name>; 2] {
+        match self.added {
+            Some(_) => [self.added.clone(), self.kept.clone()],
+            None => [self.kept.clone(), None],
+        }
     }
 }
 
@@ -119,12 +134,11 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     if weights.single_use().and(normalised.single_use()).is_none() {
         return root.decline("the attention weights are also read elsewhere");
     }
-    let Some(Scores { product, scale, mask, .. }) =
-        Scores::of(scores, 10, b).and_then(|found| found.reshaped(scores, weights, b))
-    else {
+    let Some(found) = Scores::of(scores, 10, b).and_then(|found| found.reshaped(scores, weights, b)) else {
         return root
             .decline("the scores are not a product that is scaled, then masked, and read nowhere else");
     };
+    let (product, scale, mut masks) = (found.product, found.scale, found.masks());
     let (query, key, [false, key_transposed]) = plain_product(product)? else { return None };
     if !root.same_shape(product.output(0)?.shape()?, weights.shape()?) {
         return root.decline("the two products group the batch differently");
@@ -133,7 +147,6 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let merged = |own: &[Dim]| -> Vec<Dim> {
         [Dim::product(outer)].into_iter().chain(own[outer.len()..].iter().cloned()).collect()
     };
-    let mut mask = mask;
     if outer.len() > 1 {
         if ![query, key, value].iter().all(|x| {
             x.shape()
@@ -142,7 +155,7 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
             return root.decline("there are more than two batch axes, and some of them broadcast");
         }
         let full = weights.shape()?;
-        mask = mask.map(|mask| b.reshape(&spread(&mask, full, b), &merged(full)));
+        masks = masks.map(|mask| Some(b.reshape(&spread(&mask?, full, b), &merged(full))));
     }
     // With fewer than four axes, all of the batch counts as heads.
     let padded = |operand: Val<'_>| {
@@ -153,8 +166,9 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         Some(b.reshape(operand.name(), &with_rank(own, 4)))
     };
     let axes = |swapped: bool| if swapped { vec![0usize, 1, 3, 2] } else { vec![0, 1, 2, 3] };
+    let ([mask, kept], none) = (masks.map(Option::unwrap_or_default), &Name::default());
     let attention =
-        b.op(ATTENTION, &[&padded(query)?, &padded(key)?, &padded(value)?, &mask.unwrap_or_default()]);
+        b.op(ATTENTION, &[&padded(query)?, &padded(key)?, &padded(value)?, &mask, none, none, none, &kept]);
     let attention = attention.attr("k_axes", axes(!key_transposed)).attr("v_axes", axes(value_transposed));
     replace_with(
         b,
@@ -174,7 +188,9 @@ fn absorb_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
             inputs[index] = source.name().clone();
             return replace_with(b, &rebuilt(b, root, &inputs).attr(attribute, axes).out());
         }
-        if let (0 | 1, Some((source, factor)), Some(scale)) = (index, scaled(operand), attention.scale) {
+        if let (0 | 1, Some((source, factor)), Some(scale)) =
+            (index, roughly_scaled(operand), attention.scale)
+        {
             inputs[index] = source.name().clone();
             return replace_with(
                 b,

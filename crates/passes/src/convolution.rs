@@ -14,7 +14,19 @@ pub const RULES: &[Rule] = &[
     Rule("enlarging by a matrix product", enlargement_as_product),
 ];
 
-pub const IN_PLACE: &[Rule] = &[Rule("convolving straight into a Concat", concat_in_place)];
+/// For when it is settled which convolutions stand alone.
+pub const LAST: &[Rule] = &[
+    Rule("convolving by Winograd's method", allow_winograd),
+    Rule("convolving straight into a Concat", concat_in_place),
+];
+
+/// Offers the method to the layers that may have a form of it. The kernel decides, from the weights and the sizes.
+fn allow_winograd(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (conv, axes) = (f32_result(root).and(root.op::<Conv>())?, root.geometry::<Conv>()?);
+    let slides = axes.iter().all(|axis| axis.stride == 1 && axis.kernel != 1);
+    (!conv.winograd && !conv.filter.transposed && conv.filter.groups == 1 && slides).then_some(())?;
+    replace_with(b, &rebuilt(b, root, &inputs_of(root, 0)).attr("winograd", true).out())
+}
 
 /// A batch norm that follows no convolution becomes one of a single tap, whose epilogue takes the activation.
 fn affine_as_depthwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {

@@ -9,7 +9,7 @@ use sardonyx_ops::fused::epilogue_of;
 use sardonyx_ops::fused::matmul::MatMul;
 use sardonyx_tensor::Tensor;
 
-use crate::matching::{f32_result, function, inputs_of, rebuilt, replace_with, scaled, times};
+use crate::matching::{f32_result, function, inputs_of, is_moderate, rebuilt, replace_with, scaled, times};
 
 pub const RULES: &[Rule] = &[
     Rule("fusing an activation into a product", fuse_activation),
@@ -96,8 +96,7 @@ fn fuse_factor(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     root.only("Mul")?.either_way().find_map(|(x, factors)| {
         let mut product = Product::computing(x).filter(|product| product.is_free_from(RESIDUAL))?;
         let (axis, rank) = (product.weight_axis()?, product.node.input(1)?.rank()?);
-        factors.constant()?;
-        let vector = product.per_column(factors, b)?;
+        let vector = product.per_column(factors, b).filter(|_| is_moderate(factors))?;
         let mut shape = vec![Dim::ONE; rank];
         shape[axis] = product.shape.last()?.clone();
         product.inputs[1] = b.apply("Mul", &[&product.inputs[1], &b.reshape(&vector, &shape)]);
@@ -112,10 +111,9 @@ fn fuse_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     root.either_way().find_map(|(x, operand)| {
         let mut product = Product::computing(x)?;
         root.same_shape(product.shape, root.output(0)?.shape()?).then_some(())?;
-        let can_be_bias = root.is("Add")
-            && product.is_free_from(RESIDUAL)
-            && (operand.constant().is_some() || product.is_free_from(BIAS));
-        if let Some(vector) = can_be_bias.then(|| product.per_column(operand, b)).flatten() {
+        let can_be_bias = root.is("Add") && product.is_free_from(RESIDUAL);
+        let vector = can_be_bias.then(|| product.per_column(operand, b)).flatten();
+        if let Some(vector) = vector.filter(|_| product.is_free_from(BIAS) || is_moderate(operand)) {
             product.update_bias(|bias| b.apply("Add", &[bias, &vector]));
             if product.inputs[BIAS].is_empty() {
                 product.inputs[BIAS] = vector;

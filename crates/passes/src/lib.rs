@@ -16,6 +16,7 @@ mod epilogue;
 mod layout;
 mod matching;
 mod norm;
+mod precision;
 mod products;
 mod quantized;
 mod requantize;
@@ -37,14 +38,14 @@ pub fn prune(graph: ShapedGraph) -> ShapedGraph {
 pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
     // Patterns are recognised before layouts change or epilogues take their nodes apart.
     let stages: [&[&[Rule]]; 9] = [
-        &[],
+        &[precision::RULES],
         &[activation::RULES, norm::RULES, attention::RULES, rotary::RULES, quantized::RULES],
         &[layout::RULES],
         &[attention::RULES, carried::RULES, products::RULES, quantized::CONVOLVE, epilogue::RULES],
         &[rows::RULES, epilogue::RULES, convolution::RULES],
         &[epilogue::FLUSH],
         &[requantize::RULES, separable::RULES],
-        &[convolution::IN_PLACE],
+        &[convolution::LAST],
         &[chain::RULES],
     ];
     let always = [trivial::RULES, reshaping::RULES, duplicates::RULES];

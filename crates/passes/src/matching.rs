@@ -59,13 +59,35 @@ fn with_scalar<'g>(node: NodeRef<'g>, commutes: bool) -> Option<(Val<'g>, f64)> 
     orders.find_map(|(x, constant)| Some((x, constant.scalar().filter(|_| constant.rank() <= x.rank())?)))
 }
 
-/// `x` and `c`, if `value` is the float `x·c`.
+/// Whether multiplying or dividing by `factor` only changes exponents.
+pub fn is_power_of_two(factor: f64) -> bool {
+    factor.is_normal() && factor.to_bits() << 12 == 0
+}
+
+/// `x` and `c`, if `value` is exactly the float `x·c`.
+///
+/// A division counts only by a power of two. Any other reciprocal is rounded, so that `41·(1/41)` is under 1.
 pub fn scaled(value: Val<'_>) -> Option<(Val<'_>, f64)> {
+    roughly_scaled(value).filter(|&(_, factor)| value.made_by("Mul").is_some() || is_power_of_two(factor))
+}
+
+/// Like [`scaled`], but with any division. It is for values whose readers round anyway, as a softmax does.
+pub fn roughly_scaled(value: Val<'_>) -> Option<(Val<'_>, f64)> {
     let node = value.producer().filter(|_| value.dtype().is_some_and(DType::is_float))?;
     let product = node.only("Mul").and_then(|node| with_scalar(node, true));
     let quotient = || with_scalar(node.only("Div")?, false).map(|(x, divisor)| (x, 1.0 / divisor));
     // Moving or merging a factor that is zero or near the ends of the range would change which results overflow.
     product.or_else(quotient).filter(|(_, factor)| (1e-12..1e12).contains(&factor.abs()))
+}
+
+/// Whether `value` is a `float32` constant of ordinary size throughout. Merging any other with a neighbour could
+/// undo what it is there for: a mask's infinity, or the large number that is added and subtracted to round.
+pub fn is_moderate(value: Val<'_>) -> bool {
+    const LARGEST: f32 = 1e6;
+    let values = value.constant().and_then(|constant| constant.load().ok());
+    values.is_some_and(|values| {
+        values.as_slice::<f32>().is_ok_and(|all| all.iter().all(|x| x.abs() <= LARGEST))
+    })
 }
 
 /// `x` and `c`, if `value` is `x + c`.
@@ -75,7 +97,7 @@ pub fn shifted(value: Val<'_>) -> Option<(Val<'_>, f64)> {
     sum.or_else(|| with_scalar(node.only("Sub")?, false).map(|(x, subtrahend)| (x, -subtrahend)))
 }
 
-/// A float value as a constant times a product of others, with small whole powers written out.
+/// A float value as [roughly](roughly_scaled) a constant times a product of others, with small whole powers written out.
 pub fn factors(value: Val<'_>) -> (f64, Vec<Val<'_>>) {
     const MOST_STEPS: usize = 8;
     let (mut coefficient, mut found, mut pending) = (1.0, Vec::new(), vec![value]);
@@ -83,7 +105,7 @@ pub fn factors(value: Val<'_>) -> (f64, Vec<Val<'_>>) {
         let Some(next) = pending.pop() else { break };
         // A product that others read is computed anyway, and may be the variable that a rule looks for.
         let own = Some(next).filter(|next| *next == value || next.single_use().is_some());
-        if let Some((x, factor)) = own.and_then(scaled) {
+        if let Some((x, factor)) = own.and_then(roughly_scaled) {
             coefficient *= factor;
             pending.push(x);
         } else if let Some(product) = own.and_then(|own| own.made_by("Mul")) {

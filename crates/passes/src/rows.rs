@@ -49,16 +49,19 @@ impl Selection {
 
 /// The inputs of `node` that have a row for each of its output's on `axis`, each with its own axis of rows.
 fn row_inputs(node: NodeRef<'_>, axis: usize) -> Option<Vec<(usize, usize)>> {
-    const MASK: usize = 3;
+    const MASKS: [usize; 2] = [3, 7];
     let (input, output) = (node.input(0)?.shape()?, node.output(0)?.shape()?);
     if let Some(attention) = node.op::<Attention>() {
         let ignores_positions = attention.look_back.is_none() && attention.look_ahead.is_none();
         (ignores_positions && attention.axes[3][2] == axis).then_some(())?;
-        let mask = node.input(MASK).map_or(Some(&[][..]), Val::shape)?;
-        let mask_rows = mask.len().checked_sub(2).filter(|&rows| mask[rows] != 1);
-        return mask_rows.is_none_or(|rows| mask[rows] == output[axis]).then(|| {
-            [(0, attention.axes[0][2])].into_iter().chain(mask_rows.map(|rows| (MASK, rows))).collect()
-        });
+        let mut inputs = vec![(0, attention.axes[0][2])];
+        for position in MASKS {
+            let mask = node.input(position).map_or(Some(&[][..]), Val::shape)?;
+            if let Some(rows) = mask.len().checked_sub(2).filter(|&rows| mask[rows] != 1) {
+                (mask[rows] == output[axis]).then(|| inputs.push((position, rows)))?;
+            }
+        }
+        return Some(inputs);
     }
     let is_product = node.op::<BlockMatMul>().is_some()
         || node

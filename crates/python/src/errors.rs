@@ -26,6 +26,11 @@ pub fn raise(error: impl Into<Error>) -> PyErr {
     }
 }
 
+/// An `InvalidArgument` whose message may hold names from a model.
+pub fn invalid(message: String) -> PyErr {
+    raise(Error::new(ErrorKind::InvalidInput, message))
+}
+
 /// Collects as many items as Python gives, raising if there is no memory for them.
 pub fn collect<T>(items: impl Iterator<Item = PyResult<T>>) -> PyResult<Vec<T>> {
     let mut list = Vec::new();

@@ -11,7 +11,7 @@ use sardonyx::{Bytes, Optimization, Outputs, RunOptions, SessionOptions, Value, 
 
 use crate::context::Context;
 use crate::declarations::{Declaration, declarations};
-use crate::errors::{InvalidArgument, raise};
+use crate::errors::{invalid, raise};
 use crate::limits::{Limits, interruptibly};
 use crate::values::{Input, to_python};
 
@@ -139,7 +139,7 @@ impl Session {
             Err(cause)
                 if cause.is_instance_of::<PyException>(py) && !cause.is_instance_of::<PyMemoryError>(py) =>
             {
-                Err(InvalidArgument::new_err(format!("input `{name}`: {}", cause.value(py))))
+                Err(invalid(format!("input `{name}`: {}", cause.value(py))))
             }
             Err(interruption) => Err(interruption),
         }

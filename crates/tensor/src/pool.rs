@@ -2,12 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+
+use sardonyx_cpu::Lock;
 
 use crate::buffer::MAPPED_FROM;
 use crate::{Buffer, OutOfMemory, Pages};
 
-type Free = Mutex<VecDeque<Pages>>;
+type Free = Lock<VecDeque<Pages>>;
 
 /// The largest buffer that [`BufferPool::recycle_during`] serves. All have this room, so that any fits any use.
 const RECYCLED_BYTES: usize = 16 << 20;
@@ -35,7 +37,7 @@ impl BufferPool {
         if bytes < MAPPED_FROM {
             return Buffer::zeroed(bytes);
         }
-        let mut free = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut free = self.0.lock();
         let fit = free.iter().rposition(|pages| (bytes..=bytes.saturating_mul(2)).contains(&pages.len()));
         let pages = match fit.and_then(|index| free.remove(index)) {
             Some(pages) => pages,
@@ -67,7 +69,7 @@ impl BufferPool {
 
     /// Frees the buffers that have come back.
     pub fn clear(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.0.lock().clear();
     }
 }
 
@@ -76,7 +78,7 @@ impl Lent {
     pub(crate) fn recycled(bytes: usize) -> Option<Self> {
         (MAPPED_FROM..=RECYCLED_BYTES).contains(&bytes).then_some(())?;
         let home = RECYCLER.try_with(|pool| pool.borrow().clone()).ok()??;
-        let mut free = home.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut free = home.lock();
         let pages = match free.pop_back().filter(|pages| pages.len() >= bytes) {
             Some(pages) => pages,
             None => Pages::with_small_start(1 << 20, RECYCLED_BYTES).ok()?,
@@ -87,11 +89,8 @@ impl Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        // Not waiting keeps a drop safe in a child process that was forked while the lock was held.
-        if let Some(home) = self.home.upgrade()
-            && let Ok(mut free) = home.try_lock()
-        {
-            free.extend(self.pages.take());
+        if let Some(home) = self.home.upgrade() {
+            home.lock().extend(self.pages.take());
         }
     }
 }

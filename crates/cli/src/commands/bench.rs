@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::arguments::{DimArguments, InputArguments, SessionArguments};
 use crate::feed::Feed;
-use crate::report::{bytes, print, print_json, spinner, time};
+use crate::report::{bytes, print, print_json, print_lines, spinner, time};
 
 /// Measure load time, latency and peak memory
 #[derive(Args)]
@@ -93,7 +93,7 @@ impl Bench {
             print(format_args!("input        {name}: {}{:?}", tensor.dtype(), tensor.shape()))?;
         }
         let latency = latency.map(|(label, value)| format!("{label} {}", time(value))).join(", ");
-        print(format_args!(
+        print_lines(format_args!(
             "threads      {}\nload         {}\nfirst run    {}",
             session.threads(),
             time(load),

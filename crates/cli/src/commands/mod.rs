@@ -39,7 +39,7 @@ impl Command {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut crate::Cli::command(), "sardonyx", &mut script);
-                crate::report::print(String::from_utf8_lossy(&script).replace('\t', "    "))
+                crate::report::print_lines(String::from_utf8_lossy(&script).replace('\t', "    "))
             }
         }
     }

@@ -3,10 +3,13 @@
 use std::backtrace::Backtrace;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+
+use sardonyx_cpu::Lock;
 
 use crate::Location;
 use crate::model::Node;
+use crate::text::write_message;
 
 /// How much a [`Diagnostic`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,8 +56,8 @@ impl fmt::Display for Diagnostic {
             Severity::Warning => "warning",
             Severity::Error => "error",
         };
-        write!(f, "{severity}: {}{}", self.location, self.message)?;
-        self.notes.iter().try_for_each(|note| write!(f, "\n  note: {note}"))
+        write!(f, "{severity}: ")?;
+        write_message(f, &self.location, &self.message, &self.notes)
     }
 }
 
@@ -64,7 +67,7 @@ type Handler = dyn Fn(&Diagnostic) -> bool + Send + Sync;
 /// standard error.
 #[derive(Default)]
 pub struct Diagnostics {
-    handlers: Mutex<Vec<Weak<Handler>>>,
+    handlers: Lock<Vec<Weak<Handler>>>,
     attaches_node: AtomicBool,
     attaches_trace: AtomicBool,
 }
@@ -77,7 +80,7 @@ impl Diagnostics {
     /// Installs a handler, which returns whether it has dealt with a diagnostic.
     pub fn add_handler(&self, handler: impl Fn(&Diagnostic) -> bool + Send + Sync + 'static) -> HandlerGuard {
         let handler: Arc<Handler> = Arc::new(handler);
-        let mut handlers = self.handlers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut handlers = self.handlers.lock();
         handlers.retain(|old| old.strong_count() > 0);
         handlers.push(Arc::downgrade(&handler));
         HandlerGuard(handler)
@@ -104,16 +107,20 @@ impl Diagnostics {
 
     /// Reports a diagnostic.
     pub fn emit(&self, diagnostic: &Diagnostic) {
-        let traced = self.attaches_trace.load(Ordering::Relaxed).then(|| {
-            let mut traced = diagnostic.clone();
-            traced.notes.push(format!("reported from\n{}", Backtrace::force_capture()));
-            traced
+        let trace = self
+            .attaches_trace
+            .load(Ordering::Relaxed)
+            .then(|| format!("reported from\n{}", Backtrace::force_capture()));
+        let traced = trace.clone().map(|trace| Diagnostic {
+            notes: [&diagnostic.notes[..], &[trace]].concat(),
+            ..diagnostic.clone()
         });
-        let diagnostic = traced.as_ref().unwrap_or(diagnostic);
-        let handlers = self.handlers.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let taken = handlers.iter().rev().filter_map(Weak::upgrade).any(|handler| handler(diagnostic));
+        let handlers = self.handlers.lock().clone();
+        let offered = traced.as_ref().unwrap_or(diagnostic);
+        let taken = handlers.iter().rev().filter_map(Weak::upgrade).any(|handler| handler(offered));
         if !taken && diagnostic.severity >= Severity::Warning {
-            eprintln!("{diagnostic}");
+            // The trace keeps its lines, which a note that is displayed does not.
+            eprintln!("{diagnostic}{}", trace.map(|trace| format!("\n  note: {trace}")).unwrap_or_default());
         }
     }
 }

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use once_cell::race::OnceBox;
 use sardonyx_tensor::Bytes;
 
 use crate::{ConstantId, Name};
@@ -25,7 +26,7 @@ enum Repr<T> {
 
 struct Long<T> {
     id: ConstantId,
-    items: OnceLock<Vec<T>>,
+    items: OnceBox<Vec<T>>,
     encoded: Option<Encoded<T>>,
 }
 
@@ -45,10 +46,10 @@ impl<T> List<T> {
         len: usize,
         decode: impl Fn() -> Vec<T> + Send + Sync + 'static,
     ) -> Self {
-        Self::long(OnceLock::new(), Some(Encoded { attribute, message, len, decode: Box::new(decode) }))
+        Self::long(OnceBox::new(), Some(Encoded { attribute, message, len, decode: Box::new(decode) }))
     }
 
-    fn long(items: OnceLock<Vec<T>>, encoded: Option<Encoded<T>>) -> Self {
+    fn long(items: OnceBox<Vec<T>>, encoded: Option<Encoded<T>>) -> Self {
         Self(Repr::Long(Arc::new(Long { id: ConstantId::unique(), items, encoded })))
     }
 
@@ -93,9 +94,9 @@ impl<T> Deref for List<T> {
     fn deref(&self) -> &[T] {
         match &self.0 {
             Repr::Short(items) => items,
-            Repr::Long(long) => {
-                long.items.get_or_init(|| long.encoded.as_ref().map_or_else(Vec::new, |own| (own.decode)()))
-            }
+            Repr::Long(long) => long
+                .items
+                .get_or_init(|| Box::new(long.encoded.as_ref().map_or_else(Vec::new, |own| (own.decode)()))),
         }
     }
 }
@@ -111,7 +112,11 @@ impl<'a, T> IntoIterator for &'a List<T> {
 
 impl<T> From<Vec<T>> for List<T> {
     fn from(items: Vec<T>) -> Self {
-        if items.len() < LONG { Self(Repr::Short(items)) } else { Self::long(items.into(), None) }
+        if items.len() < LONG {
+            Self(Repr::Short(items))
+        } else {
+            Self::long(OnceBox::with_value(Box::new(items)), None)
+        }
     }
 }
 

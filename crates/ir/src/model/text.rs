@@ -5,12 +5,17 @@ use std::fmt::{self, Display, Formatter};
 use super::{AttributeValue, Function, Graph, Model, Node, Type, ValueInfo};
 use crate::Constant;
 use crate::elements::{to_floats, to_ints};
+use crate::text::harmless;
 
 /// Longer lists are cut short, and larger tensors are shown by their type alone.
 const MOST_SHOWN: usize = 16;
 
 fn joined<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn names<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    harmless(joined(items))
 }
 
 fn list<T, U: Display>(items: &[T], text: impl Fn(&T) -> U) -> String {
@@ -65,14 +70,14 @@ impl Display for AttributeValue {
             Self::String(value) => text(value),
             Self::Tensor(value) => constant(value),
             Self::Graph(value) => value.to_string(),
-            Self::Type(value) => value.to_string(),
+            Self::Type(value) => harmless(value),
             Self::Floats(values) => list(values, |value| format!("{value:?}")),
             Self::Ints(values) => list(values, i64::to_string),
             Self::Strings(values) => list(values, text),
             Self::Tensors(values) => list(values, constant),
             Self::Graphs(values) => list(values, ToString::to_string),
-            Self::Types(values) => list(values, Type::to_string),
-            Self::Reference(name) => format!("@{name}"),
+            Self::Types(values) => harmless(list(values, Type::to_string)),
+            Self::Reference(name) => format!("@{}", harmless(name)),
             Self::Uniqued(own) => match self.plain() {
                 Ok(plain) => plain.to_string(),
                 Err(_) => own.handle().to_string(),
@@ -84,18 +89,24 @@ impl Display for AttributeValue {
 
 impl Display for Node {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let inputs = self.inputs.iter().map(|name| if name.is_empty() { "_" } else { name }.to_owned());
-        let attributes = self.attributes.iter().map(|own| format!("{}={}", own.name, own.value));
+        let inputs = self.inputs.iter().map(|name| harmless(if name.is_empty() { "_" } else { name }));
+        let attributes = self.attributes.iter().map(|own| format!("{}={}", harmless(&own.name), own.value));
         let arguments = joined(inputs.chain(attributes));
-        write!(f, "{} = {}({arguments})", joined(&self.outputs), self.qualified_op_type())
+        write!(f, "{} = {}({arguments})", names(&self.outputs), harmless(self.qualified_op_type()))
     }
 }
 
 impl Display for Graph {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "graph {}({}) -> ({}) {{", self.name, joined(&self.inputs), joined(&self.outputs))?;
+        writeln!(
+            f,
+            "graph {}({}) -> ({}) {{",
+            harmless(&self.name),
+            names(&self.inputs),
+            names(&self.outputs)
+        )?;
         for own in &self.initializers {
-            indented(f, format_args!("{} = {}", own.name, constant(&own.value)))?;
+            indented(f, format_args!("{} = {}", harmless(&own.name), constant(&own.value)))?;
         }
         self.nodes.iter().try_for_each(|node| indented(f, node))?;
         f.write_str("}")
@@ -104,8 +115,13 @@ impl Display for Graph {
 
 impl Display for Function {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (inputs, outputs) = (joined(&self.inputs), joined(&self.outputs));
-        writeln!(f, "function {}.{}({inputs}) -> ({outputs}) {{", self.domain, self.name)?;
+        let (inputs, outputs) = (names(&self.inputs), names(&self.outputs));
+        writeln!(
+            f,
+            "function {}.{}({inputs}) -> ({outputs}) {{",
+            harmless(&self.domain),
+            harmless(&self.name)
+        )?;
         self.nodes.iter().try_for_each(|node| indented(f, node))?;
         f.write_str("}")
     }
@@ -114,7 +130,7 @@ impl Display for Function {
 impl Display for Model {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for opset in &self.opsets {
-            writeln!(f, "import {} {}", super::domain_name(&opset.domain), opset.version)?;
+            writeln!(f, "import {} {}", harmless(super::domain_name(&opset.domain)), opset.version)?;
         }
         self.graph.fmt(f)?;
         self.functions.iter().try_for_each(|function| write!(f, "\n{function}"))

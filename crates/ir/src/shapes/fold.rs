@@ -1,7 +1,6 @@
 //! Working out the elements of outputs before the run, always by the operator's ordinary kernel.
 
-use std::sync::OnceLock;
-
+use once_cell::race::OnceBox;
 use sardonyx_dim::Dim;
 use sardonyx_tensor::{DType, Tensor, Value, byte_count};
 
@@ -28,7 +27,7 @@ struct Folded {
     inputs: Vec<Option<Constant>>,
     output: usize,
     node_count: usize,
-    kept: OnceLock<Tensor>,
+    kept: OnceBox<Tensor>,
 }
 
 fn compute(scope: &Scope, node: &Node, inputs: &[Option<Constant>]) -> Result<Vec<Value>> {
@@ -48,7 +47,11 @@ impl Source for Folded {
         }
         let tensor =
             compute(&self.scope, &self.node, &self.inputs)?.swap_remove(self.output).into_tensor()?;
-        Ok(if tensor.len() <= MAX_KEPT_LEN { self.kept.get_or_init(|| tensor).clone() } else { tensor })
+        Ok(if tensor.len() <= MAX_KEPT_LEN {
+            self.kept.get_or_init(|| Box::new(tensor)).clone()
+        } else {
+            tensor
+        })
     }
 }
 
@@ -133,7 +136,7 @@ impl ShapesContext {
                 None => input_bytes.saturating_mul(8 * FOLD_GROWTH),
             };
             (bytes <= FOLD_BYTES.max(input_bytes.saturating_mul(FOLD_GROWTH))).then_some(())?;
-            self.scope.folds.lock().ok()?.spend(id(index), bytes, constants()).then_some(())?;
+            self.scope.folds.lock().spend(id(index), bytes, constants()).then_some(())?;
             layouts.push(layout);
         }
         if let Some(layouts) =
@@ -141,7 +144,7 @@ impl ShapesContext {
         {
             let lazy = wanted.iter().zip(layouts).map(|(&output, (dtype, shape))| {
                 let (scope, node, inputs) = (self.scope.clone(), node.clone(), inputs.to_vec());
-                let source = Folded { scope, node, inputs, output, node_count, kept: OnceLock::new() };
+                let source = Folded { scope, node, inputs, output, node_count, kept: OnceBox::new() };
                 Constant::with_id(id(output), dtype, &shape, source).into()
             });
             return Some(lazy.collect());

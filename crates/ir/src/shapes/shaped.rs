@@ -90,6 +90,11 @@ impl ShapedNode {
         if let Form::Direct(direct) = &self.form { direct.geometry.downcast_ref() } else { None }
     }
 
+    /// Whether it runs by a kernel of its own, with its shapes known beforehand.
+    pub fn is_direct(&self) -> bool {
+        matches!(self.form, Form::Direct(_))
+    }
+
     /// Whether equal inputs are known to give equal outputs.
     pub fn is_pure(&self) -> bool {
         let registered_pure = self.operator.as_ref().is_some_and(|(definition, _)| definition.schema.pure);

@@ -86,6 +86,9 @@ pub struct AttentionSpec<'a> {
     pub softcap: Option<f32>,
     /// What else hides keys or shifts their scores.
     pub mask: Mask<'a>,
+    /// Where this is zero, the score counts as zero before the mask is added, whatever the product was. So the
+    /// mask's value replaces it. It is indexed like the mask.
+    pub kept: Option<Heads<'a, u8>>,
     /// The number of keys that each item of the batch has. The others are never read.
     pub key_lengths: Option<&'a [usize]>,
     /// The position of the first query among the keys. Without it, the last query is at the last key
@@ -132,6 +135,7 @@ impl Attention {
             Mask::Additive(mask) => mask.check([batch, query_heads, queries, keys]),
             Mask::Boolean(mask) => mask.check([batch, query_heads, queries, keys]),
         }
+        spec.kept.inspect(|kept| kept.check([batch, query_heads, queries, keys]));
         let [per_item, per_head, per_row] = output_strides;
         let mut axes = [(batch, per_item), (query_heads, per_head), (queries, per_row), (value_size, 1)];
         check_extent(output.len(), axes);

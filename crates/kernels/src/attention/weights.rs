@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::Mask;
 use super::call::Call;
+use super::{Heads, Mask};
 use crate::math;
 use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
 use crate::softmax::row_peak;
@@ -33,6 +33,9 @@ unsafe fn adjust<V: Vector>(call: &Call, line: *mut f32, len: usize, first: [usi
                 (math::tanh(V::load_some(line.add(at), count) / cap) * cap).store_some(line.add(at), count)
             });
         }
+        if let Some(kept) = call.spec.kept {
+            replace::<V>(line, len, kept, first, 0.0);
+        }
         match call.spec.mask {
             Mask::None => {}
             Mask::Additive(mask) if mask.strides[3] == 1 => {
@@ -48,21 +51,25 @@ unsafe fn adjust<V: Vector>(call: &Call, line: *mut f32, len: usize, first: [usi
                     *score += *mask.add(key * step);
                 }
             }
-            Mask::Boolean(mask) => {
-                let (mask, step, mut gathered) = (mask.at(first), mask.strides[3], [0; MAX_LANES]);
-                each_vector!(V, len, |at, count| {
-                    let mut flags = mask.add(at * step);
-                    if step != 1 || count < V::LANES {
-                        (0..count).for_each(|key| gathered[key] = *flags.add(key * step));
-                        flags = gathered.as_ptr();
-                    }
-                    let hidden = V::load_bytes(flags).i32_to_f32().equal(V::zero());
-                    let score = V::load_some(line.add(at), count);
-                    hidden.select(V::splat(f32::NEG_INFINITY), score).store_some(line.add(at), count)
-                });
-            }
+            Mask::Boolean(mask) => replace::<V>(line, len, mask, first, f32::NEG_INFINITY),
         }
     }
+}
+
+/// Puts `filler` in place of those of `len` scores whose flag is zero. The first has the given index in `flags`.
+#[inline(always)]
+unsafe fn replace<V: Vector>(line: *mut f32, len: usize, flags: Heads<u8>, first: [usize; 4], filler: f32) {
+    let (flags, step, mut gathered) = (flags.at(first), flags.strides[3], [0; MAX_LANES]);
+    // SAFETY: the caller vouches for the scores, and the flags were checked.
+    each_vector!(V, len, |at, count| unsafe {
+        let mut own = flags.add(at * step);
+        if step != 1 || count < V::LANES {
+            (0..count).for_each(|key| gathered[key] = *own.add(key * step));
+            own = gathered.as_ptr();
+        }
+        let hidden = V::load_bytes(own).i32_to_f32().equal(V::zero());
+        hidden.select(V::splat(filler), V::load_some(line.add(at), count)).store_some(line.add(at), count)
+    });
 }
 
 /// Replaces `len` scores by their weights, and returns the sum. The scores must be followed by a vector's room.

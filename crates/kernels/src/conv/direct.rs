@@ -2,15 +2,15 @@
 
 use smallvec::SmallVec;
 
-use super::Call;
 use super::phase::Taps;
 use super::stencil::Stencil;
 use super::window::{Walk, WindowAxis, Windows};
+use super::{Call, ConvWeights};
 use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PackedMatrix;
 use crate::gemm::tile::TILE_ROWS;
 use crate::scratch::Scratch;
-use crate::tuning::element_grain;
+use crate::tuning::{element_grain, product_grain};
 use crate::view::{Grid, volume};
 
 /// Below this many channels, a tap is too short to be a segment of its own.
@@ -25,6 +25,35 @@ impl Call<'_> {
             let (finish, output) = (self.finish.from(pixels.start, 0), self.output.from(pixels.start, 0));
             // SAFETY: the output was checked, and the ranges are disjoint.
             unsafe { finish.apply(self.weights.isa, zeros, output, pixels.len(), channels) }
+        });
+    }
+
+    /// Computes the output pixels that are `wanted`, with `direct` in place of the call's own weights. Those must
+    /// be of the same layer, which has one group and is not transposed.
+    pub fn recompute(&self, direct: &ConvWeights, wanted: &(dyn Fn(usize) -> bool + Sync)) {
+        const LONGEST_RUN: usize = 16 * TILE_ROWS;
+        let (isa, [inputs, outputs]) = (self.weights.isa, self.weights.channels);
+        direct.check(isa, self.window);
+        assert!(
+            (direct.groups, direct.channels, direct.transposed) == (1, [inputs, outputs], false),
+            "the weights are of another layer"
+        );
+        let (matrix, filler) = (&direct.phases[0].1, Scratch::filled(inputs, 0f32));
+        let axes: SmallVec<[Walk; 4]> = self.window.iter().map(WindowAxis::walk).collect();
+        let windows = Windows::new(&axes, self.input, inputs, Grid::new(filler.ptr(), 0));
+        let grain = product_grain(matrix.rows() * outputs).next_multiple_of(LONGEST_RUN);
+        self.executor.parallel_for("conv", self.output_pixels(), grain, |mut pixels| {
+            while let Some(first) = pixels.find(|&pixel| wanted(pixel)) {
+                pixels.start +=
+                    pixels.clone().take(LONGEST_RUN - 1).take_while(|&pixel| wanted(pixel)).count();
+                let (output, finish) = (self.output.from(first, 0), Some(self.finish.from(first, 0)));
+                let block = Block { isa, right: &matrix.view(0), columns: 0..outputs, output, finish };
+                // SAFETY: the operands were checked, and runs are disjoint. The filler is as long as a pixel.
+                unsafe {
+                    windows
+                        .each_table(isa, first..pixels.start, |table, depth| block.accumulate(table, depth))
+                };
+            }
         });
     }
 

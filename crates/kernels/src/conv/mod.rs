@@ -11,7 +11,7 @@ pub(crate) mod separable;
 mod sliding;
 mod stencil;
 pub(crate) mod window;
-mod winograd;
+pub(crate) mod winograd;
 
 use std::ops::Range;
 
@@ -20,7 +20,6 @@ use sardonyx_tensor::OutOfMemory;
 
 use self::phase::Taps;
 use self::window::WindowAxis;
-use self::winograd::Winograd;
 use crate::epilogue::{Epilogue, Finish};
 use crate::gemm::pack::PackedMatrix;
 use crate::gemm::tile;
@@ -103,18 +102,29 @@ pub struct ConvWeights {
     /// The input and output channels of one group.
     channels: [usize; 2],
     transposed: bool,
-    /// Empty if `winograd` is known to serve every input.
     phases: Vec<(Vec<Taps>, PackedMatrix)>,
-    winograd: Option<Winograd>,
     /// Whether it is depthwise, with no infinite or NaN weight.
     has_finite_stencil: bool,
 }
 
 impl ConvWeights {
+    /// The sizes of a layer that has `weights` weights, with nothing packed yet.
+    #[track_caller]
+    fn unpacked(isa: Isa, shape: &ConvShape, weights: usize) -> Self {
+        Self {
+            isa,
+            steps: shape.checked_steps(weights),
+            groups: shape.groups,
+            channels: [shape.input_channels, shape.output_channels].map(|all| all / shape.groups),
+            transposed: shape.transposed,
+            phases: Vec::new(),
+            has_finite_stencil: false,
+        }
+    }
+
     /// The memory that they take.
     pub fn bytes(&self) -> usize {
-        let direct = self.phases.iter().map(|(_, matrix)| matrix.bytes());
-        direct.chain(self.winograd.as_ref().map(Winograd::bytes)).sum()
+        self.phases.iter().map(|(_, matrix)| matrix.bytes()).sum()
     }
 
     /// The channels of the output, over all groups.
@@ -164,26 +174,11 @@ impl Conv {
         shape: &ConvShape,
         weights: &[f32],
     ) -> Result<ConvWeights, OutOfMemory> {
-        let (&ConvShape { groups, kernel, transposed, .. }, steps) =
-            (shape, shape.checked_steps(weights.len()));
-        let (inputs, outputs, taps) =
-            (shape.input_channels / groups, shape.output_channels / groups, shape.taps());
-        let mut packed = ConvWeights {
-            isa: self.isa,
-            steps,
-            groups,
-            channels: [inputs, outputs],
-            transposed,
-            phases: Vec::new(),
-            winograd: None,
-            has_finite_stencil: false,
-        };
+        let mut packed = ConvWeights::unpacked(self.isa, shape, weights.len());
+        let (&ConvShape { groups, kernel, transposed, .. }, [inputs, outputs], taps) =
+            (shape, packed.channels, shape.taps());
         packed.has_finite_stencil = packed.is_depthwise() && weights.iter().all(|weight| weight.is_finite());
         if weights.is_empty() {
-            return Ok(packed);
-        }
-        packed.winograd = Winograd::pack(executor, self.isa, shape, weights)?;
-        if packed.winograd.is_some() && shape.output_pixels.is_some() {
             return Ok(packed);
         }
         let (matrices, columns) = if packed.is_depthwise() { (1, groups) } else { (groups, outputs) };
@@ -252,25 +247,10 @@ impl Conv {
         output: RowsMut,
         epilogue: &Epilogue,
     ) {
-        weights.check(self.isa, window);
-        let (inputs, outputs) = checked_pixels(images, window);
-        let [input_channels, output_channels] = weights.channels.map(|channels| channels * weights.groups);
-        let call = Call {
-            executor,
-            weights,
-            images,
-            window,
-            input: input.checked(inputs, input_channels),
-            output: output.checked(outputs, output_channels),
-            finish: epilogue.checked(outputs, output_channels),
-        };
+        let call = Call::checked(self.isa, executor, weights, images, window, input, output, epilogue);
+        let (outputs, output_channels) = (call.output_pixels(), weights.output_channels());
         if outputs == 0 || output_channels == 0 {
             return;
-        }
-        if let Some(winograd) = &weights.winograd
-            && (weights.phases.is_empty() || outputs / images >= winograd::MIN_PIXELS)
-        {
-            return winograd.convolve(&call);
         }
         let phases = if weights.transposed { volume(window.iter().map(|axis| axis.stride)) } else { 1 };
         if weights.phases.len() < phases {
@@ -282,38 +262,43 @@ impl Conv {
     }
 
     fn probe(self) -> Vec<f32> {
-        let (values, mut output) = (probe_values(9 * 37 * 37), vec![0.0; 4 * 25 * 37]);
-        // The rank, the groups and the announced size, which between them reach every algorithm.
-        let large = Some(winograd::MIN_PIXELS);
-        let cases = [(2, 1, None), (2, 37, None), (2, 1, large), (1, 1, large)];
-        for ((rank, groups, output_pixels), output) in cases.into_iter().zip(output.chunks_mut(25 * 37)) {
-            let (kernel, ones) = (&[3, 3][..rank], &[1, 1][..rank]);
+        const CHANNELS: usize = 37;
+        let (values, serial) = (probe_values(9 * CHANNELS * CHANNELS), Executor::serial());
+        let epilogue = Epilogue { alpha: 0.1, ..Epilogue::default() };
+        // The side, the rank and the groups, which between them reach every algorithm.
+        let cases = [(5, 2, 1), (5, 2, CHANNELS), (12, 2, 1), (131, 1, 1)];
+        let convolve = |(side, rank, groups): (usize, usize, usize)| {
+            let (kernel, ones, window) = (&[3, 3][..rank], &[1, 1][..rank], &[probe_window(side); 2][..rank]);
             let shape = ConvShape {
-                input_channels: 37,
-                output_channels: 37,
+                input_channels: CHANNELS,
+                output_channels: CHANNELS,
                 groups,
                 kernel,
                 strides: ones,
                 dilations: ones,
                 transposed: false,
-                output_pixels,
+                output_pixels: Some(side.pow(rank as u32)),
             };
-            let weights = &values[..37 * 37 * 3usize.pow(rank as u32) / groups];
-            if let Ok(weights) = self.pack(Executor::serial(), &shape, weights) {
-                let (from, to) = (Rows::new(&values, 37), RowsMut::new(output, 37));
-                let epilogue = Epilogue { alpha: 0.1, ..Epilogue::default() };
-                self.convolve(
-                    Executor::serial(),
-                    &weights,
+            let weights = &values[..CHANNELS * CHANNELS * shape.taps() / groups];
+            let (direct, mut output) =
+                (self.pack(serial, &shape, weights)?, vec![0.0; side.pow(rank as u32) * CHANNELS]);
+            let (from, to) = (Rows::new(&values, CHANNELS), RowsMut::new(&mut output, CHANNELS));
+            match self.pack_winograd(serial, &shape, weights)? {
+                Some(sampled) => self.convolve_winograd(
+                    serial,
+                    &sampled,
+                    || Ok::<_, OutOfMemory>(&direct),
                     1,
-                    &[probe_window(5); 2][..rank],
+                    window,
                     from,
                     to,
                     &epilogue,
-                );
+                )?,
+                None => self.convolve(serial, &direct, 1, window, from, to, &epilogue),
             }
-        }
-        output
+            Ok::<_, OutOfMemory>(output)
+        };
+        cases.into_iter().flat_map(convolve).flatten().collect()
     }
 }
 
@@ -326,4 +311,37 @@ struct Call<'a> {
     input: Grid,
     output: Grid,
     finish: Finish,
+}
+
+impl<'a> Call<'a> {
+    #[allow(clippy::too_many_arguments)]
+    #[track_caller]
+    fn checked(
+        isa: Isa,
+        executor: &'a Executor,
+        weights: &'a ConvWeights,
+        images: usize,
+        window: &'a [WindowAxis],
+        input: Rows<'a>,
+        output: RowsMut<'a>,
+        epilogue: &Epilogue<'a>,
+    ) -> Self {
+        weights.check(isa, window);
+        let (inputs, outputs) = checked_pixels(images, window);
+        let [input_channels, output_channels] = weights.channels.map(|channels| channels * weights.groups);
+        Self {
+            executor,
+            weights,
+            images,
+            window,
+            input: input.checked(inputs, input_channels),
+            output: output.checked(outputs, output_channels),
+            finish: epilogue.checked(outputs, output_channels),
+        }
+    }
+
+    /// The output's pixels, over all images.
+    fn output_pixels(&self) -> usize {
+        self.images * volume(self.window.iter().map(|axis| axis.output))
+    }
 }

@@ -24,21 +24,24 @@ fn warm_calls_allocate_nothing_and_return_their_scratch() {
             transposed: false,
             output_pixels: None,
         };
-        Conv::select().pack(executor, &shape, &data[..32 * 32 * 9 / groups]).unwrap()
+        let (conv, weights) = (Conv::select(), &data[..32 * 32 * 9 / groups]);
+        (
+            conv.pack(executor, &shape, weights).unwrap(),
+            conv.pack_winograd(executor, &shape, weights).unwrap(),
+        )
     });
     let mut run = || {
         let a = Matrix::new(&data, 400, 32);
         Gemm::select().multiply(executor, &[], a.transposed(), a, RowsMut::new(&mut output, 32), epilogue);
-        for weights in &weights {
-            Conv::select().convolve(
-                executor,
-                weights,
-                1,
-                &window,
-                Rows::new(&data, 32),
-                RowsMut::new(&mut output, 32),
-                epilogue,
-            );
+        for (direct, sampled) in &weights {
+            let (conv, input) = (Conv::select(), Rows::new(&data, 32));
+            conv.convolve(executor, direct, 1, &window, input, RowsMut::new(&mut output, 32), epilogue);
+            if let Some(sampled) = sampled {
+                let (output, direct) =
+                    (RowsMut::new(&mut output, 32), || Err("ordinary data needs no direct weights"));
+                conv.convolve_winograd(executor, sampled, direct, 1, &window, input, output, epilogue)
+                    .unwrap();
+            }
         }
         for queries in [1, 50] {
             let spec = AttentionSpec {

@@ -24,6 +24,8 @@ fn naive_row(spec: &AttentionSpec, [q, k, v]: &[Heads; 3], [item, head, query]: 
         let term = |i| f64::from(at(q, [item, head, query, i])) * f64::from(at(k, [item, key_head, key, i]));
         let score = f64::from(spec.scale) * (0..spec.head_size).map(term).sum::<f64>();
         let score = spec.softcap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh());
+        let score =
+            if spec.kept.is_none_or(|kept| at(&kept, [item, head, query, key]) != 0) { score } else { 0.0 };
         let within =
             |reach: Option<usize>, distance: isize| reach.is_none_or(|reach| distance <= reach as isize);
         match &spec.mask {
@@ -78,6 +80,7 @@ fn attention_matches_naive_attention() {
             Mask::Additive(Heads { data: &additive, strides: mask_strides }),
             Mask::Boolean(Heads { data: &boolean, strides: mask_strides }),
         ];
+        let kept: Vec<u8> = additive.iter().map(|_| random.flip().into()).collect();
         let sinks = random.values(query_heads);
         let lengths: Vec<_> = (0..batch).map(|_| random.below(keys + 1)).collect();
         let spec = AttentionSpec {
@@ -91,6 +94,7 @@ fn attention_matches_naive_attention() {
             scale: random.pick(&[0.3, 2.0, -1.0]),
             softcap: random.pick(&[None, None, Some(1.5)]),
             mask: random.pick(&masks),
+            kept: random.pick(&[None, None, Some(Heads { data: &kept, strides: mask_strides })]),
             key_lengths: random.pick(&[None, None, Some(&lengths[..])]),
             first_position: random.pick(&[None, None, Some(0), Some(-3), Some(500)]),
             look_back: random.pick(&[None, None, Some(0), Some(20), Some(600)]),
@@ -113,7 +117,12 @@ fn attention_matches_naive_attention() {
                 kernel.attend(executor, &spec, inputs, &mut output, [per_item, per_head, per_row]);
                 output
             });
-            assert_close(&output, &expected, 1e-5, &(kernel, AttentionSpec { mask: Mask::None, ..spec }));
+            assert_close(
+                &output,
+                &expected,
+                1e-5,
+                &(kernel, AttentionSpec { mask: Mask::None, kept: None, ..spec }),
+            );
         }
     }
 }

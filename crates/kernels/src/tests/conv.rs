@@ -49,13 +49,24 @@ pub(super) fn taps(window: &[WindowAxis], transposed: bool, pixel: usize) -> Vec
     (0..kernel.iter().product()).map(tap).collect()
 }
 
+/// How a convolution is computed.
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    Direct,
+    Transposed,
+    /// Winograd's, with this value in place of a run of the input's pixels. The outputs that read a huge one are
+    /// left unchecked, since their sums cancel.
+    Winograd(Option<f32>),
+}
+
 fn check_convolution(
     random: &mut Random,
     window: &[WindowAxis],
     [groups, ins, outs]: [usize; 3],
-    transposed: bool,
+    method: Method,
     tolerance: f64,
 ) {
+    let transposed = method == Method::Transposed;
     let (images, kernel) = (1 + random.below(2), sizes(window, |axis| axis.kernel));
     let ([inputs, outputs], size) = (pixels(window, images), kernel.iter().product::<usize>());
     let shape = ConvShape {
@@ -66,17 +77,23 @@ fn check_convolution(
         strides: &sizes(window, |axis| axis.stride),
         dilations: &sizes(window, |axis| axis.dilation),
         transposed,
-        output_pixels: random.pick(&[None, Some(1000), Some(1000)]),
+        output_pixels: random.pick(&[None, Some(1000)]),
     };
     let (pitch, stride) = (groups * ins + random.pick(&[0, 0, 2]), groups * outs + random.below(2));
-    let (input, mut weights) =
+    let (mut input, mut weights) =
         (random.values(extent(inputs, groups * ins, pitch)), random.values(groups * ins * outs * size));
-    if random.flip() {
+    let mut filled = 0..0;
+    if let Method::Winograd(Some(filler)) = method {
+        let (first, len) = (random.below(inputs), random.pick(&[1, inputs / 3]));
+        filled = first..first + len;
+        input.iter_mut().skip(first * pitch).take(len * pitch).for_each(|value| *value = filler);
+    }
+    if !matches!(method, Method::Winograd(_)) && random.flip() {
         weights.iter_mut().for_each(|weight| *weight = (*weight * 64.0).round() / 64.0);
     }
     let epilogue = OwnedEpilogue::new(random, outputs, groups * outs);
     let sources: Vec<_> = (0..outputs).map(|pixel| taps(window, transposed, pixel)).collect();
-    let expected = with_gaps(outputs, groups * outs, stride, |pixel, channel| {
+    let mut expected = with_gaps(outputs, groups * outs, stride, |pixel, channel| {
         let (group, mut sum) = (channel / outs, 0.0);
         for (tap, source) in
             sources[pixel].iter().enumerate().filter_map(|(tap, source)| Some((tap, source.0?)))
@@ -91,13 +108,38 @@ fn check_convolution(
         epilogue.apply(sum, pixel, channel)
     });
     for conv in Conv::supported() {
-        let output = on_any_threads(|executor| {
+        let mut output = on_any_threads(|executor| {
             let (packed, mut output) =
                 (conv.pack(executor, &shape, &weights).unwrap(), vec![GAP; expected.len()]);
             let (from, to) = (Rows::new(&input, pitch), RowsMut::new(&mut output, stride));
-            conv.convolve(executor, &packed, images, window, from, to, &epilogue.borrow());
-            output
+            if let Method::Winograd(_) = method {
+                let (sampled, direct) =
+                    (conv.pack_winograd(executor, &shape, &weights).unwrap().unwrap(), || {
+                        Ok::<_, ()>(&packed)
+                    });
+                conv.convolve_winograd(
+                    executor,
+                    &sampled,
+                    direct,
+                    images,
+                    window,
+                    from,
+                    to,
+                    &epilogue.borrow(),
+                )
+                .unwrap();
+            } else {
+                conv.convolve(executor, &packed, images, window, from, to, &epilogue.borrow());
+            }
+            // The sign of a NaN is unspecified.
+            output.into_iter().map(|value| if value.is_nan() { f32::NAN } else { value }).collect()
         });
+        for pixel in (0..outputs)
+            .filter(|&pixel| sources[pixel].iter().any(|tap| tap.0.is_some_and(|at| filled.contains(&at))))
+        {
+            output[pixel * stride..][..outs].fill(0.0);
+            expected[pixel * stride..][..outs].fill(0.0);
+        }
         assert_close(&output, &expected, tolerance, &(conv, shape, window));
     }
 }
@@ -119,39 +161,50 @@ fn convolutions_match_naive_ones() {
         [16, 1, 1],
     ];
     for _ in cases(600) {
-        let (window, channels, transposed) =
-            (random_window(random), random.pick(&channels), random.below(3) == 0);
-        check_convolution(random, &window, channels, transposed, 2e-5);
+        let (window, channels) = (random_window(random), random.pick(&channels));
+        let method = random.pick(&[Method::Direct, Method::Direct, Method::Transposed]);
+        check_convolution(random, &window, channels, method, 2e-5);
     }
     let long =
         WindowAxis { input: 320, output: 23, kernel: 300, stride: 1, dilation: 1, pad_begin: 1, pad_end: 1 };
     for channels in [[19, 1, 1], [1, 1, 20]] {
-        check_convolution(random, &[long], channels, false, 2e-5);
+        check_convolution(random, &[long], channels, Method::Direct, 2e-5);
     }
 }
 
 #[test]
 fn winograd_convolutions_match_naive_ones() {
-    let random = &mut Random(10);
-    for size in [[1, 1], [4, 4], [5, 14], [7, 3], [9, 18], if is_slow() { [13, 12] } else { [50, 51] }] {
+    check_winograd(None);
+}
+
+#[test]
+fn winograd_lets_nothing_leak_into_other_windows() {
+    let fillers = [-1e9, f32::NAN, -1e4, f32::MIN, f32::INFINITY];
+    fillers[..if is_slow() { 1 } else { fillers.len() }]
+        .iter()
+        .for_each(|&filler| check_winograd(Some(filler)));
+}
+
+fn check_winograd(filler: Option<f32>) {
+    let (random, method) = (&mut Random(10), Method::Winograd(filler));
+    for size in [[4, 4], [1, 129], [43, 3], [9, 18], if is_slow() { [13, 12] } else { [50, 51] }] {
         for channels in [[1, 16, 16], [1, 19, 43]] {
             let axis = |output: usize| {
-                let pad = random.below(3);
+                let pad = random.below(output.min(2) + 1).min(output / 2 + 1);
                 let (input, pad_begin) = ((output + 2).saturating_sub(2 * pad), pad as isize);
                 WindowAxis { input, output, kernel: 3, stride: 1, dilation: 1, pad_begin, pad_end: pad_begin }
             };
             let window = size.map(axis);
             // Sums are about 4 in size, so this is about 1e-5 of the layer's scale.
-            check_convolution(random, &window, channels, false, 5e-5);
+            check_convolution(random, &window, channels, method, 5e-5);
         }
     }
     for kernel in [3, 4, 5, 7, 11] {
-        for (output, dilation) in [(1, 1), (10, 3), (131, 1), (50, 12), (if is_slow() { 20 } else { 900 }, 2)]
-        {
+        for (output, dilation) in [(130, 3), (131, 1), (128, 50), (if is_slow() { 1 } else { 900 }, 2)] {
             let (input, pad_begin) = (output + random.below(9), random.below(kernel * dilation) as isize - 1);
             let window = [WindowAxis { input, output, kernel, stride: 1, dilation, pad_begin, pad_end: 0 }];
             let channels = random.pick(&[[1, 32, 32], [1, 35, 41]]);
-            check_convolution(random, &window, channels, false, 5e-5);
+            check_convolution(random, &window, channels, method, 5e-5);
         }
     }
 }

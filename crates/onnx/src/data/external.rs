@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::fs::{self, Metadata};
 use std::io::ErrorKind::NotFound;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use sardonyx_cpu::Lock;
 use sardonyx_ir::{Error, ErrorKind, Result, bail, ensure, error};
 use sardonyx_tensor::Bytes;
 
@@ -19,7 +20,7 @@ pub struct ExternalFiles {
     /// Where locations start from, in order of preference. It is empty for a model without a folder.
     folders: Vec<PathBuf>,
     options: LoadOptions,
-    files: Mutex<HashMap<PathBuf, Arc<ExternalFile>>>,
+    files: Lock<HashMap<PathBuf, Arc<ExternalFile>>>,
 }
 
 struct ExternalFile {
@@ -28,7 +29,7 @@ struct ExternalFile {
     options: LoadOptions,
     /// The state of the file when the model was read, to notice if it is replaced before it is opened.
     stamp: Option<(u64, Option<SystemTime>)>,
-    contents: Mutex<Option<Bytes>>,
+    contents: Lock<Option<Bytes>>,
 }
 
 /// A range of an external file.
@@ -104,7 +105,7 @@ impl ExternalFiles {
             InvalidModel,
             "it needs {length} bytes, but its external data has {given}"
         );
-        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut files = self.files.lock();
         let file = self.folders.first().map(|folder| {
             files.entry(location.clone()).or_insert_with(|| Arc::new(self.find(folder, &location))).clone()
         });
@@ -121,14 +122,14 @@ impl ExternalFiles {
             folders: self.folders.clone(),
             options: self.options.clone(),
             stamp,
-            contents: None.into(),
+            contents: Lock::default(),
         }
     }
 }
 
 impl ExternalFile {
     fn contents(&self) -> Result<Bytes> {
-        let mut contents = self.contents.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut contents = self.contents.lock();
         match &*contents {
             Some(bytes) => Ok(bytes.clone()),
             None => Ok(contents.insert(self.open()?).clone()),

@@ -10,9 +10,10 @@ const MASK: usize = 3;
 const KEY_LENGTHS: usize = 4;
 const FIRST_POSITION: usize = 5;
 const SINKS: usize = 6;
+const KEPT: usize = 7;
 
 pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Attention").inputs(3..=SINKS + 1).widens(), |attrs| {
+    dialect.op(Schema::new("Attention").inputs(3..=KEPT + 1).widens(), |attrs| {
         let axes = |name: &str, contiguous: bool| {
             let axes: Vec<usize> = attrs.or(name, vec![0, 1, 2, 3])?;
             let is_valid = (0..4).all(|axis| axes.contains(&axis)) && (!contiguous || axes[3] == 3);
@@ -42,6 +43,8 @@ pub(crate) fn register(dialect: &mut Dialect) {
 /// `[batch, heads, queries, keys]`, the number of keys of each item, the position of the first query among
 /// the keys, and for each head a score that only joins the softmax's denominator. Without a position, the
 /// last query is at the last key. K and V may have fewer heads than Q, and a batch of one.
+///
+/// The last input is boolean, and broadcasts like the mask. Where it is false, the mask replaces the score.
 #[derive(Clone, Copy)]
 pub struct Attention {
     /// For Q, K, V and the output, which axes are the batch, the head, the row and the column.
@@ -96,6 +99,10 @@ impl Op for Attention {
         if cx.has(MASK) {
             cx.dtype_in(MASK, |own| own == dtype || own == DType::Bool)?;
             cx.broadcast_to(cx.shape(MASK)?, &scores)?;
+        }
+        if cx.has(KEPT) {
+            cx.dtype_in(KEPT, |own| own == DType::Bool)?;
+            cx.broadcast_to(cx.shape(KEPT)?, &scores)?;
         }
         if cx.has(KEY_LENGTHS) {
             cx.dtype_in(KEY_LENGTHS, |own| own == DType::I64)?;
@@ -156,6 +163,10 @@ impl Op for Attention {
                 head_size,
                 value_size,
                 mask,
+                kept: io.optional(KEPT).map(|kept| Heads {
+                    data: kept.as_bytes(),
+                    strides: layout(kept.shape(), [0, 1, 2, 3]).1,
+                }),
                 scale: op.scale.unwrap_or_else(|| (head_size.max(1) as f32).sqrt().recip()),
                 softcap: op.softcap,
                 key_lengths: given.map(|_| &lengths[..]),

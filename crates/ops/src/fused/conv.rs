@@ -1,7 +1,12 @@
 //! `sardonyx.Conv`: every float convolution, with the channels last.
 
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
 use sardonyx_cpu::Executor;
-use sardonyx_kernels::{self as kernels, ConvShape, Rows, RowsMut, WindowAxis};
+use sardonyx_ir::{Packed, check_cancelled};
+use sardonyx_kernels::{self as kernels, ConvShape, ConvWeights, Rows, RowsMut, WindowAxis, WinogradWeights};
+use sardonyx_tensor::Budget;
 
 use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
 use super::gapped::require_part;
@@ -19,6 +24,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
             filter: Filter::parse(attrs)?,
             epilogue: Epilogue::parse(attrs)?,
             first_channel: attrs.get("first_channel")?,
+            winograd: attrs.or("winograd", false)?,
         })
     });
 }
@@ -30,6 +36,24 @@ pub struct Conv {
     pub epilogue: Epilogue,
     /// Where it writes in [`WHOLE`], if it has that input.
     pub first_channel: Option<usize>,
+    /// Whether it may use Winograd's method, which rounds more.
+    pub winograd: bool,
+}
+
+/// A convolution's weights, packed for the method that usually serves it.
+enum PackedWeights {
+    Direct(ConvWeights),
+    /// The direct method's are packed when a run first needs them.
+    Winograd(WinogradWeights, OnceBox<ConvWeights>),
+}
+
+impl Packed for PackedWeights {
+    fn packed_bytes(&self) -> Option<usize> {
+        Some(match self {
+            Self::Direct(weights) => weights.bytes(),
+            Self::Winograd(weights, _) => weights.bytes(),
+        })
+    }
 }
 
 /// How the weights are to be read.
@@ -78,23 +102,43 @@ impl Op for Conv {
         }
         let kernel = kernels::Conv::select();
         cx.uses(kernel.id());
-        let steps = Steps::of(axes);
-        let output_pixels = steps.output_pixels;
-        let pack = move |executor: &Executor, weights: TensorView| {
-            Ok(kernel.pack(executor, &filter.shape(weights.shape(), &steps), weights.as_slice()?)?)
+        let (steps, constant) = (Arc::new(Steps::of(axes)), cx.weight(1).cloned());
+        let (winograd, first_channel) = (self.winograd, self.first_channel);
+        let pack_direct = {
+            let steps = steps.clone();
+            move |executor: &Executor, weights: TensorView| -> Result<_> {
+                Ok(kernel.pack(executor, &filter.shape(weights.shape(), &steps), weights.as_slice()?)?)
+            }
         };
-        let first_channel = self.first_channel;
+        let output_pixels = steps.output_pixels;
+        let pack = {
+            let pack_direct = pack_direct.clone();
+            move |executor: &Executor, weights: TensorView| -> Result<_> {
+                let shape = filter.shape(weights.shape(), &steps);
+                Ok(
+                    match if winograd {
+                        kernel.pack_winograd(executor, &shape, weights.as_slice()?)?
+                    } else {
+                        None
+                    } {
+                        Some(sampled) => PackedWeights::Winograd(sampled, OnceBox::new()),
+                        None => PackedWeights::Direct(pack_direct(executor, weights)?),
+                    },
+                )
+            }
+        };
         if first_channel.is_some() {
             cx.may_overwrite(WHOLE);
         }
         let packed =
             cx.pack(&[1], output_pixels, |weights| pack(weights.executor(), weights.input(1)?.view()))?;
         cx.kernel(move |io| {
+            let executor = io.executor();
             let packed_now;
             let weights = match &packed {
                 Some(weights) => &**weights,
                 None => {
-                    packed_now = pack(io.executor(), io.input(1)?)?;
+                    packed_now = pack(executor, io.input(1)?)?;
                     &packed_now
                 }
             };
@@ -103,18 +147,32 @@ impl Op for Conv {
                 y.copy_from(whole)?;
             }
             let [inputs, outputs] = [x.shape(), y.shape()].map(|shape| shape[shape.len() - 1]);
-            let input = Rows::new(x.as_slice()?, inputs);
+            let (images, window, input) = (x.shape()[0], &window.get(io), Rows::new(x.as_slice()?, inputs));
             let output = RowsMut::new(&mut y.into_slice()?[first_channel.unwrap_or(0)..], outputs);
-            kernel.convolve(
-                io.executor(),
-                weights,
-                x.shape()[0],
-                &window.get(io),
-                input,
-                output,
-                &epilogue.bind(io, weights.output_channels())?,
-            );
-            Ok(())
+            match weights {
+                PackedWeights::Direct(weights) => {
+                    let epilogue = &epilogue.bind(io, weights.output_channels())?;
+                    kernel.convolve(executor, weights, images, window, input, output, epilogue);
+                    Ok(())
+                }
+                PackedWeights::Winograd(weights, direct) => {
+                    let pack_late = || {
+                        // Weights belong to the session, not to the run that needs them first.
+                        let _unlimited = Budget::install(None);
+                        let packed = match &constant {
+                            Some(constant) => pack_direct(executor, constant.load()?.view())?,
+                            None => pack_direct(executor, io.input(1)?)?,
+                        };
+                        check_cancelled().map(|()| Box::new(packed))
+                    };
+                    let (direct, epilogue) = (
+                        || direct.get_or_try_init(pack_late),
+                        &epilogue.bind(io, weights.output_channels())?,
+                    );
+                    kernel
+                        .convolve_winograd(executor, weights, direct, images, window, input, output, epilogue)
+                }
+            }
         })
     }
 }

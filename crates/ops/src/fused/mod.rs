@@ -29,7 +29,7 @@ pub use rotary::Rotary;
 use crate::support::prelude::*;
 
 /// The name of the dialect.
-pub const DOMAIN: &str = "sardonyx";
+pub const DOMAIN: &str = sardonyx_ir::INTERNAL_DOMAIN;
 
 pub(crate) fn register(dialect: &mut Dialect) {
     carried::register(dialect);

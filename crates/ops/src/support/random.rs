@@ -1,21 +1,22 @@
 //! The source of random numbers for operators.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use fastrand::Rng;
+use sardonyx_cpu::Lock;
 
 /// A node's random state, which advances with each run. Clones share it.
 #[derive(Clone)]
-pub struct Generator(Arc<Mutex<Rng>>);
+pub struct Generator(Arc<Lock<Rng>>);
 
 impl Generator {
     /// Without a seed, the numbers differ from process to process.
     pub fn new(seed: Option<u64>) -> Self {
-        Self(Arc::new(Mutex::new(seed.map_or_else(Rng::new, Rng::with_seed))))
+        Self(Arc::new(Lock::new(seed.map_or_else(Rng::new, Rng::with_seed))))
     }
 
     /// The numbers for one run.
     pub fn next_run(&self) -> Rng {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).fork()
+        self.0.lock().fork()
     }
 }

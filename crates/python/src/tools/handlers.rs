@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pyo3::prelude::*;
 use sardonyx::{ActionKind, Diagnostic, Value};
+use sardonyx_ir::text::harmless;
 
 use super::loan::{Borrower, expired, lend, or_abandon};
 use super::node::Node;
@@ -93,7 +94,7 @@ pub fn handle_diagnostic(handler: &Py<PyAny>, diagnostic: &Diagnostic) -> bool {
         let place = &diagnostic.location;
         let record = py.import("sardonyx.context")?.getattr("Diagnostic")?.call1((
             format!("{:?}", diagnostic.severity).to_lowercase(),
-            &diagnostic.message,
+            harmless(&diagnostic.message),
             &place.file,
             Vec::from_iter(
                 place.subgraphs.iter().map(|(node, attribute)| (node.as_str(), attribute.as_str())),

@@ -14,7 +14,7 @@ use super::node::Node;
 use crate::arrays::to_array;
 use crate::context::Context;
 use crate::dims::extract_dtype;
-use crate::errors::{InvalidArgument, raise};
+use crate::errors::{invalid, raise};
 use crate::values::Input;
 use crate::values::to_bytes;
 
@@ -54,7 +54,7 @@ fn declaration(name: &str, dtype: &Bound<'_, PyAny>, shape: Axes<'_>) -> PyResul
 
 fn remove<T>(items: &mut Vec<T>, what: &str, name: &str, name_of: fn(&T) -> &Name) -> PyResult<()> {
     let position = items.iter().position(|own| name_of(own) == name);
-    let missing = || InvalidArgument::new_err(format!("the model has no {what} `{name}`"));
+    let missing = || invalid(format!("the model has no {what} `{name}`"));
     position.map(|position| drop(items.remove(position))).ok_or_else(missing)
 }
 
@@ -65,8 +65,7 @@ fn or_built_in(context: Option<&Context>) -> sardonyx::Context {
 impl Model {
     fn position(&self, node: &Node) -> PyResult<usize> {
         let position = self.model.graph.nodes.iter().position(|own| own.outputs == node.0.outputs);
-        position
-            .ok_or_else(|| InvalidArgument::new_err(format!("the model has no node `{}`", node.0.label())))
+        position.ok_or_else(|| invalid(format!("the model has no node `{}`", node.0.label())))
     }
 }
 
@@ -201,8 +200,7 @@ impl Model {
     /// The contents of an initializer.
     fn initializer<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         let found = self.model.graph.initializers.iter().find(|own| own.name == name);
-        let found = found
-            .ok_or_else(|| InvalidArgument::new_err(format!("the model has no initializer `{name}`")))?;
+        let found = found.ok_or_else(|| invalid(format!("the model has no initializer `{name}`")))?;
         to_array(py, found.value.load().map_err(raise)?)
     }
 

@@ -13,7 +13,7 @@ use super::loan::{Borrower, expired, lend, or_abandon};
 use super::node::Node;
 use crate::arrays::to_array;
 use crate::dims::TensorSpec;
-use crate::errors::{InvalidArgument, raise};
+use crate::errors::{invalid, raise};
 
 /// The fields of a `sardonyx.Rewrite`.
 #[derive(FromPyObject)]
@@ -39,9 +39,7 @@ impl Graph {
         let values = self.0.borrow();
         let found =
             values.as_ref().ok_or_else(|| expired("the graph can be read"))?.get(&name.into()).copied();
-        found.ok_or_else(|| {
-            InvalidArgument::new_err(format!("`{name}` belongs to no node that the rewrite has seen"))
-        })
+        found.ok_or_else(|| invalid(format!("`{name}` belongs to no node that the rewrite has seen")))
     }
 
     fn show(&self, node: NodeRef<'static>) -> Node {

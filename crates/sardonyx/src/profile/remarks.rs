@@ -1,11 +1,12 @@
 //! Keeps what was remarked while a model was planned, so that a profile can explain it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use sardonyx_cpu::Lock;
 use sardonyx_ir::{Context, Diagnostic, Severity};
 
 #[derive(Default)]
-pub(crate) struct Remarks(Arc<Mutex<Vec<Diagnostic>>>);
+pub(crate) struct Remarks(Arc<Lock<Vec<Diagnostic>>>);
 
 impl Remarks {
     /// Runs `work` and keeps the remarks that it makes. Other threads may be planning other models.
@@ -13,7 +14,7 @@ impl Remarks {
         let (kept, thread) = (self.0.clone(), std::thread::current().id());
         let _handler = context.diagnostics().add_handler(move |diagnostic| {
             if diagnostic.severity == Severity::Remark && std::thread::current().id() == thread {
-                let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut kept = kept.lock();
                 if kept.len() < MOST && !kept.contains(diagnostic) {
                     kept.push(diagnostic.clone());
                 }
@@ -24,7 +25,7 @@ impl Remarks {
     }
 
     pub fn all(&self) -> Vec<Diagnostic> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.lock().clone()
     }
 }
 

@@ -11,7 +11,7 @@ const RATE_HEADINGS: &str = "     time  share  calls  GFLOP/s    GB/s  ceiling";
 
 /// The last `width` characters of a name, on one line. The end of a path says the most.
 fn fitted(name: &str, width: usize) -> String {
-    let name = harmless(name).replace('\n', "\\n");
+    let name = harmless(name);
     match name.chars().count().saturating_sub(width) {
         0 => name,
         excess => std::iter::once('…').chain(name.chars().skip(excess + 1)).collect(),

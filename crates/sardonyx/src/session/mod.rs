@@ -8,12 +8,14 @@ mod state;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, MutexGuard};
 
 use inputs::Inputs;
 pub use options::{Optimization, RunOptions, SessionOptions};
 pub use outputs::Outputs;
 use plans::{Plans, Signature};
+use sardonyx_cpu::Lock;
 use sardonyx_exec::{Arena, Frame, Observer, Plan, Resources, recycle};
 use sardonyx_ir::claims::try_claim_model;
 use sardonyx_ir::model::{Model, Node, ValueInfo};
@@ -30,9 +32,9 @@ pub struct Session {
     pub(crate) inputs: Inputs,
     output_names: Arc<[Name]>,
     strict_names: bool,
-    name_warning: Once,
+    has_warned_of_name: AtomicBool,
     #[allow(clippy::vec_box, reason = "a run takes one out and puts it back, which should move one word")]
-    idle: Mutex<Vec<Box<Workspace>>>,
+    idle: Lock<Vec<Box<Workspace>>>,
     output_pool: BufferPool,
 }
 
@@ -90,8 +92,8 @@ impl Session {
             plans: contained(|| Plans::new(model, scope, options.optimization, &inputs))?,
             inputs,
             strict_names: options.strict_names,
-            name_warning: Once::new(),
-            idle: Mutex::default(),
+            has_warned_of_name: AtomicBool::new(false),
+            idle: Lock::default(),
             output_pool: BufferPool::default(),
         })
     }
@@ -164,7 +166,7 @@ impl Session {
 
     #[allow(clippy::vec_box, reason = "see the field")]
     fn idle(&self) -> MutexGuard<'_, Vec<Box<Workspace>>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        self.idle.lock()
     }
 
     pub(crate) fn run_observed<'a>(
@@ -232,9 +234,10 @@ impl Session {
     }
 
     fn warn_of_contradicted_name(&self, values: &[ValueRef<'_>]) {
-        if let Some(error) = self.inputs.contradicted_name(values) {
-            let warning = Diagnostic::from_error(Severity::Warning, &error);
-            self.name_warning.call_once(|| self.plans.scope.context().diagnostics().emit(&warning));
+        if let Some(error) = self.inputs.contradicted_name(values)
+            && !self.has_warned_of_name.swap(true, Relaxed)
+        {
+            self.plans.scope.context().diagnostics().emit(&Diagnostic::from_error(Severity::Warning, &error));
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Making the plans of a model, and finding the one that fits a run.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::Arc;
 
+use sardonyx_cpu::Lock;
 use sardonyx_dim::Symbol;
 use sardonyx_exec::Plan;
 use sardonyx_ir::model::{DeclaredDim, Model, Type, ValueInfo};
@@ -77,8 +78,8 @@ pub(crate) struct Plans {
     pub scope: Scope,
     pub remarks: Remarks,
     pub optimization: Optimization,
-    made: RwLock<Vec<(Signature, Arc<Plan>)>>,
-    planning: Mutex<()>,
+    made: Lock<Vec<(Signature, Arc<Plan>)>>,
+    planning: Lock<()>,
 }
 
 impl Plans {
@@ -88,21 +89,21 @@ impl Plans {
             model,
             scope,
             optimization,
-            made: RwLock::default(),
-            planning: Mutex::default(),
+            made: Lock::default(),
+            planning: Lock::default(),
             remarks: Remarks::default(),
         };
         let declared = &inputs.declared[..inputs.required];
         let graph = plans.infer(declared, Assume::Typical(Default::default()))?;
         if !declared.iter().any(is_undeclared) {
-            plans.made = RwLock::new(vec![(Signature::default(), Arc::new(plans.plan(graph)?))]);
+            plans.made = Lock::new(vec![(Signature::default(), Arc::new(plans.plan(graph)?))]);
         }
         Ok(plans)
     }
 
     /// The first plan for `signature` that is not among `tried`.
     pub fn find(&self, signature: &Signature, tried: &dyn Fn(&Arc<Plan>) -> bool) -> Option<Arc<Plan>> {
-        let made = self.made.read().unwrap_or_else(PoisonError::into_inner);
+        let made = self.made.lock();
         made.iter().find(|(own, plan)| own == signature && !tried(plan)).map(|(_, plan)| plan.clone())
     }
 
@@ -127,7 +128,8 @@ impl Plans {
         tried: &dyn Fn(&Arc<Plan>) -> bool,
         sample: &Sampler<'_>,
     ) -> Result<Arc<Plan>> {
-        let _one_at_a_time = self.planning.lock().unwrap_or_else(PoisonError::into_inner);
+        let _one_at_a_time = self.planning.lock_until_cancelled();
+        check_cancelled()?;
         if let Some(made_meanwhile) = self.find(signature, tried) {
             return Ok(made_meanwhile);
         }
@@ -135,7 +137,7 @@ impl Plans {
         let _unlimited = Budget::install(None);
         let declared = signature.declarations(inputs);
         let mut policy = Assume::Nothing;
-        if self.made.read().unwrap_or_else(PoisonError::into_inner).len() < MAX_TYPICAL_PLANS {
+        if self.made.lock().len() < MAX_TYPICAL_PLANS {
             let mut context = ShapesContext::new(&self.scope, Assume::Nothing);
             context.declare_inputs(&declared)?;
             policy = Assume::Typical(sample(&context, &declared));
@@ -146,7 +148,7 @@ impl Plans {
                 ErrorKind::InvalidModel => error.with_kind(ErrorKind::InvalidInput),
                 _ => error,
             })?;
-        let (plan, mut made) = (Arc::new(plan), self.made.write().unwrap_or_else(PoisonError::into_inner));
+        let (plan, mut made) = (Arc::new(plan), self.made.lock());
         if made.len() == MAX_PLANS {
             made.remove(0);
         }

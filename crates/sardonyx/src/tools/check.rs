@@ -26,6 +26,10 @@ pub fn check(model: &Model, context: &Context) -> Vec<Diagnostic> {
     if let Err(error) = sardonyx_onnx::verify_external_data(model) {
         checker.report(Severity::Error, error);
     }
+    if let Err(error) = scope.check_no_internals(&model.graph.nodes) {
+        checker.report(Severity::Error, error);
+        return checker.found;
+    }
     if !context.allows_unregistered()
         && let Err(error) = scope.check_supported(&model.graph.nodes)
     {

@@ -8,7 +8,7 @@ use sardonyx::profile::ProfileOptions;
 
 use crate::arguments::{DimArguments, InputArguments, SessionArguments};
 use crate::feed::Feed;
-use crate::report::{print, spinner, write_file};
+use crate::report::{print_lines, spinner, write_file};
 
 /// Show where the time of a run goes, and why
 #[derive(Args)]
@@ -58,6 +58,6 @@ impl Profile {
         if self.json {
             return super::print_json_text(&profile.to_json());
         }
-        print(format_args!("{profile:.*}", usize::from(self.top)))
+        print_lines(format_args!("{profile:.*}", usize::from(self.top)))
     }
 }

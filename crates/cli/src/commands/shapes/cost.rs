@@ -64,9 +64,10 @@ impl Cost {
             return print_json(&report);
         }
         if let Some(((name, size), budget)) = fitted.zip(self.fit) {
-            print(format_args!("{name}={size} is the largest that fits in {}\n", bytes(budget)))?;
+            print(format_args!("{name}={size} is the largest that fits in {}", bytes(budget)))?;
+            print("")?;
         }
-        print(to_text(&forecast))
+        to_lines(&forecast).iter().try_for_each(print)
     }
 }
 
@@ -75,7 +76,7 @@ fn formula(dim: &Dim) -> Option<String> {
     (dim.is_valid() && dim.as_const().is_none()).then(|| dim.to_string())
 }
 
-fn to_text(forecast: &Forecast) -> String {
+fn to_lines(forecast: &Forecast) -> Vec<String> {
     let row = |label: &str, figure: String, remark: Option<String>| {
         format!("{label:<12}{figure:>10}  {}", remark.unwrap_or_default()).trim_end().to_owned()
     };
@@ -97,12 +98,14 @@ fn to_text(forecast: &Forecast) -> String {
         row("  outputs", bytes(forecast.output_bytes), None),
         row("arithmetic", operations, formula(&forecast.operations_formula)),
     ]);
-    lines.extend((!forecast.tensors.is_empty()).then(|| "\nlargest tensors".to_owned()));
+    if !forecast.tensors.is_empty() {
+        lines.extend(["", "largest tensors"].map(String::from));
+    }
     for TensorCost { name, descriptor, bytes: count, formula: size, .. } in &forecast.tensors {
         let size = formula(size).map(|size| format!(", {size} bytes")).unwrap_or_default();
         lines.push(format!("{:>10}  {name}: {descriptor}{size}", bytes(*count)));
     }
-    lines.join("\n")
+    lines
 }
 
 fn to_json(forecast: &Forecast) -> Value {

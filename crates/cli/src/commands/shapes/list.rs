@@ -89,7 +89,9 @@ impl Shapes {
                 shapes.upper_bounds().iter().filter(|(x, _)| x.as_symbol().is_some_and(|x| x.epoch() > 0));
             let bounds: Vec<_> = bounds.map(|(small, large)| format!("  {small} <= {large}")).collect();
             if !bounds.is_empty() {
-                lines.push(format!("\nsizes that depend on the data:\n{}", bounds.join("\n")));
+                lines.extend(
+                    ["", "sizes that depend on the data:"].map(String::from).into_iter().chain(bounds),
+                );
             }
             lines.push(String::new());
         }
@@ -98,9 +100,9 @@ impl Shapes {
             .push(if limits.is_empty() { "no limits on the inputs" } else { "limits on the inputs:" }.into());
         for Limit { condition, unless, node, op_type, reason, .. } in limits {
             let unless = unless.map(|unless| format!(" (unless {unless})")).unwrap_or_default();
-            lines.push(format!("  {condition}\n      {op_type} `{node}`: {reason}{unless}"));
+            lines.extend([format!("  {condition}"), format!("      {op_type} `{node}`: {reason}{unless}")]);
         }
-        print(lines.join("\n"))
+        lines.iter().try_for_each(print)
     }
 
     fn to_json(&self, shapes: &ShapesContext, graph: &Graph) -> Value {

@@ -7,7 +7,7 @@ use sardonyx::{Diagnostic, Result, Severity, tools};
 use sardonyx_ir::error;
 use serde_json::json;
 
-use crate::report::{print, print_json};
+use crate::report::{print, print_json, print_lines};
 
 /// List everything that keeps a model from running
 #[derive(Args)]
@@ -37,7 +37,7 @@ impl Check {
                 &json!({"valid": errors == 0, "problems": Vec::from_iter(problems.iter().map(as_json))}),
             )?;
         } else {
-            problems.iter().try_for_each(print)?;
+            problems.iter().try_for_each(print_lines)?;
             if errors == 0 {
                 print(format_args!("{}: valid", self.model.display()))?;
             }

@@ -9,7 +9,7 @@ use sardonyx::tools::{self, Summary};
 use sardonyx::{Model, Result};
 use serde_json::{Map, Value, json};
 
-use crate::report::{bytes, print, print_json};
+use crate::report::{bytes, print, print_json, print_lines};
 
 /// Show what is in a model file, without reading its weights
 #[derive(Args)]
@@ -31,7 +31,7 @@ impl Inspect {
     pub fn execute(self) -> Result<()> {
         let model = tools::load(&self.model)?;
         match (self.graph, self.json) {
-            (true, _) => print(&model),
+            (true, _) => print_lines(&model),
             (_, true) => print_json(&as_json(&model, &Summary::of(&model))),
             _ => describe(&model, &Summary::of(&model)),
         }
@@ -46,8 +46,9 @@ fn required_inputs(model: &Model) -> Vec<&ValueInfo> {
 }
 
 fn section(title: &str, lines: impl Iterator<Item = String>) -> Result<()> {
-    let body: String = lines.map(|line| format!("\n  {line}")).collect();
-    if body.is_empty() { Ok(()) } else { print(format_args!("{title}{body}")) }
+    let mut lines = lines.peekable();
+    lines.peek().map_or(Ok(()), |_| print(title))?;
+    lines.try_for_each(|line| print(format_args!("  {line}")))
 }
 
 fn describe(model: &Model, summary: &Summary) -> Result<()> {

@@ -6,9 +6,11 @@
 
 use std::ops::Range;
 
+use super::leaks::{energy, is_even};
 use crate::conv::Call;
 use crate::conv::window::WindowAxis;
 use crate::isa::Isa;
+use crate::scratch::Scratch;
 use crate::simd::{each_vector, vectorized};
 use crate::view::Grid;
 
@@ -57,6 +59,38 @@ impl Line {
         (image, index / axis.dilation * axis.dilation * self.outputs + index % axis.dilation)
     }
 
+    /// The patch that gives an output pixel. Both are counted over all images.
+    pub fn patch_of(&self, axis: &WindowAxis, pixel: usize) -> usize {
+        let (image, at) = (pixel / axis.output, pixel % axis.output);
+        image * self.patches(axis) + at / axis.dilation / self.outputs * axis.dilation + at % axis.dilation
+    }
+
+    /// The outputs that lie within the image, of the patch that starts at `first`.
+    #[inline(always)]
+    fn live_outputs(&self, axis: &WindowAxis, first: usize) -> usize {
+        self.outputs.min((axis.output - first).div_ceil(axis.dilation))
+    }
+
+    /// Whether the rounding of a patch would show in one of its windows.
+    ///
+    /// # Safety
+    /// The patch must be one of the call's, and `zeros` a whole pixel.
+    #[cold]
+    unsafe fn leaks(&self, call: &Call, zeros: Grid, start: (usize, usize)) -> bool {
+        let span = (self.pieces - 1) * self.taps + POINTS;
+        let memory = Scratch::filled(span, 0f32);
+        // SAFETY: the memory was just filled.
+        let energies = unsafe { std::slice::from_raw_parts_mut(memory.ptr(), span) };
+        for (index, own) in energies.iter_mut().enumerate() {
+            // SAFETY: the caller's contract.
+            *own = unsafe {
+                energy(call.weights.isa, input_pixel(call, zeros, start, index), call.weights.channels[0])
+            };
+        }
+        let (total, outputs) = (energies.iter().sum(), self.live_outputs(&call.window[0], start.1));
+        !energies.windows(self.kernel).take(outputs).all(|window| is_even(total, window.iter().sum()))
+    }
+
     /// Samples the filters of one panel, in `f64`. Row `p` of `points` is that panel of point `p`.
     pub unsafe fn transform_filters(&self, isa: Isa, filters: &[f32], inputs: usize, points: Grid) {
         let kernel = self.kernel;
@@ -85,26 +119,43 @@ impl Line {
     }
 }
 
+/// Input pixel `index` of the patch with the given image and first output, or `zeros` if that is padding.
+#[inline(always)]
+fn input_pixel(call: &Call, zeros: Grid, (image, first): (usize, usize), index: usize) -> *const f32 {
+    let axis = &call.window[0];
+    let reach = index.saturating_mul(axis.dilation).saturating_add(first);
+    let position = reach.checked_add_signed(-axis.pad_begin).filter(|&at| at < axis.input);
+    position.map_or(zeros.ptr, |position| call.input.at(image * axis.input + position, 0))
+}
+
 vectorized! {
     /// Samples some patches. Row `p` of `samples` gets, for point `p`, a padded row for each piece of each.
-    pub(super) unsafe fn sample_inputs<V>(line: &Line, call: &Call, zeros: Grid, patches: Range<usize>, samples: Grid) {
+    /// `on_leak` is told of those whose rounding would show.
+    pub(super) unsafe fn sample_inputs<V>(
+        line: &Line,
+        call: &Call,
+        zeros: Grid,
+        patches: Range<usize>,
+        samples: Grid,
+        on_leak: &dyn Fn(usize),
+    ) {
         let (axis, channels, mut to) = (call.window[0], call.weights.channels[0], samples);
         for patch in patches {
-            let (image, first) = line.locate(&axis, patch);
+            // Every window holds pixel 2 or pixel 5, so a patch that is even with both needs no closer look.
+            let (start, mut total, mut least) = (line.locate(&axis, patch), V::zero(), 0.0);
             for piece in 0..line.pieces {
-                let mut pixels = [zeros.ptr; POINTS];
+                let (mut pixels, mut middle) = ([zeros.ptr.cast_const(); POINTS], [V::zero(); 2]);
                 for (index, pixel) in pixels.iter_mut().enumerate() {
-                    let reach = (piece * line.taps + index).saturating_mul(axis.dilation).saturating_add(first);
-                    if let Some(position) = reach.checked_add_signed(-axis.pad_begin).filter(|&at| at < axis.input) {
-                        *pixel = call.input.at(image * axis.input + position, 0);
-                    }
+                    *pixel = input_pixel(call, zeros, start, piece * line.taps + index);
                 }
                 // SAFETY: the pixels are in the checked input, and the caller vouches for the samples.
                 each_vector!(V, channels, |at, count| unsafe {
-                    let mut d = [V::zero(); POINTS];
+                    let (mut d, mut squares) = ([V::zero(); POINTS], V::zero());
                     for index in 0..POINTS {
                         d[index] = V::load_some(pixels[index].add(at), count);
+                        squares = d[index].mul_add(d[index], squares);
                     }
+                    (total, middle) = (total + squares, [d[2].mul_add(d[2], middle[0]), d[5].mul_add(d[5], middle[1])]);
                     (d[2] - d[4]).mul_add(V::splat(SPREAD), d[6] - d[0]).store(to.at(0, at));
                     (d[3] - d[5]).mul_add(V::splat(SPREAD), d[7] - d[1]).store(to.at(POINTS - 1, at));
                     for (index, &(point, [q0, q2])) in PAIRS.iter().enumerate() {
@@ -115,6 +166,11 @@ vectorized! {
                     }
                 });
                 to = to.from(0, channels.next_multiple_of(V::LANES));
+                least = if piece == 0 { middle[0].sum().min(middle[1].sum()) } else { least };
+            }
+            // SAFETY: the caller's contract.
+            if !is_even(total.sum(), least) && unsafe { line.leaks(call, zeros, start) } {
+                on_leak(patch);
             }
         }
     }
@@ -125,7 +181,7 @@ vectorized! {
     pub(super) unsafe fn transform_output<V>(line: &Line, call: &Call, patch: usize, products: Grid) {
         let (axis, channels) = (call.window[0], call.weights.channels[1]);
         let (image, first) = line.locate(&axis, patch);
-        let (rows, pixel) = (line.outputs.min((axis.output - first).div_ceil(axis.dilation)), image * axis.output + first);
+        let (rows, pixel) = (line.live_outputs(&axis, first), image * axis.output + first);
         let output = Grid::new(call.output.at(pixel, 0), call.output.stride.wrapping_mul(axis.dilation));
         let finish = call.finish.from(pixel, 0).every(axis.dilation);
         // SAFETY: the caller vouches for the products, and only pixels within the image are touched.

@@ -2,25 +2,28 @@
 //!
 //! A patch of the input is read as a polynomial and sampled at a few points. For each point, one matrix
 //! product multiplies all the patches by the sampled filters. Interpolating gives a patch of outputs.
-//! An infinity or a NaN in the input therefore spoils its whole patch.
+//! Patches whose rounding would show are computed again by the direct method; see [`leaks`].
 
 pub(super) mod integer;
+mod leaks;
 mod line;
 mod points;
 mod square;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use sardonyx_cpu::Executor;
+use sardonyx_cpu::{Cancel, Executor};
 use sardonyx_tensor::OutOfMemory;
 
 use self::line::Line;
 use self::points::{Points, Transforms};
-use super::{Call, ConvShape};
+use super::window::WindowAxis;
+use super::{Call, Conv, ConvShape, ConvWeights};
+use crate::epilogue::Epilogue;
 use crate::gemm::operands::Format;
-use crate::isa::Isa;
 use crate::scratch::Scratch;
-use crate::view::Grid;
+use crate::view::{Grid, Rows, RowsMut, volume};
 
 /// The fewest pixels in an image that repay reading the larger weights.
 pub(super) const MIN_PIXELS: usize = 128;
@@ -38,21 +41,54 @@ enum Form {
     Line(Line),
 }
 
+impl Form {
+    /// The patches of one image.
+    fn patches(self, window: &[WindowAxis]) -> usize {
+        match self {
+            Self::Square => square::patches(window),
+            Self::Line(line) => line.patches(&window[0]),
+        }
+    }
+
+    /// The patch that gives an output pixel. Both are counted over all images.
+    fn patch_of(self, window: &[WindowAxis], pixel: usize) -> usize {
+        match self {
+            Self::Square => square::patch_of(window, pixel),
+            Self::Line(line) => line.patch_of(&window[0], pixel),
+        }
+    }
+}
+
 /// The sampled filters of a convolution in `f32`.
 #[derive(Debug)]
-pub(super) struct Winograd {
+pub struct WinogradWeights {
+    /// The layer's sizes, without packed weights.
+    layer: ConvWeights,
     form: Form,
     points: Points,
 }
 
-impl Winograd {
-    /// Samples the filters, if the convolution has a form that may be faster.
-    pub fn pack(
+impl WinogradWeights {
+    /// The memory that they take.
+    pub fn bytes(&self) -> usize {
+        self.points.bytes()
+    }
+
+    /// The channels of the output.
+    pub fn output_channels(&self) -> usize {
+        self.layer.output_channels()
+    }
+}
+
+impl Conv {
+    /// Samples weights like those of [`Self::pack`], if Winograd's method suits them and may be faster.
+    pub fn pack_winograd(
+        self,
         executor: &Executor,
-        isa: Isa,
         shape: &ConvShape,
         weights: &[f32],
-    ) -> Result<Option<Self>, OutOfMemory> {
+    ) -> Result<Option<WinogradWeights>, OutOfMemory> {
+        let (isa, layer) = (self.isa, ConvWeights::unpacked(self.isa, shape, weights.len()));
         let (inputs, outputs, channels) =
             (shape.input_channels, shape.output_channels, shape.input_channels.min(shape.output_channels));
         let (form, points, depth) = match (shape.kernel, shape.strides, shape.dilations) {
@@ -67,6 +103,10 @@ impl Winograd {
             return Ok(None);
         }
         let filter = weights.len() / outputs;
+        let is_finite = weights.iter().fold(true, |all, weight| all & weight.is_finite());
+        if !is_finite || weights.chunks_exact(filter).any(|filter| leaks::is_designed(filter, shape.taps())) {
+            return Ok(None);
+        }
         let points = Points::build(executor, isa, Format::F32, [points, depth, outputs], &|columns, to| {
             let filters = &weights[columns.start * filter..columns.end * filter];
             // SAFETY: `build` gives this panel of each point.
@@ -77,22 +117,49 @@ impl Winograd {
                 }
             }
         })?;
-        Ok(Some(Self { form, points }))
+        Ok(Some(WinogradWeights { layer, form, points }))
     }
 
-    pub fn bytes(&self) -> usize {
-        self.points.bytes()
-    }
-
-    pub fn convolve(&self, call: &Call) {
-        let zeros = Scratch::filled(call.weights.channels[0], 0f32);
-        let patches = match self.form {
-            Form::Square => square::patches(call.window),
-            Form::Line(line) => line.patches(&call.window[0]),
+    /// Like [`Self::convolve`], by Winograd's method wherever that is faster and its rounding does not show.
+    ///
+    /// `direct` gives the same weights as [`Self::pack`] packs them. It is called only for small images, and
+    /// for inputs whose neighbouring values differ enormously.
+    #[allow(clippy::too_many_arguments)]
+    pub fn convolve_winograd<'w, E>(
+        self,
+        executor: &Executor,
+        weights: &WinogradWeights,
+        direct: impl FnOnce() -> Result<&'w ConvWeights, E>,
+        images: usize,
+        window: &[WindowAxis],
+        input: Rows,
+        output: RowsMut,
+        epilogue: &Epilogue,
+    ) -> Result<(), E> {
+        if volume(window.iter().map(|axis| axis.output)) < MIN_PIXELS {
+            self.convolve(executor, direct()?, images, window, input, output, epilogue);
+            return Ok(());
+        }
+        let call =
+            &Call::checked(self.isa, executor, &weights.layer, images, window, input, output, epilogue);
+        let (form, zeros) = (weights.form, Scratch::filled(weights.layer.channels[0], 0f32));
+        let patches = images * form.patches(window);
+        let flags = Scratch::filled(patches, false);
+        let stages = FloatCall {
+            form,
+            call,
+            zeros: Grid::new(zeros.ptr(), 0),
+            leaks: Grid::new(flags.ptr(), 1),
+            has_leak: AtomicBool::new(false),
         };
-        let transforms = FloatCall { form: self.form, call, zeros: Grid::new(zeros.ptr(), 0) };
-        // SAFETY: a `Call` is checked against its weights, which these are.
-        unsafe { self.points.convolve(call.executor, call.images * patches, &transforms) }
+        // SAFETY: the call was checked against these weights' layer.
+        unsafe { weights.points.convolve(executor, patches, &stages) };
+        if stages.has_leak.into_inner() && !Cancel::requested() {
+            // SAFETY: there is a flag for each patch, and no thread writes them any more.
+            let leaks = unsafe { std::slice::from_raw_parts(flags.ptr(), patches) };
+            call.recompute(direct()?, &|pixel| leaks[form.patch_of(window, pixel)]);
+        }
+        Ok(())
     }
 }
 
@@ -101,17 +168,25 @@ struct FloatCall<'a> {
     call: &'a Call<'a>,
     /// A pixel of padding.
     zeros: Grid,
+    /// For each patch, whether its rounding would show.
+    leaks: Grid<bool>,
+    has_leak: AtomicBool,
 }
 
 impl Transforms for FloatCall<'_> {
     unsafe fn sample(&self, patches: Range<usize>, samples: Grid) {
         let Self { call, zeros, .. } = *self;
+        let on_leak = &|patch: usize| {
+            // SAFETY: each patch has a flag, and is sampled by one thread.
+            unsafe { self.leaks.at(patch, 0).write(true) };
+            self.has_leak.store(true, Relaxed);
+        };
         // SAFETY: the caller's contract.
         unsafe {
             match &self.form {
-                Form::Square => square::sample_inputs(call, zeros, patches, samples),
+                Form::Square => square::sample_inputs(call, zeros, patches, samples, on_leak),
                 Form::Line(line) => {
-                    line::sample_inputs(call.weights.isa, line, call, zeros, patches, samples)
+                    line::sample_inputs(call.weights.isa, line, call, zeros, patches, samples, on_leak)
                 }
             }
         }

@@ -4,10 +4,11 @@
 
 use std::ops::Range;
 
+use super::leaks::{energy, is_even};
 use crate::conv::Call;
 use crate::conv::window::{Walk, WindowAxis, Windows};
 use crate::gemm::operands::RowTable;
-use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
+use crate::simd::{MAX_LANES, Vector, each_vector, unrolled, vectorized};
 use crate::tuning::blocks;
 use crate::view::Grid;
 
@@ -21,6 +22,13 @@ pub(super) const POINTS: usize = INPUTS * INPUTS;
 /// The patches of one image.
 pub(super) fn patches(window: &[WindowAxis]) -> usize {
     window.iter().map(|axis| axis.output.div_ceil(OUTPUTS)).product()
+}
+
+/// The patch that gives an output pixel. Both are counted over all images.
+pub(super) fn patch_of(window: &[WindowAxis], pixel: usize) -> usize {
+    let (height, width) = (window[0].output, window[1].output);
+    let (image, y, x) = (pixel / width / height, pixel / width % height, pixel % width);
+    image * patches(window) + y / OUTPUTS * width.div_ceil(OUTPUTS) + x / OUTPUTS
 }
 
 /// The outputs of one patch.
@@ -46,8 +54,15 @@ impl Patch {
     }
 }
 
-/// Samples some patches. Row `p` of `samples` gets their padded rows for point `p`.
-pub(super) unsafe fn sample_inputs(call: &Call, zeros: Grid, patches: Range<usize>, samples: Grid) {
+/// Samples some patches. Row `p` of `samples` gets their padded rows for point `p`. `on_leak` is told of those
+/// whose rounding would show.
+pub(super) unsafe fn sample_inputs(
+    call: &Call,
+    zeros: Grid,
+    patches: Range<usize>,
+    samples: Grid,
+    on_leak: &dyn Fn(usize),
+) {
     let (isa, channels) = (call.weights.isa, call.weights.channels[0]);
     let walk = |axis: WindowAxis| Walk {
         outputs: axis.output.div_ceil(OUTPUTS),
@@ -57,11 +72,31 @@ pub(super) unsafe fn sample_inputs(call: &Call, zeros: Grid, patches: Range<usiz
     };
     let axes = &[call.window[0], call.window[1]].map(walk);
     let windows = Windows::new(axes, call.input, channels, zeros);
-    for part in blocks(patches.clone(), 32) {
+    for part in blocks(patches.clone(), u32::BITS as usize) {
         let to = samples.from(0, (part.start - patches.start) * channels.next_multiple_of(isa.lanes()));
         // SAFETY: the input was checked, and the caller vouches for the samples.
-        unsafe { windows.with_table(isa, part, 0..POINTS, |table| transform_inputs(isa, &table, to)) };
+        unsafe {
+            windows.with_table(isa, part.clone(), 0..POINTS, |table| {
+                let doubtful = transform_inputs(isa, &table, to);
+                for (row, patch) in part.enumerate().filter(|(row, _)| doubtful >> row & 1 == 1) {
+                    let pixel = |at: usize| *table.pointers.add(at * table.rows + row);
+                    if leaks(
+                        &std::array::from_fn(|at| energy(isa, pixel(at), channels)),
+                        Patch::locate(call.window, patch),
+                    ) {
+                        on_leak(patch);
+                    }
+                }
+            })
+        };
     }
+}
+
+/// Whether the rounding of a patch would show in one of its windows, given the energy of each input pixel.
+fn leaks(energies: &[f32; POINTS], patch: Patch) -> bool {
+    let window = |y: usize, x: usize| (y..y + 3).flat_map(|y| &energies[y * INPUTS + x..][..3]).sum();
+    let total = energies.iter().sum();
+    !(0..patch.rows).all(|y| (0..patch.columns).all(|x| is_even(total, window(y, x))))
 }
 
 vectorized! {
@@ -139,18 +174,29 @@ pub(super) use six;
 
 vectorized! {
     /// Transforms the patches of a table. Row `p` of `samples` gets their padded rows for point `p`.
-    unsafe fn transform_inputs<V>(table: &RowTable, samples: Grid) {
-        let padded = table.run.next_multiple_of(V::LANES);
+    ///
+    /// Gives a bit for each patch that might leak. Every window holds one of the four middle pixels, so a patch
+    /// that is even with each of those needs no closer look.
+    unsafe fn transform_inputs<V>(table: &RowTable, samples: Grid) -> u32 {
+        let (padded, mut doubtful) = (table.run.next_multiple_of(V::LANES), 0);
         for patch in 0..table.rows {
+            let (mut total, mut middle) = (V::zero(), [V::zero(); 4]);
             // SAFETY: the caller vouches for the table and the samples.
             unsafe {
                 let pixels = six!(|y| six!(|x| *table.pointers.add((y * INPUTS + x) * table.rows + patch)));
                 each_vector!(V, table.run, |at, count| {
                     let mut lines = std::mem::MaybeUninit::<[[V; INPUTS]; INPUTS]>::uninit();
                     for (y, pixels) in pixels.iter().enumerate() {
-                        let line = forward(six!(|x| V::load_some(pixels[x].add(at), count)));
-                        lines.as_mut_ptr().cast::<[V; INPUTS]>().add(y).write(line);
+                        let line = six!(|x| V::load_some(pixels[x].add(at), count));
+                        let mut squares = V::zero();
+                        six!(|x| squares = line[x].mul_add(line[x], squares));
+                        total = total + squares;
+                        lines.as_mut_ptr().cast::<[V; INPUTS]>().add(y).write(forward(line));
                     }
+                    unrolled!(index in 0..4 => {
+                        let value = V::load_some(pixels[2 + index / 2][2 + index % 2].add(at), count);
+                        middle[index] = value.mul_add(value, middle[index])
+                    });
                     let (lines, mut to) = (lines.assume_init_ref(), samples.at(0, patch * padded + at));
                     for x in 0..INPUTS {
                         let column = forward(six!(|y| lines[y][x]));
@@ -159,7 +205,10 @@ vectorized! {
                     }
                 });
             }
+            let least = middle[0].sum().min(middle[1].sum()).min(middle[2].sum().min(middle[3].sum()));
+            doubtful |= u32::from(!is_even(total.sum(), least)) << patch;
         }
+        doubtful
     }
 }
 

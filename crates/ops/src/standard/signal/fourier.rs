@@ -2,7 +2,7 @@
 
 use rustfft::num_complex::Complex;
 
-use super::transform::{Lines, Precision, Transform};
+use super::transform::{Lines, Precision, Signal, Transform};
 use crate::support::axes::axes_operand;
 use crate::support::number::is_real;
 use crate::support::prelude::*;
@@ -24,9 +24,59 @@ fn require_parts(cx: &mut Infer, parts: &Dim) -> Result<()> {
     )
 }
 
-/// Element `index` of numbers that have one or two `parts`.
-fn sample<T: Real>(x: &[T], parts: usize, index: usize) -> Complex<T> {
-    Complex::new(x[index * parts], if parts == 2 { x[index * 2 + 1] } else { T::zero() })
+/// `value` in a precision that is no lower.
+#[inline]
+fn widened<T: Real, P: Precision>(value: T) -> P {
+    <P as Number>::from_f64(value.as_f64())
+}
+
+/// The lines of a tensor along one axis.
+struct Along<'a, T> {
+    x: &'a [T],
+    /// The sizes of that axis, of those after it, and of the last.
+    sizes: [usize; 3],
+    /// Whether the line is the first half of the spectrum of a real signal.
+    mirrors: bool,
+}
+
+impl<T: Real> Signal for Along<'_, T> {
+    fn load<P: Precision>(&self, outer: usize, column: usize, line: &mut [Complex<P>]) {
+        let ([given, inner, parts], length) = (self.sizes, line.len());
+        for index in 0..given.min(if self.mirrors { length / 2 + 1 } else { length }) {
+            let number = &self.x[((outer * given + index) * inner + column) * parts..][..parts];
+            line[index] =
+                Complex::new(widened(number[0]), number.get(1).map_or(P::zero(), |&im| widened(im)));
+            if self.mirrors && index > 0 {
+                line[length - index] = line[index].conj();
+            }
+        }
+    }
+}
+
+/// The windowed frames of a batch of signals.
+struct Frames<'a, T> {
+    x: &'a [T],
+    window: &'a [T],
+    /// The samples and the frames of one signal.
+    samples: usize,
+    frames: usize,
+    step: usize,
+    parts: usize,
+}
+
+impl<T: Real> Signal for Frames<'_, T> {
+    fn load<P: Precision>(&self, frame: usize, _: usize, line: &mut [Complex<P>]) {
+        let start = frame / self.frames * self.samples + frame % self.frames * self.step;
+        let x = &self.x[start * self.parts..];
+        match self.parts {
+            1 => line.iter_mut().zip(x).for_each(|(value, &re)| value.re = widened(re)),
+            _ => line
+                .iter_mut()
+                .zip(x.as_chunks().0)
+                .for_each(|(value, &[re, im])| *value = Complex::new(widened(re), widened(im))),
+        }
+        line.iter_mut().zip(self.window).for_each(|(value, &weight)| *value = value.scale(widened(weight)));
+    }
 }
 
 /// Its geometry is the axis and the length of the transform.
@@ -81,16 +131,8 @@ fn dft<T: Precision>(io: &mut Io, transform: &Transform<T>, axis: usize, length:
     let (_, given, inner) = around_axis(&shape[..last], axis);
     let lines =
         Lines { length, bins: y.shape()[axis], inner, parts: y.shape()[last], is_real: shape[last] == 1 };
-    let mirrors = lines.parts == 1;
-    let load = |outer: usize, column: usize, line: &mut [Complex<T>]| {
-        for index in 0..given.min(if mirrors { length / 2 + 1 } else { length }) {
-            line[index] = sample(x, shape[last], (outer * given + index) * inner + column);
-            if mirrors && index > 0 {
-                line[length - index] = line[index].conj();
-            }
-        }
-    };
-    transform.run(io.executor(), lines, &load, y.into_slice::<T>()?)
+    let signal = Along { x, sizes: [given, inner, shape[last]], mirrors: lines.parts == 1 };
+    transform.run(io.executor(), lines, &signal, y.into_slice::<T>()?)
 }
 
 /// Its geometry is the step between frames and their length.
@@ -142,24 +184,7 @@ fn stft<T: Precision>(io: &mut Io, transform: &Transform<T>, [step, length]: [us
     let ((_, samples, parts), x) = (around_axis(io.input(0)?.shape(), 1), io.read::<T>(0)?);
     let (window, y) = (io.read_optional::<T>(2)?, io.output(0)?);
     let (frames, bins) = (y.shape()[1], y.shape()[2]);
-    let load = |frame: usize, _, line: &mut [Complex<T>]| {
-        let start = frame / frames * samples + frame % frames * step;
-        let x = &x[start * parts..][..length * parts];
-        match parts {
-            1 => line.iter_mut().zip(x).for_each(|(value, &re)| value.re = re),
-            _ => line
-                .iter_mut()
-                .zip(x.as_chunks().0)
-                .for_each(|(value, &[re, im])| *value = Complex::new(re, im)),
-        }
-        line.iter_mut()
-            .zip(window.unwrap_or_default())
-            .for_each(|(value, &weight)| *value = value.scale(weight));
-    };
-    transform.run(
-        io.executor(),
-        Lines { length, bins, inner: 1, parts: 2, is_real: parts == 1 },
-        &load,
-        y.into_slice::<T>()?,
-    )
+    let signal = Frames { x, window: window.unwrap_or_default(), samples, frames, step, parts };
+    let lines = Lines { length, bins, inner: 1, parts: 2, is_real: parts == 1 };
+    transform.run(io.executor(), lines, &signal, y.into_slice::<T>()?)
 }

@@ -1,6 +1,7 @@
 //! Fourier transforms, windows and filter banks.
 
 mod fourier;
+mod long;
 mod mel;
 mod transform;
 mod window;

@@ -1,24 +1,63 @@
 //! RegexFullMatch.
 
-use regex::Regex;
+use std::sync::Arc;
+
+use regex_automata::hybrid::dfa::{Cache, DFA};
+use regex_automata::nfa::thompson;
+use regex_automata::util::{start, syntax};
+use regex_automata::{Anchored, MatchKind};
+use sardonyx_cpu::Lock;
 
 use super::strings_shape;
 use crate::support::prelude::*;
 
+/// The largest automaton that a pattern may compile to.
+const MOST_BYTES: usize = 10 << 20;
+
 /// Whether each string as a whole matches a pattern in RE2's syntax.
-pub struct RegexFullMatch(Regex);
+///
+/// A search can take the pattern's size times the text's length. So it is stepped here, a byte at a time, where it
+/// can be cancelled.
+pub struct RegexFullMatch(Arc<DFA>);
 
 impl RegexFullMatch {
     pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
         let given: &str = attrs.require("pattern")?;
-        let (pattern, invalid) =
-            (from_re2(given), |cause| error!(InvalidModel, "`{given}` is not a valid pattern: {cause}"));
-        // On its own first, since the group around it could balance a stray parenthesis.
-        Regex::new(&pattern)
-            .and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")))
-            .map(Self)
-            .map_err(invalid)
+        let invalid = |cause: &dyn std::fmt::Display| {
+            // A syntax error draws the pattern first, and ends with the cause.
+            let cause = cause.to_string();
+            let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            error!(InvalidModel, "`{given}` is not a valid pattern: {cause}")
+        };
+        let tree = syntax::parse(&from_re2(given)).map_err(|cause| invalid(&cause))?;
+        let limits = thompson::Config::new()
+            .nfa_size_limit(Some(MOST_BYTES))
+            .which_captures(thompson::WhichCaptures::None);
+        let nfa = thompson::Compiler::new()
+            .configure(limits)
+            .build_from_hir(&tree)
+            .map_err(|cause| invalid(&cause))?;
+        let config = DFA::config().match_kind(MatchKind::All).skip_cache_capacity_check(true);
+        Ok(Self(Arc::new(
+            DFA::builder().configure(config).build_from_nfa(nfa).map_err(|cause| invalid(&cause))?,
+        )))
     }
+}
+
+/// Whether all of `text` matches; `None` if the run is cancelled.
+fn matches(dfa: &DFA, cache: &mut Cache, text: &str, patience: &mut Patience) -> Option<bool> {
+    // The cache is set never to give up, so these steps cannot fail.
+    let mut state = dfa.start_state(cache, &start::Config::new().anchored(Anchored::Yes)).ok()?;
+    for piece in text.as_bytes().chunks(16) {
+        patience.allows(piece.len() * dfa.get_nfa().states().len()).then_some(())?;
+        for &byte in piece {
+            state = dfa.next_state(cache, state, byte).ok()?;
+        }
+        if state.is_dead() {
+            return Some(false);
+        }
+    }
+    Some(dfa.next_eoi_state(cache, state).ok()?.is_match())
 }
 
 /// Rewrites the escapes that mean something else to the `regex` crate. RE2's classes are ASCII.
@@ -59,12 +98,15 @@ impl Op for RegexFullMatch {
     }
 
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
-        let pattern = self.0.clone();
+        let (dfa, idle) = (self.0.clone(), Lock::<Vec<Cache>>::default());
         cx.kernel(move |io| {
-            io.write::<bool>(0)?
-                .iter_mut()
-                .zip(io.read::<String>(0)?)
-                .for_each(|(y, text)| *y = pattern.is_match(text));
+            let kept = idle.lock().pop();
+            let (mut cache, mut patience) = (kept.unwrap_or_else(|| dfa.create_cache()), Patience::default());
+            for (y, text) in io.write::<bool>(0)?.iter_mut().zip(io.read::<String>(0)?) {
+                let Some(is_match) = matches(&dfa, &mut cache, text, &mut patience) else { break };
+                *y = is_match;
+            }
+            idle.lock().push(cache);
             Ok(())
         })
     }
