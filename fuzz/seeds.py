@@ -14,6 +14,8 @@ sys.path.insert(0, str(ROOT / "tests"))
 from mutations import all_examples, by_operator
 from support import WAYS, restated
 
+from sardonyx.models import to_text
+
 
 def saved(save, *arrays):
     save(file := io.BytesIO(), *arrays)
@@ -32,6 +34,7 @@ models = [
     for index, (model, feed) in enumerate(examples)
 ]
 write("model", models)
+write("text", [to_text(model).encode() for model in models[::3]])
 
 arrays = [np.ones((2, 3), dtype) for dtype in ["f4", ">i8", "f2", "?", "U2", "S2"]] + [np.eye(2, 3).T]
 header = json.dumps({"x": {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}}).encode()

@@ -187,8 +187,8 @@ def test_names_cannot_drive_the_terminal(is_valid, tmp_path):
             text=True,
             check=False,
         )
-        assert "forged" in (text := result.stdout + result.stderr), tool
-        assert_harmless(text)
+        assert "forged" in result.stdout + result.stderr, tool
+        assert_harmless(result.stdout + result.stderr)
 
 
 def test_names_are_escaped_in_exceptions_and_warnings(capfd):

@@ -3,23 +3,25 @@
 import os
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import IO, Any, Protocol, TypeAlias
 
 from sardonyx._tools import Model, Node
 from sardonyx.context import Context
 from sardonyx.errors import InvalidArgument
 
-__all__ = ["Model", "Node", "extract", "load", "optimize", "save"]
+__all__ = ["Model", "Node", "extract", "from_text", "load", "optimize", "save", "to_text"]
 
-_TEXT_EXTENSIONS = {
-    ".json",
-    ".onnxjson",
-    ".onnxtext",
-    ".onnxtxt",
-    ".pbtxt",
-    ".prototxt",
-    ".textproto",
-    ".txtpb",
+# The formats of `onnx`, by extension. The built-in ones are `protobuf` and `onnxtxt`.
+_FORMATS = {
+    ".json": "json",
+    ".onnxjson": "json",
+    ".onnxtext": "onnxtxt",
+    ".onnxtxt": "onnxtxt",
+    ".pbtxt": "textproto",
+    ".prototxt": "textproto",
+    ".textproto": "textproto",
+    ".txtpb": "textproto",
 }
 
 
@@ -47,19 +49,18 @@ def _like(given: ModelLike, result: Model) -> Any:
     return parse(result.SerializeToString()) if parse else result
 
 
-def _is_text(format: str | None, f: object) -> bool:
-    """Whether the format, or without one the file's extension, is one of the text forms of `onnx`."""
-    if format is not None:
-        return format != "protobuf"
+def _format_of(f: object) -> str:
+    """The format that a file's extension stands for."""
     name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
-    return isinstance(name, str | os.PathLike) and os.path.splitext(name)[1] in _TEXT_EXTENSIONS
+    extension = os.path.splitext(name)[1] if isinstance(name, str | os.PathLike) else ""
+    return _FORMATS.get(extension.lower(), "protobuf")
 
 
 def _onnx() -> Any:
     try:
         return import_module("onnx")
     except ImportError:
-        raise InvalidArgument("text formats need the `onnx` package; only 'protobuf' is built in") from None
+        raise InvalidArgument("this format needs the `onnx` package; 'protobuf' and 'onnxtxt' do not") from None
 
 
 def load(
@@ -71,10 +72,14 @@ def load(
     """
     name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
     folder = os.path.dirname(os.path.abspath(name)) if isinstance(name, str | os.PathLike) else None
-    if _is_text(format, f):
+    format = format or _format_of(f)
+    if format not in ("protobuf", "onnxtxt"):
         model = Model._parse(_onnx().load(f, format, load_external_data=False).SerializeToString(), folder)
+    elif isinstance(f, str | os.PathLike) and format == _format_of(f):
+        model = Model._load(f)
     else:
-        model = Model._load(f) if isinstance(f, str | os.PathLike) else Model._parse(f.read(), folder)
+        data = Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read()
+        model = Model._parse(data, folder) if format == "protobuf" else Model._from_text(data.decode(), folder)
     model._take_external_data(load_external_data and folder is not None)
     return model
 
@@ -92,20 +97,41 @@ def save(
 ) -> None:
     """Saves a model atomically. One above 2 GiB gets a file of external data without being asked.
 
-    A text format is written by the `onnx` package, with the weights in it.
+    A text format has the weights in it. Those other than `onnxtxt` are written by the `onnx` package.
     """
-    model = as_model(proto)
-    if _is_text(format, f):
+    model, format = as_model(proto), format or _format_of(f)
+    if format != "protobuf":
         if save_as_external_data:
             raise InvalidArgument("external data can be saved only with the format 'protobuf'")
-        _onnx().save(_onnx().load_from_string(model.SerializeToString()), f, format)
-    elif isinstance(f, str | os.PathLike):
+        data = model.SerializeToString()
+        if format == "onnxtxt":
+            _write(f, to_text(data).encode())
+        else:
+            _onnx().save(_onnx().load_from_string(data), f, format)
+    elif isinstance(f, str | os.PathLike) and _format_of(f) != "onnxtxt":
         external = (location or f"{os.path.basename(f)}.data") if all_tensors_to_one_file else ""
         model._save(f, external if save_as_external_data else None, size_threshold, convert_attribute)
     elif save_as_external_data:
-        raise InvalidArgument("external data needs a path to save beside, not an open file")
+        raise InvalidArgument("external data needs the path of a binary model to save beside")
     else:
-        f.write(model.SerializeToString())
+        _write(f, model.SerializeToString())
+
+
+def _write(f: IO[bytes] | str | os.PathLike[str], data: bytes) -> None:
+    if isinstance(f, str | os.PathLike):
+        Model._write(f, data)
+    else:
+        f.write(data)
+
+
+def from_text(text: str) -> Model:
+    """Parses a model in ONNX's text syntax. An error gives the line and column of the fault."""
+    return Model._from_text(text, None)
+
+
+def to_text(model: ModelLike) -> str:
+    """A model in ONNX's text syntax, with all its weights but those in external files."""
+    return as_model(model)._to_text()
 
 
 def optimize(

@@ -10,7 +10,8 @@ use sardonyx_tensor::{Buffer, Bytes, Tensor, catch_refusal};
 
 use crate::data::{ExternalFiles, stored_tensors};
 use crate::read::Reader;
-use crate::wire::Span;
+use crate::text;
+use crate::wire::{Span, decode_text};
 
 /// How to load a model.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +40,10 @@ impl LoadOptions {
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
         let model = read_file(path, self).and_then(|bytes| {
+            if text::is_text_file(path) {
+                let encoded = catch_refusal(|| text::encode(&decode_text(&bytes)))?;
+                return parse(&encoded, Reader::new(ExternalFiles::beside(path, self), None));
+            }
             let mapped = (!self.copy && path.is_file()).then(|| File::open(path).ok()).flatten();
             parse(&bytes, Reader::new(ExternalFiles::beside(path, self), mapped))
         });
@@ -52,6 +57,8 @@ impl LoadOptions {
 }
 
 /// Maps the model at `path`. No weight is read and no external file is opened until it is asked for.
+///
+/// A file whose name ends in `.onnxtxt` or `.onnxtext` is read as [text](from_text).
 pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     LoadOptions::default().load(path)
 }
@@ -59,6 +66,12 @@ pub fn load(path: impl AsRef<Path>) -> Result<Model> {
 /// Loads a model that shares `bytes`, and whose external data, if any, is in `base_dir`.
 pub fn load_bytes(bytes: Bytes, base_dir: Option<&Path>) -> Result<Model> {
     LoadOptions::default().load_bytes(bytes, base_dir)
+}
+
+/// Parses a model in ONNX's text syntax, whose external data, if any, is in `base_dir`. An error gives the line
+/// and column of the fault.
+pub fn from_text(text: &str, base_dir: Option<&Path>) -> Result<Model> {
+    load_bytes(catch_refusal(|| text::encode(text))?, base_dir)
 }
 
 /// Checks that every external file is present and long enough. This opens them, so from then on they may be

@@ -173,6 +173,12 @@ impl Reference {
         self.file.as_ref().map(|file| file.path.as_path())
     }
 
+    /// The reference as the entries of `external_data`.
+    pub fn entries(&self) -> [(&'static str, String); 3] {
+        let location = self.location.to_string_lossy().replace('\\', "/");
+        [("location", location), ("offset", self.offset.to_string()), ("length", self.length.to_string())]
+    }
+
     /// Whether the same reference would be right in a model in `folder`, which is canonical.
     pub fn holds_in(&self, folder: &Path) -> bool {
         self.path() == Some(&folder.join(&self.location))

@@ -13,7 +13,6 @@ pub struct TypedField<'a> {
     shape: &'a [usize],
     number: u32,
     wire_type: WireType,
-    /// The bytes of the tensor that one entry gives.
     entry_size: usize,
     entries: usize,
 }
@@ -58,7 +57,13 @@ impl<'a> TypedField<'a> {
         }
     }
 
-    fn check_count(&self, found: usize) -> Result<()> {
+    /// The bytes of the tensor that one entry gives.
+    pub fn entry_size(&self) -> usize {
+        self.entry_size
+    }
+
+    /// Fails unless the tensor has `found` entries.
+    pub fn check_count(&self, found: usize) -> Result<()> {
         let Self { dtype, shape, entries, .. } = *self;
         let fault = if found < entries { "fewer" } else { "more" };
         ensure!(
@@ -76,6 +81,11 @@ impl<'a> TypedField<'a> {
             WireType::Varint => self.varints(message)?,
             _ => self.fixed(message)?,
         };
+        self.tensor_of(bytes)
+    }
+
+    /// The tensor of numbers whose entries, all of them, lie side by side in `bytes`.
+    pub fn tensor_of(&self, bytes: Bytes) -> Result<Tensor> {
         if self.dtype.bits() == 6 {
             ensure!(
                 bytes.iter().all(|&code| code < 64),

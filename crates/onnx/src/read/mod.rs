@@ -50,16 +50,18 @@ impl Reader {
 
     /// Runs `read` one level deeper. Every cycle in the schema passes through here.
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        ensure!(
-            self.depth < MAX_NESTING,
-            Limit,
-            "graphs or types are nested deeper than the limit of {MAX_NESTING}"
-        );
+        check_depth(self.depth)?;
         self.depth += 1;
         let result = read(self);
         self.depth -= 1;
         result
     }
+}
+
+/// Fails unless a graph or type may lie within `depth` others.
+pub fn check_depth(depth: usize) -> Result<()> {
+    ensure!(depth < MAX_NESTING, Limit, "graphs or types are nested deeper than the limit of {MAX_NESTING}");
+    Ok(())
 }
 
 /// Checks a message's documentation and metadata, and gives its other fields to `each`.

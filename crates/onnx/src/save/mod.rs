@@ -6,14 +6,15 @@ mod staged;
 use std::path::Path;
 
 use sardonyx_cpu::Executor;
-use sardonyx_ir::Result;
 use sardonyx_ir::model::Model;
+use sardonyx_ir::{Error, Result, bail};
 use sardonyx_tensor::Tensor;
 pub use staged::write_atomically;
 
 use crate::data::stored_tensors;
 use crate::load::folder_of;
-use crate::wire::Rope;
+use crate::text;
+use crate::wire::{Rope, encode_text};
 use crate::write::{Place, Writer, lone_tensor};
 
 /// The largest message that other protobuf libraries read.
@@ -82,8 +83,13 @@ impl SaveOptions {
 
 /// Saves a model. Whatever happens, `path` holds the old model or the new one, each with its own data, and
 /// it may be the very file that `model` was mapped from. Each tensor is in memory only while it is written.
+///
+/// A file whose name ends in `.onnxtxt` or `.onnxtext` is written as [text](to_text), and gets no new external data.
 pub fn save(model: &Model, path: impl AsRef<Path>, options: &SaveOptions) -> Result<()> {
     let path = path.as_ref();
+    if text::is_text_file(path) {
+        return save_text(model, path, &options.external_data);
+    }
     let encoded = match &options.external_data {
         ExternalData::Keep => encode(model, false)?,
         ExternalData::Inline => encode(model, true)?,
@@ -99,6 +105,25 @@ pub fn save(model: &Model, path: impl AsRef<Path>, options: &SaveOptions) -> Res
         }
     };
     write_atomically(path, |out| encoded.write_to(out))
+}
+
+fn save_text(model: &Model, path: &Path, external_data: &ExternalData) -> Result<()> {
+    let inline = match external_data {
+        ExternalData::Keep => false,
+        ExternalData::Inline => true,
+        ExternalData::Auto => !references_hold(model, path),
+        _ => bail!(InvalidInput, "external data can be written only beside a binary model, not beside text"),
+    };
+    let text = text::print(model, inline)?;
+    write_atomically(path, |out| out.write_all(&encode_text(&text)).map_err(|cause| Error::io(path, &cause)))
+}
+
+/// Prints a model in ONNX's text syntax, with all its weights but those in external files, which stay references.
+///
+/// The syntax has no place for the documentation and metadata of anything but the model, nor for a subgraph's name
+/// that is not an identifier. Sparse tensors are written as dense ones.
+pub fn to_text(model: &Model) -> Result<String> {
+    text::print(model, false)
 }
 
 /// Encodes a model. One that is unchanged gives the bytes that it was loaded from, so references to external

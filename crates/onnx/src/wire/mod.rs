@@ -8,3 +8,4 @@ mod text;
 pub use builder::Builder;
 pub use reader::{Field, Span, WireType};
 pub use rope::Rope;
+pub use text::{decode as decode_text, encode as encode_text};

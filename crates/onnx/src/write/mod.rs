@@ -10,6 +10,7 @@ use sardonyx_ir::{Constant, Name, Result};
 use sardonyx_tensor::catch_refusal;
 
 pub use tensor::elements;
+pub use types::{r#type as type_message, value_info as value_info_message};
 
 use crate::schema;
 use crate::wire::{Builder, Rope, Span};

@@ -92,6 +92,22 @@ impl Model {
         tools::load_bytes(Bytes::from_owner(bytes), folder.as_deref()).map(Self::from).map_err(raise)
     }
 
+    #[staticmethod]
+    fn _from_text(text: &str, folder: Option<PathBuf>) -> PyResult<Self> {
+        tools::from_text(text, folder.as_deref()).map(Self::from).map_err(raise)
+    }
+
+    /// Replaces a file atomically.
+    #[staticmethod]
+    fn _write(path: PathBuf, data: &[u8]) -> PyResult<()> {
+        let write = |out: &mut dyn std::io::Write| out.write_all(data).map_err(|cause| sardonyx::Error::io(&path, &cause));
+        sardonyx_onnx::write_atomically(&path, write).map_err(raise)
+    }
+
+    fn _to_text(&self, py: Python<'_>) -> PyResult<String> {
+        py.detach(|| tools::to_text(&self.model)).map_err(raise)
+    }
+
     /// Opens the external files now, or else has saving leave them alone.
     fn _take_external_data(&mut self, take: bool) -> PyResult<()> {
         self.keeps_references = !take;
