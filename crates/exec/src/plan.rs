@@ -5,7 +5,7 @@ use std::ops::Range;
 use sardonyx_dim::{Dim, Register, Symbol, Tape};
 use sardonyx_ir::model::Node;
 use sardonyx_ir::{Constant, Descriptor, Kernel, Name, Origin, Requirement, Result, Scope};
-use sardonyx_kernels::KernelId;
+use sardonyx_target::KernelId;
 use sardonyx_tensor::{DType, Value};
 
 pub(crate) type SlotId = usize;

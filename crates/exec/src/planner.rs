@@ -10,7 +10,7 @@ use sardonyx_ir::{
     Body, Constant, Content, Direct, ErrorKind, Form, Io, Kernel, Lowered, Name, NameMap, Origin,
 };
 use sardonyx_ir::{Prepared, Result, ShapedGraph, ShapedNode, ShapesContext, TensorDescriptor, bail};
-use sardonyx_kernels::KernelId;
+use sardonyx_target::KernelId;
 use sardonyx_tensor::DType;
 
 use crate::lifetimes::assign_lifetimes;

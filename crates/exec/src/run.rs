@@ -75,7 +75,7 @@ impl Plan {
                 let step = &self.steps[position];
                 if let Some(handler) = self.scope.actions() {
                     self.run_as_action(handler, position, frame, inputs, resources)?;
-                } else if resources.observer.is_some() || sardonyx_kernels::counting() {
+                } else if resources.observer.is_some() || sardonyx_target::counting() {
                     self.run_observed(position, frame, inputs, resources)?;
                 } else {
                     self.run_step(step, frame, inputs, resources)?;

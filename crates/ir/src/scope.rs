@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sardonyx_cpu::{Executor, Lock};
+use sardonyx_target::{Target, Tuning};
 
 use crate::context::Definition;
 use crate::limits::{FoldBudget, check_calls};
@@ -28,12 +29,13 @@ fn refuse_internal(node: &Node) -> Result<()> {
     Ok(())
 }
 
-/// A context, with one model's opsets and functions and one session's threads and weights.
+/// A context, with one model's opsets and functions and one session's threads, target and weights.
 #[derive(Clone)]
 pub struct Scope {
     context: Context,
     pub(crate) imports: Arc<Imports>,
     executor: Executor,
+    target: Target,
     weights: Arc<Weights>,
     names_made: Arc<AtomicUsize>,
     pub(crate) folds: Arc<Lock<FoldBudget>>,
@@ -75,6 +77,7 @@ impl Scope {
             context: context.clone(),
             imports,
             executor: executor.clone(),
+            target: Target::host(executor.threads()),
             weights,
             names_made,
             folds,
@@ -85,6 +88,16 @@ impl Scope {
     /// This scope with another action handler than its context's.
     pub fn with_actions(self, handler: ActionHandler) -> Self {
         Self { actions: Some(handler), ..self }
+    }
+
+    /// This scope with another tuning than the default.
+    pub fn with_tuning(self, tuning: Tuning) -> Self {
+        Self { target: self.target.with_tuning(tuning), ..self }
+    }
+
+    /// What kernels are chosen and tuned for.
+    pub fn target(&self) -> &Target {
+        &self.target
     }
 
     /// The handler that passes, rewrites and executions go through.

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sardonyx_cpu::Lock;
-use sardonyx_kernels::{ConvWeights, PackedBlocks, PackedFilters, PackedIntegers, PackedMatrix};
-use sardonyx_tensor::{Shape, Tensor};
+use sardonyx_tensor::{Packed, Tensor};
 
 use crate::{Constant, ConstantId, Result};
 
@@ -16,42 +15,6 @@ use crate::{Constant, ConstantId, Result};
 pub struct Weights {
     forms: Lock<HashMap<ConstantId, Arc<dyn Any + Send + Sync>>>,
     packed_bytes: AtomicUsize,
-}
-
-/// A form that [`Lower::pack`](crate::Lower::pack) gives weights.
-pub trait Packed: Send + Sync + 'static {
-    /// The memory that it takes. Without a figure, forecasts count the size of what it was made from.
-    fn packed_bytes(&self) -> Option<usize> {
-        None
-    }
-}
-
-impl<T: Packed> Packed for Vec<T> {
-    fn packed_bytes(&self) -> Option<usize> {
-        self.iter().map(T::packed_bytes).sum()
-    }
-}
-
-macro_rules! packed {
-    ($($type:ty => $bytes:expr;)*) => {$(
-        impl Packed for $type {
-            fn packed_bytes(&self) -> Option<usize> {
-                let bytes: fn(&Self) -> usize = $bytes;
-                Some(bytes(self))
-            }
-        }
-    )*};
-}
-
-// These types' crates know nothing of this one.
-packed! {
-    // A plain tensor is counted by the plans that read it.
-    Tensor => |_| 0;
-    PackedMatrix => Self::bytes;
-    ConvWeights => Self::bytes;
-    PackedBlocks => Self::bytes;
-    PackedFilters => Self::bytes;
-    (Shape, Vec<PackedIntegers>) => |(_, all)| all.iter().map(PackedIntegers::bytes).sum();
 }
 
 impl Weights {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::isa::Isa;
+use crate::cpu::Cpu;
 use crate::simd::{MAX_LANES, each_vector, vectorized};
 use crate::view::Grid;
 
@@ -141,7 +141,7 @@ impl Broadcast {
     }
 
     /// Computes some elements. They must be within the output, and no other thread may be at them.
-    pub unsafe fn compute(&self, isa: Isa, mut elements: Range<usize>) {
+    pub unsafe fn compute(&self, cpu: Cpu, mut elements: Range<usize>) {
         let width = self.output.stride;
         while !elements.is_empty() {
             let (row, column) = (elements.start / width, elements.start % width);
@@ -149,7 +149,7 @@ impl Broadcast {
             let rows = if columns == width { elements.len() / width } else { 1 };
             let [a, b] = self.sides.map(|side| side.from(row, column));
             // SAFETY: the block is within `elements`, and `with` checked the operands.
-            unsafe { zip_rows(isa, self.function, &a, &b, self.output.from(row, column), rows, columns) };
+            unsafe { zip_rows(cpu, self.function, &a, &b, self.output.from(row, column), rows, columns) };
             elements.start += rows * columns;
         }
     }

@@ -6,8 +6,8 @@ use sardonyx_cpu::Executor;
 use smallvec::SmallVec;
 
 use crate::binary::{Binary, Side, zip_rows};
-use crate::elementwise::{Elementwise, flat_grain};
-use crate::isa::Isa;
+use crate::cpu::Cpu;
+use crate::elementwise::Elementwise;
 use crate::quantized::Codes;
 use crate::quantized::convert::{dequantize_rows, quantize_rows};
 use crate::scratch::Scratch;
@@ -126,7 +126,7 @@ impl Chain {
 
 /// A checked call.
 struct Call<'a> {
-    isa: Isa,
+    cpu: Cpu,
     chain: &'a Chain,
     sizes: [usize; 3],
     inputs: &'a [ChainInput<'a>],
@@ -147,14 +147,15 @@ impl Elementwise {
             return;
         }
         chain.check(sizes, inputs, output);
-        let call = Call { isa: self.isa, chain, sizes, inputs, output: Grid::new(output.as_mut_ptr(), 0) };
+        let call = Call { cpu: self.cpu, chain, sizes, inputs, output: Grid::new(output.as_mut_ptr(), 0) };
         let cost = chain
             .links
             .iter()
             .map(|link| if let Link::Unary(function, _) = link { function.cost() } else { 1 });
         // SAFETY: the operands were checked, and the ranges are disjoint.
-        executor
-            .parallel_for("chain", volume(sizes), flat_grain(cost.sum()), |range| unsafe { call.run(range) });
+        executor.parallel_for("chain", volume(sizes), self.cpu.flat_grain(cost.sum()), |range| unsafe {
+            call.run(range)
+        });
     }
 }
 
@@ -181,20 +182,20 @@ impl Call<'_> {
                     Grid::new(self.output.at(0, elements.start * self.chain.result_bytes()).cast(), columns);
                 let (from, to) =
                     (sides[0].grid, if position + 1 == links.len() { result } else { slot(position) });
-                let (isa, len) = (self.isa, rows * columns);
+                let (cpu, len) = (self.cpu, rows * columns);
                 // SAFETY: each grid holds the block. Slots that a link reads are not the one that it writes,
                 // and an overwritten input is the output itself.
                 unsafe {
                     match *link {
-                        Link::Unary(function, _) => map_rows(isa, function, from, to, 1, len),
+                        Link::Unary(function, _) => map_rows(cpu, function, from, to, 1, len),
                         Link::Binary(function, _) => {
-                            zip_rows(isa, function, &sides[0], &sides[1], to, rows, columns)
+                            zip_rows(cpu, function, &sides[0], &sides[1], to, rows, columns)
                         }
                         Link::Quantize(codes, _) => {
-                            quantize_rows(isa, codes, from, Grid::new(to.ptr.cast(), 0), 1, len)
+                            quantize_rows(cpu, codes, from, Grid::new(to.ptr.cast(), 0), 1, len)
                         }
                         Link::Dequantize(codes, _) => {
-                            dequantize_rows(isa, codes, Grid::new(from.ptr.cast(), 0), to, 1, len)
+                            dequantize_rows(cpu, codes, Grid::new(from.ptr.cast(), 0), to, 1, len)
                         }
                     }
                 }

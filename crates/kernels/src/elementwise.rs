@@ -4,26 +4,22 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::{bf16, f16};
 
 use crate::binary::{Binary, Broadcast, Operand};
-use crate::registry::{kernel, probe_values};
+use crate::cpu::Cpu;
+use crate::family::{Members, kernel, probe_values};
 use crate::simd::{MAX_LANES, each_vector, vectorized};
-use crate::tuning::element_grain;
 use crate::unary::{Unary, map_rows};
 use crate::view::Grid;
 
 kernel! {
     /// Element-wise functions of `f32`. The `_serial` methods stay on the calling thread and cost
     /// little to start, so that a caller can chain them over a block that fits in cache.
-    Elementwise: "f32_elementwise", ["f32", "f16", "bf16"], tile: None, scratch: false
-}
-
-/// The grain of a flat loop, in whole cache lines.
-pub(crate) fn flat_grain(cost: usize) -> usize {
-    element_grain(cost).next_multiple_of(64)
+    Elementwise: "f32_elementwise", ["f32", "f16", "bf16"], Members::PLAIN, scratch: false
 }
 
 /// Calls `body` in parallel on matching pieces of two slices of one length.
 #[track_caller]
-pub(crate) fn map_chunks<A: Sync, B: Send>(
+fn map_chunks<A: Sync, B: Send>(
+    cpu: Cpu,
     executor: &Executor,
     label: &'static str,
     input: &[A],
@@ -31,8 +27,9 @@ pub(crate) fn map_chunks<A: Sync, B: Send>(
     body: impl Fn(&[A], &mut [B]) + Sync,
 ) {
     assert_eq!(input.len(), output.len(), "the input and the output differ in length");
-    executor
-        .parallel_chunks(label, output, 1, flat_grain(1), |first, to| body(&input[first..][..to.len()], to));
+    executor.parallel_chunks(label, output, 1, cpu.flat_grain(1), |first, to| {
+        body(&input[first..][..to.len()], to)
+    });
 }
 
 impl Elementwise {
@@ -42,7 +39,7 @@ impl Elementwise {
             input.is_none_or(|input| input.len() == output.len()),
             "the input and the output differ in length"
         );
-        executor.parallel_chunks("unary", output, 1, flat_grain(function.cost()), |first, to| {
+        executor.parallel_chunks("unary", output, 1, self.cpu.flat_grain(function.cost()), |first, to| {
             self.unary_serial(function, input.map(|input| &input[first..][..to.len()]), to)
         });
     }
@@ -52,7 +49,7 @@ impl Elementwise {
         let to = Grid::new(output.as_mut_ptr(), 0);
         let from = input.map_or(to, |input| Grid::optional_row(Some(input), output.len()));
         // SAFETY: both are one row of this length.
-        unsafe { map_rows(self.isa, function, from, to, 1, output.len()) }
+        unsafe { map_rows(self.cpu, function, from, to, 1, output.len()) }
     }
 
     /// Computes `function(a, b)` for each element of `output`.
@@ -60,8 +57,9 @@ impl Elementwise {
         let len = output.len();
         Broadcast::with(function, [a, b], output, |call| {
             // SAFETY: the ranges are disjoint and within the output.
-            executor
-                .parallel_for("binary", len, flat_grain(1), |range| unsafe { call.compute(self.isa, range) })
+            executor.parallel_for("binary", len, self.cpu.flat_grain(1), |range| unsafe {
+                call.compute(self.cpu, range)
+            })
         });
     }
 
@@ -69,38 +67,38 @@ impl Elementwise {
     pub fn binary_serial(self, function: Binary, a: Operand, b: Operand, output: &mut [f32]) {
         let len = output.len();
         // SAFETY: the range is the output.
-        Broadcast::with(function, [a, b], output, |call| unsafe { call.compute(self.isa, 0..len) });
+        Broadcast::with(function, [a, b], output, |call| unsafe { call.compute(self.cpu, 0..len) });
     }
 
     /// Widens `f16` to `f32`.
     pub fn widen_f16(self, executor: &Executor, input: &[f16], output: &mut [f32]) {
         // SAFETY: the pieces have one length, and an `f16` is its bits.
-        map_chunks(executor, "widen", input, output, |from, to| unsafe {
-            widen(self.isa, false, from.as_ptr().cast(), to)
+        map_chunks(self.cpu, executor, "widen", input, output, |from, to| unsafe {
+            widen(self.cpu, false, from.as_ptr().cast(), to)
         });
     }
 
     /// Widens `bf16` to `f32`.
     pub fn widen_bf16(self, executor: &Executor, input: &[bf16], output: &mut [f32]) {
         // SAFETY: the pieces have one length, and a `bf16` is its bits.
-        map_chunks(executor, "widen", input, output, |from, to| unsafe {
-            widen(self.isa, true, from.as_ptr().cast(), to)
+        map_chunks(self.cpu, executor, "widen", input, output, |from, to| unsafe {
+            widen(self.cpu, true, from.as_ptr().cast(), to)
         });
     }
 
     /// Rounds `f32` to the nearest `f16`, ties to even.
     pub fn narrow_f16(self, executor: &Executor, input: &[f32], output: &mut [f16]) {
         // SAFETY: the pieces have one length, and an `f16` is its bits.
-        map_chunks(executor, "narrow", input, output, |from, to| unsafe {
-            narrow(self.isa, false, from, to.as_mut_ptr().cast())
+        map_chunks(self.cpu, executor, "narrow", input, output, |from, to| unsafe {
+            narrow(self.cpu, false, from, to.as_mut_ptr().cast())
         });
     }
 
     /// Rounds `f32` to the nearest `bf16`, ties to even.
     pub fn narrow_bf16(self, executor: &Executor, input: &[f32], output: &mut [bf16]) {
         // SAFETY: the pieces have one length, and a `bf16` is its bits.
-        map_chunks(executor, "narrow", input, output, |from, to| unsafe {
-            narrow(self.isa, true, from, to.as_mut_ptr().cast())
+        map_chunks(self.cpu, executor, "narrow", input, output, |from, to| unsafe {
+            narrow(self.cpu, true, from, to.as_mut_ptr().cast())
         });
     }
 

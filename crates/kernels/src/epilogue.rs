@@ -1,7 +1,7 @@
 //! What is done to the sums of a product or a convolution while they are in cache.
 
 use crate::binary::{Binary, Side, zip_rows};
-use crate::isa::Isa;
+use crate::cpu::Cpu;
 use crate::simd::{Vector, each_vector, live_lanes, vectorized};
 use crate::unary::{Unary, map_rows};
 use crate::view::{Grid, Rows};
@@ -34,10 +34,10 @@ impl Default for Epilogue<'_> {
 
 impl Epilogue<'_> {
     #[track_caller]
-    pub(crate) fn checked(&self, rows: usize, columns: usize) -> Finish {
+    pub(crate) fn checked(&self, rows: usize, columns: usize) -> CheckedEpilogue {
         let grid = |matrix: Option<Rows>| matrix.map_or(Grid::ABSENT, |matrix| matrix.checked(rows, columns));
         let clip = self.activation.as_clip();
-        Finish {
+        CheckedEpilogue {
             alpha: self.alpha,
             bias: Grid::optional_row(self.bias, columns),
             residual: grid(self.residual),
@@ -52,7 +52,7 @@ impl Epilogue<'_> {
 /// A checked [`Epilogue`]. Its head, up to the clip, is cheap enough to do in a tile's registers; its
 /// tail is a pass over what the tiles stored.
 #[derive(Clone, Copy)]
-pub(crate) struct Finish {
+pub(crate) struct CheckedEpilogue {
     pub alpha: f32,
     pub bias: Grid,
     pub residual: Grid,
@@ -62,7 +62,7 @@ pub(crate) struct Finish {
     addend: Grid,
 }
 
-impl Finish {
+impl CheckedEpilogue {
     pub const NOTHING: Self = Self {
         alpha: 1.0,
         bias: Grid::ABSENT,
@@ -165,11 +165,11 @@ impl Finish {
     }
 
     /// Finishes a block of sums into the output, which may be the same memory.
-    pub unsafe fn apply(&self, isa: Isa, sums: Grid, to: Grid, rows: usize, columns: usize) {
+    pub unsafe fn apply(&self, cpu: Cpu, sums: Grid, to: Grid, rows: usize, columns: usize) {
         // SAFETY: the caller vouches for both blocks.
         unsafe {
-            head_rows(isa, self, sums, to, rows, columns);
-            self.tail(isa, to, rows, columns);
+            head_rows(cpu, self, sums, to, rows, columns);
+            self.tail(cpu, to, rows, columns);
         }
     }
 
@@ -180,16 +180,16 @@ impl Finish {
 
     /// Applies the tail in place to a block of the output, whose origin is that of `self`.
     #[inline(always)]
-    pub unsafe fn tail(&self, isa: Isa, block: Grid, rows: usize, columns: usize) {
+    pub unsafe fn tail(&self, cpu: Cpu, block: Grid, rows: usize, columns: usize) {
         // SAFETY: the caller's contract.
-        unsafe { self.tail_at(isa, 0, 0, block, rows, columns) }
+        unsafe { self.tail_at(cpu, 0, 0, block, rows, columns) }
     }
 
     /// Like [`Self::tail`], for the block at the given element of `output`.
     #[inline(always)]
     pub unsafe fn tail_at(
         &self,
-        isa: Isa,
+        cpu: Cpu,
         top: usize,
         first: usize,
         output: Grid,
@@ -198,20 +198,20 @@ impl Finish {
     ) {
         if self.has_tail() {
             // SAFETY: the caller's contract.
-            unsafe { self.run_tail(isa, [top, first], output.from(top, first), rows, columns) }
+            unsafe { self.run_tail(cpu, [top, first], output.from(top, first), rows, columns) }
         }
     }
 
-    unsafe fn run_tail(&self, isa: Isa, [top, first]: [usize; 2], block: Grid, rows: usize, columns: usize) {
+    unsafe fn run_tail(&self, cpu: Cpu, [top, first]: [usize; 2], block: Grid, rows: usize, columns: usize) {
         // SAFETY: the caller vouches for the block, and the operands cover it.
         unsafe {
             if let Some(activation) = self.activation {
-                map_rows(isa, activation, block, block, rows, columns);
+                map_rows(cpu, activation, block, block, rows, columns);
             }
             for (function, operand) in [(Binary::Mul, self.gate), (Binary::Add, self.addend)] {
                 if operand.present() {
                     zip_rows(
-                        isa,
+                        cpu,
                         function,
                         &Side::rows(block),
                         &Side::rows(operand.from(top, first)),
@@ -227,8 +227,8 @@ impl Finish {
 
 vectorized! {
     /// Applies the head to a block of sums. The grids must hold it, and be the same or disjoint.
-    pub(crate) unsafe fn head_rows<V>(finish: &Finish, sums: Grid, to: Grid, rows: usize, columns: usize) {
-        let finish = *finish;
+    pub(crate) unsafe fn head_rows<V>(epilogue: &CheckedEpilogue, sums: Grid, to: Grid, rows: usize, columns: usize) {
+        let epilogue = *epilogue;
         let whole = columns / (4 * V::LANES) * (4 * V::LANES);
         for row in 0..rows {
             let (from, to) = (sums.at(row, 0), to.at(row, 0));
@@ -239,14 +239,14 @@ vectorized! {
                     for vector in 0..4 {
                         tile[0][vector] = V::load(from.add(at + vector * V::LANES));
                     }
-                    finish.head(&mut tile, row, at, 4 * V::LANES);
+                    epilogue.head(&mut tile, row, at, 4 * V::LANES);
                     for vector in 0..4 {
                         tile[0][vector].store(to.add(at + vector * V::LANES));
                     }
                 }
                 each_vector!(V, columns - whole, |at, count| {
                     let mut tile = [[V::load_some(from.add(whole + at), count)]];
-                    finish.head(&mut tile, row, whole + at, count);
+                    epilogue.head(&mut tile, row, whole + at, count);
                     tile[0][0].store_some(to.add(whole + at), count)
                 });
             }

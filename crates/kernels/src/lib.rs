@@ -1,7 +1,7 @@
-//! Vector kernels on plain slices, and their registry.
+//! Vector kernels on plain slices.
 //!
 //! A kernel is a small `Copy` handle, such as [`Gemm`], that exists only for instruction sets that the
-//! processor has: `select()` gives the best one. Its methods are safe. They panic if lengths and
+//! processor has: `select` gives the best one for a target. Its methods are safe. They panic if lengths and
 //! strides disagree, accept empty operands, divide their work among an executor's threads without
 //! changing a bit of the result, and allocate nothing once a thread has run them.
 //!
@@ -12,25 +12,25 @@
 
 mod attention;
 mod binary;
+mod blocking;
 mod chain;
 mod conv;
+mod cpu;
 mod elementwise;
 mod epilogue;
+mod family;
 mod gemm;
-mod isa;
 mod math;
 mod moments;
 mod norm;
 mod quantized;
 mod reduce;
-mod registry;
 mod scratch;
 mod simd;
 mod softmax;
 #[cfg(test)]
 mod tests;
 mod transpose;
-mod tuning;
 mod unary;
 mod view;
 
@@ -47,7 +47,6 @@ pub use elementwise::Elementwise;
 pub use epilogue::Epilogue;
 pub use gemm::pack::PackedMatrix;
 pub use gemm::{BatchAxis, Gemm};
-pub use isa::InstructionSet;
 pub use moments::Groups;
 pub use norm::{Norm, Normalize};
 pub use quantized::block::{BlockGemm, BlockWeights, BlockZeroPoints, PackedBlocks};
@@ -58,36 +57,18 @@ pub use quantized::integer::sink::IntegerOutput;
 pub use quantized::integer::{IntegerGemm, IntegerMatrix, IntegerProduct};
 pub use quantized::{Codes, Quantization};
 pub use reduce::{Reduce, Reduction};
-pub use registry::{Attributes, Counters, KernelId, counting, set_counting};
 pub use softmax::Softmax;
 pub use transpose::{CopyAxis, Transpose};
-pub use tuning::Tuning;
 pub use unary::Unary;
 pub use view::{Matrix, Rows, RowsMut};
 
-macro_rules! families {
-    ($($handle:ident),*) => {
-        /// Makes sure that the registry lists every kernel of this crate.
-        fn register_all() {
-            $($handle::select();)*
+macro_rules! packed {
+    ($($weights:ty),*) => {$(
+        impl sardonyx_tensor::Packed for $weights {
+            fn packed_bytes(&self) -> Option<usize> {
+                Some(self.bytes())
+            }
         }
-
-        #[cfg(test)]
-        const FAMILIES: &[registry::Family] = &[$($handle::FAMILY),*];
-    };
+    )*};
 }
-families!(
-    Gemm,
-    IntegerGemm,
-    BlockGemm,
-    Attention,
-    Conv,
-    IntegerConv,
-    Pool,
-    Quantize,
-    Elementwise,
-    Softmax,
-    Normalize,
-    Reduce,
-    Transpose
-);
+packed!(ConvWeights, PackedBlocks, PackedFilters, PackedIntegers, PackedMatrix);

@@ -5,7 +5,6 @@ use sardonyx_cpu::{Cancel, Executor};
 use crate::norm::Normalize;
 use crate::scratch::Scratch;
 use crate::simd::{each_vector, vectorized};
-use crate::tuning::element_grain;
 use crate::view::{Grid, Rows, volume};
 
 /// The pixels that are read twice while they are in cache.
@@ -49,13 +48,20 @@ impl Normalize {
         let height = |block: usize| BLOCK.min(pixels - block * BLOCK);
         let memory = Scratch::new(images * blocks * 2 * channels);
         let parts = Grid::new(memory.ptr(), 2 * channels);
-        executor.parallel_for("moments", images * blocks, element_grain(BLOCK * channels), |units| {
-            for unit in units {
-                let from = input.from(unit / blocks * pixels + unit % blocks * BLOCK, 0);
-                // SAFETY: the input was checked, and each unit has its own row of `parts`.
-                unsafe { column_moments(self.isa, from, height(unit % blocks), channels, parts.at(unit, 0)) }
-            }
-        });
+        executor.parallel_for(
+            "moments",
+            images * blocks,
+            self.cpu.element_grain(BLOCK * channels),
+            |units| {
+                for unit in units {
+                    let from = input.from(unit / blocks * pixels + unit % blocks * BLOCK, 0);
+                    // SAFETY: the input was checked, and each unit has its own row of `parts`.
+                    unsafe {
+                        column_moments(self.cpu, from, height(unit % blocks), channels, parts.at(unit, 0))
+                    }
+                }
+            },
+        );
         // A cancelled region leaves units undone.
         if Cancel::requested() {
             return;

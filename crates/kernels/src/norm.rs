@@ -2,15 +2,14 @@
 
 use sardonyx_cpu::Executor;
 
+use crate::family::{Members, kernel, probe_values};
 use crate::reduce::Reduction;
-use crate::registry::{kernel, probe_values};
 use crate::simd::{each_vector, vectorized};
-use crate::tuning::element_grain;
 use crate::view::Grid;
 
 kernel! {
     /// Layer and RMS normalisation, over rows of `f32`.
-    Normalize: "f32_normalize", ["f32"], tile: None, scratch: false
+    Normalize: "f32_normalize", ["f32"], Members::PLAIN, scratch: false
 }
 
 /// A normalisation of rows: `(x − mean)/√(variance + epsilon)·scale + bias`, where
@@ -84,8 +83,8 @@ impl Normalize {
             output,
         };
         // SAFETY: the operands were checked, and each row is written by one thread.
-        executor.parallel_for("normalize", rows, element_grain(2 * len + 32), |rows| unsafe {
-            normalize_rows(self.isa, &call, rows)
+        executor.parallel_for("normalize", rows, self.cpu.element_grain(2 * len + 32), |rows| unsafe {
+            normalize_rows(self.cpu, &call, rows)
         });
     }
 

@@ -2,14 +2,14 @@
 
 use sardonyx_cpu::Executor;
 
-use crate::registry::{kernel, probe_values};
+use crate::blocking::blocks;
+use crate::family::{Members, kernel, probe_values};
 use crate::simd::{Vector, each_vector, vectorized};
-use crate::tuning::{blocks, element_grain};
 use crate::view::{Grid, volume};
 
 kernel! {
     /// Reductions of `f32` along one axis.
-    Reduce: "f32_reduce", ["f32"], tile: None, scratch: false
+    Reduce: "f32_reduce", ["f32"], Members::PLAIN, scratch: false
 }
 
 /// How the elements along an axis are combined. All give NaN if one of them is NaN.
@@ -46,19 +46,25 @@ impl Reduce {
             "lengths differ from the shape"
         );
         if inner == 1 {
-            return executor.parallel_chunks("reduce", output, 1, element_grain(len), |first, totals| {
-                reduce_rows(self.isa, reduction, &input[first * len..][..totals.len() * len], totals)
-            });
+            return executor.parallel_chunks(
+                "reduce",
+                output,
+                1,
+                self.cpu.element_grain(len),
+                |first, totals| {
+                    reduce_rows(self.cpu, reduction, &input[first * len..][..totals.len() * len], totals)
+                },
+            );
         }
-        let width = WAYS * self.isa.lanes();
+        let width = WAYS * self.cpu.lanes();
         let (across, output) = (inner.div_ceil(width), Grid::new(output.as_mut_ptr(), inner));
-        executor.parallel_for("reduce", outer * across, element_grain(len * width), |units| {
+        executor.parallel_for("reduce", outer * across, self.cpu.element_grain(len * width), |units| {
             for (index, column) in units.map(|unit| (unit / across, unit % across * width)) {
                 let from = Grid::new(input.as_ptr(), inner).from(index * len, column);
                 // SAFETY: the lengths were checked, and each unit has its own outputs.
                 unsafe {
                     reduce_columns(
-                        self.isa,
+                        self.cpu,
                         reduction,
                         from,
                         len,

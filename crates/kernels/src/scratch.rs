@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::marker::PhantomData;
 
-use sardonyx_tensor::{ALIGNMENT, OutOfMemory, Pages, refuse};
+use sardonyx_tensor::{ALIGNMENT, Budget, OutOfMemory, Pages, refuse};
 
 use crate::simd::MAX_LANES;
 
@@ -26,24 +26,24 @@ thread_local! {
 }
 
 /// Aligned memory with unspecified contents, which are never dropped. Keep it in a local variable, so
-/// that scratch is released in the reverse of the order in which it was taken. A vector that starts within it
+/// that scratch is released in the reverse of the order in which it was taken; any other is not reused. A vector that starts within it
 /// can be read whole.
 pub(crate) struct Scratch<T> {
     start: *mut u8,
+    layout: Layout,
     /// Set if the stack had no room.
-    heap: Option<Layout>,
+    is_on_heap: bool,
     element: PhantomData<T>,
 }
 
 impl<T> Scratch<T> {
     pub fn new(len: usize) -> Self {
         let bytes = len.saturating_mul(size_of::<T>()).saturating_add(4 * MAX_LANES);
-        let (start, heap) = take(
-            Layout::from_size_align(bytes, ALIGNMENT)
-                .unwrap_or_else(|_| refuse(OutOfMemory { bytes }))
-                .pad_to_align(),
-        );
-        Self { start, heap, element: PhantomData }
+        let layout = Layout::from_size_align(bytes, ALIGNMENT)
+            .unwrap_or_else(|_| refuse(OutOfMemory { bytes }))
+            .pad_to_align();
+        let (start, is_on_heap) = take(layout);
+        Self { start, layout, is_on_heap, element: PhantomData }
     }
 
     pub fn filled(len: usize, value: T) -> Self
@@ -61,32 +61,48 @@ impl<T> Scratch<T> {
     }
 }
 
-fn take(layout: Layout) -> (*mut u8, Option<Layout>) {
+fn take(layout: Layout) -> (*mut u8, bool) {
     let from_stack = STACK.try_with(|stack| {
         let top = stack.top.get();
         (layout.size() <= stack.end.addr() - top.addr())
             .then(|| stack.top.replace(top.wrapping_add(layout.size())))
     });
     if let Ok(Some(start)) = from_stack {
-        return (start, None);
+        return (start, false);
     }
+    Budget::admit(layout.size()).unwrap_or_else(refuse);
     // SAFETY: the size is not zero.
     let start = unsafe { alloc::alloc_zeroed(layout) };
     if start.is_null() {
         return refuse(OutOfMemory { bytes: layout.size() });
     }
-    (start, Some(layout))
+    (start, true)
 }
 
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
-        match self.heap {
+        if self.is_on_heap {
             // SAFETY: `take` allocated it with this layout.
-            Some(layout) => unsafe { alloc::dealloc(self.start, layout) },
-            None => STACK.with(|stack| {
-                debug_assert!(self.start < stack.top.get(), "scratch was released out of order");
-                stack.top.set(self.start)
-            }),
+            return unsafe { alloc::dealloc(self.start, self.layout) };
         }
+        STACK.with(|stack| {
+            if stack.top.get() == self.start.wrapping_add(self.layout.size()) {
+                stack.top.set(self.start);
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_is_reused_only_when_nothing_above_it_lives() {
+        let start = Scratch::<u8>::new(1).ptr();
+        let [below, above] = [(); 2].map(|()| Scratch::<u8>::new(1000));
+        assert_eq!(below.ptr(), start);
+        drop(below);
+        assert!(Scratch::<u8>::new(5000).ptr() >= above.ptr().wrapping_add(1000));
     }
 }

@@ -2,15 +2,14 @@
 
 use sardonyx_cpu::Executor;
 
+use crate::family::{Members, kernel, probe_values};
 use crate::math::exp_nonpositive;
 use crate::reduce::Reduction;
-use crate::registry::{kernel, probe_values};
 use crate::simd::{Vector, each_vector, vectorized};
-use crate::tuning::element_grain;
 
 kernel! {
     /// Softmax and its logarithm, over rows of `f32`.
-    Softmax: "f32_softmax", ["f32"], tile: None, scratch: false
+    Softmax: "f32_softmax", ["f32"], Members::PLAIN, scratch: false
 }
 
 impl Softmax {
@@ -38,12 +37,18 @@ impl Softmax {
             "the input and the output differ in length"
         );
         assert!(output.len().is_multiple_of(len), "the output is not a whole number of rows");
-        executor.parallel_chunks("softmax", output, len, element_grain(4 * len + 32), |first, chunk| {
-            let to = chunk.as_mut_ptr();
-            let from = input.map_or(to.cast_const(), |input| input[first * len..].as_ptr());
-            // SAFETY: both hold the chunk's rows.
-            unsafe { softmax_rows(self.isa, logarithm, from, to, chunk.len() / len, len) }
-        });
+        executor.parallel_chunks(
+            "softmax",
+            output,
+            len,
+            self.cpu.element_grain(4 * len + 32),
+            |first, chunk| {
+                let to = chunk.as_mut_ptr();
+                let from = input.map_or(to.cast_const(), |input| input[first * len..].as_ptr());
+                // SAFETY: both hold the chunk's rows.
+                unsafe { softmax_rows(self.cpu, logarithm, from, to, chunk.len() / len, len) }
+            },
+        );
     }
 
     fn probe(self) -> Vec<f32> {

@@ -2,15 +2,15 @@
 
 use sardonyx_cpu::Executor;
 
-use crate::isa::Isa;
-use crate::registry::{kernel, probe_values};
+use crate::blocking::blocks;
+use crate::cpu::Cpu;
+use crate::family::{Members, kernel, probe_values};
 use crate::simd::{each_vector, vectorized};
-use crate::tuning::{blocks, element_grain};
 use crate::view::{Grid, check_disjoint, check_extent, volume};
 
 kernel! {
     /// Copies arrays between any strides: transposition, slicing, broadcasting and concatenation.
-    Transpose: "transpose", ["x8", "x16", "x32", "x64", "x128"], tile: None, scratch: false
+    Transpose: "transpose", ["x8", "x16", "x32", "x64", "x128"], Members::PLAIN, scratch: false
 }
 
 /// An axis of a copy. Strides count elements.
@@ -99,7 +99,7 @@ impl Transpose {
         let (down, along) = (rows.size.div_ceil(height), columns.size.div_ceil(width));
         let units = volume(outer.iter().map(|axis| axis.size)) * down * along;
         let (source, target) = (Grid::new(from.as_ptr(), bytes), Grid::new(to.as_mut_ptr(), bytes));
-        executor.parallel_for("transpose", units, element_grain(height * width), |units| {
+        executor.parallel_for("transpose", units, self.cpu.element_grain(height * width), |units| {
             for unit in units {
                 let (left, top, mut index) =
                     (unit % along * width, unit / along % down * height, unit / along / down);
@@ -119,7 +119,7 @@ impl Transpose {
                         1 => copy_plane::<[u8; 1]>(from.cast(), to.cast(), rows, columns),
                         2 => copy_plane::<[u8; 2]>(from.cast(), to.cast(), rows, columns),
                         4 if from.addr() % 4 == 0 && to.addr() % 4 == 0 => {
-                            copy_words(self.isa, from.cast(), to.cast(), &rows, &columns)
+                            copy_words(self.cpu, from.cast(), to.cast(), &rows, &columns)
                         }
                         4 => copy_plane::<[u8; 4]>(from.cast(), to.cast(), rows, columns),
                         8 => copy_plane::<[u8; 8]>(from.cast(), to.cast(), rows, columns),
@@ -217,7 +217,7 @@ vectorized! {
 
 /// Copies a matrix whose columns are `column_stride` apart into rows. Both must be valid and disjoint.
 pub(crate) unsafe fn copy_matrix(
-    isa: Isa,
+    cpu: Cpu,
     from: Grid,
     column_stride: usize,
     to: Grid,
@@ -228,6 +228,6 @@ pub(crate) unsafe fn copy_matrix(
         let rows = CopyAxis { size: rows, from: from.stride as isize, to: to.stride };
         let columns = CopyAxis { size: columns, from: column_stride as isize, to: 1 };
         // SAFETY: the caller's contract.
-        unsafe { copy_words(isa, from.ptr, to.ptr, &rows, &columns) }
+        unsafe { copy_words(cpu, from.ptr, to.ptr, &rows, &columns) }
     }
 }

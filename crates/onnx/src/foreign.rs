@@ -70,7 +70,9 @@ fn text(head: &[u8]) -> Option<&'static str> {
         }
         _ if text.starts_with(b"outs:") => "a DVC pointer (fetch the real file with `dvc pull`)",
         _ if is_html => "an HTML web page (download the raw file that it shows)",
-        [b'<', ..] if contains(text, b"opset_import") => "a model in ONNX's text syntax (end its name in .onnxtxt)",
+        [b'<', ..] if contains(text, b"opset_import") => {
+            "a model in ONNX's text syntax (end its name in .onnxtxt)"
+        }
         _ if contains(text, b"ir_version") || contains(text, b"irVersion") => {
             "a model printed as text or JSON (save it in binary form)"
         }

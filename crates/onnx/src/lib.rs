@@ -19,7 +19,9 @@ mod wire;
 mod write;
 
 pub use load::{LoadOptions, external_files, from_text, load, load_bytes, read_tensor, verify_external_data};
-pub use save::{ExternalData, SaveOptions, save, to_bytes, to_bytes_inline, to_text, write_atomically, write_tensor};
+pub use save::{
+    ExternalData, SaveOptions, save, to_bytes, to_bytes_inline, to_text, write_atomically, write_tensor,
+};
 
 /// How deeply graphs and types may nest in a file, counted together.
 pub const MAX_NESTING: usize = 64;

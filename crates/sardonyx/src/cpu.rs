@@ -12,7 +12,7 @@ pub use sardonyx_cpu::{
     Architecture, Collector, CollectorScope, Feature, FeatureSet, Microarchitecture, Processor, RegionEvent,
     Selector, ThreadSpan, UnknownName, Vendor,
 };
-pub use sardonyx_kernels::{Attributes, Counters, InstructionSet, KernelId, counting, set_counting};
+pub use sardonyx_target::{Attributes, Counters, InstructionSet, KernelId, counting, set_counting};
 use serde_json::json;
 
 /// The kernel registry as the JSON list that `sardonyx kernels --json` prints.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use sardonyx_cpu::Executor;
 use sardonyx_dim::{Cond, Dim, Facts};
-use sardonyx_kernels::KernelId;
+use sardonyx_target::{KernelId, Target};
 use sardonyx_tensor::{DType, Tensor};
 
 use super::{Io, Operands};
@@ -94,6 +94,12 @@ impl<'a> Lower<'a> {
         self.prepared.kernel_id = Some(kernel);
     }
 
+    /// What the session's kernels are chosen and tuned for.
+    #[doc(hidden)]
+    pub fn target(&self) -> &'a Target {
+        self.scope.target()
+    }
+
     /// What the shape rule said about an output.
     pub fn output(&self, index: usize) -> &'a Descriptor {
         self.outputs.get(index).unwrap_or(&Descriptor::Unknown)
@@ -146,7 +152,8 @@ impl<'a> Lower<'a> {
     /// Turns constant inputs into the form that a kernel wants, once for all plans of a session; the kernel
     /// is then not passed them. `None` means that one of `inputs` is given but is not constant.
     ///
-    /// `key` is whatever the result depends on besides those inputs and the node's attributes.
+    /// `key` is whatever the result depends on besides those inputs, the node's attributes and the kernel that
+    /// it [uses](Self::uses).
     pub fn pack<T: Packed>(
         &mut self,
         inputs: &[usize],
@@ -158,7 +165,13 @@ impl<'a> Lower<'a> {
             .filter(|&&index| self.has(index))
             .map(|&index| Some((index, self.weight(index)?.id())));
         let Some(ids) = ids.collect::<Option<Vec<_>>>() else { return Ok(None) };
-        let id = ConstantId::of(&(TypeId::of::<T>(), Operation(self.node), ids, key));
+        let id = ConstantId::of(&(
+            TypeId::of::<T>(),
+            self.prepared.kernel_id.map(KernelId::name),
+            Operation(self.node),
+            ids,
+            key,
+        ));
         let packed = self.scope.weights().get_or_make(id, || {
             let packing =
                 Packing { operands: self.operands, executor: self.executor(), loaded: RefCell::default() };

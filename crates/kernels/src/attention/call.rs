@@ -6,18 +6,20 @@ use sardonyx_cpu::{Cancel, Executor};
 
 use super::weights::{Row, merge, overlap, weigh, write_rows};
 use super::{AttentionSpec, Heads};
-use crate::epilogue::Finish;
-use crate::gemm::driver::{Block, Right};
+use crate::blocking::{balanced_block, blocks};
+use crate::cpu::Cpu;
+use crate::epilogue::CheckedEpilogue;
+use crate::gemm::driver::{Block, RightOperand};
+use crate::gemm::microkernel::MOST_ROWS;
 use crate::gemm::operands::{Format, RowTable};
 use crate::gemm::pack::{PanelView, pack_panel};
-use crate::gemm::tile::{TILE_ROWS, prefetch};
-use crate::isa::Isa;
 use crate::scratch::Scratch;
-use crate::tuning::{balanced_block, blocks, element_grain, product_grain};
+use crate::simd::prefetch;
 use crate::view::{Grid, Matrix, volume};
 
 /// The most rows whose scores exist at once.
-const BAND: usize = 4 * TILE_ROWS;
+const BAND: usize = 24;
+const _: () = assert!(MOST_ROWS <= BAND);
 /// The most bands that share one packing of the keys and values.
 const BANDS_PER_PACKING: usize = 16;
 /// The most elements in a block of keys, or of values.
@@ -31,7 +33,7 @@ const FEW_HEADS: usize = 16;
 
 /// A checked call.
 pub(super) struct Call<'a> {
-    pub isa: Isa,
+    pub cpu: Cpu,
     pub spec: &'a AttentionSpec<'a>,
     pub query: Heads<'a>,
     pub key: Heads<'a>,
@@ -42,7 +44,7 @@ pub(super) struct Call<'a> {
 
 /// The memory for some rows of one head.
 #[derive(Clone, Copy)]
-struct Room {
+struct Workspace {
     states: *mut Row,
     totals: Grid,
     /// A row for each block of the head's keys, if they are packed already.
@@ -62,20 +64,20 @@ impl Call<'_> {
 
     /// The length of a row of totals.
     fn padded(&self) -> usize {
-        self.spec.value_size.next_multiple_of(self.isa.panel_width())
+        self.spec.value_size.next_multiple_of(self.cpu.panel_width())
     }
 
     /// Computes the output, which must not be empty. The operands must have been checked.
     pub unsafe fn run(&self, executor: &Executor) {
         let (spec, padded) = (self.spec, self.padded());
         let (heads, rows) = (spec.batch * spec.key_heads, spec.queries * self.group());
-        let band = balanced_block(rows, BAND, TILE_ROWS);
+        let band = balanced_block(rows, BAND, self.cpu.tile_rows());
         let (bands, key_cost) = (rows.div_ceil(band), band * (spec.head_size + spec.value_size + 16));
         let span = spec.keys.div_ceil(16).next_multiple_of(64).max(128);
         if bands == 1 && heads < FEW_HEADS && spec.keys >= 2 * span {
             // SAFETY: the caller's contract.
             return unsafe {
-                self.run_in_spans(executor, rows, span, product_grain(volume([span, key_cost])))
+                self.run_in_spans(executor, rows, span, self.cpu.product_grain(volume([span, key_cost])))
             };
         }
         // Keys that would be packed several times over are packed beforehand, for a few heads at a time.
@@ -89,7 +91,7 @@ impl Call<'_> {
             executor.parallel_for(
                 "attention keys",
                 if fitting > 0 { heads.len() * count } else { 0 },
-                element_grain(size),
+                self.cpu.element_grain(size),
                 |units| {
                     for unit in units {
                         let sides = self.sides(
@@ -104,14 +106,14 @@ impl Call<'_> {
             executor.parallel_for(
                 "attention",
                 heads.len() * bands,
-                product_grain(volume([spec.keys, key_cost])),
+                self.cpu.product_grain(volume([spec.keys, key_cost])),
                 |mut units| {
                     while !units.is_empty() && !Cancel::requested() {
                         let (head, first) = (units.start / bands, units.start % bands);
                         let taken = balanced_block(units.len().min(bands - first), BANDS_PER_PACKING, 1);
                         let rows = first * band..rows.min((first + taken) * band);
                         let (states, memory) = (Scratch::new(rows.len()), Scratch::new(rows.len() * padded));
-                        let work = Room {
+                        let work = Workspace {
                             states: states.ptr(),
                             totals: Grid::new(memory.ptr(), padded),
                             prepacked: prepacked.from(head * count, 0),
@@ -119,7 +121,7 @@ impl Call<'_> {
                         // SAFETY: there is room for the rows, and each is written by one thread.
                         unsafe {
                             let rows = self.attend(heads.start + head, rows, band, 0..spec.keys, work);
-                            write_rows(self.isa, self, &*rows, work.totals);
+                            write_rows(self.cpu, self, &*rows, work.totals);
                         }
                         units.start += taken;
                     }
@@ -148,7 +150,7 @@ impl Call<'_> {
     /// The keys in a block, and how many of them there must be room for.
     fn blocks(&self) -> (usize, usize) {
         let block = (BLOCK_ELEMENTS / self.spec.head_size.max(self.padded())).clamp(64, 512) / 64 * 64;
-        (block, block.min(self.spec.keys).next_multiple_of(self.isa.panel_width()))
+        (block, block.min(self.spec.keys).next_multiple_of(self.cpu.panel_width()))
     }
 
     /// The transposed keys and the values of one key head of the batch, for those of `keys` that it has.
@@ -169,15 +171,15 @@ impl Call<'_> {
 
     /// Packs the sides of a block at `to`, which must have room.
     unsafe fn pack(&self, [key, value]: [Matrix; 2], to: *mut f32) {
-        let (to, width) = (self.packed_sides(to), self.isa.panel_width());
+        let (to, width) = (self.packed_sides(to), self.cpu.panel_width());
         // A few rows at a time, so that each is fetched once.
         for keys in blocks(0..value.rows, width) {
             // SAFETY: the operands were checked, and the caller vouches for the room.
             unsafe {
-                pack_panel(self.isa, &key, 0..key.rows, keys.start, to[0].add(keys.start * key.rows));
+                pack_panel(self.cpu, &key, 0..key.rows, keys.start, to[0].add(keys.start * key.rows));
                 for column in (0..value.columns).step_by(width) {
                     pack_panel(
-                        self.isa,
+                        self.cpu,
                         &value,
                         keys.clone(),
                         column,
@@ -198,7 +200,7 @@ impl Call<'_> {
         executor.parallel_for("attention", heads * spans, grain, |units| {
             for unit in units {
                 let keys = unit % spans * span..(unit % spans + 1) * span;
-                let room = Room {
+                let room = Workspace {
                     states: states.at(unit, 0),
                     totals: totals.from(unit * rows, 0),
                     prepacked: Grid::ABSENT,
@@ -218,9 +220,9 @@ impl Call<'_> {
                     (std::slice::from_raw_parts_mut(states.at(first, 0), rows), totals.from(first * rows, 0));
                 for unit in first + 1..first + spans {
                     let others = std::slice::from_raw_parts(states.at(unit, 0), rows);
-                    merge(self.isa, merged, sums, others, totals.from(unit * rows, 0));
+                    merge(self.cpu, merged, sums, others, totals.from(unit * rows, 0));
                 }
-                write_rows(self.isa, self, merged, sums);
+                write_rows(self.cpu, self, merged, sums);
             }
         }
     }
@@ -245,9 +247,9 @@ impl Call<'_> {
         range: Range<usize>,
         band: usize,
         span: Range<usize>,
-        Room { states, totals, prepacked }: Room,
+        Workspace { states, totals, prepacked }: Workspace,
     ) -> *mut [Row] {
-        let (isa, spec, padded) = (self.isa, self.spec, self.padded());
+        let (cpu, spec, padded) = (self.cpu, self.spec, self.padded());
         let index = [head / spec.key_heads, head % spec.key_heads];
         // SAFETY: the caller vouches for the room, and all of it is written.
         let rows = unsafe {
@@ -259,7 +261,7 @@ impl Call<'_> {
         // The padding keeps rows of scores from falling in the same cache sets.
         let scores = Scratch::new(band * (room + 16));
         let scores = Grid::new(scores.ptr(), room + 16);
-        let pack = rows.len() > TILE_ROWS && !prepacked.present();
+        let pack = rows.len() > cpu.tile_rows() && !prepacked.present();
         let packed = Scratch::<f32>::new(if pack { room * (spec.head_size + padded) } else { 0 });
 
         let visible = visible_to(rows);
@@ -275,8 +277,8 @@ impl Call<'_> {
             }
             let at = self.packed_sides(if pack { packed.ptr() } else { prepacked.at(keys.start / block, 0) });
             let panels = [(at[0], key.rows), (at[1], value.rows)]
-                .map(|(at, depth)| PanelView::dense(isa, at.cast(), Format::F32, depth));
-            let sides: [&dyn Right; 2] =
+                .map(|(at, depth)| PanelView::dense(cpu, at.cast(), Format::F32, depth));
+            let sides: [&dyn RightOperand; 2] =
                 if pack || prepacked.present() { [&panels[0], &panels[1]] } else { [&key, &value] };
             for (index, rows) in rows.chunks_mut(band).enumerate() {
                 // SAFETY: `scores` has room for a band, and `totals` for every row.
@@ -291,42 +293,47 @@ impl Call<'_> {
         &self,
         band: &mut [Row],
         keys: &Range<usize>,
-        [key, value]: [&dyn Right; 2],
+        [key, value]: [&dyn RightOperand; 2],
         scores: Grid,
         totals: Grid,
     ) {
-        let (isa, spec, width) = (self.isa, self.spec, self.isa.panel_width());
+        let (cpu, spec, width) = (self.cpu, self.spec, self.cpu.panel_width());
         let seen = overlap(&visible_to(band), keys);
         if seen.is_empty() {
             return;
         }
         let columns = seen.start - keys.start..seen.end - keys.start;
         // Packed panels and the scratch rows are padded, and whole vectors are faster.
-        let whole = |end: usize| if key.is_packed() { end.next_multiple_of(isa.lanes()) } else { end };
+        let whole = |end: usize| if key.is_packed() { end.next_multiple_of(cpu.lanes()) } else { end };
         let mut pointers = [std::ptr::null(); BAND];
         for (pointer, Row { index: [item, head, query], .. }) in pointers.iter_mut().zip(&*band) {
             *pointer = self.query.at([*item, *head, *query, 0]);
         }
         let table =
             RowTable { pointers: pointers.as_ptr(), rows: band.len(), segments: 1, run: spec.head_size };
-        let finish = Some(Finish::scaling(spec.scale));
+        let epilogue = Some(CheckedEpilogue::scaling(spec.scale));
         let block = Block {
-            isa,
+            cpu,
             right: key,
             columns: columns.start / width * width..whole(columns.end),
             output: scores,
-            finish,
+            epilogue,
         };
         // SAFETY: the queries were checked, and the caller vouches for the rest.
         unsafe {
             block.accumulate(table, 0);
-            weigh(isa, self, band, keys.start, seen, scores, totals);
+            weigh(cpu, self, band, keys.start, seen, scores, totals);
             for (row, pointer) in pointers.iter_mut().enumerate() {
                 *pointer = scores.at(row, columns.start);
             }
             let table = RowTable { pointers: pointers.as_ptr(), run: columns.len(), ..table };
-            let block =
-                Block { isa, right: value, columns: 0..whole(spec.value_size), output: totals, finish: None };
+            let block = Block {
+                cpu,
+                right: value,
+                columns: 0..whole(spec.value_size),
+                output: totals,
+                epilogue: None,
+            };
             block.pass(table, columns.start, true);
         }
     }

@@ -12,13 +12,13 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 
 use self::call::Call;
-use crate::gemm::tile;
-use crate::registry::{kernel, probe_values};
+use crate::family::{Members, kernel, probe_values};
+use crate::gemm::microkernel::Sums;
 use crate::view::{Grid, Matrix, check_disjoint, check_extent, volume};
 
 kernel! {
     /// Fused attention in `f32`.
-    Attention: "f32_attention", ["f32"], tile: Some(tile::shape), scratch: true
+    Attention: "f32_attention", ["f32"], Members::Microkernels(Sums::F32), scratch: true
 }
 
 /// An array indexed by batch, head, row and column. A stride of zero broadcasts.
@@ -144,7 +144,7 @@ impl Attention {
 
         let output = Grid::new(output.as_mut_ptr(), 0);
         // SAFETY: the operands were just checked.
-        unsafe { Call { isa: self.isa, spec, query, key, value, output, output_strides }.run(executor) };
+        unsafe { Call { cpu: self.cpu, spec, query, key, value, output, output_strides }.run(executor) };
     }
 
     fn probe(self) -> Vec<f32> {

@@ -3,14 +3,12 @@
 use smallvec::SmallVec;
 
 use super::phase::Taps;
-use super::stencil::Stencil;
+use super::stencil::{STENCIL_ROWS, Stencil};
 use super::window::{Walk, WindowAxis, Windows};
 use super::{Call, ConvWeights};
 use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PackedMatrix;
-use crate::gemm::tile::TILE_ROWS;
 use crate::scratch::Scratch;
-use crate::tuning::{element_grain, product_grain};
 use crate::view::{Grid, volume};
 
 /// Below this many channels, a tap is too short to be a segment of its own.
@@ -21,19 +19,18 @@ impl Call<'_> {
     pub fn finish_zeros(&self, pixels: usize, channels: usize) {
         let filler = Scratch::filled(channels, 0f32);
         let zeros = Grid::new(filler.ptr(), 0);
-        self.executor.parallel_for("conv", pixels, element_grain(channels), |pixels| {
-            let (finish, output) = (self.finish.from(pixels.start, 0), self.output.from(pixels.start, 0));
+        self.executor.parallel_for("conv", pixels, self.cpu.element_grain(channels), |pixels| {
+            let (epilogue, output) = (self.epilogue.from(pixels.start, 0), self.output.from(pixels.start, 0));
             // SAFETY: the output was checked, and the ranges are disjoint.
-            unsafe { finish.apply(self.weights.isa, zeros, output, pixels.len(), channels) }
+            unsafe { epilogue.apply(self.cpu, zeros, output, pixels.len(), channels) }
         });
     }
 
     /// Computes the output pixels that are `wanted`, with `direct` in place of the call's own weights. Those must
     /// be of the same layer, which has one group and is not transposed.
     pub fn recompute(&self, direct: &ConvWeights, wanted: &(dyn Fn(usize) -> bool + Sync)) {
-        const LONGEST_RUN: usize = 16 * TILE_ROWS;
-        let (isa, [inputs, outputs]) = (self.weights.isa, self.weights.channels);
-        direct.check(isa, self.window);
+        let (cpu, [inputs, outputs]) = (self.cpu, self.weights.channels);
+        direct.check(cpu, self.window);
         assert!(
             (direct.groups, direct.channels, direct.transposed) == (1, [inputs, outputs], false),
             "the weights are of another layer"
@@ -41,17 +38,18 @@ impl Call<'_> {
         let (matrix, filler) = (&direct.phases[0].1, Scratch::filled(inputs, 0f32));
         let axes: SmallVec<[Walk; 4]> = self.window.iter().map(WindowAxis::walk).collect();
         let windows = Windows::new(&axes, self.input, inputs, Grid::new(filler.ptr(), 0));
-        let grain = product_grain(matrix.rows() * outputs).next_multiple_of(LONGEST_RUN);
+        let longest_run = 16 * cpu.tile_rows();
+        let grain = cpu.product_grain(matrix.rows() * outputs).next_multiple_of(longest_run);
         self.executor.parallel_for("conv", self.output_pixels(), grain, |mut pixels| {
             while let Some(first) = pixels.find(|&pixel| wanted(pixel)) {
                 pixels.start +=
-                    pixels.clone().take(LONGEST_RUN - 1).take_while(|&pixel| wanted(pixel)).count();
-                let (output, finish) = (self.output.from(first, 0), Some(self.finish.from(first, 0)));
-                let block = Block { isa, right: &matrix.view(0), columns: 0..outputs, output, finish };
+                    pixels.clone().take(longest_run - 1).take_while(|&pixel| wanted(pixel)).count();
+                let (output, epilogue) = (self.output.from(first, 0), Some(self.epilogue.from(first, 0)));
+                let block = Block { cpu, right: &matrix.view(0), columns: 0..outputs, output, epilogue };
                 // SAFETY: the operands were checked, and runs are disjoint. The filler is as long as a pixel.
                 unsafe {
                     windows
-                        .each_table(isa, first..pixels.start, |table, depth| block.accumulate(table, depth))
+                        .each_table(cpu, first..pixels.start, |table, depth| block.accumulate(table, depth))
                 };
             }
         });
@@ -60,7 +58,7 @@ impl Call<'_> {
     /// Computes the outputs that these taps reach: all of them, unless the convolution is transposed.
     pub fn phase(&self, taps: &[Taps], matrix: &PackedMatrix) {
         let Self { executor, weights, window, .. } = *self;
-        let (isa, [inputs, outputs]) = (weights.isa, weights.channels);
+        let (cpu, [inputs, outputs]) = (self.cpu, weights.channels);
         let walk = |(axis, taps): (&WindowAxis, &Taps)| {
             if weights.transposed { taps.walk(axis) } else { (0, axis.walk()) }
         };
@@ -89,7 +87,7 @@ impl Call<'_> {
                 row += line * size;
             }
             let output = Grid::new(self.output.at(row, channel), self.output.stride.wrapping_mul(spacing));
-            (output, self.finish.from(row, channel).every(spacing))
+            (output, self.epilogue.from(row, channel).every(spacing))
         };
 
         let channels = if weights.is_depthwise() { weights.groups } else { inputs };
@@ -103,20 +101,20 @@ impl Call<'_> {
         if weights.is_depthwise() {
             let stencil =
                 Stencil::Weighted { panels: matrix.rows_of_panels(), is_finite: weights.has_finite_stencil };
-            let grain = element_grain(segments * channels / 2).next_multiple_of(TILE_ROWS);
+            let grain = cpu.element_grain(segments * channels / 2).next_multiple_of(STENCIL_ROWS);
             return executor.parallel_for("depthwise", pixels, grain, |mut pixels| {
                 while !pixels.is_empty() {
                     let (line, pixel) = (pixels.start / line_len, pixels.start % line_len);
-                    let (end, (output, finish)) =
+                    let (end, (output, epilogue)) =
                         (pixels.end.min((line + 1) * line_len), place(line, pixel, 0));
                     // SAFETY: the operands were checked, and each pixel is written by one thread.
-                    unsafe { stencil.run(isa, &windows, pixels.start..end, output, &finish) };
+                    unsafe { stencil.run(cpu, &windows, pixels.start..end, output, &epilogue) };
                     pixels.start = end;
                 }
             });
         }
         // Narrow groups take turns on a few pixels, which they read through one table while those are in cache.
-        let width = isa.panel_width();
+        let width = cpu.panel_width();
         let (batched, turns) = if outputs <= width { (1, weights.groups) } else { (weights.groups, 1) };
         let columns = if turns > 1 { turns * width } else { outputs };
         let work = Work {
@@ -126,7 +124,7 @@ impl Call<'_> {
             depth: matrix.rows(),
             prepacked: true,
         };
-        work.divide(executor, "conv", isa, &|batch, rows, columns| {
+        work.divide(executor, "conv", cpu, &|batch, rows, columns| {
             let (line, group) = (batch / batched, batch % batched);
             let (groups, columns) = if turns > 1 {
                 (columns.start / width..columns.end / width, 0..outputs)
@@ -137,15 +135,15 @@ impl Call<'_> {
             let pixels = line * line_len + rows.start..line * line_len + rows.end;
             let for_each_group = |compute: &dyn Fn(usize, &Block)| {
                 for (turn, group) in groups.clone().enumerate() {
-                    let (output, finish) = place(line, rows.start, group * outputs);
+                    let (output, epilogue) = place(line, rows.start, group * outputs);
                     compute(
                         turn,
                         &Block {
-                            isa,
+                            cpu,
                             right: &matrix.view(group),
                             columns: columns.clone(),
                             output,
-                            finish: Some(finish),
+                            epilogue: Some(epilogue),
                         },
                     );
                 }
@@ -157,7 +155,7 @@ impl Call<'_> {
                         block.multiply_rows(windows.input.from(pixels.start, turn * inputs), pixels.len())
                     });
                 }
-                windows.each_table(isa, pixels, |table, first| {
+                windows.each_table(cpu, pixels, |table, first| {
                     for_each_group(&|turn, block| {
                         if turn > 0 {
                             let pointers = std::slice::from_raw_parts_mut(

@@ -20,17 +20,17 @@ use sardonyx_tensor::OutOfMemory;
 
 use self::phase::Taps;
 use self::window::WindowAxis;
-use crate::epilogue::{Epilogue, Finish};
+use crate::cpu::Cpu;
+use crate::epilogue::{CheckedEpilogue, Epilogue};
+use crate::family::{Members, kernel, probe_values};
+use crate::gemm::microkernel::Sums;
 use crate::gemm::pack::PackedMatrix;
-use crate::gemm::tile;
-use crate::isa::Isa;
-use crate::registry::{kernel, probe_values};
 use crate::transpose::copy_matrix;
 use crate::view::{Grid, Rows, RowsMut, volume};
 
 kernel! {
     /// Convolution and transposed convolution of channels-last `f32` images.
-    Conv: "f32_conv", ["f32"], tile: Some(tile::shape), scratch: true
+    Conv: "f32_conv", ["f32"], Members::Microkernels(Sums::F32), scratch: true
 }
 
 /// What is known of a convolution before its input is.
@@ -95,7 +95,7 @@ fn check_steps(window: &[WindowAxis], steps: &[[usize; 3]]) {
 /// The weights of a convolution, laid out for one kernel.
 #[derive(Debug)]
 pub struct ConvWeights {
-    isa: Isa,
+    cpu: Cpu,
     /// The kernel, stride and dilation of each axis.
     steps: Vec<[usize; 3]>,
     groups: usize,
@@ -110,9 +110,9 @@ pub struct ConvWeights {
 impl ConvWeights {
     /// The sizes of a layer that has `weights` weights, with nothing packed yet.
     #[track_caller]
-    fn unpacked(isa: Isa, shape: &ConvShape, weights: usize) -> Self {
+    fn unpacked(cpu: Cpu, shape: &ConvShape, weights: usize) -> Self {
         Self {
-            isa,
+            cpu,
             steps: shape.checked_steps(weights),
             groups: shape.groups,
             channels: [shape.input_channels, shape.output_channels].map(|all| all / shape.groups),
@@ -133,8 +133,8 @@ impl ConvWeights {
     }
 
     #[track_caller]
-    fn check(&self, isa: Isa, window: &[WindowAxis]) {
-        assert!(self.isa == isa, "the weights were packed by another kernel");
+    fn check(&self, cpu: Cpu, window: &[WindowAxis]) {
+        assert!(self.cpu == cpu, "the weights were packed by another kernel");
         check_steps(window, &self.steps);
     }
 
@@ -174,7 +174,7 @@ impl Conv {
         shape: &ConvShape,
         weights: &[f32],
     ) -> Result<ConvWeights, OutOfMemory> {
-        let mut packed = ConvWeights::unpacked(self.isa, shape, weights.len());
+        let mut packed = ConvWeights::unpacked(self.cpu, shape, weights.len());
         let (&ConvShape { groups, kernel, transposed, .. }, [inputs, outputs], taps) =
             (shape, packed.channels, shape.taps());
         packed.has_finite_stencil = packed.is_depthwise() && weights.iter().all(|weight| weight.is_finite());
@@ -194,7 +194,10 @@ impl Conv {
                     move |outer| (0..taps.count).map(move |tap| outer * size + taps.first + tap * taps.step);
                 outer.into_iter().flat_map(within).collect()
             });
-            let (width, values) = (self.isa.panel_width(), (!packed.is_depthwise()).then_some(weights));
+            let (width, values) = match packed.is_depthwise() {
+                true => (stencil::panel_width(self.cpu), None),
+                false => (self.cpu.panel_width(), Some(weights)),
+            };
             let source = |group: usize, column: usize, depth: Range<usize>, to: *mut f32| {
                 let (panel, live) = (
                     &weights[group * inputs * outputs * taps + column * output_stride..],
@@ -212,7 +215,7 @@ impl Conv {
                             input_stride,
                         );
                         copy_matrix(
-                            self.isa,
+                            self.cpu,
                             from,
                             output_stride,
                             Grid::new(to.add((own.start - depth.start) * width), width),
@@ -224,7 +227,8 @@ impl Conv {
             };
             let matrix = PackedMatrix::build(
                 executor,
-                self.isa,
+                self.cpu,
+                width,
                 [matrices, used.len() * inputs, columns],
                 values,
                 &source,
@@ -247,7 +251,7 @@ impl Conv {
         output: RowsMut,
         epilogue: &Epilogue,
     ) {
-        let call = Call::checked(self.isa, executor, weights, images, window, input, output, epilogue);
+        let call = Call::checked(self.cpu, executor, weights, images, window, input, output, epilogue);
         let (outputs, output_channels) = (call.output_pixels(), weights.output_channels());
         if outputs == 0 || output_channels == 0 {
             return;
@@ -304,20 +308,21 @@ impl Conv {
 
 /// A convolution whose operands have been checked.
 struct Call<'a> {
+    cpu: Cpu,
     executor: &'a Executor,
     weights: &'a ConvWeights,
     images: usize,
     window: &'a [WindowAxis],
     input: Grid,
     output: Grid,
-    finish: Finish,
+    epilogue: CheckedEpilogue,
 }
 
 impl<'a> Call<'a> {
     #[allow(clippy::too_many_arguments)]
     #[track_caller]
     fn checked(
-        isa: Isa,
+        cpu: Cpu,
         executor: &'a Executor,
         weights: &'a ConvWeights,
         images: usize,
@@ -326,17 +331,18 @@ impl<'a> Call<'a> {
         output: RowsMut<'a>,
         epilogue: &Epilogue<'a>,
     ) -> Self {
-        weights.check(isa, window);
+        weights.check(cpu, window);
         let (inputs, outputs) = checked_pixels(images, window);
         let [input_channels, output_channels] = weights.channels.map(|channels| channels * weights.groups);
         Self {
+            cpu,
             executor,
             weights,
             images,
             window,
             input: input.checked(inputs, input_channels),
             output: output.checked(outputs, output_channels),
-            finish: epilogue.checked(outputs, output_channels),
+            epilogue: epilogue.checked(outputs, output_channels),
         }
     }
 

@@ -5,22 +5,21 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 use smallvec::SmallVec;
 
-use super::stencil::{Stencil, tap_blocks};
+use super::stencil::{STENCIL_ROWS, Stencil, tap_blocks};
 use super::window::{WindowAxis, Windows};
 use super::{checked_pixels, probe_window};
 use crate::binary::{Binary, Side, zip_rows};
-use crate::epilogue::Finish;
+use crate::blocking::blocks;
+use crate::epilogue::CheckedEpilogue;
+use crate::family::{Members, kernel, probe_values};
 use crate::gemm::operands::RowTable;
-use crate::gemm::tile::TILE_ROWS;
-use crate::registry::{kernel, probe_values};
 use crate::scratch::Scratch;
 use crate::simd::{each_vector, vectorized};
-use crate::tuning::{blocks, element_grain};
 use crate::view::{Grid, Rows, RowsMut, volume};
 
 kernel! {
     /// Pooling of channels-last images. Global pooling is a [`Reduce`](crate::Reduce).
-    Pool: "f32_pool", ["f32", "u8", "i8"], tile: Some(|_| (TILE_ROWS, 2)), scratch: true
+    Pool: "f32_pool", ["f32", "u8", "i8"], Members::Sets(&[], Some(|_| (STENCIL_ROWS, 2))), scratch: true
 }
 
 /// How a window is pooled.
@@ -55,14 +54,17 @@ impl Pool {
         let axes: SmallVec<[_; 4]> = window.iter().map(WindowAxis::walk).collect();
         let filler = Scratch::filled(if outputs > 0 { channels } else { 0 }, padding);
         let windows = Windows::new(&axes, input, channels, Grid::new(filler.ptr(), 0));
-        let grain = element_grain(volume([windows.segments().0, channels]) / 2).next_multiple_of(TILE_ROWS);
+        let grain = self
+            .cpu
+            .element_grain(volume([windows.segments().0, channels]) / 2)
+            .next_multiple_of(STENCIL_ROWS);
         executor.parallel_for("pool", if channels > 0 { outputs } else { 0 }, grain, |pixels| {
-            for pixels in blocks(pixels, 8 * TILE_ROWS) {
+            for pixels in blocks(pixels, 8 * STENCIL_ROWS) {
                 let output = output.from(pixels.start, 0);
                 // SAFETY: the images were checked, and each pixel is written by one thread.
-                unsafe { stencil.run(self.isa, &windows, pixels.clone(), output, &Finish::NOTHING) };
+                unsafe { stencil.run(self.cpu, &windows, pixels.clone(), output, &CheckedEpilogue::NOTHING) };
                 if let Pooling::Average { count_padding } = pooling {
-                    let mut counts = [0.0; 8 * TILE_ROWS];
+                    let mut counts = [0.0; 8 * STENCIL_ROWS];
                     for (count, pixel) in counts.iter_mut().zip(pixels.clone()) {
                         *count = counted_taps(window, pixel, count_padding);
                     }
@@ -70,7 +72,7 @@ impl Pool {
                     // SAFETY: these pixels were just written, and each has a count.
                     unsafe {
                         zip_rows(
-                            self.isa,
+                            self.cpu,
                             Binary::Div,
                             &Side::rows(output),
                             &divisor,
@@ -101,15 +103,15 @@ impl Pool {
         let filler = Scratch::filled(if outputs > 0 { channels } else { 0 }, least);
         let windows = Windows::new(&axes, input, channels, Grid::new(filler.ptr(), 0));
         let taps = windows.segments().0;
-        let grain = element_grain(volume([taps, channels]) / 8);
+        let grain = self.cpu.element_grain(volume([taps, channels]) / 8);
         executor.parallel_for("pool", if channels > 0 { outputs } else { 0 }, grain, |pixels| {
-            for pixels in blocks(pixels, 8 * TILE_ROWS) {
+            for pixels in blocks(pixels, 8 * STENCIL_ROWS) {
                 for block in tap_blocks(taps) {
                     let (resume, output) = (block.start > 0, output.from(pixels.start, 0));
                     // SAFETY: the images were checked, and each pixel is written by one thread.
                     unsafe {
-                        windows.with_table(self.isa, pixels.clone(), block, |table| {
-                            largest_bytes(self.isa, table, least, resume, output)
+                        windows.with_table(self.cpu, pixels.clone(), block, |table| {
+                            largest_bytes(self.cpu, table, least, resume, output)
                         })
                     };
                 }

@@ -9,16 +9,15 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 use smallvec::SmallVec;
 
-use super::stencil::Stencil;
+use super::stencil::{self, Stencil};
 use super::window::{Walk, WindowAxis, Windows};
 use super::{Conv, ConvWeights, checked_pixels};
-use crate::epilogue::{Epilogue, Finish};
+use crate::blocking::{balanced_block, blocks};
+use crate::cpu::Cpu;
+use crate::epilogue::{CheckedEpilogue, Epilogue};
 use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PanelView;
-use crate::gemm::tile::TILE_ROWS;
-use crate::isa::Isa;
 use crate::scratch::Scratch;
-use crate::tuning::{Tuning, balanced_block, blocks, product_grain};
 use crate::view::{Grid, Rows, RowsMut, volume};
 
 /// One convolution of a series. The matrices of its epilogue have a row for each of its own output pixels.
@@ -53,27 +52,29 @@ pub enum After<'a> {
 struct Pointwise {
     right: PanelView,
     columns: usize,
-    finish: Finish,
+    epilogue: CheckedEpilogue,
 }
 
 impl Pointwise {
-    fn new(isa: Isa, stage: &Stage, pixels: usize) -> Self {
+    fn new(cpu: Cpu, stage: &Stage, pixels: usize) -> Self {
         let Stage { weights, epilogue } = stage;
         let is_pointwise = weights.groups == 1 && weights.steps.iter().all(|step| step[..2] == [1, 1]);
         assert!(
-            weights.isa == isa && is_pointwise && weights.phases.len() == 1,
+            weights.cpu == cpu && is_pointwise && weights.phases.len() == 1,
             "the stage is not pointwise"
         );
         let columns = weights.channels[1];
-        Self { right: weights.phases[0].1.view(0), columns, finish: epilogue.checked(pixels, columns) }
+        Self { right: weights.phases[0].1.view(0), columns, epilogue: epilogue.checked(pixels, columns) }
     }
 
     /// Computes some columns for some pixels. `from` starts at the first pixel, and `to` at its first column.
-    unsafe fn run(&self, isa: Isa, from: Grid, to: Grid, pixels: Range<usize>, columns: Range<usize>) {
-        for rows in blocks(0..pixels.len(), balanced_block(pixels.len(), 16 * TILE_ROWS, TILE_ROWS)) {
+    unsafe fn run(&self, cpu: Cpu, from: Grid, to: Grid, pixels: Range<usize>, columns: Range<usize>) {
+        for rows in
+            blocks(0..pixels.len(), balanced_block(pixels.len(), 16 * cpu.tile_rows(), cpu.tile_rows()))
+        {
             let output = Grid::new(to.at(rows.start, 0).wrapping_sub(columns.start), to.stride);
-            let finish = Some(self.finish.from(pixels.start + rows.start, 0));
-            let block = Block { isa, right: &self.right, columns: columns.clone(), output, finish };
+            let epilogue = Some(self.epilogue.from(pixels.start + rows.start, 0));
+            let block = Block { cpu, right: &self.right, columns: columns.clone(), output, epilogue };
             // SAFETY: the caller vouches for both grids.
             unsafe { block.multiply_rows(from.from(rows.start, 0), rows.len()) };
         }
@@ -90,13 +91,13 @@ enum End {
 /// A checked call.
 #[derive(Clone, Copy)]
 struct Call<'a> {
-    isa: Isa,
+    cpu: Cpu,
     axes: &'a [Walk],
     /// The pixels in a line of the input and of the output: all axes but the first.
     line: [usize; 2],
     filters: Grid,
     is_finite: bool,
-    finish: Finish,
+    epilogue: CheckedEpilogue,
     zeros: Grid,
     before: End,
     after: End,
@@ -113,8 +114,8 @@ impl Conv {
         depthwise: &Stage,
         after: After,
     ) {
-        let (isa, weights, channels) = (self.isa, depthwise.weights, depthwise.weights.groups);
-        weights.check(isa, window);
+        let (cpu, weights, channels) = (self.cpu, depthwise.weights, depthwise.weights.groups);
+        weights.check(cpu, window);
         assert!(
             weights.is_depthwise() && !weights.transposed && window.len() >= 2,
             "the stage is not depthwise"
@@ -127,7 +128,7 @@ impl Conv {
                 assert_eq!(columns, channels, "the stages differ in their channels");
                 End::Pointwise(
                     Rows::new(x, depth).checked(inputs, depth),
-                    Pointwise::new(isa, &stage, inputs),
+                    Pointwise::new(cpu, &stage, inputs),
                 )
             }
         };
@@ -138,7 +139,7 @@ impl Conv {
                 assert_eq!(depth, channels, "the stages differ in their channels");
                 End::Pointwise(
                     RowsMut::new(y, columns).checked(outputs, columns),
-                    Pointwise::new(isa, &stage, outputs),
+                    Pointwise::new(cpu, &stage, outputs),
                 )
             }
         };
@@ -148,12 +149,12 @@ impl Conv {
         let axes: SmallVec<[Walk; 4]> = window.iter().map(WindowAxis::walk).collect();
         let (zeros, (line_in, line_out)) = (Scratch::filled(channels, 0f32), checked_pixels(1, &window[1..]));
         let call = Call {
-            isa,
+            cpu,
             axes: &axes,
             line: [line_in, line_out],
             filters: weights.phases[0].1.rows_of_panels(),
             is_finite: weights.has_finite_stencil,
-            finish: depthwise.epilogue.checked(outputs, channels),
+            epilogue: depthwise.epilogue.checked(outputs, channels),
             zeros: Grid::new(zeros.ptr(), 0),
             before,
             after,
@@ -179,8 +180,13 @@ impl Call<'_> {
 
     /// Computes the output of a checked call, which is not empty.
     unsafe fn divide(&self, executor: &Executor, images: usize, channels: usize) {
-        let (axis, [line_in, line_out], width) = (self.axes[0], self.line, self.isa.panel_width());
-        let (lines, cache) = (axis.outputs, Tuning::current().row_block_bytes / 4);
+        let (axis, [line_in, line_out]) = (self.axes[0], self.line);
+        // Channels are divided where both kinds of panel begin.
+        let (mut width, step) = (self.cpu.panel_width(), self.cpu.panel_width());
+        while !width.is_multiple_of(stencil::panel_width(self.cpu)) {
+            width += step;
+        }
+        let (lines, cache) = (axis.outputs, self.cpu.tuning.row_block_bytes / 4);
         let products =
             |end: End| if let End::Pointwise(_, stage) = end { stage.right.depth * stage.columns } else { 0 };
         let taps = volume(self.axes.iter().map(|axis| axis.taps));
@@ -195,7 +201,7 @@ impl Call<'_> {
             let fitting = (cache / volume([channels, line_in * axis.stride as usize + line_out]).max(1))
                 .saturating_sub(axis.taps / 2);
             let strip = fitting.max(48usize.div_ceil(line_out)).min(lines);
-            let grain = balanced_block(lines, least_lines.max(product_grain(line_cost)), 1);
+            let grain = balanced_block(lines, least_lines.max(self.cpu.product_grain(line_cost)), 1);
             return executor.parallel_for("separable", images * lines, grain, |mut rest| {
                 while !rest.is_empty() {
                     let (image, first) = (rest.start / lines, rest.start % lines);
@@ -220,7 +226,7 @@ impl Call<'_> {
         executor.parallel_for(
             "separable",
             images * panels,
-            product_grain(lines * line_cost / panels),
+            self.cpu.product_grain(lines * line_cost / panels),
             |mut rest| {
                 while !rest.is_empty() {
                     let (image, panel) = (rest.start / panels, rest.start % panels);
@@ -241,10 +247,10 @@ impl Call<'_> {
         if let End::Pointwise(output, stage) = self.after {
             let work =
                 Work { batches: 1, rows: pixels, columns: stage.columns, depth: channels, prepacked: true };
-            work.divide(executor, "separable", self.isa, &|_, rows, columns| {
+            work.divide(executor, "separable", self.cpu, &|_, rows, columns| {
                 let (from, to) = (between.from(rows.start, 0), output.from(rows.start, columns.start));
                 // SAFETY: `between` holds every pixel, and blocks are disjoint.
-                unsafe { stage.run(self.isa, from, to, rows, columns) }
+                unsafe { stage.run(self.cpu, from, to, rows, columns) }
             });
         }
     }
@@ -252,9 +258,9 @@ impl Call<'_> {
     /// Computes some channels of some output lines, `strip` lines at a time. The channels start at a panel,
     /// and are all of them if a pointwise convolution follows. No other thread may be at these outputs.
     unsafe fn band(&self, image: usize, lines: Range<usize>, channels: Range<usize>, strip: usize) {
-        let (isa, axis, [line_in, line_out], count) = (self.isa, self.axes[0], self.line, channels.len());
+        let (cpu, axis, [line_in, line_out], count) = (self.cpu, self.axes[0], self.line, channels.len());
         let (first_input, first_output) = (image * axis.input * line_in, image * axis.outputs * line_out);
-        let (ring, pitch) = (self.span(strip), count.next_multiple_of(isa.lanes()));
+        let (ring, pitch) = (self.span(strip), count.next_multiple_of(cpu.lanes()));
         let room = |end: End, pixels: usize| {
             Scratch::new(if matches!(end, End::Floats(_)) { 0 } else { volume([pixels, pitch]) })
         };
@@ -265,7 +271,7 @@ impl Call<'_> {
             End::Floats(x) => Windows::new(self.axes, x.from(first_input, channels.start), count, self.zeros),
             _ => Windows { ring, ..Windows::new(self.axes, held, count, self.zeros) },
         };
-        let panels = self.filters.from(channels.start / isa.panel_width(), 0);
+        let panels = self.filters.from(channels.start / stencil::panel_width(cpu), 0);
         let stencil = Stencil::Weighted { panels, is_finite: self.is_finite };
         let mut next_line = 0;
         for lines in blocks(lines, strip) {
@@ -279,7 +285,7 @@ impl Call<'_> {
                     let (first, to) =
                         (first_input + next_line * line_in, held.from(next_line % ring * line_in, 0));
                     if let End::Pointwise(x, stage) = self.before {
-                        stage.run(isa, x.from(first, 0), to, first..first + new * line_in, channels.clone());
+                        stage.run(cpu, x.from(first, 0), to, first..first + new * line_in, channels.clone());
                     }
                     next_line += new;
                 }
@@ -288,9 +294,9 @@ impl Call<'_> {
                 } else {
                     results
                 };
-                stencil.run(isa, &windows, own, to, &self.finish.from(pixels.start, channels.start));
+                stencil.run(cpu, &windows, own, to, &self.epilogue.from(pixels.start, channels.start));
                 if let End::Pointwise(y, stage) = self.after {
-                    stage.run(isa, results, y.from(pixels.start, 0), pixels, 0..stage.columns);
+                    stage.run(cpu, results, y.from(pixels.start, 0), pixels, 0..stage.columns);
                 }
             }
         }

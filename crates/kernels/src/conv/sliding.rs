@@ -5,8 +5,8 @@
 use std::ops::Range;
 
 use super::window::Windows;
-use crate::epilogue::Finish;
-use crate::isa::Isa;
+use crate::cpu::Cpu;
+use crate::epilogue::CheckedEpilogue;
 use crate::simd::{Vector, each_vector, unrolled, vectorized};
 use crate::view::{Grid, volume};
 
@@ -25,10 +25,10 @@ pub(super) fn serves(windows: &Windows) -> bool {
 
 vectorized! {
     /// Computes some outputs of windows that this [`serves`]. The contract is that of `Stencil::run`.
-    pub(super) unsafe fn convolve<V>(same: Isa, windows: &Windows, weights: Grid, outputs: Range<usize>, output: Grid, finish: &Finish) {
+    pub(super) unsafe fn convolve<V>(same: Cpu, windows: &Windows, weights: Grid, outputs: Range<usize>, output: Grid, epilogue: &CheckedEpilogue) {
         let (axis, tap_rows) = (windows.axes[windows.axes.len() - 1], windows.segments().0 / windows.axes[windows.axes.len() - 1].taps);
         let (mut line, mut x, mut done) = (outputs.start / axis.outputs, outputs.start % axis.outputs, 0);
-        let (mut rows, head) = ([(std::ptr::null(), 0); MOST_ROWS], *finish);
+        let (mut rows, head) = ([(std::ptr::null(), 0); MOST_ROWS], *epilogue);
         while done < outputs.len() {
             let mut live_rows = 0;
             for tap_row in 0..tap_rows {
@@ -43,7 +43,7 @@ vectorized! {
                 let below = |limit: isize| (1u32 << limit.saturating_sub(position).clamp(0, 31)) - 1;
                 let inside = below(axis.input as isize) & !below(0);
                 let (rows, pitch) = (&rows[..live_rows], windows.input.stride);
-                let tile = Tile { rows, position, inside, pitch, weights, output, finish: &head, top: done, pixels };
+                let tile = Tile { rows, position, inside, pitch, weights, output, epilogue: &head, top: done, pixels };
                 // SAFETY: the caller's contract.
                 unsafe {
                     match (axis.taps, axis.stride) {
@@ -57,7 +57,7 @@ vectorized! {
                 (x, done) = (x + pixels, done + pixels);
             }
             // SAFETY: these outputs were just written.
-            unsafe { finish.tail_at(same, first, 0, output, end - first, windows.channels) };
+            unsafe { epilogue.tail_at(same, first, 0, output, end - first, windows.channels) };
             (line, x) = (line + 1, 0);
         }
     }
@@ -74,7 +74,7 @@ struct Tile<'a> {
     pitch: usize,
     weights: Grid,
     output: Grid,
-    finish: &'a Finish,
+    epilogue: &'a CheckedEpilogue,
     top: usize,
     pixels: usize,
 }
@@ -107,9 +107,9 @@ impl Tile<'_> {
                 let _ = from;
             }
             // A residual has no rows for pixels that are not live.
-            let is_safe = self.pixels == PIXELS || !self.finish.residual.present();
+            let is_safe = self.pixels == PIXELS || !self.epilogue.residual.present();
             if is_safe {
-                self.finish.head(&mut sums, self.top, first, count);
+                self.epilogue.head(&mut sums, self.top, first, count);
             }
             let mut to = self.output.at(self.top, first);
             for pixel in 0..PIXELS {
@@ -120,7 +120,7 @@ impl Tile<'_> {
             }
             for row in self.top..self.top + if is_safe { 0 } else { self.pixels } {
                 let mut sum = [[V::load_some(self.output.at(row, first), count)]];
-                self.finish.head(&mut sum, row, first, count);
+                self.epilogue.head(&mut sum, row, first, count);
                 sum[0][0].store_some(self.output.at(row, first), count);
             }
         });

@@ -6,13 +6,20 @@ use sardonyx_cpu::Cancel;
 
 use super::sliding;
 use super::window::Windows;
-use crate::epilogue::Finish;
+use crate::blocking::{balanced_block, blocks};
+use crate::cpu::Cpu;
+use crate::epilogue::CheckedEpilogue;
 use crate::gemm::operands::RowTable;
-use crate::gemm::tile::TILE_ROWS;
-use crate::isa::Isa;
 use crate::simd::{Vector, vectorized};
-use crate::tuning::{balanced_block, blocks};
 use crate::view::Grid;
+
+/// The pixels of a tile.
+pub(super) const STENCIL_ROWS: usize = 6;
+
+/// The channels in a panel of depthwise weights: two vectors.
+pub(super) fn panel_width(cpu: Cpu) -> usize {
+    2 * cpu.lanes()
+}
 
 /// How the taps of a window are combined.
 #[derive(Clone, Copy)]
@@ -42,52 +49,52 @@ struct Pass {
     weights: Grid,
     output: Grid,
     resume: bool,
-    finish: Option<Finish>,
+    epilogue: Option<CheckedEpilogue>,
 }
 
 impl Stencil {
-    /// Computes some outputs into `output`, whose origin, like that of `finish`, is the first of them.
+    /// Computes some outputs into `output`, whose origin, like that of `epilogue`, is the first of them.
     ///
     /// # Safety
     /// All must be valid for those outputs, and the windows not merged.
     pub unsafe fn run(
         self,
-        isa: Isa,
+        cpu: Cpu,
         windows: &Windows,
         outputs: Range<usize>,
         output: Grid,
-        finish: &Finish,
+        epilogue: &CheckedEpilogue,
     ) {
         if let Self::Weighted { panels: weights, is_finite: true } = self
             && sliding::serves(windows)
         {
             // SAFETY: the caller's contract.
-            return unsafe { sliding::convolve(isa, isa, windows, weights, outputs, output, finish) };
+            return unsafe { sliding::convolve(cpu, cpu, windows, weights, outputs, output, epilogue) };
         }
         let (taps, channels) = windows.segments();
         // Few enough pixels that their table, and their outputs until the epilogue, stay in L1.
-        let limit = (4096 / channels.max(1)).min(1024 / taps.max(1)).max(2 * TILE_ROWS);
-        for pixels in blocks(outputs.clone(), balanced_block(outputs.len(), limit, TILE_ROWS)) {
+        let limit = (4096 / channels.max(1)).min(1024 / taps.max(1)).max(2 * STENCIL_ROWS);
+        for pixels in blocks(outputs.clone(), balanced_block(outputs.len(), limit, STENCIL_ROWS)) {
             let row = pixels.start - outputs.start;
-            let (output, finish) = (output.from(row, 0), finish.from(row, 0));
+            let (output, epilogue) = (output.from(row, 0), epilogue.from(row, 0));
             for block in tap_blocks(taps) {
                 let (kind, weights) = match self {
                     Self::Weighted { panels, .. } => {
-                        (WEIGHTED, panels.from(0, block.start * isa.panel_width()))
+                        (WEIGHTED, panels.from(0, block.start * panel_width(cpu)))
                     }
                     Self::Sum => (SUM, Grid::ABSENT),
                     Self::Max => (MAX, Grid::ABSENT),
                 };
-                let (resume, finish) = (block.start > 0, (block.end == taps).then_some(finish));
+                let (resume, epilogue) = (block.start > 0, (block.end == taps).then_some(epilogue));
                 // SAFETY: the caller's contract.
                 unsafe {
-                    windows.with_table(isa, pixels.clone(), block, |table| {
-                        sweep(isa, kind, &Pass { table, weights, output, resume, finish })
+                    windows.with_table(cpu, pixels.clone(), block, |table| {
+                        sweep(cpu, kind, &Pass { table, weights, output, resume, epilogue })
                     });
                 }
             }
             // SAFETY: these outputs were just written.
-            unsafe { finish.tail(isa, output, pixels.len(), channels) };
+            unsafe { epilogue.tail(cpu, output, pixels.len(), channels) };
         }
     }
 }
@@ -110,11 +117,12 @@ impl Pass {
     unsafe fn all_rows<V: Vector, const KIND: u8>(&self) {
         // Computing some pixels twice is quicker than computing the last ones singly.
         let rows = self.table.rows;
-        let whole = if rows >= TILE_ROWS && !self.resume { rows } else { rows / TILE_ROWS * TILE_ROWS };
+        let whole =
+            if rows >= STENCIL_ROWS && !self.resume { rows } else { rows / STENCIL_ROWS * STENCIL_ROWS };
         // SAFETY: the rows are in the table.
         unsafe {
-            for top in (0..whole).step_by(TILE_ROWS) {
-                self.all_channels::<V, KIND, TILE_ROWS>(top.min(rows - TILE_ROWS));
+            for top in (0..whole).step_by(STENCIL_ROWS) {
+                self.all_channels::<V, KIND, STENCIL_ROWS>(top.min(rows - STENCIL_ROWS));
             }
             for top in whole..rows {
                 self.all_channels::<V, KIND, 1>(top);
@@ -180,8 +188,8 @@ impl Pass {
                 }
                 (weights, pointers) = (weights.wrapping_add(width), pointers.wrapping_add(self.table.rows));
             }
-            if let Some(finish) = self.finish.as_ref().filter(|_| KIND == WEIGHTED) {
-                finish.head(&mut sums, top, first, W * count);
+            if let Some(epilogue) = self.epilogue.as_ref().filter(|_| KIND == WEIGHTED) {
+                epilogue.head(&mut sums, top, first, W * count);
             }
             for row in 0..R {
                 for vector in 0..W {

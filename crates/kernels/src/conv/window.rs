@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use sardonyx_cpu::Cancel;
 
+use crate::blocking::{balanced_block, blocks};
+use crate::cpu::Cpu;
 use crate::gemm::operands::RowTable;
-use crate::isa::Isa;
 use crate::scratch::Scratch;
 use crate::simd::vectorized;
-use crate::tuning::{Tuning, balanced_block, blocks};
 use crate::view::{Grid, volume};
 
 /// One spatial axis of a sliding window, with every size resolved.
@@ -130,7 +130,7 @@ impl<'a, T> Windows<'a, T> {
     /// The input must hold the images that the outputs belong to.
     pub unsafe fn with_table(
         &self,
-        isa: Isa,
+        cpu: Cpu,
         outputs: Range<usize>,
         segments: Range<usize>,
         body: impl FnOnce(RowTable),
@@ -141,20 +141,20 @@ impl<'a, T> Windows<'a, T> {
         let table = RowTable { pointers: pointers.ptr(), rows, segments: segments.len(), run };
         // SAFETY: there is room for a pointer and a patch for each segment of each output.
         unsafe {
-            fill_table(isa, &self.cast(), outputs, segments, pointers.ptr().cast(), patches.ptr().cast())
+            fill_table(cpu, &self.cast(), outputs, segments, pointers.ptr().cast(), patches.ptr().cast())
         };
         body(table);
     }
 
     /// Passes `body` tables that between them list the whole windows of some outputs, each with the depth at
     /// which it starts, until the run is cancelled. The contract is that of [`Self::with_table`].
-    pub unsafe fn each_table(&self, isa: Isa, outputs: Range<usize>, body: impl Fn(RowTable, usize)) {
+    pub unsafe fn each_table(&self, cpu: Cpu, outputs: Range<usize>, body: impl Fn(RowTable, usize)) {
         let (segments, run) = self.segments();
-        let parts = blocks(0..segments, balanced_block(segments, Tuning::current().depth_block / run, 1));
+        let parts = blocks(0..segments, balanced_block(segments, cpu.tuning.depth_block / run, 1));
         for part in parts.take_while(|part| part.start == 0 || !Cancel::requested()) {
             let first = part.start * run;
             // SAFETY: the caller's contract.
-            unsafe { self.with_table(isa, outputs.clone(), part, |table| body(table, first)) };
+            unsafe { self.with_table(cpu, outputs.clone(), part, |table| body(table, first)) };
         }
     }
 

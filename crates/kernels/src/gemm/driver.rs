@@ -6,23 +6,22 @@ use sardonyx_cpu::Executor;
 
 use super::operands::{Panels, RowTable, Stream};
 use super::pass::Pass;
-use super::tile::{TILE_ROWS, WIDEST_TILE};
-use crate::epilogue::Finish;
-use crate::isa::Isa;
+use crate::blocking::{balanced_block, blocks};
+use crate::cpu::Cpu;
+use crate::epilogue::CheckedEpilogue;
 use crate::scratch::Scratch;
 use crate::transpose::copy_matrix;
-use crate::tuning::{Tuning, balanced_block, blocks, product_grain};
 use crate::view::{Grid, Matrix};
 
 /// From this many rows on, a product is bound by arithmetic rather than by reading its right-hand side.
-pub(super) const MANY_ROWS: usize = 6 * TILE_ROWS;
+pub(super) const MANY_ROWS: usize = 36;
 /// How much of the right-hand side fewer rows take at a time.
 const STREAM_BYTES: usize = 32 << 10;
 /// The fewest sums that repay setting up a block.
 const SHORT_BLOCK_SUMS: usize = 4 << 10;
 
 /// A right-hand side: anything that can present itself as panels.
-pub(crate) trait Right {
+pub(crate) trait RightOperand {
     /// The length of the sums.
     fn depth(&self) -> usize;
 
@@ -38,7 +37,7 @@ pub(crate) trait Right {
     /// The ranges must be within the matrix, and `columns` start at a multiple of the panel width.
     unsafe fn panels(
         &self,
-        isa: Isa,
+        cpu: Cpu,
         depth: Range<usize>,
         columns: Range<usize>,
         rows: usize,
@@ -63,24 +62,23 @@ impl Work {
     /// Calls `body` in parallel on disjoint blocks that cover the output. Their columns start at
     /// multiples of the panel width.
     #[track_caller]
-    pub fn divide(&self, executor: &Executor, label: &'static str, isa: Isa, body: BlockBody) {
+    pub fn divide(&self, executor: &Executor, label: &'static str, cpu: Cpu, body: BlockBody) {
         if self.rows == 0 || self.columns == 0 {
             return;
         }
-        let tuning = Tuning::current();
+        let (tuning, tile_rows) = (cpu.tuning, cpu.tile_rows());
         let depth = balanced_block(self.depth, tuning.depth_block, 1);
-        let mut limit = (tuning.row_block_bytes / (4 * depth)).min(32 * TILE_ROWS);
+        let mut limit = (tuning.row_block_bytes / (4 * depth)).min(32 * tile_rows);
         // When the right-hand side stays in cache, short blocks write the output nearly in order.
         let cached = self.prepacked && self.depth.saturating_mul(self.columns) <= tuning.row_block_bytes / 12;
-        if cached && self.rows >= 32 * TILE_ROWS {
-            limit = limit.min((4 * TILE_ROWS).max(SHORT_BLOCK_SUMS / self.columns));
+        if cached && self.rows >= 32 * tile_rows {
+            limit = limit.min((4 * tile_rows).max(SHORT_BLOCK_SUMS / self.columns));
         }
-        let height = balanced_block(self.rows, limit, TILE_ROWS);
-        let width =
-            if self.rows <= 2 { isa.panel_width() * WIDEST_TILE / self.rows } else { isa.tile_width() };
+        let height = balanced_block(self.rows, limit, tile_rows);
+        let width = cpu.microkernel().widest(self.rows);
         let (down, across) = (self.rows.div_ceil(height), self.columns.div_ceil(width));
         // Short blocks are bound by reading the right-hand side, as if they had a few rows more.
-        let grain = product_grain(height.min(self.rows).max(4) * width * (self.depth + 8));
+        let grain = cpu.product_grain(height.min(self.rows).max(4) * width * (self.depth + 8));
         let grain = if 2 * grain >= across && down > 8 { grain.next_multiple_of(across) } else { grain };
         executor.parallel_for(label, self.batches * down * across, grain, |mut units| {
             while !units.is_empty() {
@@ -98,11 +96,11 @@ impl Work {
 /// A block of a product, for one thread. The output and the epilogue have their origin at its first
 /// row and at column zero of the right-hand side.
 pub(crate) struct Block<'a> {
-    pub isa: Isa,
-    pub right: &'a dyn Right,
+    pub cpu: Cpu,
+    pub right: &'a dyn RightOperand,
     pub columns: Range<usize>,
     pub output: Grid,
-    pub finish: Option<Finish>,
+    pub epilogue: Option<CheckedEpilogue>,
 }
 
 impl Block<'_> {
@@ -119,17 +117,17 @@ impl Block<'_> {
     pub unsafe fn pass(&self, left: RowTable, first: usize, resume: bool) {
         let depth = first..first + left.segments * left.run;
         let last = depth.end == self.right.depth();
-        let spare = Scratch::<f32>::new(depth.len() * self.isa.tile_width());
+        let spare = Scratch::<f32>::new(depth.len() * self.cpu.tile_width());
         let mut columns = self.columns.clone();
         while !columns.is_empty() {
             // SAFETY: the caller's contract; `spare` has room for a tile's panels.
             unsafe {
                 let right =
-                    self.right.panels(self.isa, depth.clone(), columns.clone(), left.rows, spare.ptr());
-                let finish =
-                    self.finish.as_ref().filter(|_| last).map(|finish| finish.from(0, columns.start));
+                    self.right.panels(self.cpu, depth.clone(), columns.clone(), left.rows, spare.ptr());
+                let epilogue =
+                    self.epilogue.as_ref().filter(|_| last).map(|epilogue| epilogue.from(0, columns.start));
                 let output = self.output.from(0, columns.start);
-                Pass { left, right, output, resume, finish: finish.as_ref() }.run(self.isa);
+                Pass { left, right, output, resume, epilogue: epilogue.as_ref() }.run(&self.cpu);
                 columns.start += right.columns;
             }
         }
@@ -138,13 +136,15 @@ impl Block<'_> {
     /// Computes the block from `rows` contiguous rows. The contract is that of [`Self::accumulate`].
     pub unsafe fn multiply_rows(&self, left: Grid, rows: usize) {
         let table = Scratch::new(rows);
-        let piece = STREAM_BYTES / (4 * self.isa.tile_width());
-        if self.right.is_packed() && (TILE_ROWS + 1..MANY_ROWS).contains(&rows) && self.right.depth() > piece
+        let piece = STREAM_BYTES / (4 * self.cpu.tile_width());
+        if self.right.is_packed()
+            && (self.cpu.tile_rows() + 1..MANY_ROWS).contains(&rows)
+            && self.right.depth() > piece
         {
             // SAFETY: the caller's contract.
             return unsafe { self.stream(&table, left, rows, balanced_block(self.right.depth(), piece, 16)) };
         }
-        for depth in depth_blocks(self.right.depth()) {
+        for depth in depth_blocks(self.cpu, self.right.depth()) {
             // SAFETY: the caller's contract.
             unsafe {
                 self.accumulate(table_of(&table, left.from(0, depth.start), rows, depth.len()), depth.start)
@@ -155,18 +155,20 @@ impl Block<'_> {
     /// A few tiles of rows are bound by reading packed weights. Taking those in their order in memory, a short
     /// piece at a time, keeps them arriving from the first piece to the last.
     unsafe fn stream(&self, table: &Scratch<*const f32>, left: Grid, rows: usize, piece: usize) {
-        let (isa, total) = (self.isa, self.right.depth());
-        for columns in blocks(self.columns.clone(), isa.tile_width()) {
-            let (output, finish) =
-                (self.output.from(0, columns.start), self.finish.map(|finish| finish.from(0, columns.start)));
+        let (cpu, total) = (self.cpu, self.right.depth());
+        for columns in blocks(self.columns.clone(), cpu.tile_width()) {
+            let (output, epilogue) = (
+                self.output.from(0, columns.start),
+                self.epilogue.map(|epilogue| epilogue.from(0, columns.start)),
+            );
             for depth in blocks(0..total, piece) {
                 // SAFETY: the caller's contract. So few rows read packed panels in place.
                 unsafe {
                     let right =
-                        self.right.panels(isa, depth.clone(), columns.clone(), rows, std::ptr::null_mut());
+                        self.right.panels(cpu, depth.clone(), columns.clone(), rows, std::ptr::null_mut());
                     let (Panels { start, step, stride, .. }, last) = (right, depth.end == total);
                     let onward = if last {
-                        isa.tile_width() / isa.panel_width() * stride - depth.start * step
+                        cpu.tile_width() / cpu.panel_width() * stride - depth.start * step
                     } else {
                         depth.len() * step
                     };
@@ -180,9 +182,9 @@ impl Block<'_> {
                         right,
                         output,
                         resume: depth.start > 0,
-                        finish: finish.as_ref().filter(|_| last),
+                        epilogue: epilogue.as_ref().filter(|_| last),
                     }
-                    .run(isa);
+                    .run(&cpu);
                 }
             }
         }
@@ -196,13 +198,13 @@ impl Block<'_> {
             return unsafe { self.multiply_rows(origin, rows.len()) };
         }
         let table = Scratch::new(rows.len());
-        for depth in depth_blocks(left.columns) {
+        for depth in depth_blocks(self.cpu, left.columns) {
             let memory = Scratch::new(rows.len() * depth.len());
             let copy = Grid::new(memory.ptr(), depth.len());
             let from = origin.from(0, depth.start * left.column_stride);
             // SAFETY: the caller's contract; `copy` holds these rows at this depth.
             unsafe {
-                copy_matrix(self.isa, from, left.column_stride, copy, rows.len(), depth.len());
+                copy_matrix(self.cpu, from, left.column_stride, copy, rows.len(), depth.len());
                 self.accumulate(table_of(&table, copy, rows.len(), depth.len()), depth.start);
             }
         }
@@ -210,8 +212,8 @@ impl Block<'_> {
 }
 
 /// Cuts a depth into passes. A depth of zero still takes one, to write the output.
-fn depth_blocks(depth: usize) -> impl Iterator<Item = Range<usize>> {
-    let size = balanced_block(depth, Tuning::current().depth_block, 16);
+fn depth_blocks(cpu: Cpu, depth: usize) -> impl Iterator<Item = Range<usize>> {
+    let size = balanced_block(depth, cpu.tuning.depth_block, 16);
     blocks(0..depth, size).chain((depth == 0).then_some(0..0))
 }
 

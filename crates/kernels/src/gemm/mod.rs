@@ -1,24 +1,28 @@
 //! Matrix products in `f32`.
 
 pub(crate) mod driver;
+pub(crate) mod microkernel;
+mod microkernels;
 pub(crate) mod operands;
 pub(crate) mod pack;
-mod pass;
-pub(crate) mod tile;
+pub(crate) mod pass;
+mod prefetch;
+pub(crate) mod strip;
 
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::OutOfMemory;
 
-use self::driver::{Block, Right, Work};
+use self::driver::{Block, RightOperand, Work};
 use self::pack::{PackedMatrix, pack_panel};
+use crate::cpu::Cpu;
 use crate::epilogue::Epilogue;
-use crate::isa::Isa;
-use crate::registry::{kernel, probe_values};
+use crate::family::{Members, kernel, probe_values};
+use crate::gemm::microkernel::Sums;
 use crate::view::{Matrix, RowsMut, volume};
 
 kernel! {
     /// Matrix products in `f32`.
-    Gemm: "f32_gemm", ["f32", "f16", "bf16"], tile: Some(tile::shape), scratch: true
+    Gemm: "f32_gemm", ["f32", "f16", "bf16"], Members::Microkernels(Sums::F32), scratch: true
 }
 
 /// An axis along which products are batched. A stride of zero broadcasts that side.
@@ -49,12 +53,13 @@ impl Gemm {
         b.check([]);
         PackedMatrix::build(
             executor,
-            self.isa,
+            self.cpu,
+            self.cpu.panel_width(),
             [1, b.rows, b.columns],
             Some(b.data),
             &|_, column, depth, to| {
                 // SAFETY: `build` asks for parts of the matrix, and gives room for them.
-                unsafe { pack_panel(self.isa, &b, depth, column, to) }
+                unsafe { pack_panel(self.cpu, &b, depth, column, to) }
             },
         )
     }
@@ -68,8 +73,8 @@ impl Gemm {
         c: RowsMut,
         epilogue: &Epilogue,
     ) {
-        assert_eq!(b.isa, self.isa, "the matrix was packed for another kernel");
-        multiply_by(executor, self.isa, a, &b.view(0), b.columns(), c, epilogue);
+        assert_eq!(b.cpu, self.cpu, "the matrix was packed for another kernel");
+        multiply_by(executor, self.cpu, a, &b.view(0), b.columns(), c, epilogue);
     }
 
     /// Computes `c = epilogue(a·b)` for each index of `batch`, which may be empty for a single product.
@@ -89,12 +94,12 @@ impl Gemm {
         b.check(batch.iter().map(|axis| (axis.size, axis.b_stride)));
         let batches = volume(batch.iter().map(|axis| axis.size));
         let all_rows = volume([batches, a.rows]);
-        let (output, finish) = (c.checked(all_rows, b.columns), epilogue.checked(all_rows, b.columns));
+        let (output, epilogue) = (c.checked(all_rows, b.columns), epilogue.checked(all_rows, b.columns));
         let work = Work { batches, rows: a.rows, columns: b.columns, depth: a.columns, prepacked: false };
-        work.divide(executor, "gemm", self.isa, &|index, rows, columns| {
+        work.divide(executor, "gemm", self.cpu, &|index, rows, columns| {
             let ((a_offset, b_offset), top) = (batch_offsets(batch, index), index * a.rows + rows.start);
-            let (output, finish) = (output.from(top, 0), Some(finish.from(top, 0)));
-            let block = Block { isa: self.isa, right: &b.skip(b_offset), columns, output, finish };
+            let (output, epilogue) = (output.from(top, 0), Some(epilogue.from(top, 0)));
+            let block = Block { cpu: self.cpu, right: &b.skip(b_offset), columns, output, epilogue };
             // SAFETY: the operands were checked, and blocks are disjoint.
             unsafe { block.multiply(&a.skip(a_offset), rows) }
         });
@@ -114,23 +119,23 @@ impl Gemm {
     }
 }
 
-/// Multiplies by any right-hand side of `columns` columns that was prepared for `isa`.
+/// Multiplies by any right-hand side of `columns` columns that was prepared for `cpu`.
 pub(crate) fn multiply_by(
     executor: &Executor,
-    isa: Isa,
+    cpu: Cpu,
     a: Matrix,
-    right: &(dyn Right + Sync),
+    right: &(dyn RightOperand + Sync),
     columns: usize,
     c: RowsMut,
     epilogue: &Epilogue,
 ) {
     assert_eq!(a.columns, right.depth(), "the inner dimensions differ");
     a.check([]);
-    let (output, finish) = (c.checked(a.rows, columns), epilogue.checked(a.rows, columns));
+    let (output, epilogue) = (c.checked(a.rows, columns), epilogue.checked(a.rows, columns));
     let work = Work { batches: 1, rows: a.rows, columns, depth: a.columns, prepacked: right.is_packed() };
-    work.divide(executor, "gemm", isa, &|_, rows, columns| {
-        let (output, finish) = (output.from(rows.start, 0), Some(finish.from(rows.start, 0)));
+    work.divide(executor, "gemm", cpu, &|_, rows, columns| {
+        let (output, epilogue) = (output.from(rows.start, 0), Some(epilogue.from(rows.start, 0)));
         // SAFETY: the operands were checked, and blocks are disjoint.
-        unsafe { Block { isa, right, columns, output, finish }.multiply(&a, rows) }
+        unsafe { Block { cpu, right, columns, output, epilogue }.multiply(&a, rows) }
     });
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::isa::Isa;
+use crate::cpu::Cpu;
 
 /// How the elements of a panel are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,14 +56,14 @@ impl Panels {
     /// place of each. `spare` must have room for them.
     #[inline]
     pub fn build(
-        isa: Isa,
+        cpu: Cpu,
         format: Format,
         depth: usize,
         columns: Range<usize>,
         spare: *mut f32,
         build: impl Fn(usize, *mut f32),
     ) -> Self {
-        let (width, len) = (isa.panel_width(), columns.len().min(isa.tile_width()));
+        let (width, len) = (cpu.panel_width(), columns.len().min(cpu.tile_width()));
         let step = width * format.bytes();
         for index in 0..len.div_ceil(width) {
             build(columns.start + index * width, spare.wrapping_byte_add(index * depth * step));

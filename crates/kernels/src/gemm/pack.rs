@@ -6,15 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
-use super::driver::{MANY_ROWS, Right};
+use super::driver::{MANY_ROWS, RightOperand};
 use super::operands::{Format, Panels, Stream};
-use super::tile::TILE_ROWS;
+use crate::blocking::blocks;
+use crate::cpu::Cpu;
 use crate::elementwise::{narrow, widen};
-use crate::isa::{InstructionSet, Isa};
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, each_vector, vectorized};
 use crate::transpose::copy_matrix;
-use crate::tuning::{blocks, element_grain};
 use crate::view::{Grid, Matrix, volume};
 
 /// Panels in memory, each holding the whole depth.
@@ -27,12 +26,12 @@ pub(crate) struct PanelView {
 
 impl PanelView {
     /// Views panels that follow each other without gaps.
-    pub fn dense(isa: Isa, start: *const u8, format: Format, depth: usize) -> Self {
-        Self { start: Grid::new(start, depth * isa.panel_width() * format.bytes()), format, depth }
+    pub fn dense(cpu: Cpu, start: *const u8, format: Format, depth: usize) -> Self {
+        Self { start: Grid::new(start, depth * cpu.panel_width() * format.bytes()), format, depth }
     }
 }
 
-impl Right for PanelView {
+impl RightOperand for PanelView {
     fn depth(&self) -> usize {
         self.depth
     }
@@ -43,17 +42,17 @@ impl Right for PanelView {
 
     unsafe fn panels(
         &self,
-        isa: Isa,
+        cpu: Cpu,
         depth: Range<usize>,
         columns: Range<usize>,
         rows: usize,
         spare: *mut f32,
     ) -> Panels {
-        let (Self { format, start: Grid { stride, .. }, .. }, width) = (*self, isa.panel_width());
+        let (Self { format, start: Grid { stride, .. }, .. }, width) = (*self, cpu.panel_width());
         let step = width * format.bytes();
         let panel = |column: usize| self.start.at(column / width, depth.start * step).cast_const();
-        // On AVX-512 widening competes with multiplying, so for many rows it is done once rather than by each tile.
-        if isa.lanes() <= 8 || rows < MANY_ROWS || !matches!(format, Format::F16 | Format::Bf16) {
+        // In a tile of several panels widening competes with multiplying, so for many rows it is done once.
+        if cpu.tile_width() == width || rows < MANY_ROWS || !matches!(format, Format::F16 | Format::Bf16) {
             return Panels {
                 start: panel(columns.start),
                 format,
@@ -63,11 +62,11 @@ impl Right for PanelView {
                 next_source: None,
             };
         }
-        let next_source = Some(Stream { start: panel(columns.start + isa.tile_width()), step, stride });
+        let next_source = Some(Stream { start: panel(columns.start + cpu.tile_width()), step, stride });
         // SAFETY: the caller's contract.
-        let panels = Panels::build(isa, Format::F32, depth.len(), columns, spare, |column, to| unsafe {
+        let panels = Panels::build(cpu, Format::F32, depth.len(), columns, spare, |column, to| unsafe {
             widen(
-                isa,
+                cpu,
                 format == Format::Bf16,
                 panel(column).cast(),
                 std::slice::from_raw_parts_mut(to, depth.len() * width),
@@ -78,21 +77,21 @@ impl Right for PanelView {
 }
 
 /// A checked matrix is packed a tile's width at a time, or read in place if only one tile will read it.
-impl Right for Matrix<'_> {
+impl RightOperand for Matrix<'_> {
     fn depth(&self) -> usize {
         self.rows
     }
 
     unsafe fn panels(
         &self,
-        isa: Isa,
+        cpu: Cpu,
         depth: Range<usize>,
         columns: Range<usize>,
         rows: usize,
         spare: *mut f32,
     ) -> Panels {
-        let (width, format) = (isa.panel_width(), Format::F32);
-        if self.column_stride == 1 && rows <= TILE_ROWS && columns.len() >= width {
+        let (width, format) = (cpu.panel_width(), Format::F32);
+        if self.column_stride == 1 && rows <= cpu.tile_rows() && columns.len() >= width {
             let start = Grid::new(self.data.as_ptr(), self.row_stride).at(depth.start, columns.start).cast();
             let columns = columns.len() / width * width;
             return Panels {
@@ -105,15 +104,15 @@ impl Right for Matrix<'_> {
             };
         }
         // SAFETY: the caller's contract.
-        Panels::build(isa, format, depth.len(), columns, spare, |column, to| unsafe {
-            pack_panel(isa, self, depth.clone(), column, to)
+        Panels::build(cpu, format, depth.len(), columns, spare, |column, to| unsafe {
+            pack_panel(cpu, self, depth.clone(), column, to)
         })
     }
 }
 
 /// Copies a range of depth of the panel at `column` of a checked matrix to `to`, padded with zeros.
-pub(crate) unsafe fn pack_panel(isa: Isa, matrix: &Matrix, depth: Range<usize>, column: usize, to: *mut f32) {
-    let width = isa.panel_width();
+pub(crate) unsafe fn pack_panel(cpu: Cpu, matrix: &Matrix, depth: Range<usize>, column: usize, to: *mut f32) {
+    let width = cpu.panel_width();
     let columns = width.min(matrix.columns - column);
     let from =
         Grid::new(matrix.data.as_ptr(), matrix.row_stride).from(depth.start, column * matrix.column_stride);
@@ -122,16 +121,18 @@ pub(crate) unsafe fn pack_panel(isa: Isa, matrix: &Matrix, depth: Range<usize>, 
         if columns < width {
             to.write_bytes(0, depth.len() * width);
         }
-        copy_matrix(isa, from, matrix.column_stride, Grid::new(to, width), depth.len(), columns);
+        copy_matrix(cpu, from, matrix.column_stride, Grid::new(to, width), depth.len(), columns);
     }
 }
 
 /// A right-hand side laid out for one kernel, in 16 bits if that loses nothing. Subnormal values become zero.
 #[derive(Debug)]
 pub struct PackedMatrix {
-    pub(crate) isa: Isa,
+    pub(crate) cpu: Cpu,
     buffer: Buffer,
     format: Format,
+    /// The columns of a panel.
+    width: usize,
     matrices: usize,
     rows: usize,
     columns: usize,
@@ -144,20 +145,21 @@ impl PackedMatrix {
     /// The depth that is packed at a time, which stays in the first-level cache.
     const PIECE: usize = 256;
 
-    /// Packs `matrices` matrices of one size. Every value that `source` writes is among `values`,
+    /// Packs `matrices` matrices of one size in panels of `width` columns. Every value that `source` writes is among `values`,
     /// if those are given; without them the matrices stay in `f32`.
     pub(crate) fn build(
         executor: &Executor,
-        isa: Isa,
+        cpu: Cpu,
+        width: usize,
         [matrices, rows, columns]: [usize; 3],
         values: Option<&[f32]>,
         source: PanelSource,
     ) -> Result<Self, OutOfMemory> {
-        let format = values.map_or(Format::F32, |values| narrowest_format(executor, isa, values));
-        let (width, panels) = (isa.panel_width(), columns.div_ceil(isa.panel_width()));
+        let format = values.map_or(Format::F32, |values| narrowest_format(executor, cpu, values));
+        let panels = columns.div_ceil(width);
         let mut buffer = Buffer::long_lived(volume([matrices, panels, rows, width, format.bytes()]))?;
         let step = width * format.bytes();
-        let grain = element_grain(rows * width);
+        let grain = cpu.element_grain(rows * width);
         executor.parallel_chunks("pack", buffer.as_mut_bytes(), rows * step, grain, |first, chunk| {
             let piece = Scratch::filled(Self::PIECE * width, 0f32);
             for (index, panel) in (first..).zip(chunk.chunks_exact_mut(rows * step)) {
@@ -168,15 +170,15 @@ impl PackedMatrix {
                     // SAFETY: `source` wrote `len` values, and the panel has room for them.
                     unsafe {
                         let wide = std::slice::from_raw_parts_mut(wide, len);
-                        flush_subnormals(isa, wide);
+                        flush_subnormals(cpu, wide);
                         if format != Format::F32 {
-                            narrow(isa, format == Format::Bf16, wide, to.cast());
+                            narrow(cpu, format == Format::Bf16, wide, to.cast());
                         }
                     }
                 }
             }
         });
-        Ok(Self { isa, buffer, format, matrices, rows, columns })
+        Ok(Self { cpu, buffer, format, width, matrices, rows, columns })
     }
 
     /// The number of rows: the length of the sums.
@@ -203,30 +205,35 @@ impl PackedMatrix {
 
     pub(crate) fn view(&self, matrix: usize) -> PanelView {
         assert!(matrix < self.matrices);
-        let view = PanelView::dense(self.isa, self.buffer.as_bytes().as_ptr(), self.format, self.rows);
+        let panels = Grid::new(self.buffer.as_bytes().as_ptr(), self.rows * self.width * self.format.bytes());
         PanelView {
-            start: view.start.from(matrix * self.columns.div_ceil(self.isa.panel_width()), 0),
-            ..view
+            start: panels.from(matrix * self.columns.div_ceil(self.width), 0),
+            format: self.format,
+            depth: self.rows,
         }
     }
 }
 
 /// The smallest format that holds every value exactly. True `f32` data is told within a few elements.
-fn narrowest_format(executor: &Executor, isa: Isa, values: &[f32]) -> Format {
+fn narrowest_format(executor: &Executor, cpu: Cpu, values: &[f32]) -> Format {
     let fits = |format: Format| {
         let (head, rest) = values.split_at(values.len().min(256));
-        let exact = AtomicBool::new(round_trips(isa, format, head));
+        let exact = AtomicBool::new(round_trips(cpu, format, head));
         if exact.load(Relaxed) {
-            executor.parallel_for("scan", rest.len(), element_grain(1), |range| {
-                if exact.load(Relaxed) && !round_trips(isa, format, &rest[range]) {
+            executor.parallel_for("scan", rest.len(), cpu.element_grain(1), |range| {
+                if exact.load(Relaxed) && !round_trips(cpu, format, &rest[range]) {
                     exact.store(false, Relaxed);
                 }
             });
         }
         exact.into_inner()
     };
-    let widens = isa.set() != InstructionSet::Portable;
-    [Format::Bf16, Format::F16].into_iter().find(|&format| widens && fits(format)).unwrap_or(Format::F32)
+    let is_read = |format: &Format| cpu.microkernel().tiles(*format).is_some();
+    [Format::Bf16, Format::F16]
+        .into_iter()
+        .filter(is_read)
+        .find(|&format| fits(format))
+        .unwrap_or(Format::F32)
 }
 
 vectorized! {

@@ -8,26 +8,27 @@
 use std::ops::Range;
 
 use sardonyx_cpu::Executor;
+use sardonyx_target::InstructionSet;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use super::block_tile::{
     Activations, Layout, dequantize_panel, multiply_panel, multiply_row, prescale_row, quantize_row,
     tile_rows,
 };
-use crate::epilogue::{Epilogue, Finish};
-use crate::gemm::driver::{Right, Work};
+use crate::blocking::{balanced_block, blocks};
+use crate::cpu::Cpu;
+use crate::epilogue::{CheckedEpilogue, Epilogue};
+use crate::family::{Members, kernel, probe_values};
+use crate::gemm::driver::{RightOperand, Work};
 use crate::gemm::multiply_by;
 use crate::gemm::operands::{Format, Panels, Stream};
-use crate::isa::Isa;
-use crate::registry::{kernel, probe_values};
 use crate::scratch::Scratch;
-use crate::tuning::{balanced_block, blocks, element_grain};
 use crate::view::{Grid, Matrix, Rows, RowsMut, volume};
 
 kernel! {
     /// Products of `f32` activations with 4- or 8-bit block-quantised weights.
-    BlockGemm: "qb_gemm", ["f32", "u4", "u8"], tile: Some(|set| (tile_rows(set.lanes()), 2)), scratch: true,
-    also: Avx512Vnni NeonDot
+    BlockGemm: "qb_gemm", ["f32", "u4", "u8"],
+    Members::Sets(&[InstructionSet::Avx512Vnni, InstructionSet::NeonDot], Some(|lanes| (tile_rows(lanes), 2))), scratch: true
 }
 
 /// Weights that stand for `(code − zero_point)·scale`, with a scale for each block of each column.
@@ -63,7 +64,7 @@ pub enum BlockZeroPoints<'a> {
 /// [`BlockWeights`] laid out for one kernel.
 #[derive(Debug)]
 pub struct PackedBlocks {
-    isa: Isa,
+    cpu: Cpu,
     buffer: Buffer,
     layout: Layout,
     columns: usize,
@@ -84,55 +85,55 @@ impl PackedBlocks {
         executor: &Executor,
         rows: usize,
         output: Grid,
-        finish: &Finish,
+        epilogue: &CheckedEpilogue,
         multiply: PanelProduct,
     ) {
-        let (isa, width) = (self.isa, self.isa.panel_width());
+        let (cpu, width) = (self.cpu, self.cpu.panel_width());
         let work =
             Work { batches: 1, rows, columns: self.columns, depth: self.layout.depth / 2, prepacked: false };
-        work.divide(executor, "block gemm", isa, &|_, rows, columns| {
+        work.divide(executor, "block gemm", cpu, &|_, rows, columns| {
             let memory = Scratch::new(rows.len() * width);
             let sums = Grid::new(memory.ptr(), width);
             for columns in blocks(columns, width) {
-                let (finish, output) =
-                    (finish.from(rows.start, columns.start), output.from(rows.start, columns.start));
+                let (epilogue, output) =
+                    (epilogue.from(rows.start, columns.start), output.from(rows.start, columns.start));
                 multiply(rows.clone(), self.panel(columns.start), sums, output);
                 // SAFETY: the output was checked, and blocks are disjoint.
-                unsafe { finish.apply(isa, sums, output, rows.len(), columns.len()) };
+                unsafe { epilogue.apply(cpu, sums, output, rows.len(), columns.len()) };
             }
         });
     }
 
     fn panel(&self, column: usize) -> *const f32 {
-        let width = self.isa.panel_width();
+        let width = self.cpu.panel_width();
         self.buffer.as_slice::<f32>().as_ptr().wrapping_add(column / width * width * self.layout.panel_rows())
     }
 }
 
-impl Right for PackedBlocks {
+impl RightOperand for PackedBlocks {
     fn depth(&self) -> usize {
         self.layout.depth
     }
 
     unsafe fn panels(
         &self,
-        isa: Isa,
+        cpu: Cpu,
         depth: Range<usize>,
         columns: Range<usize>,
         _: usize,
         spare: *mut f32,
     ) -> Panels {
-        let (layout, row_bytes) = (&self.layout, 4 * isa.panel_width());
+        let (layout, row_bytes) = (&self.layout, 4 * cpu.panel_width());
         let record = layout.record_rows() * row_bytes;
-        let next = self.panel(columns.start + isa.tile_width()).cast::<u8>();
+        let next = self.panel(columns.start + cpu.tile_width()).cast::<u8>();
         let next_source = Some(Stream {
             start: next.wrapping_add(depth.start / layout.block * record),
             step: record.div_ceil(layout.block),
             stride: layout.panel_rows() * row_bytes,
         });
         // SAFETY: the caller's contract.
-        let panels = Panels::build(isa, Format::F32, depth.len(), columns, spare, |column, to| unsafe {
-            dequantize_panel(isa, layout, self.panel(column), depth.clone(), to)
+        let panels = Panels::build(cpu, Format::F32, depth.len(), columns, spare, |column, to| unsafe {
+            dequantize_panel(cpu, layout, self.panel(column), depth.clone(), to)
         });
         Panels { next_source, ..panels }
     }
@@ -157,7 +158,7 @@ impl BlockGemm {
             planes: bits / 4,
             zero_points: !matches!(zero_points, BlockZeroPoints::Middle),
         };
-        let (count, block_bytes, width) = (layout.blocks(), block / 8 * bits, self.isa.panel_width());
+        let (count, block_bytes, width) = (layout.blocks(), block / 8 * bits, self.cpu.panel_width());
         let zero_bytes = (count * bits).div_ceil(8);
         let zeros_fit = match zero_points {
             BlockZeroPoints::Middle => true,
@@ -180,7 +181,7 @@ impl BlockGemm {
             "pack",
             buffer.as_mut_slice::<u32>(),
             size,
-            element_grain(size),
+            self.cpu.element_grain(size),
             |first, panels| {
                 for (panel, words) in (first..).zip(panels.chunks_exact_mut(size)) {
                     let own = panel * width..columns.min((panel + 1) * width);
@@ -198,19 +199,19 @@ impl BlockGemm {
                 }
             },
         );
-        Ok(PackedBlocks { isa: self.isa, buffer, layout, columns })
+        Ok(PackedBlocks { cpu: self.cpu, buffer, layout, columns })
     }
 
     /// Computes `c = epilogue(a·b)` in `f32`.
     pub fn multiply(self, executor: &Executor, a: Matrix, b: &PackedBlocks, c: RowsMut, epilogue: &Epilogue) {
-        assert_eq!(b.isa, self.isa, "the weights were packed for another kernel");
-        let (isa, layout) = (self.isa, &b.layout);
+        assert_eq!(b.cpu, self.cpu, "the weights were packed for another kernel");
+        let (cpu, layout) = (self.cpu, &b.layout);
         if a.rows * layout.planes > FEW_ROWS {
-            return multiply_by(executor, isa, a, b, b.columns, c, epilogue);
+            return multiply_by(executor, cpu, a, b, b.columns, c, epilogue);
         }
         assert_eq!(a.columns, layout.depth, "the inner dimensions differ");
         a.check([]);
-        let (output, finish) = (c.checked(a.rows, b.columns), epilogue.checked(a.rows, b.columns));
+        let (output, epilogue) = (c.checked(a.rows, b.columns), epilogue.checked(a.rows, b.columns));
         let len = layout.blocks() * (layout.block + 1);
         let memory = Scratch::filled(a.rows * len, 0f32);
         let prescaled = Grid::new(memory.ptr(), len);
@@ -220,9 +221,9 @@ impl BlockGemm {
             prescale_row(layout, |depth| a.data[row * a.row_stride + depth * a.column_stride], to);
         }
         // SAFETY: the rows were just written, and `sums` has room for them.
-        b.by_panels(executor, a.rows, output, &finish, &|rows, panel, sums, _| unsafe {
+        b.by_panels(executor, a.rows, output, &epilogue, &|rows, panel, sums, _| unsafe {
             rows.enumerate().for_each(|(index, row)| {
-                multiply_row(isa, layout, prescaled.at(row, 0), panel, sums.at(index, 0))
+                multiply_row(cpu, layout, prescaled.at(row, 0), panel, sums.at(index, 0))
             })
         });
     }
@@ -238,33 +239,33 @@ impl BlockGemm {
         c: RowsMut,
         epilogue: &Epilogue,
     ) {
-        assert_eq!(b.isa, self.isa, "the weights were packed for another kernel");
-        let (isa, layout) = (self.isa, &b.layout);
-        let (a, output, finish) =
+        assert_eq!(b.cpu, self.cpu, "the weights were packed for another kernel");
+        let (cpu, layout) = (self.cpu, &b.layout);
+        let (a, output, epilogue) =
             (a.checked(rows, layout.depth), c.checked(rows, b.columns), epilogue.checked(rows, b.columns));
         let words = layout.activation_words();
         for band in blocks(
             0..rows,
-            balanced_block(rows, ACTIVATION_BYTES / (4 * words).max(1), tile_rows(isa.lanes())),
+            balanced_block(rows, ACTIVATION_BYTES / (4 * words).max(1), tile_rows(cpu.lanes())),
         ) {
             let memory = Scratch::<f32>::new(band.len() * words);
             let rounded = Grid::new(memory.ptr(), words);
-            executor.parallel_for("round", band.len(), element_grain(2 * layout.depth), |rows| {
+            executor.parallel_for("round", band.len(), self.cpu.element_grain(2 * layout.depth), |rows| {
                 // SAFETY: `a` was checked, and each row has its own room.
                 rows.for_each(|row| unsafe {
-                    quantize_row(isa, layout, a.at(band.start + row, 0), rounded.at(row, 0))
+                    quantize_row(cpu, layout, a.at(band.start + row, 0), rounded.at(row, 0))
                 })
             });
             b.by_panels(
                 executor,
                 band.len(),
                 output.from(band.start, 0),
-                &finish.from(band.start, 0),
+                &epilogue.from(band.start, 0),
                 &|rows, panel, sums, output| {
                     let activations =
                         Activations { rows: rounded.from(rows.start, 0), count: rows.len(), output };
                     // SAFETY: the rows were just written, and `sums` has room for them.
-                    unsafe { multiply_panel(isa, layout, &activations, panel, sums.ptr) }
+                    unsafe { multiply_panel(cpu, layout, &activations, panel, sums.ptr) }
                 },
             );
         }

@@ -3,10 +3,10 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use crate::gemm::tile::prefetch;
+use crate::blocking::blocks;
 use crate::math::ROUNDER;
+use crate::simd::prefetch;
 use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
-use crate::tuning::blocks;
 use crate::view::Grid;
 
 /// The rows of a full tile, for vectors of so many lanes.

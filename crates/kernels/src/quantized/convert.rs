@@ -6,24 +6,23 @@ use std::sync::{Mutex, PoisonError};
 use sardonyx_cpu::Executor;
 
 use super::{Codes, Quantization};
-use crate::elementwise::flat_grain;
-use crate::isa::Isa;
+use crate::cpu::Cpu;
+use crate::family::{Members, kernel, probe_values};
 use crate::math::ROUNDER;
-use crate::registry::{kernel, probe_values};
 use crate::simd::{Vector, each_vector, unrolled, vectorized};
 use crate::view::Grid;
 
 kernel! {
     /// Conversion between `f32` and 8-bit integers.
-    Quantize: "q8_convert", ["f32", "u8", "i8"], tile: None, scratch: false
+    Quantize: "q8_convert", ["f32", "u8", "i8"], Members::PLAIN, scratch: false
 }
 
 impl Quantize {
     /// The least and the greatest of zero and the values that are not NaN.
     pub fn range(self, executor: &Executor, values: &[f32]) -> (f32, f32) {
         let range = Mutex::new((0f32, 0f32));
-        executor.parallel_for("range", values.len(), flat_grain(1), |part| {
-            let (low, high) = scan(self.isa, &values[part]);
+        executor.parallel_for("range", values.len(), self.cpu.flat_grain(1), |part| {
+            let (low, high) = scan(self.cpu, &values[part]);
             let mut range = range.lock().unwrap_or_else(PoisonError::into_inner);
             *range = (range.0.min(low), range.1.max(high));
         });
@@ -42,8 +41,8 @@ impl Quantize {
         input: &[f32],
         output: &mut [u8],
     ) {
-        convert(executor, quantization, inner, input, output, &|channels, from, to| {
-            quantize_run(self.isa, quantization, channels, from, to)
+        convert(self.cpu, executor, quantization, inner, input, output, &|channels, from, to| {
+            quantize_run(self.cpu, quantization, channels, from, to)
         });
     }
 
@@ -56,8 +55,8 @@ impl Quantize {
         input: &[u8],
         output: &mut [f32],
     ) {
-        convert(executor, quantization, inner, input, output, &|channels, from, to| {
-            dequantize_run(self.isa, quantization, channels, from, to)
+        convert(self.cpu, executor, quantization, inner, input, output, &|channels, from, to| {
+            dequantize_run(self.cpu, quantization, channels, from, to)
         });
     }
 
@@ -75,6 +74,7 @@ impl Quantize {
 type Run<'a, A, B> = &'a (dyn Fn(Range<usize>, &[A], &mut [B]) + Sync);
 
 fn convert<A: Sync, B: Send>(
+    cpu: Cpu,
     executor: &Executor,
     quantization: &Quantization,
     inner: usize,
@@ -86,7 +86,7 @@ fn convert<A: Sync, B: Send>(
     let channels = quantization.scales.len().max(quantization.zero_points.len()).max(1);
     quantization.check(channels);
     let inner = if channels == 1 { input.len() } else { inner };
-    executor.parallel_chunks("quantize", output, 1, flat_grain(1), |mut at, mut rest| {
+    executor.parallel_chunks("quantize", output, 1, cpu.flat_grain(1), |mut at, mut rest| {
         while !rest.is_empty() {
             let channel = at / inner % channels;
             let len = rest.len().min(if inner == 1 { channels - channel } else { inner - at % inner });
@@ -141,15 +141,15 @@ vectorized! {
 }
 
 /// A [`Run`] that quantises.
-fn quantize_run(isa: Isa, quantization: &Quantization, channels: Range<usize>, from: &[f32], to: &mut [u8]) {
+fn quantize_run(cpu: Cpu, quantization: &Quantization, channels: Range<usize>, from: &[f32], to: &mut [u8]) {
     if channels.len() > 1 {
-        return quantize_channels(isa, quantization, channels, from, to);
+        return quantize_channels(cpu, quantization, channels, from, to);
     }
     let (from, len) = (Grid::optional_row(Some(from), to.len()), to.len());
     // SAFETY: both are one row of this length.
     unsafe {
         quantize_rows(
-            isa,
+            cpu,
             quantization.of_channel(channels.start),
             from,
             Grid::new(to.as_mut_ptr(), 0),
@@ -161,20 +161,20 @@ fn quantize_run(isa: Isa, quantization: &Quantization, channels: Range<usize>, f
 
 /// A [`Run`] that dequantises.
 fn dequantize_run(
-    isa: Isa,
+    cpu: Cpu,
     quantization: &Quantization,
     channels: Range<usize>,
     from: &[u8],
     to: &mut [f32],
 ) {
     if channels.len() > 1 {
-        return dequantize_channels(isa, quantization, channels, from, to);
+        return dequantize_channels(cpu, quantization, channels, from, to);
     }
     let (from, len) = (Grid::optional_row(Some(from), to.len()), to.len());
     // SAFETY: both are one row of this length.
     unsafe {
         dequantize_rows(
-            isa,
+            cpu,
             quantization.of_channel(channels.start),
             from,
             Grid::new(to.as_mut_ptr(), 0),

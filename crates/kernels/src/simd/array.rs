@@ -86,6 +86,8 @@ macro_rules! methods {
 
 impl<const N: usize> Vector for Array<N> {
     const LANES: usize = N;
+    // At this width it stands in for AVX-512.
+    const HAS_MASKS: bool = N == 16;
 
     methods! {
         splat(value: f32) -> Self = Self::build(|_| value);

@@ -64,7 +64,6 @@ impl Vector for Avx2 {
     const LANES: usize = 8;
 
     intrinsics! {
-        [fn] apart(work: impl FnOnce()) = with_features!("avx2,fma,f16c", work);
         [fn] splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
         [unsafe fn] load(from: *const f32) -> Self = Self(_mm256_loadu_ps(from));
         [unsafe fn] store(self, to: *mut f32) = _mm256_storeu_ps(to, self.0);

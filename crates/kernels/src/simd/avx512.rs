@@ -39,6 +39,7 @@ operators!(Avx512<VNNI> [const VNNI: bool], |a, b| {
 impl<const VNNI: bool> Vector for Avx512<VNNI> {
     const LANES: usize = 16;
     const HAS_BYTE_DOT: bool = VNNI;
+    const HAS_MASKS: bool = true;
 
     /// Dividing sixteen lanes takes as long as 22 multiplications. Instead, one correction brings the product
     /// with the reciprocal within an ulp, and by Markstein's theorem a second one then rounds correctly.
@@ -56,11 +57,6 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
     }
 
     intrinsics! {
-        [fn] apart(work: impl FnOnce()) = if const { VNNI } {
-            with_features!("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni", work)
-        } else {
-            with_features!("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl", work)
-        };
         [fn] splat(value: f32) -> Self = Self(_mm512_set1_ps(value));
         [unsafe fn] load(from: *const f32) -> Self = Self(_mm512_loadu_ps(from));
         [unsafe fn] store(self, to: *mut f32) = _mm512_storeu_ps(to, self.0);

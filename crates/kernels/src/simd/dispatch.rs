@@ -1,7 +1,7 @@
 //! Compiling one source for every instruction set.
 
 /// Compiles a function that is generic over a [`Vector`] once for each instruction set, and defines
-/// a plain function of that name which takes the [`Isa`] first.
+/// a plain function of that name which takes the [`Cpu`] first.
 ///
 /// Whatever the body calls with vectors must be `#[inline(always)]`, closures included, or it is
 /// compiled without the instruction set.
@@ -20,8 +20,8 @@ macro_rules! vectorized {
         ($($output:ty)?) $body:block) => {
         $(#[$meta])*
         #[inline]
-        $vis $($unsafe)? fn $name(isa: $crate::isa::Isa, $($arg: $type),*) $(-> $output)? {
-            use $crate::isa::InstructionSet;
+        $vis $($unsafe)? fn $name(cpu: $crate::cpu::Cpu, $($arg: $type),*) $(-> $output)? {
+            use sardonyx_target::InstructionSet;
             #[inline(always)]
             $($unsafe)? fn generic<$v: $crate::simd::Vector>($($arg: $type),*) $(-> $output)? $body
 
@@ -32,24 +32,24 @@ macro_rules! vectorized {
                         // SAFETY: the contract is that of the function being defined.
                         $($unsafe)? { generic::<$vector>($($arg),*) }
                     }
-                    // SAFETY: an `Isa` proves that the processor has its instructions.
+                    // SAFETY: an `Cpu` proves that the processor has its instructions.
                     unsafe { instance($($arg),*) }
                 }};
             }
             $(
                 #[cfg(target_arch = "x86_64")]
-                if isa.set() == InstructionSet::Avx512Vnni {
+                if cpu.set() == InstructionSet::Avx512Vnni {
                     return instance!(
                         #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
                         $crate::simd::avx512::Avx512<$dot>
                     );
                 }
                 #[cfg(target_arch = "aarch64")]
-                if isa.set() == InstructionSet::NeonDot {
+                if cpu.set() == InstructionSet::NeonDot {
                     return instance!(#[inline(never)] $crate::simd::neon::Neon<$dot>);
                 }
             )?
-            match isa.set().base() {
+            match $crate::cpu::base(cpu.set()) {
                 #[cfg(target_arch = "x86_64")]
                 InstructionSet::Avx2 => {
                     instance!(#[target_feature(enable = "avx2,fma,f16c")] $crate::simd::avx2::Avx2)

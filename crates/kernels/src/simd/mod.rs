@@ -4,7 +4,7 @@
 //! what those lack (masked loads, `pmaddwd`, half-precision loads, transposition), and one
 //! abstraction that covers everything compiles faster than two.
 //!
-//! A vector type is named only by [`vectorized!`], behind a match on an [`Isa`], which exists only
+//! A vector type is named only by [`vectorized!`], behind a match on an [`Cpu`], which exists only
 //! for instruction sets that the processor has. That is why arithmetic on vectors is safe.
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
@@ -39,19 +39,6 @@ macro_rules! intrinsics {
             unsafe { $body }
         }
     )*};
-}
-
-/// The body of [`Vector::apart`] for a vector that needs these target features.
-#[cfg(target_arch = "x86_64")]
-macro_rules! with_features {
-    ($features:literal, $work:expr) => {{
-        #[inline(never)]
-        #[target_feature(enable = $features)]
-        fn call(work: impl FnOnce()) {
-            work()
-        }
-        call($work)
-    }};
 }
 
 /// Expands `$body` for each index below a constant of at most 8, or of at most 20 with `long`. What it indexes
@@ -105,8 +92,10 @@ pub(crate) trait Vector:
     + BitXor<Output = Self>
 {
     const LANES: usize;
-    /// See [`Isa::has_byte_dot`](crate::isa::Isa::has_byte_dot).
+    /// See [`Cpu::has_byte_dot`](crate::cpu::Cpu::has_byte_dot).
     const HAS_BYTE_DOT: bool = false;
+    /// Whether loading or storing part of a vector is as quick as a whole one.
+    const HAS_MASKS: bool = false;
 
     fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;
@@ -172,13 +161,6 @@ pub(crate) trait Vector:
     #[inline(always)]
     fn steps_of(self, scale: f32) -> Self {
         self / Self::splat(scale)
-    }
-
-    /// Calls `work`, which must be `#[inline(always)]`, as a function of its own that still has this vector's
-    /// instructions. Compile time grows faster than the size of a function.
-    #[inline(never)]
-    fn apart(work: impl FnOnce()) {
-        work()
     }
 
     #[inline(always)]
@@ -351,6 +333,22 @@ pub(crate) trait Vector:
     fn minimum(self, other: Self) -> Self {
         other.equal(other).select(self.at_most(other), other)
     }
+}
+
+/// Asks for a cache line. The address need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
+    };
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags))
+    };
+    let _ = address;
 }
 
 /// The live lanes of one of `W` vectors that hold `len` elements. All but the last two must be whole.

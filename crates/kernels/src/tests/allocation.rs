@@ -24,7 +24,7 @@ fn warm_calls_allocate_nothing_and_return_their_scratch() {
             transposed: false,
             output_pixels: None,
         };
-        let (conv, weights) = (Conv::select(), &data[..32 * 32 * 9 / groups]);
+        let (conv, weights) = (Conv::select(&Target::host(1)), &data[..32 * 32 * 9 / groups]);
         (
             conv.pack(executor, &shape, weights).unwrap(),
             conv.pack_winograd(executor, &shape, weights).unwrap(),
@@ -32,9 +32,16 @@ fn warm_calls_allocate_nothing_and_return_their_scratch() {
     });
     let mut run = || {
         let a = Matrix::new(&data, 400, 32);
-        Gemm::select().multiply(executor, &[], a.transposed(), a, RowsMut::new(&mut output, 32), epilogue);
+        Gemm::select(&Target::host(1)).multiply(
+            executor,
+            &[],
+            a.transposed(),
+            a,
+            RowsMut::new(&mut output, 32),
+            epilogue,
+        );
         for (direct, sampled) in &weights {
-            let (conv, input) = (Conv::select(), Rows::new(&data, 32));
+            let (conv, input) = (Conv::select(&Target::host(1)), Rows::new(&data, 32));
             conv.convolve(executor, direct, 1, &window, input, RowsMut::new(&mut output, 32), epilogue);
             if let Some(sampled) = sampled {
                 let (output, direct) =
@@ -54,7 +61,7 @@ fn warm_calls_allocate_nothing_and_return_their_scratch() {
                 value_size: 32,
                 ..AttentionSpec::default()
             };
-            Attention::select().attend(
+            Attention::select(&Target::host(1)).attend(
                 executor,
                 &spec,
                 [Heads { data: &data, strides: [0, 0, 32, 1] }; 3],

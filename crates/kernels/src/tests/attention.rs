@@ -112,7 +112,7 @@ fn attention_matches_naive_attention() {
                 .copy_from_slice(&naive_row(&spec, &inputs, index));
         }
         for kernel in Attention::supported() {
-            let output = on_any_threads(|executor| {
+            let output = on_any_threads(kernel, |kernel, executor| {
                 let mut output = vec![GAP; expected.len()];
                 kernel.attend(executor, &spec, inputs, &mut output, [per_item, per_head, per_row]);
                 output

@@ -37,7 +37,7 @@ fn chains_match_their_functions_one_by_one() {
         let first = whole((!in_place).then(|| cast_slice(&x)));
         let inputs = [first, ChainInput { bytes: Some(cast_slice(&spread)), varies }, whole(Some(&bytes))];
         for kernel in Elementwise::supported() {
-            let output = on_any_threads(|executor| {
+            let output = on_any_threads(kernel, |kernel, executor| {
                 let mut output = if in_place { x.clone() } else { vec![GAP; len] };
                 kernel.chain(executor, &chain, sizes, &inputs, cast_slice_mut(&mut output));
                 output

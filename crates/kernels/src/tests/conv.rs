@@ -108,7 +108,7 @@ fn check_convolution(
         epilogue.apply(sum, pixel, channel)
     });
     for conv in Conv::supported() {
-        let mut output = on_any_threads(|executor| {
+        let mut output = on_any_threads(conv, |conv, executor| {
             let (packed, mut output) =
                 (conv.pack(executor, &shape, &weights).unwrap(), vec![GAP; expected.len()]);
             let (from, to) = (Rows::new(&input, pitch), RowsMut::new(&mut output, stride));
@@ -237,7 +237,7 @@ fn pooling_matches_naive_pooling() {
             }
         });
         for kernel in Pool::supported() {
-            let output = on_any_threads(|executor| {
+            let output = on_any_threads(kernel, |kernel, executor| {
                 let mut output = vec![GAP; expected.len()];
                 let (from, to) = (Rows::new(&input, channels), RowsMut::new(&mut output, channels + 1));
                 kernel.pool(executor, pooling, [2, channels], &window, from, to);

@@ -80,7 +80,7 @@ fn functions_are_accurate_relative_to_their_results() {
     ];
     for kernel in Elementwise::supported() {
         for function in rounded_once.into_iter().chain(approximated) {
-            let outputs = on_any_threads(|executor| {
+            let outputs = on_any_threads(kernel, |kernel, executor| {
                 let (mut outputs, mut in_place) = (vec![0.0; inputs.len()], inputs.clone());
                 kernel.unary(executor, function, Some(&inputs), &mut outputs);
                 kernel.unary(executor, function, None, &mut in_place);
@@ -149,7 +149,7 @@ fn binary_functions_broadcast_and_keep_nan() {
         });
         let expected: Vec<f64> = expected.map(f64::from).collect();
         for kernel in Elementwise::supported() {
-            let output = on_any_threads(|executor| {
+            let output = on_any_threads(kernel, |kernel, executor| {
                 let mut output = initial[..len].to_vec();
                 kernel.binary(executor, function, left, right, &mut output);
                 output

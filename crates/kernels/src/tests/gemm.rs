@@ -1,7 +1,7 @@
 use sardonyx_tensor::{bf16, f16};
 
 use super::*;
-use crate::{BatchAxis, Gemm, InstructionSet, Matrix, RowsMut};
+use crate::{BatchAxis, Gemm, Matrix, RowsMut};
 
 pub const ROWS: [usize; 14] = [0, 1, 1, 2, 3, 4, 5, 6, 7, 11, 16, 25, 49, 200];
 pub const COLUMNS: [usize; 14] = [0, 1, 3, 7, 8, 9, 16, 17, 24, 33, 57, 64, 100, 131];
@@ -43,7 +43,7 @@ fn products_match_naive_ones_packed_or_not() {
             with_gaps(m, n, stride, |row, column| epilogue.apply(dot(a, b, row, column), row, column));
         for kernel in Gemm::supported() {
             let results = [false, true].map(|packed| {
-                on_any_threads(|executor| {
+                on_any_threads(kernel, |kernel, executor| {
                     let mut c = vec![GAP; expected.len()];
                     let to = RowsMut::new(&mut c, stride);
                     match packed {
@@ -83,7 +83,7 @@ fn batches_broadcast() {
         )
     });
     for kernel in Gemm::supported() {
-        let c = on_any_threads(|executor| {
+        let c = on_any_threads(kernel, |kernel, executor| {
             let mut c = vec![GAP; expected.len()];
             kernel.multiply(executor, &batch, a, b, RowsMut::new(&mut c, n), &epilogue.borrow());
             c
@@ -133,7 +133,7 @@ fn packing_zeroes_subnormal_weights_and_no_others() {
 #[should_panic(expected = "reaches element 3 of a slice of 3")]
 fn a_short_operand_is_refused() {
     let (a, b) = (Matrix::new(&[0.0; 4], 2, 2), Matrix::new(&[0.0; 3], 2, 2));
-    Gemm::select().multiply(
+    Gemm::select(&Target::host(1)).multiply(
         Executor::serial(),
         &[],
         a,

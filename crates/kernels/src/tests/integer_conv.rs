@@ -66,10 +66,11 @@ fn check_convolution(random: &mut Random, window: &[WindowAxis], [groups, ins, o
             IntegerImages { images, window, pixels: &x, codes, filters, scales: &scales, bias: Some(&bias) };
         let case = (kernel, window, groups, ins, outs);
         result.check(
+            kernel,
             &sums,
             |_, output| codes.scale * scales[output],
             &case,
-            |executor, output| kernel.convolve(executor, &images, output),
+            |kernel, executor, output| kernel.convolve(executor, &images, output),
         );
     }
 }
@@ -127,7 +128,7 @@ fn winograd_is_refused_exactly_when_a_sum_can_need_27_bits() {
         let bytes = &Vec::from_iter((0..32 * 576).map(|index| if index % 576 < live { 255 } else { 0 }));
         let filters = IntegerFilters { bytes, quantization: Quantization::default() };
         let filters = &kernel.pack(Executor::serial(), &shape, &filters).unwrap();
-        assert_eq!(filters.is_winograd(), live == 516 && !kernel.isa.has_byte_dot());
+        assert_eq!(filters.is_winograd(), live == 516 && !kernel.cpu.has_byte_dot());
         for (byte, zero_point, sign) in [(255, 0, 1), (0, 255, -1)] {
             let (codes, window) =
                 (Codes { signed: false, zero_point, scale: 1.0 }, &[square_axis(3, 1, 0); 2]);
@@ -162,7 +163,7 @@ fn the_largest_byte_of_each_window_is_found() {
             found.max_by_key(|&byte| steps(signed, byte, 0)).unwrap_or(least)
         }));
         for kernel in Pool::supported() {
-            let largest = on_any_threads(|executor| {
+            let largest = on_any_threads(kernel, |kernel, executor| {
                 let mut y = vec![GAP as u8; expected.len()];
                 kernel.max_of_bytes(executor, signed, [2, channels], &window, &x, &mut y);
                 y

@@ -55,18 +55,19 @@ impl OwnedResult {
 
     /// Has `run` give each kind of output, and compares that with the exact `sums`.
     #[track_caller]
-    pub fn check(
+    pub fn check<K: Handle>(
         &self,
+        kernel: K,
         sums: &[f64],
         scale: impl Fn(usize, usize) -> f32,
         case: &dyn std::fmt::Debug,
-        run: impl Fn(&Executor, IntegerOutput),
+        run: impl Fn(K, &Executor, IntegerOutput),
     ) {
         let ([rows, columns], [codes, other, sum]) = (self.size, self.codes);
         let (epilogue, stride) = (&self.epilogue.borrow(), columns + self.gap);
-        let integers = on_any_threads(|executor| {
+        let integers = on_any_threads(kernel, |kernel, executor| {
             let mut integers = vec![0; sums.len()];
-            run(executor, IntegerOutput::Sums(RowsMut::new(&mut integers, columns)));
+            run(kernel, executor, IntegerOutput::Sums(RowsMut::new(&mut integers, columns)));
             integers
         });
         assert!(integers.into_iter().map(f64::from).eq(sums.iter().copied()), "the sums of {case:?}");
@@ -74,9 +75,9 @@ impl OwnedResult {
         let scaled = with_gaps(rows, columns, stride, |row, column| {
             self.epilogue.apply(sums[row * columns + column] * f64::from(scale(row, column)), row, column)
         });
-        let floats = on_any_threads(|executor| {
+        let floats = on_any_threads(kernel, |kernel, executor| {
             let mut floats = vec![GAP; scaled.len()];
-            run(executor, IntegerOutput::Float(RowsMut::new(&mut floats, stride), epilogue));
+            run(kernel, executor, IntegerOutput::Float(RowsMut::new(&mut floats, stride), epilogue));
             floats
         });
         assert_close(&floats, &scaled, 2e-6, case);
@@ -84,9 +85,10 @@ impl OwnedResult {
         let shortcut =
             Shortcut { rows: Rows::new(&self.shortcut, columns), codes: other, clip: self.clip, sum };
         let [alone, added] = [None, Some(shortcut)].map(|shortcut| {
-            on_any_threads(|executor| {
+            on_any_threads(kernel, |kernel, executor| {
                 let mut bytes = vec![GAP as u8; scaled.len()];
                 run(
+                    kernel,
                     executor,
                     IntegerOutput::Quantized(RowsMut::new(&mut bytes, stride), epilogue, codes, shortcut),
                 );

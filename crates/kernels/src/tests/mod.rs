@@ -10,6 +10,7 @@ mod elementwise;
 mod gemm;
 mod integer_conv;
 mod integer_result;
+mod microkernel;
 mod quantized;
 mod registry;
 mod rows;
@@ -18,8 +19,17 @@ mod separable;
 use std::sync::LazyLock;
 
 use sardonyx_cpu::Executor;
+use sardonyx_target::{InstructionSet, Target};
 
-use crate::{Epilogue, Rows, Tuning, Unary};
+pub(crate) use self::microkernel::check_microkernel;
+pub(crate) use self::registry::check_family;
+use crate::cpu::Cpu;
+use crate::{Epilogue, Rows, Unary};
+
+/// The handle of any family of kernels.
+pub(crate) trait Handle: Copy {
+    fn cpu(&mut self) -> &mut Cpu;
+}
 
 /// A reproducible source of test data.
 struct Random(u64);
@@ -59,13 +69,16 @@ fn cases(all: usize) -> std::ops::Range<usize> {
 }
 
 /// Runs a kernel on one thread, and then on three with tiny blocks, and checks that no bit differs.
-fn on_any_threads<T: bytemuck::Pod>(run: impl Fn(&Executor) -> Vec<T>) -> Vec<T> {
+fn on_any_threads<K: Handle, T: bytemuck::Pod>(
+    mut kernel: K,
+    run: impl Fn(K, &Executor) -> Vec<T>,
+) -> Vec<T> {
     static THREE: LazyLock<Executor> = LazyLock::new(|| Executor::new(3));
-    // Tests that run meanwhile see either tuning, which must not matter to them.
-    Tuning::for_processor(sardonyx_cpu::Processor::current()).install();
-    let alone = run(Executor::serial());
-    Tuning { depth_block: 32, row_block_bytes: 2048, parallel_products: 1, parallel_elements: 1 }.install();
-    let shared = run(&THREE);
+    let alone = run(kernel, Executor::serial());
+    let tuning = &mut kernel.cpu().tuning;
+    (tuning.depth_block, tuning.row_block_bytes, tuning.parallel_products, tuning.parallel_elements) =
+        (32, 2048, 1, 1);
+    let shared = run(kernel, &THREE);
     assert!(
         bytemuck::cast_slice::<T, u8>(&alone) == bytemuck::cast_slice::<T, u8>(&shared),
         "the division of work shows"

@@ -1,7 +1,6 @@
 use super::gemm::{COLUMNS, ROWS, element, layout};
 use super::integer_result::OwnedResult;
 use super::*;
-use crate::InstructionSet;
 use crate::gemm::operands::Format;
 use crate::{
     BlockGemm, BlockWeights, BlockZeroPoints, Codes, IntegerGemm, IntegerMatrix, IntegerOutput,
@@ -77,7 +76,7 @@ fn slices_are_quantised_and_dequantised_exactly() {
             .collect();
         let range = [f32::min, f32::max].map(|extreme| values.iter().copied().fold(0.0, extreme));
         for kernel in Quantize::supported() {
-            let floats = on_any_threads(|executor| {
+            let floats = on_any_threads(kernel, |kernel, executor| {
                 let (mut bytes, mut floats) = (vec![0; len], vec![0.0; len]);
                 kernel.quantize(executor, &quantization.borrow(), inner, &values, &mut bytes);
                 kernel.dequantize(executor, &quantization.borrow(), inner, &codes, &mut floats);
@@ -133,7 +132,7 @@ fn integer_products_are_exact() {
         let sums = with_gaps(m, n, n, sum);
         for kernel in IntegerGemm::supported() {
             let scale = |row, column| qa.scale(row) * qb.scale(column);
-            result.check(&sums, scale, &(kernel, m, n, k), |executor, output| {
+            result.check(kernel, &sums, scale, &(kernel, m, n, k), |kernel, executor, output| {
                 let packed = kernel.pack(executor, b, qb.0).unwrap();
                 let b = if prepack { IntegerMatrix::Packed(&packed) } else { IntegerMatrix::Plain(b) };
                 let (a_quantization, b_quantization) = (qa.borrow(), qb.borrow());
@@ -231,7 +230,7 @@ fn block_products_match_those_of_dequantised_weights() {
         let source =
             BlockWeights { depth: k, columns: n, bits, block, codes: &codes, scales: &scales, zero_points };
         for kernel in BlockGemm::supported() {
-            let output = on_any_threads(|executor| {
+            let output = on_any_threads(kernel, |kernel, executor| {
                 let (b, mut c) = (kernel.pack(executor, &source).unwrap(), vec![GAP; expected.len()]);
                 let to = RowsMut::new(&mut c, n + 1);
                 match rounded {

@@ -19,7 +19,7 @@ fn softmax_survives_large_and_special_values() {
         });
         let expected: Vec<_> = rows.collect();
         for (kernel, in_place) in Softmax::supported().flat_map(|kernel| [(kernel, false), (kernel, true)]) {
-            let output = on_any_threads(|executor| {
+            let output = on_any_threads(kernel, |kernel, executor| {
                 let (from, mut output) =
                     if in_place { (None, input.clone()) } else { (Some(&input[..]), vec![0.0; 5 * len]) };
                 (if logarithm { Softmax::log_softmax } else { Softmax::softmax })(
@@ -70,7 +70,7 @@ fn norms_do_not_cancel() {
         }
         expected.extend(statistics);
         for kernel in Normalize::supported() {
-            let output = on_any_threads(|executor| {
+            let output = on_any_threads(kernel, |kernel, executor| {
                 let (mut output, mut kept) =
                     (if in_place { input.clone() } else { vec![0.0; 3 * len] }, vec![0.0; 3 * len]);
                 let (mut mean, mut inverse) = ([0.0; 3], [0.0; 3]);
@@ -119,7 +119,7 @@ fn reductions_match_naive_ones() {
             }
         });
         for kernel in Reduce::supported() {
-            let output = on_any_threads(|executor| {
+            let output = on_any_threads(kernel, |kernel, executor| {
                 let mut output = vec![GAP; outer * inner];
                 kernel.reduce(executor, reduction, shape, &input, &mut output);
                 output
@@ -161,7 +161,7 @@ fn permutations_and_strided_copies_move_every_element() {
                 .copy_from_slice(&input[(origin + from) as usize * bytes..][..bytes]);
         }
         for kernel in Transpose::supported() {
-            let output = on_any_threads(|executor| {
+            let output = on_any_threads(kernel, |kernel, executor| {
                 let mut output = vec![0; expected.len()];
                 match plain {
                     true => kernel.permute(executor, bytes, &shape, &order, &input, &mut output),
@@ -194,7 +194,7 @@ fn groups_of_channels_have_their_moments() {
         };
         let (means, factors): (Vec<f64>, Vec<f64>) = (0..images * shape.channels).map(statistics).unzip();
         for kernel in Normalize::supported() {
-            let both = on_any_threads(|executor| {
+            let both = on_any_threads(kernel, |kernel, executor| {
                 let mut both = vec![GAP; 2 * means.len()];
                 kernel.moments(executor, &shape, &input, both.split_at_mut(means.len()).into());
                 both

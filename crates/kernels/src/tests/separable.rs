@@ -100,7 +100,7 @@ fn separable_convolutions_equal_their_separate_steps() {
             expected = project.apply(conv, images, &expected);
         }
         let before = if expands { Before::Pointwise(&narrow, expand.stage()) } else { Before::Floats(&wide) };
-        let actual = on_any_threads(|executor| {
+        let actual = on_any_threads(conv, |conv, executor| {
             let mut y = vec![GAP; expected.len()];
             let after =
                 if projects { After::Pointwise(&mut y, project.stage()) } else { After::Floats(&mut y) };

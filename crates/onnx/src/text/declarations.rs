@@ -24,7 +24,8 @@ pub(super) fn is_type(word: &str) -> bool {
 
 impl Scanner<'_> {
     fn element_type(&mut self) -> Result<Option<DType>> {
-        let dtype = element_type(self.peek_word()).ok_or_else(|| self.expected("a type such as `float` or `int64`"))?;
+        let dtype = element_type(self.peek_word())
+            .ok_or_else(|| self.expected("a type such as `float` or `int64`"))?;
         self.word("").map(|_| dtype)
     }
 
@@ -59,7 +60,8 @@ impl Scanner<'_> {
             let container = text.word("")?;
             text.expect("(")?;
             let inner = |text: &mut Self| (!text.is_at(")")).then(|| text.r#type().map(Box::new)).transpose();
-            let part = |text: &mut Self| if text.is_at(")") { Ok(Name::default()) } else { text.dotted_name() };
+            let part =
+                |text: &mut Self| if text.is_at(")") { Ok(Name::default()) } else { text.dotted_name() };
             let parsed = match container {
                 "seq" => Type::Sequence(inner(text)?),
                 "optional" => Type::Optional(inner(text)?),
@@ -127,7 +129,9 @@ pub(super) fn tensor_type_text(tensor: &TensorType) -> String {
     };
     match tensor.shape.as_deref() {
         Some([]) => element_text(tensor.dtype).to_owned(),
-        shape => format!("{}[{}]", element_text(tensor.dtype), joined(shape.unwrap_or_default().iter().map(axis))),
+        shape => {
+            format!("{}[{}]", element_text(tensor.dtype), joined(shape.unwrap_or_default().iter().map(axis)))
+        }
     }
 }
 

@@ -25,11 +25,24 @@ pub(crate) use print::print;
 
 /// The name of each `AttributeType`, from 1 on.
 const ATTRIBUTE_TYPES: [&str; 14] = [
-    "float", "int", "string", "tensor", "graph", "floats", "ints", "strings", "tensors", "graphs", "sparse_tensor",
-    "sparse_tensors", "type_proto", "type_protos",
+    "float",
+    "int",
+    "string",
+    "tensor",
+    "graph",
+    "floats",
+    "ints",
+    "strings",
+    "tensors",
+    "graphs",
+    "sparse_tensor",
+    "sparse_tensors",
+    "type_proto",
+    "type_protos",
 ];
 
 /// Whether a file's extension is one of those that `onnx` gives this syntax.
 pub(crate) fn is_text_file(path: &Path) -> bool {
-    path.extension().is_some_and(|own| ["onnxtxt", "onnxtext"].iter().any(|text| own.eq_ignore_ascii_case(text)))
+    path.extension()
+        .is_some_and(|own| ["onnxtxt", "onnxtext"].iter().any(|text| own.eq_ignore_ascii_case(text)))
 }

@@ -116,7 +116,9 @@ impl Scanner<'_> {
                 text.initializer(&mut out, &input).map(drop)
             })?;
             text.expect("=>")?;
-            text.list(PARENTHESES, |text| value_info_message(&text.declaration()?).map(|own| out.bytes(graph::OUTPUT, own)))?;
+            text.list(PARENTHESES, |text| {
+                value_info_message(&text.declaration()?).map(|own| out.bytes(graph::OUTPUT, own))
+            })?;
             text.optional_list(ANGLES, |text| {
                 let value = text.declaration()?;
                 if !text.initializer(&mut out, &value)? {
@@ -153,7 +155,9 @@ impl Scanner<'_> {
         self.parameters(&mut out, function::INPUT)?;
         self.expect("=>")?;
         self.parameters(&mut out, function::OUTPUT)?;
-        self.optional_list(ANGLES, |text| value_info_message(&text.declaration()?).map(|own| out.bytes(function::VALUE_INFO, own)))?;
+        self.optional_list(ANGLES, |text| {
+            value_info_message(&text.declaration()?).map(|own| out.bytes(function::VALUE_INFO, own))
+        })?;
         self.nodes(&mut out, function::NODE)?;
         Ok(finished(out))
     }
@@ -282,7 +286,9 @@ impl Scanner<'_> {
         let is_whole = self.peek_number().trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit());
         Ok(match word {
             "" if self.is_at("\"") => ("string", Item::String(self.string()?.into_owned())),
-            "" if is_whole && !wants_float => ("int", Item::Int(self.number("a value, or a number that fits in 64 bits")?)),
+            "" if is_whole && !wants_float => {
+                ("int", Item::Int(self.number("a value, or a number that fits in 64 bits")?))
+            }
             _ if word.is_empty() || is_special_float(word) => ("float", Item::Float(self.float()?)),
             _ => ("graph", Item::Message(self.graph()?)),
         })

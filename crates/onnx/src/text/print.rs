@@ -1,6 +1,9 @@
 //! Models, functions, graphs, nodes and attributes as text that `onnx.parser` reads too.
 
-use sardonyx_ir::model::{Attribute, AttributeValue, DeclaredDim, Function, Graph, MessageKind, Model, Node, Opset, TensorType, ValueInfo};
+use sardonyx_ir::model::{
+    Attribute, AttributeValue, DeclaredDim, Function, Graph, MessageKind, Model, Node, Opset, TensorType,
+    ValueInfo,
+};
 use sardonyx_ir::{Constant, Name, Result, bail};
 use sardonyx_tensor::{catch_refusal, claim};
 
@@ -35,7 +38,10 @@ fn declarations(values: &[ValueInfo]) -> Result<String> {
 }
 
 fn opsets(opsets: &[Opset]) -> String {
-    format!("[{}]", joined(opsets.iter().map(|opset| format!("{} : {}", Quoted(&opset.domain), opset.version))))
+    format!(
+        "[{}]",
+        joined(opsets.iter().map(|opset| format!("{} : {}", Quoted(&opset.domain), opset.version)))
+    )
 }
 
 /// A string, unless it is empty and so the default.
@@ -70,12 +76,14 @@ impl Printer {
     }
 
     fn header(&mut self, settings: &[(&str, Option<String>)]) {
-        let given = settings.iter().filter_map(|(key, value)| Some(format!("    {key}: {}", value.as_ref()?)));
+        let given =
+            settings.iter().filter_map(|(key, value)| Some(format!("    {key}: {}", value.as_ref()?)));
         self.put(format!("<\n{}\n>\n", Vec::from_iter(given).join(",\n")));
     }
 
     fn model(&mut self, model: &Model) -> Result<()> {
-        let metadata = model.extra.metadata().iter().map(|(key, value)| format!("{} : {}", Quoted(key), Quoted(value)));
+        let metadata =
+            model.extra.metadata().iter().map(|(key, value)| format!("{} : {}", Quoted(key), Quoted(value)));
         self.header(&[
             ("ir_version", Some(model.ir_version.to_string())),
             ("opset_import", Some(opsets(&model.opsets))),
@@ -117,7 +125,10 @@ impl Printer {
     /// A tensor's type, then `label`, then its elements.
     fn tensor(&mut self, constant: &Constant, label: &str) -> Result<()> {
         let shape = Some(constant.shape().iter().map(|&size| DeclaredDim::Size(size as i64)).collect());
-        self.put(format!("{}{label} ", tensor_type_text(&TensorType { dtype: Some(constant.dtype()), shape })));
+        self.put(format!(
+            "{}{label} ",
+            tensor_type_text(&TensorType { dtype: Some(constant.dtype()), shape })
+        ));
         print_elements(&mut self.out, constant, self.inline)
     }
 
@@ -216,7 +227,9 @@ impl Printer {
                 let kind = declared_type(attribute).map(|kind| format!(": {kind}"));
                 self.written(format!("{} = @{}", kind.unwrap_or_default(), Named(name)))
             }
-            _ => bail!(Unsupported, "attribute `{}` has no value that can be written as text", attribute.name),
+            _ => {
+                bail!(Unsupported, "attribute `{}` has no value that can be written as text", attribute.name)
+            }
         }
     }
 
@@ -225,7 +238,12 @@ impl Printer {
         item(self, value)
     }
 
-    fn list<T>(&mut self, kind: &str, values: &[T], item: impl Fn(&mut Self, &T) -> Result<()>) -> Result<()> {
+    fn list<T>(
+        &mut self,
+        kind: &str,
+        values: &[T],
+        item: impl Fn(&mut Self, &T) -> Result<()>,
+    ) -> Result<()> {
         self.put(format!(": {kind} = ["));
         for (index, value) in values.iter().enumerate() {
             self.put(if index > 0 { ", " } else { "" });

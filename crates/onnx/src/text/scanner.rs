@@ -44,7 +44,8 @@ impl<'a> Scanner<'a> {
         (taken, self.rest) = self.rest.split_at(len);
         self.rest = self.rest.trim_start();
         while self.rest.starts_with('#') {
-            self.rest = self.rest.trim_start_matches(|character| !matches!(character, '\n' | '\r')).trim_start();
+            self.rest =
+                self.rest.trim_start_matches(|character| !matches!(character, '\n' | '\r')).trim_start();
         }
         taken
     }
@@ -131,7 +132,10 @@ impl<'a> Scanner<'a> {
 
     /// The text that would be read as a number.
     pub fn peek_number(&self) -> &'a str {
-        self.rest.split(|character| !is_word_part(character) && !".+-".contains(character)).next().unwrap_or_default()
+        self.rest
+            .split(|character| !is_word_part(character) && !".+-".contains(character))
+            .next()
+            .unwrap_or_default()
     }
 
     /// A number of type `T`, which `what` names.
@@ -144,14 +148,20 @@ impl<'a> Scanner<'a> {
     /// Like [`Self::number`], but one that is too large for `T` is an error rather than an infinity.
     pub fn float<T: FromStr + Into<f64> + Copy>(&mut self) -> Result<T> {
         let (start, number) = (*self, self.number::<T>("a number")?);
-        match number.into().is_finite() || is_special_float(start.peek_number().trim_start_matches(['+', '-'])) {
+        match number.into().is_finite()
+            || is_special_float(start.peek_number().trim_start_matches(['+', '-']))
+        {
             true => Ok(number),
             false => Err(start.error("this number is too large for its type")),
         }
     }
 
     /// Items between two marks, with commas between them and perhaps after them.
-    pub fn list(&mut self, [open, close]: [&str; 2], mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    pub fn list(
+        &mut self,
+        [open, close]: [&str; 2],
+        mut item: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         self.expect(open)?;
         while !self.accept(close) {
             claim(0);
@@ -164,7 +174,11 @@ impl<'a> Scanner<'a> {
     }
 
     /// A [list](Self::list), if its opening mark comes next.
-    pub fn optional_list(&mut self, marks: [&str; 2], item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    pub fn optional_list(
+        &mut self,
+        marks: [&str; 2],
+        item: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         if self.is_at(marks[0]) { self.list(marks, item) } else { Ok(()) }
     }
 

@@ -24,12 +24,17 @@ fn is_signed(dtype: DType) -> bool {
 impl Scanner<'_> {
     /// `{elements}`, or the `[entries]` of external data, as a `TensorProto`.
     pub fn tensor(&mut self, name: &str, declared: Option<&Type>) -> Result<Rope> {
-        let size = |dim: &DeclaredDim| if let DeclaredDim::Size(size) = dim { usize::try_from(*size).ok() } else { None };
+        let size = |dim: &DeclaredDim| {
+            if let DeclaredDim::Size(size) = dim { usize::try_from(*size).ok() } else { None }
+        };
         let layout = match declared {
-            Some(Type::Tensor(TensorType { dtype, shape: Some(shape) })) => dtype.zip(shape.iter().map(size).collect::<Option<Shape>>()),
+            Some(Type::Tensor(TensorType { dtype, shape: Some(shape) })) => {
+                dtype.zip(shape.iter().map(size).collect::<Option<Shape>>())
+            }
             _ => None,
         };
-        let (dtype, shape) = layout.ok_or_else(|| self.error("a tensor's elements need a type with fixed sizes"))?;
+        let (dtype, shape) =
+            layout.ok_or_else(|| self.error("a tensor's elements need a type with fixed sizes"))?;
         let start = *self;
         element_count(&shape).map_err(|error| start.error(error))?;
         if self.is_at("[") {
@@ -44,8 +49,12 @@ impl Scanner<'_> {
             }
         })?;
         let tensor = match dtype {
-            DType::String => field.check_count(strings.len()).and_then(|()| Ok(Tensor::new(&shape, strings)?)),
-            _ => field.check_count(bytes.len() / field.entry_size()).and_then(|()| field.tensor_of(bytes.into())),
+            DType::String => {
+                field.check_count(strings.len()).and_then(|()| Ok(Tensor::new(&shape, strings)?))
+            }
+            _ => field
+                .check_count(bytes.len() / field.entry_size())
+                .and_then(|()| field.tensor_of(bytes.into())),
         };
         lone_tensor(name, &tensor.map_err(|error| start.locate(error))?.into())
     }
@@ -56,10 +65,15 @@ impl Scanner<'_> {
             DType::F32 | DType::C64 => bytes.extend(self.float::<f32>()?.to_le_bytes()),
             DType::F64 | DType::C128 => bytes.extend(self.float::<f64>()?.to_le_bytes()),
             _ => {
-                let what = if dtype.is_float() { "a whole number (the bits of the element)" } else { "a whole number" };
+                let what = if dtype.is_float() {
+                    "a whole number (the bits of the element)"
+                } else {
+                    "a whole number"
+                };
                 let (start, value, half) = (*self, self.number::<i128>(what)?, 1i128 << (8 * size - 1));
                 // Bytes of packed elements are written with either sign.
-                let least = if is_signed(dtype) || matches!(dtype, DType::I4 | DType::I2) { -half } else { 0 };
+                let least =
+                    if is_signed(dtype) || matches!(dtype, DType::I4 | DType::I2) { -half } else { 0 };
                 if !(least..if is_signed(dtype) { half } else { 2 * half }).contains(&value) {
                     return Err(start.error(format_args!("{value} is out of range for {dtype}")));
                 }
@@ -99,7 +113,11 @@ pub(super) fn print_elements(out: &mut String, constant: &Constant, inline: bool
         return Ok(());
     }
     // Six-bit elements are packed in `raw_data` only.
-    let bytes = if dtype.bits() == 6 { Bytes::from(constant.load()?.as_bytes().to_vec()) } else { packed_bytes(constant)? };
+    let bytes = if dtype.bits() == 6 {
+        Bytes::from(constant.load()?.as_bytes().to_vec())
+    } else {
+        packed_bytes(constant)?
+    };
     let size = TypedField::new(dtype, constant.shape()).entry_size();
     out.push('{');
     for (index, entry) in bytes.chunks_exact(size).enumerate() {

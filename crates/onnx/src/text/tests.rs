@@ -24,7 +24,10 @@ fn every_construct_is_read_and_printed_back() {
     let model = from_text(EVERYTHING, None).unwrap();
     let (node, graph) = (&model.graph.nodes[0], &model.graph);
     assert_eq!((model.extra.doc(), node.qualified_op_type().as_str()), (r#"a "b" \"#, "my.domain.Op"));
-    assert_eq!([node.inputs.len(), node.outputs.len(), graph.initializers.len(), graph.value_info.len()], [3, 3, 8, 1]);
+    assert_eq!(
+        [node.inputs.len(), node.outputs.len(), graph.initializers.len(), graph.value_info.len()],
+        [3, 3, 8, 1]
+    );
     assert_eq!(node.attribute("whole"), Some(&AttributeValue::Float(2.0)));
     assert_eq!(node.attribute("list"), Some(&vec![1.5f32, 2.0].into()));
     assert_eq!(graph.initializers[1].value.load().unwrap().as_bytes(), [1, 2, 15]);
@@ -42,17 +45,35 @@ fn an_error_gives_its_line_and_column() {
     let cases = [
         ("", "line 1, column 1: expected a name, found the end of the text"),
         ("<opset: 3>", "line 1, column 2: expected one of ir_version,"),
-        ("g (float32[2] x) => () {}", "line 1, column 4: expected a type such as `float` or `int64`, found `float32`"),
+        (
+            "g (float32[2] x) => () {}",
+            "line 1, column 4: expected a type such as `float` or `int64`, found `float32`",
+        ),
         ("g () => () {\n  \"é\" = Relu(x y)\n}", "line 2, column 16: expected `,` or `)`, found `y`"),
         ("g () => () { y = Relu(x)", "line 1, column 25: expected a node or `}`"),
         ("g () => () { y = A(\"x) }", "line 1, column 20: this string has no closing quote"),
-        ("g () => () <float[3] w = {1, 2}> {}", "line 1, column 26: float32[3] needs 3 values, but it has fewer"),
-        ("g () => () <float[n] w = {1}> {}", "line 1, column 26: a tensor's elements need a type with fixed sizes"),
+        (
+            "g () => () <float[3] w = {1, 2}> {}",
+            "line 1, column 26: float32[3] needs 3 values, but it has fewer",
+        ),
+        (
+            "g () => () <float[n] w = {1}> {}",
+            "line 1, column 26: a tensor's elements need a type with fixed sizes",
+        ),
         ("g () => () <uint8 w = {256}> {}", "line 1, column 24: 256 is out of range for uint8"),
         ("g () => () <float w = {1e39}> {}", "line 1, column 24: this number is too large"),
-        ("g () => () <float16 w = {0.5}> {}", "line 1, column 26: expected a whole number (the bits of the element)"),
-        ("g () => () <float w = [\"location\" : \"/w\"]> {}", "line 1, column 23: tensor `w`: the external data location"),
-        ("g () => () { y = A<k = [1, 2.5]>() }", "line 1, column 28: expected a value of type `int`, found `2.5`"),
+        (
+            "g () => () <float16 w = {0.5}> {}",
+            "line 1, column 26: expected a whole number (the bits of the element)",
+        ),
+        (
+            "g () => () <float w = [\"location\" : \"/w\"]> {}",
+            "line 1, column 23: tensor `w`: the external data location",
+        ),
+        (
+            "g () => () { y = A<k = [1, 2.5]>() }",
+            "line 1, column 28: expected a value of type `int`, found `2.5`",
+        ),
         ("g () => () { y = A<k: ints = 1>() }", "line 1, column 30: expected a value of type `ints`"),
         ("g () => () { y = A<k = []>() }", "line 1, column 24: an empty list needs a type"),
     ];
@@ -65,7 +86,9 @@ fn an_error_gives_its_line_and_column() {
 #[test]
 fn nesting_has_the_binary_readers_limit() {
     let types = |depth: usize| format!("g ({}float{} x) => () {{}}", "seq(".repeat(depth), ")".repeat(depth));
-    let graphs = |depth: usize| format!("{}g () => () {{}}{}", "g () => () { = A<b = ".repeat(depth), ">() }".repeat(depth));
+    let graphs = |depth: usize| {
+        format!("{}g () => () {{}}{}", "g () => () { = A<b = ".repeat(depth), ">() }".repeat(depth))
+    };
     for nested in [&types as &dyn Fn(usize) -> String, &graphs] {
         assert!(from_text(&nested(MAX_NESTING - 2), None).is_ok());
         let error = from_text(&nested(100_000), None).unwrap_err();

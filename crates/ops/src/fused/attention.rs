@@ -123,7 +123,7 @@ impl Op for Attention {
     }
 
     fn lower(&self, first_position: &Option<Dim>, cx: &mut Lower) -> Result<Lowered> {
-        let (op, kernel) = (*self, kernels::Attention::select());
+        let (op, kernel) = (*self, kernels::Attention::select(cx.target()));
         let first_position = first_position.as_ref().map(|position| cx.param(position));
         cx.uses(kernel.id());
         cx.kernel(move |io| {

@@ -99,7 +99,7 @@ impl Op for BlockMatMul {
     }
 
     fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
-        let (op, gemm) = (*self, BlockGemm::select());
+        let (op, gemm) = (*self, BlockGemm::select(cx.target()));
         cx.uses(gemm.id());
         let packed = cx.pack(&[1, SCALES, ZERO_POINTS], (), |weights| {
             let (codes, scales, zeros) =

@@ -139,7 +139,7 @@ impl Op for Chain {
     }
 
     fn lower(&self, runs: &Runs, cx: &mut Lower) -> Result<Lowered> {
-        let (kernel, chain, varies) = (Elementwise::select(), self.0.clone(), runs.varies.clone());
+        let (kernel, chain, varies) = (Elementwise::select(cx.target()), self.0.clone(), runs.varies.clone());
         cx.uses(kernel.id());
         for index in (0..varies.len()).filter(|&index| varies[index] == [true; 3]) {
             if [cx.dtype(index)?, self.result_type()] == [DType::F32; 2] {

@@ -100,7 +100,7 @@ impl Op for Conv {
         if cx.dtype(0)? != DType::F32 {
             return by_real!(cx.dtype(0)?, T => cx.kernel(move |io| filter.convolve_plainly::<T>(io, &window.get(io))));
         }
-        let kernel = kernels::Conv::select();
+        let kernel = kernels::Conv::select(cx.target());
         cx.uses(kernel.id());
         let (steps, constant) = (Arc::new(Steps::of(axes)), cx.weight(1).cloned());
         let (winograd, first_channel) = (self.winograd, self.first_channel);

@@ -51,7 +51,7 @@ impl Op for IntegerConv {
 
     fn lower(&self, axes: &Vec<SlidingAxis>, cx: &mut Lower) -> Result<Lowered> {
         let (kernel, window, steps) =
-            (kernels::IntegerConv::select(), WindowParams::new(cx, axes), Steps::of(axes));
+            (kernels::IntegerConv::select(cx.target()), WindowParams::new(cx, axes), Steps::of(axes));
         cx.uses(kernel.id());
         let (filter, result, key) = (self.filter, self.result, steps.output_pixels);
         let pack = move |executor: &Executor, weights: TensorView, zero_points: Option<TensorView>| {

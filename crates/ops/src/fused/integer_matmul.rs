@@ -25,6 +25,18 @@ pub struct IntegerMatMul {
     pub result: IntegerResult,
 }
 
+/// A constant right factor.
+struct PackedFactor {
+    shape: Shape,
+    matrices: Vec<PackedIntegers>,
+}
+
+impl sardonyx_ir::Packed for PackedFactor {
+    fn packed_bytes(&self) -> Option<usize> {
+        self.matrices.packed_bytes()
+    }
+}
+
 /// A factor as its batch axes, its rows or columns (which a vector lacks), and its depth.
 fn sides<T>(shape: &[T], depth_is_last: bool) -> Result<(&[T], Option<&T>, &T)> {
     match shape {
@@ -81,7 +93,7 @@ impl Op for IntegerMatMul {
 
     fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
         let (op, gemm, signed) =
-            (*self, IntegerGemm::select(), [cx.dtype(0)? == DType::I8, cx.dtype(1)? == DType::I8]);
+            (*self, IntegerGemm::select(cx.target()), [cx.dtype(0)? == DType::I8, cx.dtype(1)? == DType::I8]);
         cx.uses(gemm.id());
         let packed = cx.pack(&[1], (), |weights| {
             let b = weights.input(1)?;
@@ -90,7 +102,7 @@ impl Op for IntegerMatMul {
             let pack = |index| -> Result<_> {
                 Ok(gemm.pack(weights.executor(), op.right(b.view(), index)?, signed[1])?)
             };
-            Ok((Shape::from_slice(b.shape()), try_collect_results((0..count).map(pack))?))
+            Ok(PackedFactor { shape: b.shape().into(), matrices: try_collect_results((0..count).map(pack))? })
         })?;
         cx.kernel(move |io| op.run(io, gemm, signed, packed.as_deref()))
     }
@@ -113,11 +125,11 @@ impl IntegerMatMul {
         io: &mut Io,
         gemm: IntegerGemm,
         signed: [bool; 2],
-        packed: Option<&(Shape, Vec<PackedIntegers>)>,
+        packed: Option<&PackedFactor>,
     ) -> Result<()> {
         let (a, output) = (io.input(0)?, io.output(0)?);
         let plain = io.optional(1).map(|b| self.right(b, 0)).transpose()?;
-        let b_shape = packed.map_or_else(|| io.input(1).map(|b| b.shape()), |(shape, _)| Ok(shape))?;
+        let b_shape = packed.map_or_else(|| io.input(1).map(|b| b.shape()), |own| Ok(&own.shape))?;
         let ((a_batch, rows, &depth), (b_batch, columns, _)) =
             (sides(a.shape(), true)?, sides(b_shape, self.transposed)?);
         let (mut rows, columns) = (rows.copied().unwrap_or(1), columns.copied().unwrap_or(1));
@@ -148,7 +160,9 @@ impl IntegerMatMul {
                 }
             };
             let b = match (packed, plain) {
-                (Some((_, matrices)), _) => IntegerMatrix::Packed(&matrices[j.min(matrices.len() - 1)]),
+                (Some(PackedFactor { matrices, .. }), _) => {
+                    IntegerMatrix::Packed(&matrices[j.min(matrices.len() - 1)])
+                }
                 (_, Some(first)) => {
                     IntegerMatrix::Plain(Matrix { data: &first.data[j * depth * columns..], ..first })
                 }

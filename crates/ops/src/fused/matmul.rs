@@ -72,7 +72,7 @@ impl Op for MatMul {
         if cx.dtype(0)? != DType::F32 {
             return by_number!(cx.dtype(0)?, T => cx.kernel(move |io| op.multiply_plainly::<T>(io)));
         }
-        let gemm = Gemm::select();
+        let gemm = Gemm::select(cx.target());
         cx.uses(gemm.id());
         let is_one_matrix = cx.shape(1)?.iter().rev().skip(2).all(|size| *size == 1);
         if is_one_matrix && !op.transposed[0] {

@@ -37,7 +37,7 @@ impl Op for Moments {
     }
 
     fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
-        let (kernel, Self { groups, epsilon }) = (Normalize::select(), *self);
+        let (kernel, Self { groups, epsilon }) = (Normalize::select(cx.target()), *self);
         cx.uses(kernel.id());
         cx.kernel(move |io| {
             let x = io.input(0)?;

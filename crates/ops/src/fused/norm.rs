@@ -68,7 +68,7 @@ impl Op for Norm {
         if cx.dtype(0)? == DType::F64 {
             return cx.kernel(move |io| op.portable(io, io.param(len) as usize));
         }
-        let kernel = kernels::Normalize::select();
+        let kernel = kernels::Normalize::select(cx.target());
         cx.uses(kernel.id());
         if (1..4).all(|index| cx.name(index) != cx.name(0)) {
             cx.may_overwrite(0);

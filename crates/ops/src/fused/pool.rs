@@ -54,7 +54,7 @@ impl Op for Pool {
                 cx.kernel(move |io| pool_plainly::<T>(io, pooling, column_major, &window.get(io)))
             });
         }
-        let kernel = kernels::Pool::select();
+        let kernel = kernels::Pool::select(cx.target());
         cx.uses(kernel.id());
         cx.kernel(move |io| {
             let x = io.input(0)?;

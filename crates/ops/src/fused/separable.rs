@@ -88,7 +88,7 @@ impl Op for Separable {
 
     fn lower(&self, axes: &Vec<SlidingAxis>, cx: &mut Lower) -> Result<Lowered> {
         let (kernel, window, depthwise) =
-            (kernels::Conv::select(), WindowParams::new(cx, axes), self.depthwise);
+            (kernels::Conv::select(cx.target()), WindowParams::new(cx, axes), self.depthwise);
         cx.uses(kernel.id());
         let mut stages: Vec<(Stage, Arc<ConvWeights>)> = Vec::new();
         for (index, stage) in self.stages.iter().enumerate() {

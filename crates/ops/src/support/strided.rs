@@ -41,13 +41,13 @@ pub struct Mover(sardonyx_kernels::Transpose);
 
 impl Mover {
     /// A mover for a node whose main work is something else.
-    pub fn select() -> Self {
-        Self(sardonyx_kernels::Transpose::select())
+    pub fn auxiliary(cx: &Lower) -> Self {
+        Self(sardonyx_kernels::Transpose::select(cx.target()))
     }
 
     /// The mover that does the work of the node being lowered.
     pub fn new(cx: &mut Lower) -> Self {
-        let mover = Self::select();
+        let mover = Self::auxiliary(cx);
         cx.uses(mover.0.id());
         mover
     }

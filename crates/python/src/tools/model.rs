@@ -100,7 +100,9 @@ impl Model {
     /// Replaces a file atomically.
     #[staticmethod]
     fn _write(path: PathBuf, data: &[u8]) -> PyResult<()> {
-        let write = |out: &mut dyn std::io::Write| out.write_all(data).map_err(|cause| sardonyx::Error::io(&path, &cause));
+        let write = |out: &mut dyn std::io::Write| {
+            out.write_all(data).map_err(|cause| sardonyx::Error::io(&path, &cause))
+        };
         sardonyx_onnx::write_atomically(&path, write).map_err(raise)
     }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use sardonyx_cpu::{Executor, Processor};
 use sardonyx_ir::Result;
 use sardonyx_kernels::{Epilogue, Gemm, Matrix, Reduce, Reduction, RowsMut};
+use sardonyx_target::Target;
 use sardonyx_tensor::try_filled;
 use serde::Serialize;
 
@@ -40,7 +41,8 @@ fn best_rate(executor: &Executor, amount: usize, work: &(dyn Fn(usize) + Sync)) 
 
 fn arithmetic_rate(executor: &Executor) -> Result<f64> {
     let (rows, depth, columns, repeats) = (48, 256, 64, 64);
-    let (gemm, serial, values) = (Gemm::select(), Executor::serial(), vec![0.5; depth * columns]);
+    let (gemm, serial, values) =
+        (Gemm::select(&Target::host(1)), Executor::serial(), vec![0.5; depth * columns]);
     let right = gemm.pack(serial, Matrix::new(&vec![0.1; depth * columns], depth, columns))?;
     Ok(best_rate(executor, 2 * rows * depth * columns * repeats, &|_| {
         let (left, mut output) =
@@ -64,7 +66,13 @@ fn reading_rate(executor: &Executor, bytes_per_thread: usize, repeats: usize) ->
     Ok(best_rate(executor, 4 * len * repeats, &|thread| {
         for _ in 0..repeats {
             let (own, mut sum) = (&values[thread * len..][..len], [0.0]);
-            Reduce::select().reduce(Executor::serial(), Reduction::Sum, [1, len, 1], own, &mut sum);
+            Reduce::select(&Target::host(1)).reduce(
+                Executor::serial(),
+                Reduction::Sum,
+                [1, len, 1],
+                own,
+                &mut sum,
+            );
             black_box(sum);
         }
     }))

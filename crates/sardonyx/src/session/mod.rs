@@ -17,9 +17,10 @@ pub use outputs::Outputs;
 use plans::{Plans, Signature};
 use sardonyx_cpu::Lock;
 use sardonyx_exec::{Arena, Frame, Observer, Plan, Resources, recycle};
-use sardonyx_ir::claims::try_claim_model;
+use sardonyx_ir::claims::{try_claim_model, try_copy};
 use sardonyx_ir::model::{Model, Node, ValueInfo};
 use sardonyx_ir::{Diagnostic, Name, Result, Scope, Severity, ensure, error, unknown_name};
+use sardonyx_target::Tuning;
 use sardonyx_tensor::{BufferPool, Value, ValueRef, catch_refusal};
 pub use state::State;
 
@@ -76,7 +77,6 @@ impl Session {
     fn new(mut model: Model, mut scope: Scope, options: &SessionOptions) -> Result<Self> {
         require_opsets(&model)?;
         try_claim_model(&model)?;
-        crate::profile::tuning::apply_stored(scope.executor().threads());
         for name in &options.fetched {
             crate::tools::require_value(&model.graph, name)?;
             if model.graph.outputs.iter().all(|output| output.name != *name) {
@@ -96,6 +96,18 @@ impl Session {
             idle: Lock::default(),
             output_pool: BufferPool::default(),
         })
+    }
+
+    /// A session of `model` with this one's weights and options, in `scope`.
+    fn sibling(&self, model: Model, scope: Scope) -> Result<Self> {
+        let options =
+            SessionOptions::new().optimization(self.plans.optimization).strict_dim_names(self.strict_names);
+        Self::new(model, scope, &options)
+    }
+
+    /// This session planned again for another tuning. It shares the weights and the threads.
+    pub(crate) fn retuned(&self, tuning: Tuning) -> Result<Self> {
+        self.sibling(try_copy(self.model())?, self.plans.scope.clone().with_tuning(tuning))
     }
 
     /// The model as it was loaded.
@@ -256,6 +268,22 @@ impl std::fmt::Debug for Session {
 mod tests {
     use super::*;
     use crate::ErrorKind;
+
+    #[test]
+    fn a_session_keeps_the_tuning_that_it_was_loaded_with() {
+        let load = || {
+            let text = r#"<opset_import: ["" : 21]> g (float[n] x) => (y) { y = Relu(x) }"#;
+            SessionOptions::new().load_model(crate::tools::from_text(text, None).unwrap()).unwrap()
+        };
+        let (usual, earlier, mut other) = (Tuning::current(), load(), Tuning::current());
+        other.parallel_elements += 1;
+        other.install();
+        let later = load();
+        usual.install();
+        let stored = crate::profile::tuning::stored(earlier.threads());
+        let tunings = [earlier, later].map(|session| session.plans.scope.target().tuning());
+        assert_eq!(tunings, [usual, other].map(|default| stored.unwrap_or(default)));
+    }
 
     #[test]
     fn a_kernels_refused_memory_is_no_internal_error() {

@@ -116,6 +116,8 @@ impl SessionOptions {
         let context = self.context.as_ref().unwrap_or_else(|| crate::built_in());
         let shared = self.executor.as_ref().or(context.executor().filter(|_| self.threads == 0));
         let scope = Scope::new(context, &shared.cloned().unwrap_or_else(|| Executor::new(self.threads)));
+        let stored = crate::profile::tuning::stored(scope.executor().threads());
+        let scope = stored.into_iter().fold(scope, Scope::with_tuning);
         self.actions.iter().cloned().fold(scope, Scope::with_actions)
     }
 }

@@ -8,7 +8,7 @@ use sardonyx_ir::{Evaluator, LATEST_OPSET, Name, Operand, Result, bail, ensure, 
 use sardonyx_tensor::{TensorBuf, Value, ValueRef};
 
 use super::contained;
-use super::{Outputs, RunOptions, Session, SessionOptions};
+use super::{Outputs, RunOptions, Session};
 
 /// A session together with the values that it carries from each run to the next; see [`Session::carry`].
 ///
@@ -142,9 +142,7 @@ impl Session {
         }
         let output_names = graph.outputs.iter().map(|output| output.name.clone()).collect();
         graph.outputs.extend(stored_outputs);
-        let options =
-            SessionOptions::new().optimization(self.plans.optimization).strict_dim_names(self.strict_names);
-        let session = Self::new(model, self.plans.scope.clone(), &options)?;
+        let session = self.sibling(model, self.plans.scope.clone())?;
         Ok(State {
             values: vec![Value::None; carried.len()],
             shared: Arc::new(Shared { session, carried, output_names }),

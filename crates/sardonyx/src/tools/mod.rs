@@ -29,7 +29,7 @@ pub use extract::extract;
 pub(crate) use extract::require_value;
 pub use optimize::{OptimizeOptions, Optimized, optimize};
 pub use sardonyx_onnx::{
-    ExternalData, LoadOptions, SaveOptions, from_text, load, load_bytes, save, to_bytes, to_bytes_inline, to_text,
-    verify_external_data,
+    ExternalData, LoadOptions, SaveOptions, from_text, load, load_bytes, save, to_bytes, to_bytes_inline,
+    to_text, verify_external_data,
 };
 pub use summary::{Summary, WeightTotal};

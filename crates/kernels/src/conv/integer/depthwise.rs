@@ -9,11 +9,11 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use super::{Call, Filters};
+use crate::blocking::{balanced_block, blocks};
+use crate::cpu::Cpu;
 use crate::gemm::operands::RowTable;
-use crate::isa::Isa;
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, Vector, each_vector, unrolled, vectorized};
-use crate::tuning::{balanced_block, blocks, element_grain};
 use crate::view::{Grid, volume};
 
 /// The sums, and the pointers to taps, that are held at a time.
@@ -37,16 +37,16 @@ fn place(channel: usize, lanes: usize) -> usize {
 }
 
 impl Depthwise {
-    pub fn pack(isa: Isa, filters: &Filters, channels: usize) -> Result<Self, OutOfMemory> {
-        let (taps, width) = (filters.depth, 4 * isa.lanes());
+    pub fn pack(cpu: Cpu, filters: &Filters, channels: usize) -> Result<Self, OutOfMemory> {
+        let (taps, width) = (filters.depth, 4 * cpu.lanes());
         let fits_bytes = |channel| filters.steps(channel, 0..taps).all(|step| i8::try_from(step).is_ok());
-        let lane_taps = if isa.has_byte_dot() && (0..channels).all(fits_bytes) { 4 } else { 2 };
+        let lane_taps = if cpu.has_byte_dot() && (0..channels).all(fits_bytes) { 4 } else { 2 };
         let rounds = taps.div_ceil(lane_taps);
         let mut weights = Buffer::zeroed(volume([channels.next_multiple_of(width), rounds, 4]))?;
         let mut sums = Buffer::zeroed(4 * channels)?;
         let (words, bits) = (weights.as_mut_slice::<u32>(), 32 / lane_taps);
         for (channel, sum) in sums.as_mut_slice::<i32>().iter_mut().enumerate() {
-            let first = channel / width * rounds * width + place(channel % width, isa.lanes());
+            let first = channel / width * rounds * width + place(channel % width, cpu.lanes());
             for (tap, step) in filters.steps(channel, 0..taps).enumerate() {
                 words[first + tap / lane_taps * width] |=
                     (step as u32 & ((1 << bits) - 1)) << (tap % lane_taps * bits);
@@ -62,15 +62,15 @@ impl Depthwise {
 
     /// Computes a call that was checked against these filters.
     pub unsafe fn convolve(&self, executor: &Executor, call: &Call) {
-        let (&Call { isa, windows, codes, sink, .. }, (taps, channels)) = (call, call.windows.segments());
-        let dot_flip = if self.lane_taps == 4 { isa.dot_flip() } else { 0 };
+        let (&Call { cpu, windows, codes, sink, .. }, (taps, channels)) = (call, call.windows.segments());
+        let dot_flip = if self.lane_taps == 4 { cpu.dot_flip() } else { 0 };
         let (flip, zero) = (codes.flip() ^ dot_flip, i32::from(codes.zero()) - i32::from(dot_flip));
         let held = (HELD_SUMS / channels).max(1);
         sink.with_tables(0..channels, Some((self.sums.as_slice(), zero)), |tables| {
             executor.parallel_for(
                 "depthwise",
                 call.pixels[1],
-                element_grain(taps * channels / 16),
+                cpu.element_grain(taps * channels / 16),
                 |pixels| {
                     let memory = Scratch::new(held * channels + 4 * MAX_LANES);
                     let sums = Grid::new(memory.ptr(), channels);
@@ -80,9 +80,9 @@ impl Depthwise {
                         // SAFETY: the caller's contract. The scratch has a vector of bytes to spare, and each pixel
                         // is written by one thread.
                         unsafe {
-                            windows.with_table(isa, listed.clone(), 0..taps, |table| {
+                            windows.with_table(cpu, listed.clone(), 0..taps, |table| {
                                 for rows in blocks(0..table.rows, balanced_block(table.rows, held, 1)) {
-                                    weigh(isa, self, table, rows.clone(), flip, sums);
+                                    weigh(cpu, self, table, rows.clone(), flip, sums);
                                     sink.receive(
                                         tables,
                                         sums,

@@ -6,12 +6,11 @@ use sardonyx_tensor::{Buffer, OutOfMemory};
 use super::{Call, Filters};
 use crate::conv::ConvShape;
 use crate::conv::window::{Walk, Windows};
-use crate::isa::Isa;
+use crate::cpu::Cpu;
 use crate::quantized::Quantization;
 use crate::quantized::integer::left::{Left, Source};
 use crate::quantized::integer::pack::{PackedIntegers, Unpacked};
 use crate::quantized::integer::products::{Products, Rights};
-use crate::tuning::element_grain;
 use crate::view::{Matrix, volume};
 
 #[derive(Debug)]
@@ -26,14 +25,14 @@ pub(super) struct Matrices {
 impl Matrices {
     pub fn pack(
         executor: &Executor,
-        isa: Isa,
+        cpu: Cpu,
         shape: &ConvShape,
         filters: &Filters,
     ) -> Result<Self, OutOfMemory> {
         let (&Filters { bytes, quantization, .. }, taps) = (filters, shape.taps());
         let groups = if bytes.is_empty() { 1 } else { shape.groups };
         // Groups too narrow to fill a vector are joined, with zeros between them.
-        let most = isa.lanes() / (shape.output_channels / groups).max(1);
+        let most = cpu.lanes() / (shape.output_channels / groups).max(1);
         let joined = (2..=most).rev().find(|joined| groups.is_multiple_of(*joined)).unwrap_or(1);
         let (depth, columns) = (filters.depth * joined, shape.output_channels / groups * joined);
 
@@ -45,7 +44,7 @@ impl Matrices {
                 "pack",
                 reordered.as_mut_bytes(),
                 depth,
-                element_grain(depth),
+                cpu.element_grain(depth),
                 |first, chunk| {
                     for (output, column) in (first..).zip(chunk.chunks_exact_mut(depth)) {
                         column.fill(quantization.zero(output) ^ quantization.flip());
@@ -61,7 +60,7 @@ impl Matrices {
         let (bytes, signed) = (if is_in_order { bytes } else { reordered.as_bytes() }, quantization.signed);
         let pack = |group: usize| {
             let matrix = Matrix::new(&bytes[group * columns * depth..], columns, depth).transposed();
-            PackedIntegers::build(executor, isa, &Unpacked { matrix, signed })
+            PackedIntegers::build(executor, cpu, &Unpacked { matrix, signed })
         };
         let groups = (0..groups / joined).map(pack).collect::<Result<_, _>>()?;
         Ok(Self { groups, depth, signed, zero_points: quantization.zero_points.to_vec() })
@@ -73,7 +72,7 @@ impl Matrices {
 
     /// Computes a call that was checked against these filters.
     pub unsafe fn convolve(&self, executor: &Executor, call: &Call) {
-        let (&Call { isa, windows, sink, .. }, groups) = (call, self.groups.len());
+        let (&Call { cpu, windows, sink, .. }, groups) = (call, self.groups.len());
         let [channels, columns] = call.channels.map(|all| all / groups);
         let source = if self.depth == 0 || windows.axes.iter().all(Walk::is_identity) {
             Source::Matrix { rows: windows.input, step: 1 }
@@ -89,7 +88,7 @@ impl Matrices {
             Left { source, rows: call.pixels[1], depth: self.depth, quantization: call.codes.as_lists() };
         let quantization = Quantization { signed: self.signed, zero_points: &self.zero_points, scales: &[] };
         let products =
-            Products { isa, left, rights: Rights::Packed(&self.groups), columns, quantization, sink };
+            Products { cpu, left, rights: Rights::Packed(&self.groups), columns, quantization, sink };
         // SAFETY: the caller's contract.
         unsafe { products.run(executor) }
     }

@@ -14,19 +14,18 @@ use self::matrices::Matrices;
 use super::window::{Walk, WindowAxis, Windows};
 use super::winograd::integer::IntegerWinograd;
 use super::{ConvShape, check_steps, checked_pixels, probe_window};
+use crate::cpu::Cpu;
 use crate::epilogue::Epilogue;
-use crate::gemm::tile;
-use crate::isa::Isa;
+use crate::family::{Members, kernel, probe_values};
+use crate::gemm::microkernel::Sums;
 use crate::quantized::integer::sink::{IntegerOutput, Sink};
 use crate::quantized::{Codes, Quantization};
-use crate::registry::{kernel, probe_values};
 use crate::scratch::Scratch;
 use crate::view::{Grid, Rows, RowsMut, volume};
 
 kernel! {
     /// Exact convolutions of channels-last `u8` or `i8` images. Sums wrap at 32 bits.
-    IntegerConv: "q8_conv", ["u8", "i8", "i32", "f32"], tile: Some(tile::shape), scratch: true,
-    also: Avx512Vnni NeonDot
+    IntegerConv: "q8_conv", ["u8", "i8", "i32", "f32"], Members::Microkernels(Sums::I32), scratch: true
 }
 
 /// Weights of shape `[outputs, inputs/groups, kernel…]`.
@@ -65,7 +64,7 @@ enum Form {
 /// [`IntegerFilters`], laid out for one kernel.
 #[derive(Debug)]
 pub struct PackedFilters {
-    isa: Isa,
+    cpu: Cpu,
     /// The kernel, stride and dilation of each axis.
     steps: Vec<[usize; 3]>,
     /// Of the input and of the output, over all groups.
@@ -110,7 +109,7 @@ pub struct IntegerImages<'a> {
 
 /// A checked convolution, which has outputs.
 pub(super) struct Call<'a> {
-    pub isa: Isa,
+    pub cpu: Cpu,
     pub images: usize,
     pub window: &'a [WindowAxis],
     /// Over all channels, with a filler as long as a row of taps.
@@ -131,30 +130,30 @@ impl IntegerConv {
         shape: &ConvShape,
         filters: &IntegerFilters,
     ) -> Result<PackedFilters, OutOfMemory> {
-        let (&IntegerFilters { bytes, quantization }, isa) = (filters, self.isa);
+        let (&IntegerFilters { bytes, quantization }, cpu) = (filters, self.cpu);
         let (steps, channels) =
             (shape.checked_steps(bytes.len()), [shape.input_channels, shape.output_channels]);
         assert!(!shape.transposed, "integer convolutions cannot be transposed");
         quantization.check(channels[1]);
         let filters = &Filters { bytes, quantization, depth: bytes.len() / channels[1].max(1) };
         let form = if shape.groups > 1 && channels == [shape.groups; 2] {
-            Form::Depthwise(Depthwise::pack(isa, filters, shape.groups)?)
-        } else if let Some(winograd) = IntegerWinograd::pack(executor, isa, shape, filters)? {
+            Form::Depthwise(Depthwise::pack(cpu, filters, shape.groups)?)
+        } else if let Some(winograd) = IntegerWinograd::pack(executor, cpu, shape, filters)? {
             Form::Winograd(winograd)
         } else {
-            Form::Matrices(Matrices::pack(executor, isa, shape, filters)?)
+            Form::Matrices(Matrices::pack(executor, cpu, shape, filters)?)
         };
-        Ok(PackedFilters { isa, steps, channels, form })
+        Ok(PackedFilters { cpu, steps, channels, form })
     }
 
     /// Convolves some images. The rows of the output, and of all that is added to it, are pixels.
     pub fn convolve(self, executor: &Executor, operands: &IntegerImages, output: IntegerOutput) {
-        let (&IntegerImages { images, window, codes, filters, scales, .. }, isa) = (operands, self.isa);
-        assert!(filters.isa == isa, "the weights were packed by another kernel");
+        let (&IntegerImages { images, window, codes, filters, scales, .. }, cpu) = (operands, self.cpu);
+        assert!(filters.cpu == cpu, "the weights were packed by another kernel");
         check_steps(window, &filters.steps);
         let ((inputs, outputs), channels) = (checked_pixels(images, window), filters.channels);
         let quantizations = [codes.as_lists(), Quantization { scales, ..Quantization::default() }];
-        let sink = &Sink::new(isa, output, [outputs, channels[1]], quantizations, operands.bias);
+        let sink = &Sink::new(cpu, output, [outputs, channels[1]], quantizations, operands.bias);
         let input = Rows::new(operands.pixels, channels[0]).checked(inputs, channels[0]);
         if outputs == 0 || channels[1] == 0 {
             return;
@@ -163,7 +162,7 @@ impl IntegerConv {
         let filler =
             Scratch::filled(volume([channels[0], window[window.len() - 1].kernel]), codes.zero_point);
         let windows = Windows::new(&axes, input, channels[0], Grid::new(filler.ptr(), 0));
-        let call = &Call { isa, images, window, windows, pixels: [inputs, outputs], channels, codes, sink };
+        let call = &Call { cpu, images, window, windows, pixels: [inputs, outputs], channels, codes, sink };
         // SAFETY: the operands were just checked against these filters.
         unsafe {
             match &filters.form {

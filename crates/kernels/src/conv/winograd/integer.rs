@@ -13,8 +13,8 @@ use super::points::{Points, Transforms};
 use super::square::{INPUTS, OUTPUTS, POINTS, Patch, patches, six};
 use crate::conv::ConvShape;
 use crate::conv::integer::{Call, Filters};
+use crate::cpu::Cpu;
 use crate::gemm::operands::Format;
-use crate::isa::Isa;
 use crate::quantized::integer::sink::Tables;
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, Vector, vectorized};
@@ -34,7 +34,7 @@ impl IntegerWinograd {
     /// is not where an instruction multiplies bytes exactly.
     pub fn pack(
         executor: &Executor,
-        isa: Isa,
+        cpu: Cpu,
         shape: &ConvShape,
         filters: &Filters,
     ) -> Result<Option<Self>, OutOfMemory> {
@@ -51,13 +51,13 @@ impl IntegerWinograd {
             let (sum, size) = filters.steps(output, 0..9 * inputs).fold((0, 0), sums);
             255 * u64::from((size.unsigned_abs() + sum.unsigned_abs()) / 2) < SUM_LIMIT.into()
         };
-        if isa.has_byte_dot() || !(is_plain && fills_pairs && pays && (0..outputs).all(is_small)) {
+        if cpu.has_byte_dot() || !(is_plain && fills_pairs && pays && (0..outputs).all(is_small)) {
             return Ok(None);
         }
         let sizes = [POINTS, inputs / 2, outputs];
         // SAFETY: `build` gives this panel of each point.
-        let sample = |columns, to| unsafe { transform_filters(isa, filters, columns, to) };
-        Ok(Some(Self(Points::build(executor, isa, Format::I16Pairs, sizes, &sample)?)))
+        let sample = |columns, to| unsafe { transform_filters(cpu, filters, columns, to) };
+        Ok(Some(Self(Points::build(executor, cpu, Format::I16Pairs, sizes, &sample)?)))
     }
 
     pub fn bytes(&self) -> usize {
@@ -68,7 +68,14 @@ impl IntegerWinograd {
     pub unsafe fn convolve(&self, executor: &Executor, call: &Call) {
         call.sink.with_tables(0..call.channels[1], None, |tables| {
             // SAFETY: the caller's contract.
-            unsafe { self.0.convolve(executor, call.images * patches(call.window), &Stages { call, tables }) }
+            unsafe {
+                self.0.convolve(
+                    executor,
+                    call.cpu,
+                    call.images * patches(call.window),
+                    &Stages { call, tables },
+                )
+            }
         })
     }
 }
@@ -81,17 +88,17 @@ struct Stages<'a> {
 impl Transforms for Stages<'_> {
     unsafe fn sample(&self, patches: Range<usize>, samples: Grid) {
         // SAFETY: the caller's contract.
-        unsafe { transform_inputs(self.call.isa, self.call, patches, samples) }
+        unsafe { transform_inputs(self.call.cpu, self.call, patches, samples) }
     }
 
     unsafe fn interpolate(&self, patch: usize, products: Grid) {
-        let (&Call { isa, window, sink, .. }, channels) = (self.call, self.call.channels[1]);
-        let (patch, pitch) = (Patch::locate(window, patch), channels.next_multiple_of(isa.lanes()));
+        let (&Call { cpu, window, sink, .. }, channels) = (self.call, self.call.channels[1]);
+        let (patch, pitch) = (Patch::locate(window, patch), channels.next_multiple_of(cpu.lanes()));
         let memory = Scratch::new(OUTPUTS * OUTPUTS * pitch);
         let sums = Grid::new(memory.ptr(), pitch);
         // SAFETY: the caller vouches for the products, and only the patch's pixels are touched.
         unsafe {
-            transform_output(isa, products, sums);
+            transform_output(cpu, products, sums);
             for y in 0..patch.rows {
                 let first = patch.corner + y * window[1].output;
                 sink.receive(

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::leaks::{energy, is_even};
 use crate::conv::Call;
 use crate::conv::window::WindowAxis;
-use crate::isa::Isa;
+use crate::cpu::Cpu;
 use crate::scratch::Scratch;
 use crate::simd::{each_vector, vectorized};
 use crate::view::Grid;
@@ -83,18 +83,17 @@ impl Line {
         let energies = unsafe { std::slice::from_raw_parts_mut(memory.ptr(), span) };
         for (index, own) in energies.iter_mut().enumerate() {
             // SAFETY: the caller's contract.
-            *own = unsafe {
-                energy(call.weights.isa, input_pixel(call, zeros, start, index), call.weights.channels[0])
-            };
+            *own =
+                unsafe { energy(call.cpu, input_pixel(call, zeros, start, index), call.weights.channels[0]) };
         }
         let (total, outputs) = (energies.iter().sum(), self.live_outputs(&call.window[0], start.1));
         !energies.windows(self.kernel).take(outputs).all(|window| is_even(total, window.iter().sum()))
     }
 
     /// Samples the filters of one panel, in `f64`. Row `p` of `points` is that panel of point `p`.
-    pub unsafe fn transform_filters(&self, isa: Isa, filters: &[f32], inputs: usize, points: Grid) {
+    pub unsafe fn transform_filters(&self, cpu: Cpu, filters: &[f32], inputs: usize, points: Grid) {
         let kernel = self.kernel;
-        let (width, padded) = (isa.panel_width(), inputs.next_multiple_of(isa.lanes()));
+        let (width, padded) = (cpu.panel_width(), inputs.next_multiple_of(cpu.lanes()));
         for (lane, filter) in filters.chunks_exact(inputs * kernel).enumerate() {
             for (input, taps) in filter.chunks_exact(kernel).enumerate() {
                 for (piece, taps) in taps.chunks(self.taps).enumerate() {
@@ -183,7 +182,7 @@ vectorized! {
         let (image, first) = line.locate(&axis, patch);
         let (rows, pixel) = (line.live_outputs(&axis, first), image * axis.output + first);
         let output = Grid::new(call.output.at(pixel, 0), call.output.stride.wrapping_mul(axis.dilation));
-        let finish = call.finish.from(pixel, 0).every(axis.dilation);
+        let epilogue = call.epilogue.from(pixel, 0).every(axis.dilation);
         // SAFETY: the caller vouches for the products, and only pixels within the image are touched.
         unsafe {
             each_vector!(V, channels, |at, count| {
@@ -202,14 +201,14 @@ vectorized! {
                                 sum = sum + V::load(products.at(if $row == 0 { 0 } else { POINTS - 1 }, at));
                             }
                             let mut tile = [[sum]];
-                            finish.head(&mut tile, $row, at, count);
+                            epilogue.head(&mut tile, $row, at, count);
                             tile[0][0].store_some(output.at($row, at), count);
                         }
                     )*};
                 }
                 rows!(0 1 2 3 4 5);
             });
-            finish.tail(call.weights.isa, output, rows, channels);
+            epilogue.tail(call.cpu, output, rows, channels);
         }
     }
 }

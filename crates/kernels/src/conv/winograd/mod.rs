@@ -88,14 +88,14 @@ impl Conv {
         shape: &ConvShape,
         weights: &[f32],
     ) -> Result<Option<WinogradWeights>, OutOfMemory> {
-        let (isa, layer) = (self.isa, ConvWeights::unpacked(self.isa, shape, weights.len()));
+        let (cpu, layer) = (self.cpu, ConvWeights::unpacked(self.cpu, shape, weights.len()));
         let (inputs, outputs, channels) =
             (shape.input_channels, shape.output_channels, shape.input_channels.min(shape.output_channels));
         let (form, points, depth) = match (shape.kernel, shape.strides, shape.dilations) {
             ([3, 3], [1, 1], [1, 1]) if channels >= MIN_CHANNELS => (Form::Square, square::POINTS, inputs),
             (&[kernel], [1], _) if kernel >= 3 && channels >= 2 * MIN_CHANNELS => {
                 let line = Line::new(kernel);
-                (Form::Line(line), line::POINTS, line.pieces * inputs.next_multiple_of(isa.lanes()))
+                (Form::Line(line), line::POINTS, line.pieces * inputs.next_multiple_of(cpu.lanes()))
             }
             _ => return Ok(None),
         };
@@ -107,13 +107,13 @@ impl Conv {
         if !is_finite || weights.chunks_exact(filter).any(|filter| leaks::is_designed(filter, shape.taps())) {
             return Ok(None);
         }
-        let points = Points::build(executor, isa, Format::F32, [points, depth, outputs], &|columns, to| {
+        let points = Points::build(executor, cpu, Format::F32, [points, depth, outputs], &|columns, to| {
             let filters = &weights[columns.start * filter..columns.end * filter];
             // SAFETY: `build` gives this panel of each point.
             unsafe {
                 match &form {
-                    Form::Square => square::transform_filters(isa, filters, inputs, to),
-                    Form::Line(line) => line.transform_filters(isa, filters, inputs, to),
+                    Form::Square => square::transform_filters(cpu, filters, inputs, cpu.panel_width(), to),
+                    Form::Line(line) => line.transform_filters(cpu, filters, inputs, to),
                 }
             }
         })?;
@@ -141,7 +141,7 @@ impl Conv {
             return Ok(());
         }
         let call =
-            &Call::checked(self.isa, executor, &weights.layer, images, window, input, output, epilogue);
+            &Call::checked(self.cpu, executor, &weights.layer, images, window, input, output, epilogue);
         let (form, zeros) = (weights.form, Scratch::filled(weights.layer.channels[0], 0f32));
         let patches = images * form.patches(window);
         let flags = Scratch::filled(patches, false);
@@ -153,7 +153,7 @@ impl Conv {
             has_leak: AtomicBool::new(false),
         };
         // SAFETY: the call was checked against these weights' layer.
-        unsafe { weights.points.convolve(executor, patches, &stages) };
+        unsafe { weights.points.convolve(executor, self.cpu, patches, &stages) };
         if stages.has_leak.into_inner() && !Cancel::requested() {
             // SAFETY: there is a flag for each patch, and no thread writes them any more.
             let leaks = unsafe { std::slice::from_raw_parts(flags.ptr(), patches) };
@@ -186,19 +186,19 @@ impl Transforms for FloatCall<'_> {
             match &self.form {
                 Form::Square => square::sample_inputs(call, zeros, patches, samples, on_leak),
                 Form::Line(line) => {
-                    line::sample_inputs(call.weights.isa, line, call, zeros, patches, samples, on_leak)
+                    line::sample_inputs(call.cpu, line, call, zeros, patches, samples, on_leak)
                 }
             }
         }
     }
 
     unsafe fn interpolate(&self, patch: usize, products: Grid) {
-        let (call, isa) = (self.call, self.call.weights.isa);
+        let (call, cpu) = (self.call, self.call.cpu);
         // SAFETY: the caller's contract.
         unsafe {
             match &self.form {
-                Form::Square => square::transform_output(isa, call, patch, products),
-                Form::Line(line) => line::transform_output(isa, line, call, patch, products),
+                Form::Square => square::transform_output(cpu, call, patch, products),
+                Form::Line(line) => line::transform_output(cpu, line, call, patch, products),
             }
         }
     }

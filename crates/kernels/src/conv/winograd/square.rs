@@ -5,11 +5,12 @@
 use std::ops::Range;
 
 use super::leaks::{energy, is_even};
+use crate::blocking::blocks;
 use crate::conv::Call;
 use crate::conv::window::{Walk, WindowAxis, Windows};
+use crate::gemm::microkernel::WIDEST_PANEL;
 use crate::gemm::operands::RowTable;
-use crate::simd::{MAX_LANES, Vector, each_vector, unrolled, vectorized};
-use crate::tuning::blocks;
+use crate::simd::{Vector, each_vector, unrolled, vectorized};
 use crate::view::Grid;
 
 const A: f32 = 0.625;
@@ -63,7 +64,7 @@ pub(super) unsafe fn sample_inputs(
     samples: Grid,
     on_leak: &dyn Fn(usize),
 ) {
-    let (isa, channels) = (call.weights.isa, call.weights.channels[0]);
+    let (cpu, channels) = (call.cpu, call.weights.channels[0]);
     let walk = |axis: WindowAxis| Walk {
         outputs: axis.output.div_ceil(OUTPUTS),
         taps: INPUTS,
@@ -73,15 +74,15 @@ pub(super) unsafe fn sample_inputs(
     let axes = &[call.window[0], call.window[1]].map(walk);
     let windows = Windows::new(axes, call.input, channels, zeros);
     for part in blocks(patches.clone(), u32::BITS as usize) {
-        let to = samples.from(0, (part.start - patches.start) * channels.next_multiple_of(isa.lanes()));
+        let to = samples.from(0, (part.start - patches.start) * channels.next_multiple_of(cpu.lanes()));
         // SAFETY: the input was checked, and the caller vouches for the samples.
         unsafe {
-            windows.with_table(isa, part.clone(), 0..POINTS, |table| {
-                let doubtful = transform_inputs(isa, &table, to);
+            windows.with_table(cpu, part.clone(), 0..POINTS, |table| {
+                let doubtful = transform_inputs(cpu, &table, to);
                 for (row, patch) in part.enumerate().filter(|(row, _)| doubtful >> row & 1 == 1) {
                     let pixel = |at: usize| *table.pointers.add(at * table.rows + row);
                     if leaks(
-                        &std::array::from_fn(|at| energy(isa, pixel(at), channels)),
+                        &std::array::from_fn(|at| energy(cpu, pixel(at), channels)),
                         Patch::locate(call.window, patch),
                     ) {
                         on_leak(patch);
@@ -101,11 +102,12 @@ fn leaks(energies: &[f32; POINTS], patch: Patch) -> bool {
 
 vectorized! {
     /// Transforms the filters of one panel, in `f64`. Row `p` of `points` is that panel of point `p`.
-    pub(super) unsafe fn transform_filters<V>(filters: &[f32], inputs: usize, points: Grid) {
-        let (a, b, width) = (f64::from(A), f64::from(B), 2 * V::LANES);
+    pub(super) unsafe fn transform_filters<V>(filters: &[f32], inputs: usize, width: usize, points: Grid) {
+        let (a, b, width) = (f64::from(A), f64::from(B), width.min(WIDEST_PANEL));
         let sample = |x: f64, other: f64| [1.0, x, x * x].map(|power| power / (2.0 * x * x * (x * x - other * other)));
         let g = [[1.0 / (a * a * b * b), 0.0, 0.0], sample(a, b), sample(-a, b), sample(b, a), sample(-b, a), [0.0, 0.0, 1.0]];
-        let mut taps = [[0f64; 2 * MAX_LANES]; 9];
+        let mut taps = [[0f64; WIDEST_PANEL]; 9];
+        let mut line = [[0f64; WIDEST_PANEL]; 3];
         for input in 0..inputs {
             for (lane, filter) in filters.chunks_exact(9 * inputs).enumerate() {
                 for (tap, &weight) in taps.iter_mut().zip(&filter[9 * input..][..9]) {
@@ -113,7 +115,6 @@ vectorized! {
                 }
             }
             for (i, down) in g.iter().enumerate() {
-                let mut line = [[0f64; 2 * MAX_LANES]; 3];
                 for (x, line) in line.iter_mut().enumerate() {
                     for lane in 0..width {
                         line[lane] = down[0] * taps[x][lane] + down[1] * taps[3 + x][lane] + down[2] * taps[6 + x][lane];
@@ -217,7 +218,7 @@ vectorized! {
     pub(super) unsafe fn transform_output<V>(call: &Call, patch: usize, products: Grid) {
         let (width, channels) = (call.window[1].output, call.weights.channels[1]);
         let Patch { rows, columns, corner, .. } = Patch::locate(call.window, patch);
-        let (output, finish) = (call.output.from(corner, 0), call.finish.from(corner, 0));
+        let (output, epilogue) = (call.output.from(corner, 0), call.epilogue.from(corner, 0));
         // SAFETY: the caller vouches for the products, and only pixels within the image are touched.
         unsafe {
             each_vector!(V, channels, |at, count| {
@@ -225,11 +226,11 @@ vectorized! {
                 for y in 0..rows {
                     let line = backward(six!(|x| lines[x][y % OUTPUTS]));
                     let tile = [[line[0]], [line[1]], [line[2]], [line[3]]];
-                    finish.store_line(tile, columns, y * width, at, count, output.from(y * width, at));
+                    epilogue.store_line(tile, columns, y * width, at, count, output.from(y * width, at));
                 }
             });
             for y in 0..rows {
-                finish.from(y * width, 0).tail(call.weights.isa, output.from(y * width, 0), columns, channels);
+                epilogue.from(y * width, 0).tail(call.cpu, output.from(y * width, 0), columns, channels);
             }
         }
     }

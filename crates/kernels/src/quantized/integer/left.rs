@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
+use crate::blocking::blocks;
 use crate::conv::window::Windows;
+use crate::cpu::Cpu;
 use crate::gemm::operands::{Format, RowTable};
-use crate::isa::Isa;
 use crate::quantized::Quantization;
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, each_vector, vectorized};
-use crate::tuning::blocks;
 use crate::view::Grid;
 
 /// Where the bytes of the rows are.
@@ -32,7 +32,7 @@ pub(crate) struct Left<'a> {
 /// How rows are presented to the tile.
 #[derive(Clone, Copy)]
 pub(super) struct LeftForm {
-    pub isa: Isa,
+    pub cpu: Cpu,
     /// Whether they are `i16` less the zero point, rather than bytes.
     is_wide: bool,
     /// The 32-bit words in a row.
@@ -40,18 +40,18 @@ pub(super) struct LeftForm {
 }
 
 impl LeftForm {
-    pub fn new(isa: Isa, format: Format, depth: usize) -> Self {
-        Self { isa, is_wide: format == Format::I8Pairs, words: depth.div_ceil(format.bytes()) }
+    pub fn new(cpu: Cpu, format: Format, depth: usize) -> Self {
+        Self { cpu, is_wide: format == Format::I8Pairs, words: depth.div_ceil(format.bytes()) }
     }
 
     /// What is still to be subtracted from the elements of a row whose zero point, as `u8`, is `zero`.
     #[inline(always)]
     pub fn remaining_zero(&self, zero: u8) -> i32 {
-        if self.is_wide { 0 } else { i32::from(zero) - i32::from(self.isa.dot_flip()) }
+        if self.is_wide { 0 } else { i32::from(zero) - i32::from(self.cpu.dot_flip()) }
     }
 
     fn keeps_bytes(&self, left: &Left) -> bool {
-        !self.is_wide && left.quantization.flip() == self.isa.dot_flip()
+        !self.is_wide && left.quantization.flip() == self.cpu.dot_flip()
     }
 }
 
@@ -77,7 +77,7 @@ impl<'a> Left<'a> {
 
     /// Presents some rows to `body`.
     pub(super) unsafe fn with_rows(&self, form: LeftForm, rows: Range<usize>, body: impl FnOnce(Grid)) {
-        let (isa, padded) = (form.isa, self.depth.next_multiple_of(4));
+        let (cpu, padded) = (form.cpu, self.depth.next_multiple_of(4));
         let is_gathered = matches!(self.source, Source::Windows { .. });
         let gathered = Scratch::<u8>::new(if is_gathered { rows.len() * padded + 4 * MAX_LANES } else { 0 });
         let (bytes, step, readable) = match self.source {
@@ -89,7 +89,7 @@ impl<'a> Left<'a> {
                     let to = to.from(part.start - rows.start, 0);
                     // SAFETY: the windows were checked, and there is room for the rows and a vector more.
                     unsafe {
-                        windows.with_table(isa, part, 0..segments, |table| gather(isa, table, end, to))
+                        windows.with_table(cpu, part, 0..segments, |table| gather(cpu, table, end, to))
                     };
                 }
                 (to, 1, padded)
@@ -102,7 +102,7 @@ impl<'a> Left<'a> {
         let room = Scratch::new(rows.len() * words);
         let to = Grid::new(room.ptr(), words);
         // SAFETY: the bytes were checked or just gathered, and there is room for their rows.
-        unsafe { convert_rows(isa, form, &self.quantization, rows, (bytes, step, readable), to) };
+        unsafe { convert_rows(cpu, form, &self.quantization, rows, (bytes, step, readable), to) };
         body(to)
     }
 }
@@ -143,7 +143,7 @@ vectorized! {
                         *to = i16::from(*from.add(column * step) ^ flip) - zero;
                     }
                 } else {
-                    let flip = flip ^ form.isa.dot_flip();
+                    let flip = flip ^ form.cpu.dot_flip();
                     for (column, to) in std::slice::from_raw_parts_mut(words.cast::<u8>(), joined * columns).iter_mut().enumerate() {
                         *to = *from.add(column * step) ^ flip;
                     }
@@ -156,7 +156,7 @@ vectorized! {
 vectorized! {
     /// Writes the sum of each row in `rows`, less its zero point. They present the rows of `left` from `first` on.
     pub(super) unsafe fn sum_rows<V>(form: LeftForm, left: &Left, rows: Grid, first: usize, sums: &mut [i32]) {
-        let flip = form.isa.dot_flip();
+        let flip = form.cpu.dot_flip();
         for (row, sum) in sums.iter_mut().enumerate() {
             let zero = if form.is_wide { 0 } else { i32::from(left.quantization.zero(first + row)) };
             *sum = zero.wrapping_mul(left.depth as i32).wrapping_neg();

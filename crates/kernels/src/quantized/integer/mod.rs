@@ -18,14 +18,13 @@ use self::products::{Products, Rights};
 use self::sink::{IntegerOutput, Sink};
 use super::Quantization;
 use crate::epilogue::Epilogue;
-use crate::gemm::tile;
-use crate::registry::{kernel, probe_values};
+use crate::family::{Members, kernel, probe_values};
+use crate::gemm::microkernel::Sums;
 use crate::view::{Grid, Matrix, RowsMut};
 
 kernel! {
     /// Exact products of `u8` or `i8` matrices. Sums wrap at 32 bits.
-    IntegerGemm: "q8_gemm", ["u8", "i8", "i32", "f32"], tile: Some(tile::shape), scratch: true,
-    also: Avx512Vnni NeonDot
+    IntegerGemm: "q8_gemm", ["u8", "i8", "i32", "f32"], Members::Microkernels(Sums::I32), scratch: true
 }
 
 /// The right-hand side of an integer product.
@@ -61,15 +60,15 @@ impl IntegerGemm {
         signed: bool,
     ) -> Result<PackedIntegers, OutOfMemory> {
         b.check([]);
-        PackedIntegers::build(executor, self.isa, &Unpacked { matrix: b, signed })
+        PackedIntegers::build(executor, self.cpu, &Unpacked { matrix: b, signed })
     }
 
     /// Multiplies the two sides, each less its zero points.
     pub fn multiply(self, executor: &Executor, product: &IntegerProduct, output: IntegerOutput) {
-        let (isa, a, signed) = (self.isa, product.a, product.b_quantization.signed);
+        let (cpu, a, signed) = (self.cpu, product.a, product.b_quantization.signed);
         let (rights, depth, columns) = match product.b {
             IntegerMatrix::Packed(b) => {
-                assert!(b.isa == isa && b.signed == signed, "the matrix was packed for another product");
+                assert!(b.cpu == cpu && b.signed == signed, "the matrix was packed for another product");
                 (Rights::Packed(std::slice::from_ref(b)), b.rows, b.column_sums.len())
             }
             IntegerMatrix::Plain(matrix) => {
@@ -80,12 +79,12 @@ impl IntegerGemm {
         assert_eq!(a.columns, depth, "the inner dimensions differ");
         a.check([]);
         let quantizations = [product.a_quantization, product.b_quantization];
-        let sink = &Sink::new(isa, output, [a.rows, columns], quantizations, product.bias);
+        let sink = &Sink::new(cpu, output, [a.rows, columns], quantizations, product.bias);
         let source = Source::Matrix { rows: Grid::new(a.data.as_ptr(), a.row_stride), step: a.column_stride };
         let left = Left { source, rows: a.rows, depth, quantization: product.a_quantization };
         // SAFETY: the operands were just checked.
         unsafe {
-            Products { isa, left, rights, columns, quantization: product.b_quantization, sink }.run(executor)
+            Products { cpu, left, rights, columns, quantization: product.b_quantization, sink }.run(executor)
         }
     }
 

@@ -11,12 +11,11 @@ use std::sync::{Mutex, PoisonError};
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory, try_claim};
 
-use crate::gemm::driver::Right;
+use crate::cpu::Cpu;
+use crate::gemm::driver::RightOperand;
 use crate::gemm::operands::{Format, Panels};
 use crate::gemm::pack::PanelView;
-use crate::isa::{InstructionSet, Isa};
 use crate::simd::{MAX_LANES, Vector, vectorized};
-use crate::tuning::element_grain;
 use crate::view::{Matrix, volume};
 
 /// The formats that may saturate, the faster first, each with the number of weights that pay for one outlier.
@@ -33,7 +32,7 @@ pub(super) struct Outlier {
 /// An 8-bit right-hand side laid out for one kernel.
 #[derive(Debug)]
 pub struct PackedIntegers {
-    pub(super) isa: Isa,
+    pub(super) cpu: Cpu,
     pub(super) signed: bool,
     pub(super) rows: usize,
     pub(crate) format: Format,
@@ -45,18 +44,18 @@ pub struct PackedIntegers {
 }
 
 impl PackedIntegers {
-    pub(crate) fn build(executor: &Executor, isa: Isa, source: &Unpacked) -> Result<Self, OutOfMemory> {
-        let (Matrix { rows, columns, .. }, width) = (source.matrix, isa.panel_width());
+    pub(crate) fn build(executor: &Executor, cpu: Cpu, source: &Unpacked) -> Result<Self, OutOfMemory> {
+        let (Matrix { rows, columns, .. }, width) = (source.matrix, cpu.panel_width());
         let buffer = Buffer::long_lived(volume([columns.div_ceil(width), rows.next_multiple_of(8), width]))?;
         let (signed, format, column_sums, outliers) =
             (source.signed, Format::I8Quads, Vec::new(), Vec::new());
-        let mut packed = Self { isa, signed, rows, format, buffer, column_sums, outliers };
+        let mut packed = Self { cpu, signed, rows, format, buffer, column_sums, outliers };
         try_claim(columns.saturating_mul(size_of::<i32>()))?;
         let (sums, risks) =
             (Mutex::new(vec![0; columns.next_multiple_of(width)]), [0, 0].map(AtomicUsize::new));
         packed.for_each_panel(executor, &|column, panel| {
-            interleave(isa, source, Format::I8Quads, 0, column, panel);
-            let (own_sums, own_risks) = survey(isa, panel);
+            interleave(cpu, source, Format::I8Quads, 0, column, panel);
+            let (own_sums, own_risks) = survey(cpu, panel);
             let mut sums = sums.lock().unwrap_or_else(PoisonError::into_inner);
             sums[column..][..width].copy_from_slice(&own_sums[..width]);
             risks.iter().zip(own_risks).for_each(|(all, own)| _ = all.fetch_add(own, Relaxed));
@@ -64,22 +63,23 @@ impl PackedIntegers {
         packed.column_sums = sums.into_inner().unwrap_or_else(PoisonError::into_inner);
         packed.column_sums.truncate(columns);
 
-        let mut narrow = NARROW_FORMATS.into_iter().zip(risks.map(AtomicUsize::into_inner));
-        let (format, risks) = match isa.set() {
-            _ if isa.has_byte_dot() => return Ok(packed),
-            InstructionSet::Portable | InstructionSet::Neon => None,
-            _ => narrow.find(|&((_, price), risks)| risks * price <= rows * columns),
+        if cpu.has_byte_dot() {
+            return Ok(packed);
         }
-        .map_or((Format::I8Pairs, 0), |((format, _), risks)| (format, risks));
+        let pays = |&((format, price), risks): &((Format, usize), usize)| {
+            cpu.microkernel().tiles(format).is_some() && risks * price <= rows * columns
+        };
+        let narrow = NARROW_FORMATS.into_iter().zip(risks.map(AtomicUsize::into_inner)).find(pays);
+        let (format, risks) = narrow.map_or((Format::I8Pairs, 0), |((format, _), risks)| (format, risks));
         packed.format = format;
         if format == Format::I8Pairs {
             packed
-                .for_each_panel(executor, &|column, panel| interleave(isa, source, format, 0, column, panel));
+                .for_each_panel(executor, &|column, panel| interleave(cpu, source, format, 0, column, panel));
         } else if risks > 0 {
             try_claim(2 * risks * size_of::<Outlier>())?;
             let all = Mutex::new(Vec::with_capacity(risks));
             packed.for_each_panel(executor, &|column, panel| {
-                let own = take_outliers(isa, format, column, panel);
+                let own = take_outliers(cpu, format, column, panel);
                 all.lock().unwrap_or_else(PoisonError::into_inner).extend(own);
             });
             packed.outliers = all.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -94,17 +94,17 @@ impl PackedIntegers {
     }
 
     fn panel_bytes(&self) -> usize {
-        self.rows.next_multiple_of(8) * self.isa.panel_width()
+        self.rows.next_multiple_of(8) * self.cpu.panel_width()
     }
 
     /// Calls `body` in parallel with each panel and its first column.
     fn for_each_panel(&mut self, executor: &Executor, body: &(dyn Fn(usize, &mut [u8]) + Sync)) {
-        let (size, width) = (self.panel_bytes(), self.isa.panel_width());
+        let (size, width) = (self.panel_bytes(), self.cpu.panel_width());
         executor.parallel_chunks(
             "pack",
             self.buffer.as_mut_bytes(),
             size,
-            element_grain(size),
+            self.cpu.element_grain(size),
             |first, panels| {
                 (first..)
                     .zip(panels.chunks_exact_mut(size))
@@ -130,24 +130,24 @@ pub(crate) struct Unpacked<'a> {
     pub signed: bool,
 }
 
-impl Right for Unpacked<'_> {
+impl RightOperand for Unpacked<'_> {
     fn depth(&self) -> usize {
         self.matrix.rows.div_ceil(2)
     }
 
     unsafe fn panels(
         &self,
-        isa: Isa,
+        cpu: Cpu,
         depth: Range<usize>,
         columns: Range<usize>,
         _: usize,
         spare: *mut f32,
     ) -> Panels {
-        let (step, format) = (2 * isa.panel_width(), Format::I8Pairs);
-        Panels::build(isa, format, depth.len(), columns, spare, |column, to| {
+        let (step, format) = (2 * cpu.panel_width(), Format::I8Pairs);
+        Panels::build(cpu, format, depth.len(), columns, spare, |column, to| {
             // SAFETY: `spare` has room for twice as much.
             let panel = unsafe { std::slice::from_raw_parts_mut(to.cast(), depth.len() * step) };
-            interleave(isa, self, format, 2 * depth.start, column, panel)
+            interleave(cpu, self, format, 2 * depth.start, column, panel)
         })
     }
 }

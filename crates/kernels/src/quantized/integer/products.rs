@@ -7,13 +7,13 @@ use sardonyx_cpu::Executor;
 use super::left::{Left, LeftForm, sum_rows};
 use super::pack::{PackedIntegers, Unpacked};
 use super::sink::Sink;
-use crate::gemm::driver::{Block, Right, Work};
+use crate::blocking::blocks;
+use crate::cpu::Cpu;
+use crate::gemm::driver::{Block, RightOperand, Work};
 use crate::gemm::operands::Format;
-use crate::isa::Isa;
 use crate::quantized::Quantization;
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, vectorized};
-use crate::tuning::blocks;
 use crate::view::Grid;
 
 /// The columns whose sums are held at a time, a multiple of every tile's width.
@@ -28,7 +28,7 @@ pub(crate) enum Rights<'a> {
 
 /// Checked products, whose results lie side by side.
 pub(crate) struct Products<'a> {
-    pub isa: Isa,
+    pub cpu: Cpu,
     pub left: Left<'a>,
     pub rights: Rights<'a>,
     /// Of each product.
@@ -43,7 +43,7 @@ struct Part<'a> {
     all: &'a Products<'a>,
     left: Left<'a>,
     form: LeftForm,
-    right: &'a dyn Right,
+    right: &'a dyn RightOperand,
     packed: Option<&'a PackedIntegers>,
     /// The output's column for the product's first.
     origin: usize,
@@ -54,17 +54,17 @@ struct Part<'a> {
 impl Products<'_> {
     /// Computes the output. The sizes of the operands and the sink must agree.
     pub unsafe fn run(&self, executor: &Executor) {
-        let (isa, Left { rows, depth, .. }) = (self.isa, self.left);
+        let (cpu, Left { rows, depth, .. }) = (self.cpu, self.left);
         let packed = if let Rights::Packed(all) = self.rights { all } else { &[] };
         let form =
-            |group: usize| LeftForm::new(isa, packed.get(group).map_or(Format::I8Pairs, |b| b.format), depth);
+            |group: usize| LeftForm::new(cpu, packed.get(group).map_or(Format::I8Pairs, |b| b.format), depth);
         let zero_points = self.quantization.zero_points.len().max(1);
         let needs_row_sums = (0..zero_points).any(|column| self.quantization.zero(column) != 128);
         let (batches, prepacked) = (packed.len().max(1), !packed.is_empty());
         let work = Work { batches, rows, columns: self.columns, depth: form(0).words, prepacked };
-        work.divide(executor, "integer gemm", isa, &|group, rows, columns| {
+        work.divide(executor, "integer gemm", cpu, &|group, rows, columns| {
             let view;
-            let right: &dyn Right = match &self.rights {
+            let right: &dyn RightOperand = match &self.rights {
                 Rights::Plain(plain) => plain,
                 Rights::Packed(all) => {
                     view = all[group].view();
@@ -88,21 +88,21 @@ impl Part<'_> {
         unsafe {
             if let Some(windows) = left.windows_in_place(form).filter(|_| !needs_row_sums && !has_outliers) {
                 return self.each_strip(&|block, _| {
-                    windows.each_table(form.isa, rows.clone(), |table, first| block.accumulate(table, first))
+                    windows.each_table(form.cpu, rows.clone(), |table, first| block.accumulate(table, first))
                 });
             }
             left.with_rows(form, rows.clone(), |presented| {
                 let memory = Scratch::filled(if needs_row_sums { rows.len() } else { 0 }, 0);
                 let row_sums =
                     std::slice::from_raw_parts_mut(memory.ptr(), if needs_row_sums { rows.len() } else { 0 });
-                sum_rows(form.isa, form, &left, presented, rows.start, row_sums);
+                sum_rows(form.cpu, form, &left, presented, rows.start, row_sums);
                 self.each_strip(&|block, columns| {
                     block.multiply_rows(presented, rows.len());
                     if has_outliers {
                         self.add_outliers(presented, block.output, columns);
                     }
                     if needs_row_sums || left.quantization.zero_points.len() > 1 {
-                        add_row_terms(form.isa, self, row_sums, block.output, columns);
+                        add_row_terms(form.cpu, self, row_sums, block.output, columns);
                     }
                 });
             })
@@ -111,7 +111,7 @@ impl Part<'_> {
 
     /// Has `multiply` compute each strip of columns, and delivers the sums.
     unsafe fn each_strip(&self, multiply: &dyn Fn(&Block, &Range<usize>)) {
-        let (&Products { isa, sink, .. }, rows, quantization) =
+        let (&Products { cpu, sink, .. }, rows, quantization) =
             (self.all, &self.rows, self.left.quantization);
         let placed = |columns: &Range<usize>| self.origin + columns.start..self.origin + columns.end;
         let shared_zero = self
@@ -123,7 +123,7 @@ impl Part<'_> {
         sink.with_tables(placed(&self.columns), shared_zero, |tables| {
             for columns in blocks(self.columns.clone(), strip) {
                 // Packed columns are padded, and whole vectors are faster.
-                let padded = columns.len().next_multiple_of(isa.lanes());
+                let padded = columns.len().next_multiple_of(cpu.lanes());
                 let computed = if self.packed.is_some() { padded } else { columns.len() };
                 let sums = match sink.floats() {
                     // The tile's stores to memory overlap with its arithmetic; those of a later pass would not.
@@ -134,7 +134,7 @@ impl Part<'_> {
                 };
                 let output = Grid::new(sums.ptr.wrapping_sub(columns.start), sums.stride);
                 let (right, range) = (self.right, columns.start..columns.start + computed);
-                multiply(&Block { isa, right, columns: range, output, finish: None }, &columns);
+                multiply(&Block { cpu, right, columns: range, output, epilogue: None }, &columns);
                 // SAFETY: the sums were just written, and no other thread is at this part of the output.
                 unsafe { sink.receive(tables, sums, rows.clone(), placed(&columns)) };
             }

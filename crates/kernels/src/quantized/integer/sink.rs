@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::requantize::{Requantization, Shortcut, requantize};
-use crate::epilogue::{Epilogue, Finish};
-use crate::isa::Isa;
+use crate::cpu::Cpu;
+use crate::epilogue::{CheckedEpilogue, Epilogue};
 use crate::quantized::{Codes, Quantization};
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, each_vector, vectorized};
@@ -30,9 +30,9 @@ enum Target {
 
 /// A checked [`IntegerOutput`], with the scales and the bias that lead to it.
 pub(crate) struct Sink<'a> {
-    isa: Isa,
+    cpu: Cpu,
     target: Target,
-    finish: Finish,
+    epilogue: CheckedEpilogue,
     /// Of the rows and of the columns.
     quantizations: [Quantization<'a>; 2],
     bias: Grid<i32>,
@@ -62,7 +62,7 @@ impl<'a> Sink<'a> {
     /// Checks the output, the quantisations and the bias against the rows and the columns.
     #[track_caller]
     pub fn new(
-        isa: Isa,
+        cpu: Cpu,
         output: IntegerOutput,
         [rows, columns]: [usize; 2],
         quantizations: [Quantization<'a>; 2],
@@ -70,10 +70,10 @@ impl<'a> Sink<'a> {
     ) -> Self {
         quantizations[0].check(rows);
         quantizations[1].check(columns);
-        let (target, finish, scale) = match output {
+        let (target, epilogue, scale) = match output {
             IntegerOutput::Sums(to) => {
                 let to = to.checked(rows, columns);
-                (Target::Sums(Grid::new(to.ptr.cast(), to.stride)), Finish::NOTHING, None)
+                (Target::Sums(Grid::new(to.ptr.cast(), to.stride)), CheckedEpilogue::NOTHING, None)
             }
             IntegerOutput::Float(to, epilogue) => {
                 (Target::Floats(to.checked(rows, columns)), epilogue.checked(rows, columns), None)
@@ -84,9 +84,9 @@ impl<'a> Sink<'a> {
             }
         };
         let is_affine =
-            !finish.has_tail() && !finish.residual.present() && quantizations[0].scales.len() <= 1;
+            !epilogue.has_tail() && !epilogue.residual.present() && quantizations[0].scales.len() <= 1;
         let joined_scale = scale.filter(|scale| is_affine && (1e-18..1e18).contains(scale));
-        Self { isa, target, finish, quantizations, bias: Grid::optional_row(bias, columns), joined_scale }
+        Self { cpu, target, epilogue, quantizations, bias: Grid::optional_row(bias, columns), joined_scale }
     }
 
     /// The output, if it is floats, in which case it can hold the raw sums.
@@ -104,7 +104,7 @@ impl<'a> Sink<'a> {
             [0, 1, 2].map(|row| Grid::new(memory.ptr().wrapping_add(row * len), 0));
         let tables = Tables { biases, factors, offsets };
         // SAFETY: each table has room for whole vectors, and the lists were checked.
-        unsafe { tabulate(self.isa, self, columns, sums, zero.map_or(0, |zero| zero.1), tables) };
+        unsafe { tabulate(self.cpu, self, columns, sums, zero.map_or(0, |zero| zero.1), tables) };
         body(tables.from(first.wrapping_neg()))
     }
 
@@ -114,27 +114,27 @@ impl<'a> Sink<'a> {
     /// The block must be within the output and the tables, and no other thread at it. Unless `sums` is the output
     /// itself, each of its rows must be readable to the end of a whole vector.
     pub unsafe fn receive(&self, tables: Tables, sums: Grid, rows: Range<usize>, columns: Range<usize>) {
-        let (isa, tables, size) = (self.isa, tables.from(columns.start), [rows.len(), columns.len()]);
+        let (cpu, tables, size) = (self.cpu, tables.from(columns.start), [rows.len(), columns.len()]);
         let (top, first) = (rows.start, columns.start);
         // SAFETY: the caller's contract.
         unsafe {
             let scale_into = |to: Grid| {
-                let finish = self.finish.from(top, first);
-                scale_sums(isa, Some((&self.quantizations[0], &finish)), tables, sums, to, top, size);
-                finish.tail(isa, to, size[0], size[1])
+                let epilogue = self.epilogue.from(top, first);
+                scale_sums(cpu, Some((&self.quantizations[0], &epilogue)), tables, sums, to, top, size);
+                epilogue.tail(cpu, to, size[0], size[1])
             };
             match (&self.target, self.joined_scale) {
                 (Target::Sums(output), _) => {
-                    scale_sums(isa, None, tables, sums, output.from(top, first), top, size)
+                    scale_sums(cpu, None, tables, sums, output.from(top, first), top, size)
                 }
                 (Target::Floats(output), _) => scale_into(output.from(top, first)),
                 (Target::Codes(target), Some(scale)) => {
-                    let clip = self.finish.clip.map(|(low, high)| (low / scale, high / scale));
-                    requantize(isa, &target.from(top, first), Some(tables), clip, sums, size)
+                    let clip = self.epilogue.clip.map(|(low, high)| (low / scale, high / scale));
+                    requantize(cpu, &target.from(top, first), Some(tables), clip, sums, size)
                 }
                 (Target::Codes(target), None) => {
                     scale_into(sums);
-                    requantize(isa, &target.from(top, first), None, None, sums, size)
+                    requantize(cpu, &target.from(top, first), None, None, sums, size)
                 }
             }
         }
@@ -147,7 +147,7 @@ vectorized! {
         let ([left, right], first) = (sink.quantizations, columns.start);
         let scales = if right.scales.len() > 1 { Grid::new(right.scales[columns.clone()].as_ptr(), 0) } else { Grid::ABSENT };
         let (bias, weight_sums) = (Grid::new(sink.bias.ptr.cast::<f32>(), 0).from(0, first), Grid::new(weight_sums.ptr.cast(), 0));
-        let (offsets, shared_scale) = (sink.finish.bias.from(0, first), right.scale(0));
+        let (offsets, shared_scale) = (sink.epilogue.bias.from(0, first), right.scale(0));
         // SAFETY: the caller vouches for the tables and the sums; the other lists were checked.
         each_vector!(V, columns.len(), |at, count| unsafe {
             macro_rules! entries {
@@ -159,7 +159,7 @@ vectorized! {
             entries!(bias, 0.0).sub_i32(shares).store(tables.biases.at(0, at));
             let mut factors = entries!(scales, shared_scale);
             if let Some(scale) = sink.joined_scale {
-                factors = factors * V::splat(left.scale(0) * sink.finish.alpha) / V::splat(scale);
+                factors = factors * V::splat(left.scale(0) * sink.epilogue.alpha) / V::splat(scale);
                 (entries!(offsets, 0.0) * V::splat(1.0 / scale)).store(tables.offsets.at(0, at));
             }
             factors.store(tables.factors.at(0, at));
@@ -170,8 +170,8 @@ vectorized! {
 vectorized! {
     /// Adds the biases to a block of sums. Given the scales of the rows from `top` on, it also makes floats of
     /// them, and applies the head of the epilogue. The two grids are the same or disjoint.
-    unsafe fn scale_sums<V>(scaling: Option<(&Quantization, &Finish)>, tables: Tables, sums: Grid, to: Grid, top: usize, size: [usize; 2]) {
-        let ([rows, columns], finish) = (size, scaling.map(|scaling| *scaling.1));
+    unsafe fn scale_sums<V>(scaling: Option<(&Quantization, &CheckedEpilogue)>, tables: Tables, sums: Grid, to: Grid, top: usize, size: [usize; 2]) {
+        let ([rows, columns], epilogue) = (size, scaling.map(|scaling| *scaling.1));
         for row in 0..rows {
             let (from, to) = (sums.at(row, 0), to.at(row, 0));
             let scale = V::splat(scaling.map_or(1.0, |scaling| scaling.0.scale(top + row)));
@@ -182,11 +182,11 @@ vectorized! {
                         let at = first + vector * V::LANES;
                         *sum = V::load_some(from.add(at), count).add_i32(V::load(tables.biases.at(0, at)));
                     }
-                    if let Some(finish) = &finish {
+                    if let Some(epilogue) = &epilogue {
                         for (vector, sum) in tile[0].iter_mut().enumerate() {
                             *sum = sum.i32_to_f32() * (scale * V::load(tables.factors.at(0, first + vector * V::LANES)));
                         }
-                        finish.head(&mut tile, row, first, $vectors * count);
+                        epilogue.head(&mut tile, row, first, $vectors * count);
                     }
                     for (vector, sum) in tile[0].iter().enumerate() {
                         sum.store_some(to.add(first + vector * V::LANES), count);

@@ -5,13 +5,13 @@ mod supports;
 use std::ops::Range;
 use std::sync::Arc;
 
-use sardonyx_kernels::Gemm;
+use sardonyx_kernels::{Elementwise, Gemm};
 
 use super::scoring::{LABELS, Scoring, first_largest};
 use super::{is_feature, required_list, samples};
 use crate::support::broadcast::GRAIN;
 use crate::support::prelude::*;
-use supports::{BLOCK, PackedSupports, Supports, sum_pairs};
+use supports::{BLOCK, Comparer, Supports, sum_pairs};
 
 pub(super) fn register(dialect: &mut Dialect) {
     dialect.op(Schema::new("SVMRegressor"), |attrs| {
@@ -164,7 +164,7 @@ impl Machine {
 
     fn run(
         &self,
-        packed: &PackedSupports,
+        comparer: &Comparer,
         io: &mut Io,
         decisions: &mut [f32],
         chances: &mut [f32],
@@ -184,7 +184,7 @@ impl Machine {
                 {
                     let (spare, rest) = memory.split_at_mut(x.len());
                     let similarities = &mut rest[..x.len() / features * count];
-                    self.supports.compare(packed, executor, x, spare, similarities);
+                    self.supports.compare(comparer, executor, x, spare, similarities);
                     let samples =
                         similarities.chunks_exact(count).zip(decisions.chunks_exact_mut(self.width));
                     samples.for_each(|(similarities, decisions)| self.decide(similarities, decisions));
@@ -247,17 +247,18 @@ impl Op for Svm {
     }
 
     fn lower(&self, samples: &Dim, cx: &mut Lower) -> Result<Lowered> {
-        let (machine, gemm) = (self.0.clone(), Gemm::select());
+        let (machine, gemm) = (self.0.clone(), Gemm::select(cx.target()));
         cx.uses(gemm.id());
         let Some(packed) = cx.pack(&[], (), |packing| machine.supports.pack(gemm, packing.executor()))?
         else {
             bail!(Internal, "the support vectors were not packed")
         };
+        let comparer = Comparer { gemm, elementwise: Elementwise::select(cx.target()), packed };
         let widths = [machine.width, if machine.calibration.is_empty() { 0 } else { machine.scoring.width }];
         let [decisions, chances] = widths.map(|width| cx.scratch(DType::F32, samples * Dim::from(width)));
         cx.kernel(move |io| {
             let (decisions, chances) = (io.scratch(decisions)?, io.scratch(chances)?);
-            machine.run(&packed, io, decisions, chances)
+            machine.run(&comparer, io, decisions, chances)
         })
     }
 }

@@ -1,6 +1,7 @@
 //! The similarities between samples and support vectors, as a matrix product.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use sardonyx_cpu::Executor;
 use sardonyx_ir::Packed;
@@ -30,14 +31,19 @@ pub(super) struct Supports {
 
 /// The vectors as the right-hand side of a product.
 pub(super) struct PackedSupports {
-    gemm: Gemm,
-    elementwise: Elementwise,
     matrix: PackedMatrix,
     /// For the radial kernel: the mean, which has been subtracted from the vectors; the exponent between each
     /// and the mean; and the largest magnitude among those.
     centre: Vec<f32>,
     norms: Vec<f32>,
     reach: f32,
+}
+
+/// The packed vectors, which sessions share, with one session's kernels.
+pub(super) struct Comparer {
+    pub gemm: Gemm,
+    pub elementwise: Elementwise,
+    pub packed: Arc<PackedSupports>,
 }
 
 impl Packed for PackedSupports {
@@ -94,7 +100,7 @@ impl Supports {
         }
         let matrix = gemm.pack(executor, Matrix::new(&vectors, self.count, features).transposed())?;
         let reach = norms.iter().fold(0.0, |most: f32, norm| most.larger(norm.abs()));
-        Ok(PackedSupports { gemm, elementwise: Elementwise::select(), matrix, centre, norms, reach })
+        Ok(PackedSupports { matrix, centre, norms, reach })
     }
 
     /// Subtracts `centre`, and gives the exponent of the radial kernel between the two.
@@ -106,7 +112,7 @@ impl Supports {
     /// Writes a row of similarities for each sample in `x`. `spare` is working memory of the length of `x`.
     pub(super) fn compare(
         &self,
-        packed: &PackedSupports,
+        Comparer { gemm, elementwise, packed }: &Comparer,
         executor: &Executor,
         x: &[f32],
         spare: &mut [f32],
@@ -115,13 +121,7 @@ impl Supports {
         let ([gamma, constant, degree], features) = (self.parameters, self.features());
         let multiply = |x: &[f32], y: &mut [f32], epilogue| {
             let samples = Matrix::new(x, x.len() / features, features);
-            packed.gemm.multiply_packed(
-                executor,
-                samples,
-                &packed.matrix,
-                RowsMut::new(y, self.count),
-                &epilogue,
-            );
+            gemm.multiply_packed(executor, samples, &packed.matrix, RowsMut::new(y, self.count), &epilogue);
         };
         let affine =
             Epilogue { activation: Unary::Affine { scale: gamma, offset: constant }, ..Epilogue::default() };
@@ -137,7 +137,7 @@ impl Supports {
             }
             Kernel::Sigmoid => {
                 multiply(x, y, affine);
-                packed.elementwise.unary_serial(Unary::Tanh, None, y);
+                elementwise.unary_serial(Unary::Tanh, None, y);
             }
             Kernel::Radial => {
                 spare.copy_from_slice(x);
@@ -156,7 +156,7 @@ impl Supports {
                     exponents.iter_mut().for_each(|exponent| *exponent += norm);
                     self.correct(exponents, sample, norm.abs() + packed.reach);
                 }
-                packed.elementwise.unary_serial(Unary::Exp, None, y);
+                elementwise.unary_serial(Unary::Exp, None, y);
             }
         }
     }

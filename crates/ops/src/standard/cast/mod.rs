@@ -59,7 +59,7 @@ impl Op for Cast {
     }
 
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
-        let (from, to, vector) = (cx.dtype(0)?, self.to, Elementwise::select());
+        let (from, to, vector) = (cx.dtype(0)?, self.to, Elementwise::select(cx.target()));
         macro_rules! vectorized {
             ($method:ident) => {{
                 cx.uses(vector.id());

@@ -55,12 +55,12 @@ pub fn solve(
 
 /// An output that stacks one tensor from each run of the body.
 #[derive(Clone)]
-pub struct Stacked<Sizes = Vec<Dim>> {
+pub struct Stacked {
     output: usize,
     axis: i64,
     /// The type and shape of one tensor, for when there are no runs.
     dtype: Option<DType>,
-    sizes: Sizes,
+    sizes: Vec<Dim>,
 }
 
 impl Stacked {
@@ -102,12 +102,22 @@ impl Stacked {
         Ok(Self { output, axis, dtype: Some(dtype), sizes })
     }
 
-    pub fn lower(&self, cx: &mut Lower) -> Stacked<Params> {
-        Stacked { output: self.output, axis: self.axis, dtype: self.dtype, sizes: cx.params(&self.sizes) }
+    pub fn lower(&self, cx: &mut Lower) -> Stacker {
+        let Self { output, axis, dtype, .. } = *self;
+        Stacker { output, axis, dtype, sizes: cx.params(&self.sizes), mover: Mover::auxiliary(cx) }
     }
 }
 
-impl Stacked<Params> {
+/// What makes a [`Stacked`] output in a run.
+pub struct Stacker {
+    output: usize,
+    axis: i64,
+    dtype: Option<DType>,
+    sizes: Params,
+    mover: Mover,
+}
+
+impl Stacker {
     /// Sets the output.
     pub fn finish(&self, io: &mut Io, items: &[Value]) -> Result<()> {
         if !io.wants(self.output) {
@@ -119,7 +129,7 @@ impl Stacked<Params> {
 
     fn stack(&self, executor: &Executor, items: &[Value]) -> Result<Tensor> {
         let views = try_collect_results(items.iter().map(|item| item.view().tensor()))?;
-        Mover::select().joined(executor, &views, self.axis, true)
+        self.mover.joined(executor, &views, self.axis, true)
     }
 
     fn empty(&self, io: &Io) -> Result<Tensor> {
@@ -166,7 +176,7 @@ impl Progress {
     }
 
     /// Sets all of the node's outputs.
-    pub fn finish(self, io: &mut Io, stacked: &[Stacked<Params>]) -> Result<()> {
+    pub fn finish(self, io: &mut Io, stacked: &[Stacker]) -> Result<()> {
         let mut latest = self.latest.into_iter();
         for (index, input) in self.initial.enumerate() {
             io.set(index, latest.next().map_or_else(|| io.value(input).to_value(), Ok)?)?;

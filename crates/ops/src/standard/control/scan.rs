@@ -149,7 +149,7 @@ impl Op for Scan {
             .zip(&self.inputs)
             .map(|(&axis, &(_, backwards))| (axis, backwards))
             .collect();
-        let (states, outputs, mover) = (self.states, self.outputs.clone(), Mover::select());
+        let (states, outputs, mover) = (self.states, self.outputs.clone(), Mover::auxiliary(cx));
         cx.kernel(move |io| {
             let (runs, mut progress) =
                 (io.input(states)?.shape()[walks[0].0], Progress::new(0..states, stacked.len()));

@@ -12,7 +12,7 @@ use crate::support::prelude::*;
 pub(super) fn lower(function: BinaryFunction, cx: &mut Lower) -> Result<Lowered> {
     let dtype = cx.dtype(0)?;
     if let (DType::F32, Some(function)) = (dtype, function.vector()) {
-        let kernel = Elementwise::select();
+        let kernel = Elementwise::select(cx.target());
         cx.uses(kernel.id());
         for index in 0..2 {
             if cx.output(0).shape() == Some(cx.shape(index)?) && cx.name(0) != cx.name(1) {

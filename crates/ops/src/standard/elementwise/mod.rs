@@ -40,7 +40,7 @@ fn apply_vector(
 
 /// The kernel for [`apply_vector`].
 fn choose_vector(cx: &mut Lower) -> sardonyx_kernels::Elementwise {
-    let kernel = sardonyx_kernels::Elementwise::select();
+    let kernel = sardonyx_kernels::Elementwise::select(cx.target());
     cx.uses(kernel.id());
     cx.may_overwrite(0);
     kernel

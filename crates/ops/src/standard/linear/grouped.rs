@@ -47,7 +47,8 @@ impl Op for GroupedMatMul {
     }
 
     fn lower(&self, [depth, columns]: &[Dim; 2], cx: &mut Lower) -> Result<Lowered> {
-        let (transposed, gemm, selections) = (self.transposed, Gemm::select(), Dim::product(cx.shape(2)?));
+        let (transposed, gemm, selections) =
+            (self.transposed, Gemm::select(cx.target()), Dim::product(cx.shape(2)?));
         cx.uses(gemm.id());
         let [gathered, products] = [depth, columns].map(|width| cx.scratch(DType::F32, width * &selections));
         let [depth, columns] = [depth, columns].map(|size| cx.param(size));

@@ -62,12 +62,12 @@ impl Op for Softmax {
             return cx.kernel(move |io| over_columns(io, axes.clone(), logarithm, exponentiate));
         }
         if shape[axes.end..].iter().any(|size| *size != 1) {
-            let kernel = kernels::Elementwise::select();
+            let kernel = kernels::Elementwise::select(cx.target());
             cx.uses(kernel.id());
             let exponentiate = move |y: &mut [f32]| kernel.unary_serial(kernels::Unary::Exp, None, y);
             return cx.kernel(move |io| over_columns(io, axes.clone(), logarithm, exponentiate));
         }
-        let (kernel, len) = (kernels::Softmax::select(), cx.param(Dim::product(&shape[axes])));
+        let (kernel, len) = (kernels::Softmax::select(cx.target()), cx.param(Dim::product(&shape[axes])));
         let run = if logarithm { kernels::Softmax::log_softmax } else { kernels::Softmax::softmax };
         cx.uses(kernel.id());
         cx.may_overwrite(0);

@@ -20,7 +20,7 @@ impl Op for DynamicQuantizeLinear {
     }
 
     fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
-        let kernel = Quantize::select();
+        let kernel = Quantize::select(cx.target());
         cx.uses(kernel.id());
         cx.kernel(move |io| {
             let x = io.read::<f32>(0)?;

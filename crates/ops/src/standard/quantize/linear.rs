@@ -155,7 +155,7 @@ impl Op for QuantizeLinear {
     }
 
     fn lower(&self, inner: &Dim, cx: &mut Lower) -> Result<Lowered> {
-        let (kernel, inner, codes) = (Quantize::select(), cx.param(inner), self.code_type(cx)?);
+        let (kernel, inner, codes) = (Quantize::select(cx.target()), cx.param(inner), self.code_type(cx)?);
         cx.uses(kernel.id());
         cx.kernel(move |io| {
             let y = io.output(0)?.into_bytes();
@@ -211,7 +211,7 @@ impl Op for DequantizeLinear {
     }
 
     fn lower(&self, inner: &Dim, cx: &mut Lower) -> Result<Lowered> {
-        let (kernel, inner) = (Quantize::select(), cx.param(inner));
+        let (kernel, inner) = (Quantize::select(cx.target()), cx.param(inner));
         cx.uses(kernel.id());
         cx.kernel(move |io| {
             let (x, y) = (io.input(0)?, io.write(0)?);

@@ -26,7 +26,7 @@ const GROUP: usize = 6;
 const CACHED_WEIGHTS: usize = 1 << 17;
 
 pub fn lower<T: Arithmetic>(layer: Recurrent, cx: &mut Lower) -> Result<Lowered> {
-    let kernels = Kernels { gemm: Gemm::select(), elementwise: Elementwise::select() };
+    let kernels = Kernels { gemm: Gemm::select(cx.target()), elementwise: Elementwise::select(cx.target()) };
     if T::DTYPE == DType::F32 {
         cx.uses(kernels.gemm.id());
     }

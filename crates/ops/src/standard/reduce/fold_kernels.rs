@@ -26,7 +26,7 @@ pub(super) fn lower(reduction: Reduction, axes: &[usize], cx: &mut Lower) -> Res
     let plan = Plan { steps, divisor: (reduction == Mean).then_some(count) };
     match dtype {
         DType::F32 if reduction != Prod => {
-            let kernel = kernels::Reduce::select();
+            let kernel = kernels::Reduce::select(cx.target());
             cx.uses(kernel.id());
             cx.kernel(move |io| {
                 plan.run(io, &|executor, reduction, sizes, x, y| {

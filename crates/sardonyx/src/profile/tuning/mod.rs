@@ -11,25 +11,24 @@ use std::time::{Duration, Instant};
 use file::TuningFile;
 use sardonyx_cpu::{Executor, Processor};
 use sardonyx_ir::Result;
-pub use sardonyx_kernels::Tuning;
 use sardonyx_kernels::{Elementwise, Epilogue, Gemm, Matrix, RowsMut, Unary};
+use sardonyx_target::Target;
+pub use sardonyx_target::Tuning;
 use sardonyx_tensor::{Value, ValueRef};
 use search::{Trial, search};
 
 use crate::Session;
 
-/// Puts in force what the tuning file holds for this processor and thread count, if anything.
-pub(crate) fn apply_stored(threads: usize) {
+/// What the tuning file holds for this processor and thread count, if anything.
+pub(crate) fn stored(threads: usize) -> Option<Tuning> {
     static STORED: LazyLock<TuningFile> =
         LazyLock::new(|| Tuned::default_path().map(|path| TuningFile::read(&path)).unwrap_or_default());
-    if let Some(tuning) = STORED.find(Processor::usable(), threads) {
-        tuning.install();
-    }
+    STORED.find(Processor::usable(), threads)
 }
 
 /// Tries values around the defaults, and keeps those that win repeatedly with the very same outputs.
 ///
-/// Tuning is process-wide, so other runs in the process are slowed by the trials, and disturb them.
+/// The trials change no session's tuning, but other work on the machine disturbs them.
 #[derive(Default)]
 pub struct Tuner<'a> {
     progress: Option<&'a dyn Fn(usize, usize)>,
@@ -68,11 +67,23 @@ impl<'a> Tuner<'a> {
     ) -> Result<Tuned> {
         let inputs: Vec<(_, ValueRef<'_>)> =
             inputs.into_iter().map(|(name, value)| (name, value.into())).collect();
-        self.tune(session.threads(), &mut |hasher| {
+        // Each tuning has a session of its own, which shares the weights. A contest needs the latest two.
+        let mut sessions: Vec<(Tuning, Session)> = Vec::new();
+        self.tune(session.threads(), &mut |tuning, hasher| {
+            let kept =
+                sessions.iter().position(|(own, _)| *own == tuning).map(|index| sessions.remove(index).1);
+            let session = match kept {
+                Some(session) => session,
+                None => {
+                    session.retuned(tuning).and_then(|new| new.run(inputs.iter().copied()).map(|_| new))?
+                }
+            };
             let start = Instant::now();
             let outputs = session.run(inputs.iter().copied())?;
             let elapsed = start.elapsed();
             outputs.iter().for_each(|(_, value)| digest(value, hasher));
+            sessions.insert(0, (tuning, session));
+            sessions.truncate(2);
             Ok(elapsed)
         })
     }
@@ -82,18 +93,20 @@ impl<'a> Tuner<'a> {
         const PRODUCTS: [[usize; 3]; 5] =
             [[512, 384, 1536], [197, 3072, 768], [3136, 64, 256], [16, 384, 384], [1, 576, 576]];
         let values: Vec<f32> = (0..3072 * 768).map(|index| (index % 1009) as f32 / 1009.0 - 0.5).collect();
-        let (gemm, mut output) = (Gemm::select(), vec![0.0; 1 << 20]);
+        let (host, mut output) = (Target::host(executor.threads()), vec![0.0; 1 << 20]);
+        let gemm = Gemm::select(&host);
         let pack =
             |&[_, depth, columns]: &[usize; 3]| gemm.pack(executor, Matrix::new(&values, depth, columns));
         let packed = PRODUCTS.iter().map(pack).collect::<Result<Vec<_>, _>>()?;
-        self.tune(executor.threads(), &mut |hasher| {
-            let mut total = Duration::ZERO;
+        self.tune(executor.threads(), &mut |tuning, hasher| {
+            let (target, mut total) = (&host.with_tuning(tuning), Duration::ZERO);
+            let (gemm, elementwise) = (Gemm::select(target), Elementwise::select(target));
             for (&[rows, depth, columns], right) in PRODUCTS.iter().zip(&packed) {
                 let (start, output) = (Instant::now(), &mut output[..rows * columns]);
                 for _ in 0..64usize.div_ceil(rows) {
                     let (left, place) = (Matrix::new(&values, rows, depth), RowsMut::new(output, columns));
                     gemm.multiply_packed(executor, left, right, place, &Epilogue::default());
-                    Elementwise::select().unary(executor, Unary::Relu, None, output);
+                    elementwise.unary(executor, Unary::Relu, None, output);
                 }
                 total += start.elapsed();
                 output.iter().for_each(|value| hasher.write_u32(value.to_bits()));
@@ -105,22 +118,20 @@ impl<'a> Tuner<'a> {
     fn tune(
         &self,
         threads: usize,
-        work: &mut dyn FnMut(&mut DefaultHasher) -> Result<Duration>,
+        work: &mut dyn FnMut(Tuning, &mut DefaultHasher) -> Result<Duration>,
     ) -> Result<Tuned> {
         // Quick work is repeated, so that a trial is long enough to time.
         const LEAST: Duration = Duration::from_millis(10);
         let mut trial = |tuning: Tuning| {
-            tuning.install();
             let (start, mut hasher) = (Instant::now(), DefaultHasher::new());
-            let mut time = work(&mut hasher)?;
+            let mut time = work(tuning, &mut hasher)?;
             while start.elapsed() < LEAST {
-                time = time.min(work(&mut DefaultHasher::new())?);
+                time = time.min(work(tuning, &mut DefaultHasher::new())?);
             }
             Ok(Trial { time, digest: hasher.finish() })
         };
-        let (before, defaults) = (Tuning::current(), Tuning::for_processor(Processor::current()));
+        let defaults = Tuning::for_processor(Processor::current());
         let found = search(defaults, &mut trial, self.progress.unwrap_or(&|_, _| ()));
-        before.install();
         found.map(|(best, speedup)| Tuned { threads, defaults, best, speedup })
     }
 }

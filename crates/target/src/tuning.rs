@@ -35,17 +35,22 @@ impl Tuning {
         }
     }
 
-    /// The values in force.
-    #[inline]
+    /// The values that a new session starts from, unless the tuning file has some for it.
     pub fn current() -> Self {
-        let [depth_block, row_block_bytes, parallel_products, parallel_elements] =
-            CURRENT.each_ref().map(|field| field.load(Relaxed));
-        Self { depth_block, row_block_bytes, parallel_products, parallel_elements }
+        Self::from_fields(CURRENT.each_ref().map(|field| field.load(Relaxed)))
     }
 
-    /// Puts these values in force for the whole process, each clamped to its useful range.
+    /// Makes these the values of the sessions that are loaded from now on, each clamped to its useful range.
     pub fn install(self) {
         CURRENT.iter().zip(self.fields()).for_each(|(field, value)| field.store(value, Relaxed));
+    }
+
+    pub(crate) fn clamped(self) -> Self {
+        Self::from_fields(self.fields())
+    }
+
+    fn from_fields([depth_block, row_block_bytes, parallel_products, parallel_elements]: [usize; 4]) -> Self {
+        Self { depth_block, row_block_bytes, parallel_products, parallel_elements }
     }
 
     fn fields(self) -> [usize; 4] {
@@ -56,34 +61,4 @@ impl Tuning {
             self.parallel_elements.max(1),
         ]
     }
-}
-
-/// The grain of a memory-bound loop whose iterations each touch `elements` elements.
-pub(crate) fn element_grain(elements: usize) -> usize {
-    Tuning::current().parallel_elements.div_ceil(elements.max(1))
-}
-
-/// The grain of a loop whose iterations each do `products` multiply-adds.
-pub(crate) fn product_grain(products: usize) -> usize {
-    Tuning::current().parallel_products.div_ceil(products.max(1))
-}
-
-/// The size of the fewest equal blocks, each a multiple of `unit`, that cover `total` within `limit`.
-pub(crate) fn balanced_block(total: usize, limit: usize, unit: usize) -> usize {
-    let units = total.div_ceil(unit).max(1);
-    units.div_ceil(units.div_ceil((limit / unit).max(1))) * unit
-}
-
-/// Cuts a range into pieces of `size`, the last perhaps shorter.
-#[inline]
-pub(crate) fn blocks(
-    range: std::ops::Range<usize>,
-    size: usize,
-) -> impl Iterator<Item = std::ops::Range<usize>> {
-    let mut rest = range;
-    std::iter::from_fn(move || {
-        let block = rest.start..rest.end.min(rest.start.saturating_add(size));
-        rest.start = block.end;
-        (!block.is_empty()).then_some(block)
-    })
 }

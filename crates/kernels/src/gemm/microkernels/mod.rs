@@ -1,0 +1,11 @@
+//! The microkernels, a file for each instruction set.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+#[cfg(test)]
+mod emulated;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
