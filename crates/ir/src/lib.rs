@@ -43,7 +43,7 @@ pub use op::*;
 pub use operation::Operation;
 pub use order::{captures, execution_order, reads};
 pub use rewrite::{Goal, NodeRef, Rewrite, Rule, Val, apply_rewrites, rewrite_for, run_pass};
-pub use scope::{LATEST_OPSET, Scope, imported_version, name_stem};
+pub use scope::{LATEST_OPSET, Scope, Survey, imported_version, name_stem};
 pub use shapes::*;
 pub use suggest::{quoted, unknown_name};
 pub use weights::{Packed, Weights};

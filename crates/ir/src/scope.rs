@@ -8,8 +8,8 @@ use sardonyx_cpu::Executor;
 
 use crate::context::Definition;
 use crate::limits::{FoldBudget, check_calls};
-use crate::model::{Function, Model, Node, Opset, canonical_domain, domain_name};
-use crate::{ActionHandler, Context, Error, Name, Result, Weights, bail, ensure, error};
+use crate::model::{Attribute, Function, Model, Node, Opset, canonical_domain, domain_name};
+use crate::{ActionHandler, Context, Diagnostic, Error, Name, Result, Weights, bail, ensure, error};
 
 /// As a node's [`opset`](Node::opset): the newest that the node's dialect implements.
 pub const LATEST_OPSET: u32 = u32::MAX;
@@ -33,6 +33,17 @@ pub(crate) struct Imports {
     pub functions: BTreeMap<(Name, Name, Name), Arc<Function>>,
     /// Why no function may be expanded.
     refusal: Option<Error>,
+    /// By domain.
+    pub surveys: BTreeMap<String, Survey>,
+}
+
+/// What a dialect has learned from a whole model, which no single node states.
+#[derive(Clone)]
+pub struct Survey {
+    /// The attributes that hold for all nodes of the domain.
+    pub attributes: Vec<Attribute>,
+    /// What the user must be told, where the model left them in doubt.
+    pub warning: Option<Diagnostic>,
 }
 
 /// What a node's operator is.
@@ -91,10 +102,22 @@ impl Scope {
                 (canonical_domain(&function.domain).into(), function.name.clone(), function.overload.clone());
             imports.functions.insert(key, Arc::new(function.clone()));
         }
+        let graphs = model.graph.with_subgraphs();
+        let nodes = graphs.iter().flat_map(|graph| &graph.nodes).filter(|node| !node.domain.is_empty());
+        for domain in BTreeSet::from_iter(nodes.map(|node| node.domain.as_str())) {
+            if let Some(survey) = self.context.dialect(domain).and_then(|dialect| dialect.survey) {
+                imports.surveys.insert(domain.to_owned(), survey(model));
+            }
+        }
         if !model.functions.is_empty() {
             let refusal = check_calls(&model.graph.nodes, &|node| self.function(node).map(Arc::as_ref)).err();
             Arc::make_mut(&mut self.imports).refusal = refusal;
         }
+    }
+
+    /// The warnings that importing a model gave.
+    pub fn warnings(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.imports.surveys.values().filter_map(|survey| survey.warning.as_ref())
     }
 
     /// The context.

@@ -4,9 +4,9 @@ use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{AttributeValue, Type};
+use crate::model::{AttributeValue, Model, Type};
 use crate::op::{AsComposite, AsOp, Instance};
-use crate::{Attrs, Composite, Name, Op, Result, Rewrite, Schema};
+use crate::{Attrs, Composite, Name, Op, Result, Rewrite, Schema, Survey};
 
 type Parse = dyn Fn(&Attrs<'_>) -> Result<Arc<dyn Instance>> + Send + Sync;
 
@@ -25,6 +25,7 @@ pub struct Dialect {
     types: BTreeMap<String, Type>,
     attributes: BTreeMap<String, AttributeValue>,
     rewrites: Vec<Box<dyn Rewrite>>,
+    pub(crate) survey: Option<fn(&Model) -> Survey>,
 }
 
 impl Dialect {
@@ -33,7 +34,7 @@ impl Dialect {
 
     pub(crate) fn new(domain: &str, latest_opset: u32) -> Self {
         let (operators, types, attributes, rewrites) = Default::default();
-        Self { domain: domain.into(), latest_opset, operators, types, attributes, rewrites }
+        Self { domain: domain.into(), latest_opset, operators, types, attributes, rewrites, survey: None }
     }
 
     /// Adds an operator, replacing any of its name. Opsets are branches in `parse`.
@@ -72,6 +73,12 @@ impl Dialect {
     /// them, and may emit those of any dialect.
     pub fn add_rewrite(&mut self, rule: impl Rewrite + 'static) {
         self.rewrites.push(Box::new(rule));
+    }
+
+    /// Has each model that uses the dialect surveyed, for what its nodes need to know but do not state.
+    #[doc(hidden)]
+    pub fn set_survey(&mut self, survey: fn(&Model) -> Survey) {
+        self.survey = Some(survey);
     }
 
     /// The rules, in the order in which they were added.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use sardonyx_tensor::DType;
 
 use crate::model::{AttributeValue, Graph, Node, Type};
-use crate::{Attr, Constant, Result, Uniqued, Uniquer, error};
+use crate::{Attr, Constant, Result, Scope, Uniqued, error};
 
 /// A node's attributes, and the opset that gives them their meaning.
 #[derive(Clone, Copy)]
 pub struct Attrs<'a> {
     pub(crate) node: &'a Node,
     pub(crate) opset: u32,
-    pub(crate) uniquer: &'a Uniquer,
+    pub(crate) scope: &'a Scope,
 }
 
 impl<'a> Attrs<'a> {
@@ -32,9 +32,16 @@ impl<'a> Attrs<'a> {
         self.node.attribute(name).map(|value| T::from_attribute(value).ok_or_else(wrong)).transpose()
     }
 
-    /// An attribute as a handle of the context; see [`Uniquer::attribute_of`].
+    /// An attribute as a handle of the context; see [`Uniquer::attribute_of`](crate::Uniquer::attribute_of).
     pub fn handle(&self, name: &str) -> Option<Uniqued<Attr>> {
-        self.uniquer.attribute_of(self.node, name)
+        self.scope.context().uniquer().attribute_of(self.node, name)
+    }
+
+    /// An attribute that the model as a whole implies for the node's domain; see [`Survey`](crate::Survey).
+    #[doc(hidden)]
+    pub fn implied<T: FromAttribute<'a>>(&self, name: &str) -> Option<T> {
+        let survey = self.scope.imports.surveys.get(self.node.domain.as_str())?;
+        T::from_attribute(&survey.attributes.iter().find(|own| own.name == name)?.value)
     }
 
     /// An attribute with a default.

@@ -68,8 +68,7 @@ impl ShapesContext {
             Meaning::Operator(definition, opset) => {
                 definition.schema.check_arity(node)?;
                 claim_attributes(node);
-                let instance =
-                    (definition.parse)(&Attrs { node, opset, uniquer: self.scope.context().uniquer() })?;
+                let instance = (definition.parse)(&Attrs { node, opset, scope: &self.scope })?;
                 (definition, instance)
             }
         };
