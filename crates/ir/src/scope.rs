@@ -180,12 +180,9 @@ impl Scope {
         let domain = domain_name(dialect.domain());
         let (latest, since) = (dialect.latest_opset(), definition.schema.since);
         let opset = match node.opset.or_else(|| self.opset(domain)) {
-            Some(LATEST_OPSET) => latest,
+            // Tools add nodes and forget to import their domain, which ONNX Runtime then takes as its newest.
+            Some(LATEST_OPSET) | None => latest,
             Some(opset) => opset,
-            None => bail!(
-                InvalidModel,
-                "the model imports no opset for `{domain}`, so the operator has no meaning"
-            ),
         };
         ensure!(
             opset <= latest,
