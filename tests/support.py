@@ -65,6 +65,15 @@ def session(model, optimize=True, threads=0, engine=sardonyx):
     return engine.InferenceSession(source, options)
 
 
+def warnings_of(model):
+    """The warnings that loading the model gives."""
+    options, found = sardonyx.SessionOptions(), []
+    options.context = sardonyx.Context()
+    with options.context.diagnostics(found.append):
+        sardonyx.InferenceSession(model.SerializeToString(), options)
+    return [diagnostic for diagnostic in found if diagnostic.severity != "remark"]
+
+
 def planned_operators(model):
     return session(model)._session.planned_operators()
 

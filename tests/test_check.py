@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 import pytest
 from onnx import parser
+from onnxruntime.capi._pybind_state import get_all_operator_schema
 from test_cli import command
 
 from sardonyx.checker import ValidationError, check_model
@@ -17,7 +18,9 @@ TABLE = Path(__file__).parents[1] / "crates/sardonyx/src/tools/attributes.txt"
 def published_attributes():
     """A line for each operator, with each opset that changed it, and its attributes where those changed."""
     operators = defaultdict(dict)
-    for schema in onnx.defs.get_all_schemas_with_history():
+    for schema in [*get_all_operator_schema(), *onnx.defs.get_all_schemas_with_history()]:
+        if schema.domain == "com.ms.internal.nhwc":  # only ever made in memory, for other providers
+            continue
         name = f"{schema.domain}.{schema.name}".lstrip(".")
         operators[name][schema.since_version] = ",".join(sorted(schema.attributes))
     lines = []
@@ -40,7 +43,7 @@ def problems(folder, text, status):
     return [(x["severity"], x["node"], [attribute for _, attribute in x["subgraphs"]]) for x in found]
 
 
-def test_the_table_of_attributes_is_the_standards():
+def test_the_table_of_attributes_is_that_of_onnx_and_onnx_runtime():
     assert TABLE.read_text() == published_attributes()
 
 

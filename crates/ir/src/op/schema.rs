@@ -69,7 +69,7 @@ impl Schema {
         Self { outputs: inclusive(count), ..self }
     }
 
-    /// Lists the attributes that a node may have, over all opsets, so that a check warns of any other.
+    /// Lists the attributes that a node may have, over all opsets, so that loading warns of any other.
     pub fn attributes(self, names: impl IntoIterator<Item = impl Into<Name>>) -> Self {
         Self { attributes: Some(names.into_iter().map(Into::into).collect()), ..self }
     }

@@ -84,6 +84,12 @@ impl Session {
         scope.import(&model);
         scope.check_supported(&model.graph.nodes)?;
         sardonyx_onnx::verify_external_data(&model)?;
+        let unknown =
+            crate::tools::unknown_attributes(&model, scope.context(), crate::tools::Scrutiny::Brief);
+        unknown
+            .iter()
+            .chain(scope.warnings())
+            .for_each(|warning| scope.context().diagnostics().emit(warning));
         let inputs = Inputs::of(&model.graph);
         Ok(Self {
             output_names: model.graph.outputs.iter().map(|output| output.name.clone()).collect(),

@@ -8,7 +8,7 @@ use sardonyx_ir::model::{DeclaredDim, Graph, Model, Node, Type, ValueInfo};
 use sardonyx_ir::{Assume, Context, Descriptor, Diagnostic, Error, ErrorKind, Form, Name, NameSet, Scope};
 use sardonyx_ir::{Severity, ShapedNode, ShapesContext, error, execution_order, reads};
 
-use super::conformity::{opset_conflicts, unknown_attributes};
+use super::conformity::{Scrutiny, missing_imports, opset_conflicts, unknown_attributes};
 use crate::session::{contained, require_opsets};
 
 /// Every problem of a model: errors, which keep it from running, and warnings, which other tools may refuse.
@@ -41,7 +41,9 @@ pub fn check(model: &Model, context: &Context) -> Vec<Diagnostic> {
     checker.shapes.collect_faults();
     checker.nodes(&repaired.graph.nodes);
     model.graph.outputs.iter().for_each(|output| checker.output(output));
-    checker.found.extend(unknown_attributes(model, context));
+    checker.found.extend(unknown_attributes(model, context, Scrutiny::Thorough));
+    checker.found.extend(missing_imports(model, context));
+    checker.found.extend(scope.warnings().cloned());
     checker.found.extend(opset_conflicts(model));
     checker.found
 }

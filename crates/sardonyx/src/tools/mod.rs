@@ -24,6 +24,7 @@ mod summary;
 
 pub use check::check;
 pub use conformity::opset_conflicts;
+pub(crate) use conformity::{Scrutiny, unknown_attributes};
 pub use debug::{Difference, find_difference, run_until_nan};
 pub use extract::extract;
 pub(crate) use extract::require_value;
