@@ -22,7 +22,7 @@ impl RegexFullMatch {
 }
 
 /// Rewrites the escapes that mean something else to the `regex` crate. RE2's classes are ASCII.
-fn from_re2(pattern: &str) -> String {
+pub(super) fn from_re2(pattern: &str) -> String {
     let (mut result, mut rest) = (String::new(), pattern);
     while let Some((plain, escape)) = rest.split_once('\\') {
         let mut characters = escape.chars();
