@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use sardonyx_ir::Content;
+use sardonyx_ir::{Content, Error};
 
 use crate::support::prelude::*;
 use crate::support::strided::Mover;
+
+/// How many inputs that may all be empty the formula of an output size chooses between.
+const MOST_VANISHING: usize = 4;
 
 /// Joins tensors along an axis. Its geometry is that axis.
 pub struct Concat {
@@ -25,6 +28,42 @@ fn columns(cx: &Infer) -> Option<Arc<[(Dim, Dim)]>> {
         (shape.last() == Some(&Dim::ONE) && !shape.contains(&Dim::ZERO)).then(|| cx.extremes(index))?
     };
     (0..cx.input_count()).map(column).collect()
+}
+
+/// The output's size on `axis` of `rank`, which is not the joined one. It is `a` for the inputs so far, whose lengths along
+/// the joined axis are `earlier`, and `b` for the next, whose length is `length`.
+///
+/// The sizes must be equal, unless one side turns out to have no length and so takes no part. That exception
+/// teaches the prover nothing, so it is made only where the sizes depend on the data or are known to differ.
+fn common_size(
+    cx: &mut Infer,
+    (axis, rank): (usize, usize),
+    (a, earlier): (&Dim, &[&Dim]),
+    (b, length): (&Dim, &Dim),
+) -> Result<Dim> {
+    let reason = format_args!("the inputs must agree on axis {axis}");
+    let may_vanish = |length: &Dim| cx.prove(&length.gt(0)) != Some(true);
+    if a == b || earlier.is_empty() || !(may_vanish(length) || earlier.iter().copied().all(may_vanish)) {
+        return cx.require_equal(a, b, reason);
+    }
+    let agree = a.equals(b);
+    let may_differ = match agree.as_const() {
+        // Two numbers that differ are a fault of the model, unless the data can leave one side empty.
+        Some(_) => earlier.iter().chain([&length]).any(|own| own.equals(0).epoch() > 0),
+        None => !cx.assume(agree.clone()) && (agree.epoch() > 0 || cx.assume(!&agree)),
+    };
+    if !may_differ {
+        return cx.require_equal(a, b, reason);
+    }
+    // Each exception nests the formula of the size once more, so a long run of them is left to the late path.
+    if earlier.len() > MOST_VANISHING && earlier.iter().all(|own| cx.prove(&own.gt(0)) != Some(true)) {
+        let shape: Vec<Dim> = (0..rank).map(|_| cx.fresh("Concat_n", None)).collect();
+        cx.output(0, cx.dtype(0)?, shape);
+        return Err(Error::deferred("which inputs of a Concat are empty"));
+    }
+    let (is_first, is_empty) = (Dim::sum(earlier.iter().copied()).equals(0), length.equals(0));
+    cx.require(agree.or(&is_first).or(&is_empty), format_args!("{reason} ({a} and {b}), or be empty"))?;
+    Ok(cx.simplify(&Dim::select(&is_first.and(!&is_empty), b, a)))
 }
 
 impl Op for Concat {
@@ -51,8 +90,12 @@ impl Op for Concat {
                 shape.len()
             );
             for other in (0..rank).filter(|&other| other != axis) {
-                let reason = format_args!("the inputs must agree on axis {other}");
-                joined[other] = cx.require_equal(&joined[other], &shape[other], reason)?;
+                joined[other] = common_size(
+                    cx,
+                    (other, rank),
+                    (&joined[other], &lengths),
+                    (&shape[other], &shape[axis]),
+                )?;
             }
             lengths.push(&shape[axis]);
         }
