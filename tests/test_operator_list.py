@@ -1,12 +1,14 @@
-"""The registry has the whole standard, and `docs/operators.md` says what it has.
+"""The registry has the whole standard, and `docs/operators.md` says what it has and what it lacks.
 
 Run this file to bring that page up to date.
 """
 
+import re
 from itertools import groupby
 from pathlib import Path
 
 import onnx.defs
+from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
 import sardonyx
 
@@ -37,6 +39,21 @@ def test_every_operator_of_the_standard_is_registered_from_its_first_opset():
         if first.get((schema.domain, schema.name), 99) > max(schema.since_version, 0 if schema.domain else 7)
     }
     assert lacking == {"Gradient"}
+
+
+def test_every_cpu_kernel_of_onnx_runtime_is_registered_or_listed_as_left_out():
+    first = {(domain, name): since for domain, name, since, _ in OPERATORS}
+    kernels = [kernel for kernel in get_all_opkernel_def() if kernel.provider == "CPUExecutionProvider"]
+    lacking = {
+        kernel.op_name
+        for kernel in kernels
+        if first.get((kernel.domain, kernel.op_name), 99) > kernel.version_range[0]
+    }
+    # An operator is listed by being named in the first column of a table.
+    pages = [page.read_text() for page in (PAGE, PAGE.with_name("language-models.md")) if page.exists()]
+    cells = re.findall(r"^\|([^|]*)\|", "".join(pages), re.MULTILINE)
+    assert kernels
+    assert lacking - set(re.findall(r"\w+", " ".join(cells))) == set()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 //! Standard operators that ONNX Runtime's optimiser has joined or renamed.
 
-use super::{formula, plus_input};
+use super::{formula, in_layout, plus_input};
 use crate::support::prelude::*;
 use crate::support::window::WINDOW_ATTRIBUTES;
 
@@ -22,23 +22,29 @@ pub(super) fn register(dialect: &mut Dialect) {
             Ok(b.op("Swish", &[&inputs.name(0)]).attr("alpha", alpha).out())
         })
     });
-    formula(dialect, "FusedMatMul", 2..=2, |attrs| {
-        let flags = |side: &str| -> Result<_> {
-            Ok((attrs.or(&format!("trans{side}"), false)?, attrs.or(&format!("transBatch{side}"), false)?))
-        };
-        let (flags, alpha) = ([flags("A")?, flags("B")?], attrs.or("alpha", 1f32)?);
-        Ok(move |inputs: &Operands, b: &Builder| {
-            let product = b.apply(
-                "MatMul",
-                &[&transposed(inputs, b, 0, flags[0])?, &transposed(inputs, b, 1, flags[1])?],
-            );
-            Ok(if alpha == 1.0 {
-                product
-            } else {
-                b.apply("Mul", &[&product, &b.scalar(alpha.into(), inputs.dtype(0)?)])
+    // The second is the name that the operator had at first.
+    for name in ["FusedMatMul", "TransposeMatMul"] {
+        formula(dialect, name, 2..=2, |attrs| {
+            let flags = |side: &str| -> Result<_> {
+                Ok((
+                    attrs.or(&format!("trans{side}"), false)?,
+                    attrs.or(&format!("transBatch{side}"), false)?,
+                ))
+            };
+            let (flags, alpha) = ([flags("A")?, flags("B")?], attrs.or("alpha", 1f32)?);
+            Ok(move |inputs: &Operands, b: &Builder| {
+                let product = b.apply(
+                    "MatMul",
+                    &[&transposed(inputs, b, 0, flags[0])?, &transposed(inputs, b, 1, flags[1])?],
+                );
+                Ok(if alpha == 1.0 {
+                    product
+                } else {
+                    b.apply("Mul", &[&product, &b.scalar(alpha.into(), inputs.dtype(0)?)])
+                })
             })
-        })
-    });
+        });
+    }
     formula(dialect, "FusedGemm", 2..=3, |attrs| {
         let activation = Activation::parse(
             attrs,
@@ -57,17 +63,30 @@ pub(super) fn register(dialect: &mut Dialect) {
             ))
         })
     });
-    formula(dialect, "FusedConv", 2..=4, |attrs| {
-        let activation = Activation::parse(
-            attrs,
-            attrs.or("activation_params", Vec::<f32>::new())?.into_iter().map(Some).collect(),
-        )?;
-        Ok(move |inputs: &Operands, b: &Builder| {
-            let conv = b.op("Conv", &[0, 1, 2].map(|index| inputs.name(index)).each_ref());
-            let y = conv.attrs_of(inputs.node(), WINDOW_ATTRIBUTES).attrs_of(inputs.node(), &["group"]).out();
-            Ok(activation.apply(b, plus_input(inputs, b, y, 3), inputs.dtype(0)?))
+    for (name, channels_last) in [("FusedConv", false), ("NhwcFusedConv", true)] {
+        formula(dialect, name, 2..=4, move |attrs| {
+            let activation = Activation::of_convolution(attrs)?;
+            Ok(move |inputs: &Operands, b: &Builder| {
+                let y = in_layout(inputs, b, channels_last, inputs.name(0), |x| {
+                    Ok(convolve(inputs, b, &x, &inputs.name(1)))
+                })?;
+                Ok(activation.apply(b, plus_input(inputs, b, y, 3), inputs.dtype(0)?))
+            })
+        });
+    }
+    formula(dialect, "NhwcMaxPool", 1..=1, |_| {
+        Ok(|inputs: &Operands, b: &Builder| {
+            in_layout(inputs, b, true, inputs.name(0), |x| {
+                Ok(b.op("MaxPool", &[&x]).attrs_of(inputs.node(), WINDOW_ATTRIBUTES).out())
+            })
         })
     });
+}
+
+/// A Conv of `x` and `weights`, with the node's own bias, window and groups.
+pub(super) fn convolve(inputs: &Operands, b: &Builder, x: &Name, weights: &Name) -> Name {
+    let conv = b.op("Conv", &[x, weights, &inputs.name(2)]);
+    conv.attrs_of(inputs.node(), WINDOW_ATTRIBUTES).attrs_of(inputs.node(), &["group"]).out()
 }
 
 /// A factor with its first axis moved behind the batch if `batch`, and then its last two swapped if `matrix`.
@@ -83,9 +102,15 @@ fn transposed(inputs: &Operands, b: &Builder, index: usize, (matrix, batch): (bo
 }
 
 /// A standard operator named by an attribute, with its alpha, beta and gamma.
-struct Activation(&'static str, Vec<Option<f32>>);
+pub(super) struct Activation(&'static str, Vec<Option<f32>>);
 
 impl Activation {
+    /// The activation of a convolution, whose parameters are one list.
+    pub fn of_convolution(attrs: &Attrs) -> Result<Self> {
+        let parameters: Vec<f32> = attrs.or("activation_params", Vec::new())?;
+        Self::parse(attrs, parameters.into_iter().map(Some).collect())
+    }
+
     fn parse(attrs: &Attrs, mut parameters: Vec<Option<f32>>) -> Result<Self> {
         let names = [
             "Identity",
@@ -101,12 +126,14 @@ impl Activation {
             "Softplus",
             "Softsign",
             "ThresholdedRelu",
+            "ScaledTanh",
+            "ParametricSoftplus",
         ];
         parameters.resize(3, None);
         Ok(Self(attrs.choice("activation", &names.map(|name| (name, name)))?, parameters))
     }
 
-    fn apply(&self, b: &Builder, x: Name, dtype: DType) -> Name {
+    pub fn apply(&self, b: &Builder, x: Name, dtype: DType) -> Name {
         if self.0 == "Clip" {
             let [low, high] = [0, 1]
                 .map(|side| self.1[side].map(|bound| b.scalar(bound.into(), dtype)).unwrap_or_default());

@@ -1,43 +1,42 @@
 //! The `com.microsoft` domain: the extensions that published and optimised models contain.
 
 mod blocks;
+mod bnb4;
+mod crop_and_resize;
+mod distances;
+mod forerunners;
 mod fusions;
+mod hash;
+mod inverse;
 mod language;
+mod masked_pool;
+pub mod nchwc;
 mod norms;
 mod qlinear;
 mod quantized;
+mod time_warping;
+mod tokenizer;
 
-use std::ops::RangeInclusive;
-
+use crate::support::emit::formula;
 use crate::support::prelude::*;
+use crate::support::window::{image_rank, to_channels_first, to_channels_last};
 
 pub(crate) fn register(dialect: &mut Dialect) {
     blocks::register(dialect);
+    bnb4::register(dialect);
+    crop_and_resize::register(dialect);
+    distances::register(dialect);
+    forerunners::register(dialect);
     fusions::register(dialect);
+    hash::register(dialect);
+    inverse::register(dialect);
     language::register(dialect);
+    masked_pool::register(dialect);
     norms::register(dialect);
     qlinear::register(dialect);
     quantized::register(dialect);
-}
-
-/// An operator of one output, as a function that emits it.
-struct Formula<F>(F);
-
-impl<F: Fn(&Operands, &Builder) -> Result<Name> + Send + Sync + 'static> Composite for Formula<F> {
-    fn expand(&self, inputs: &Operands, b: &Builder) -> Result<()> {
-        b.define(0, &(self.0)(inputs, b)?);
-        Ok(())
-    }
-}
-
-/// Adds an operator of one output, which `parse` turns into a function that emits it.
-fn formula<F: Fn(&Operands, &Builder) -> Result<Name> + Send + Sync + 'static>(
-    dialect: &mut Dialect,
-    name: &str,
-    inputs: RangeInclusive<usize>,
-    parse: impl Fn(&Attrs) -> Result<F> + Send + Sync + 'static,
-) {
-    dialect.composite(Schema::new(name).inputs(inputs), move |attrs| parse(attrs).map(Formula));
+    time_warping::register(dialect);
+    tokenizer::register(dialect);
 }
 
 /// `value` plus input `index`, if that is given.
@@ -56,4 +55,19 @@ fn refuse_inputs(inputs: &Operands, refused: &[(usize, &str)]) -> Result<()> {
         Some((_, name)) => bail!(Unsupported, "input `{name}` is not supported"),
         None => Ok(()),
     }
+}
+
+/// Applies a channels-first operator to `x`, which has the rank of input 0 and may be channels-last.
+fn in_layout(
+    inputs: &Operands,
+    b: &Builder,
+    channels_last: bool,
+    x: Name,
+    apply: impl FnOnce(Name) -> Result<Name>,
+) -> Result<Name> {
+    if !channels_last {
+        return apply(x);
+    }
+    let rank = image_rank(inputs, 0)?;
+    Ok(b.transpose(&apply(b.transpose(&x, &to_channels_first(rank)))?, &to_channels_last(rank)))
 }

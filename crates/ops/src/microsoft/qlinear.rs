@@ -1,9 +1,9 @@
 //! The QLinear family: a float operator between dequantising its inputs and quantising its result.
 
-use super::formula;
+use super::{formula, in_layout};
 use crate::support::prelude::*;
 use crate::support::quantized::{Quantized, quantize};
-use crate::support::window::{WINDOW_ATTRIBUTES, image_rank, to_channels_first, to_channels_last};
+use crate::support::window::WINDOW_ATTRIBUTES;
 
 pub(super) fn register(dialect: &mut Dialect) {
     let unary = ["LeakyRelu", "Sigmoid", "Softmax", "ReduceMean", "AveragePool", "GlobalAveragePool"];
@@ -66,19 +66,4 @@ pub(super) fn register(dialect: &mut Dialect) {
             })
         });
     }
-}
-
-/// Applies a channels-first operator to `x`, which has the rank of input 0 and may be channels-last.
-fn in_layout(
-    inputs: &Operands,
-    b: &Builder,
-    channels_last: bool,
-    x: Name,
-    apply: impl FnOnce(Name) -> Result<Name>,
-) -> Result<Name> {
-    if !channels_last {
-        return apply(x);
-    }
-    let rank = image_rank(inputs, 0)?;
-    Ok(b.transpose(&apply(b.transpose(&x, &to_channels_first(rank)))?, &to_channels_last(rank)))
 }

@@ -1,4 +1,4 @@
-//! Products of 8-bit tensors with float results, and the LSTM with 8-bit weights.
+//! Products of integer tensors, and the LSTM with 8-bit weights.
 
 use super::{formula, plus_input};
 use crate::support::emit::input_as;
@@ -23,11 +23,19 @@ pub(super) fn register(dialect: &mut Dialect) {
             Ok(plus_input(inputs, b, convert(b, &product, DType::F32, inputs.dtype(2)?), 6))
         })
     });
+    formula(dialect, "MatMulInteger16", 2..=2, |_| Ok(product_of_words));
     formula(dialect, "QGemm", 6..=9, |attrs| {
         let (transposed, alpha) = (attrs.or("transA", false)?, attrs.or("alpha", 1f32)?);
         Ok(move |inputs: &Operands, b: &Builder| gemm(inputs, b, transposed, alpha))
     });
     dialect.composite(Schema::new("DynamicQuantizeLSTM").inputs(12..=12).outputs(0..=3), |_| Ok(Lstm));
+}
+
+/// The product of 16-bit integers in 32 bits, which is unsigned if both factors are.
+fn product_of_words(inputs: &Operands, b: &Builder) -> Result<Name> {
+    let word = |index| inputs.dtype_in(index, |dtype| matches!(dtype, DType::I16 | DType::U16));
+    let wide = if [word(0)?, word(1)?] == [DType::U16; 2] { DType::U32 } else { DType::I32 };
+    Ok(b.apply("MatMul", &[&input_as(inputs, b, 0, wide)?, &input_as(inputs, b, 1, wide)?]))
 }
 
 fn gemm(inputs: &Operands, b: &Builder, transposed: bool, alpha: f32) -> Result<Name> {

@@ -18,6 +18,7 @@ pub mod sequence;
 pub mod shape;
 pub mod signal;
 pub mod text;
+mod withdrawn;
 
 use sardonyx_ir::Dialect;
 
@@ -40,4 +41,5 @@ pub(crate) fn register(dialect: &mut Dialect) {
     shape::register(dialect);
     signal::register(dialect);
     text::register(dialect);
+    withdrawn::register(dialect);
 }

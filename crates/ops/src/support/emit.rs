@@ -1,5 +1,7 @@
 //! Small pieces that expansions emit.
 
+use std::ops::RangeInclusive;
+
 use super::number::convert;
 use super::prelude::*;
 
@@ -26,4 +28,24 @@ pub fn integer(b: &Builder, value: &Dim) -> Name {
 pub fn repeat_blocks(b: &Builder, value: &Name, axis: usize, block: &Dim, len: &Dim) -> Name {
     let blocks = b.apply("Div", &[&counting(b, len), &integer(b, block)]);
     b.op("Gather", &[value, &blocks]).attr("axis", axis).out()
+}
+
+/// An operator of one output, as a function that emits it.
+struct Formula<F>(F);
+
+impl<F: Fn(&Operands, &Builder) -> Result<Name> + Send + Sync + 'static> Composite for Formula<F> {
+    fn expand(&self, inputs: &Operands, b: &Builder) -> Result<()> {
+        b.define(0, &(self.0)(inputs, b)?);
+        Ok(())
+    }
+}
+
+/// Adds an operator of one output, which `parse` turns into a function that emits it.
+pub fn formula<F: Fn(&Operands, &Builder) -> Result<Name> + Send + Sync + 'static>(
+    dialect: &mut Dialect,
+    name: &str,
+    inputs: RangeInclusive<usize>,
+    parse: impl Fn(&Attrs) -> Result<F> + Send + Sync + 'static,
+) {
+    dialect.composite(Schema::new(name).inputs(inputs), move |attrs| parse(attrs).map(Formula));
 }

@@ -13,6 +13,7 @@ pub use affine_grid::AffineGrid;
 pub use decoder::ImageDecoder;
 pub use grid_sample::GridSample;
 pub use resize::{Coordinates, Interpolation, Resize, Rounding, Sampling};
+pub(crate) use roi::check_image;
 pub use roi::{MaxRoiPool, RoiAlign};
 pub use suppression::NonMaxSuppression;
 

@@ -19,7 +19,8 @@ fn infer_pooled(cx: &mut Infer, columns: usize, bins: [usize; 2]) -> Result<()> 
     Ok(())
 }
 
-fn check_image(image: i64, images: usize) -> Result<()> {
+/// Fails unless the index of a region's image is within the batch.
+pub(crate) fn check_image(image: i64, images: usize) -> Result<()> {
     ensure!((0..images as i64).contains(&image), InvalidInput, "a region is in image {image} of {images}");
     Ok(())
 }

@@ -9,12 +9,9 @@ impl Op for Det {
     type Geometry = Dim;
 
     fn infer(&self, cx: &mut Infer) -> Result<Dim> {
-        let dtype = cx.dtype_in(0, DType::is_float)?;
-        let Some((batch, [rows, columns])) = cx.shape(0)?.split_last_chunk() else {
-            bail!(InvalidModel, "the input must have a rank of at least 2")
-        };
+        let (dtype, batch, side) = square_matrices(cx)?;
         cx.output(0, dtype, batch);
-        cx.require_equal(rows, columns, "the matrices must be square")
+        Ok(side)
     }
 
     fn lower(&self, side: &Dim, cx: &mut Lower) -> Result<Lowered> {
@@ -31,14 +28,29 @@ impl Op for Det {
     }
 }
 
+/// The type, the batch and the side of an input that must hold square matrices of floats.
+pub(crate) fn square_matrices<'a>(cx: &mut Infer<'a>) -> Result<(DType, &'a [Dim], Dim)> {
+    let dtype = cx.dtype_in(0, DType::is_float)?;
+    let Some((batch, [rows, columns])) = cx.shape(0)?.split_last_chunk() else {
+        bail!(InvalidModel, "the input must have a rank of at least 2")
+    };
+    Ok((dtype, batch, cx.require_equal(rows, columns, "the matrices must be square")?))
+}
+
+/// Brings the largest element of `column`, on or below the diagonal, onto it. True if that swapped two rows.
+pub(crate) fn choose_pivot(matrix: &mut [f64], width: usize, column: usize) -> bool {
+    let magnitude = |row: &usize| matrix[row * width + column].abs();
+    let rows = column..matrix.len() / width;
+    let best = rows.max_by(|a, b| magnitude(a).total_cmp(&magnitude(b))).unwrap_or(column);
+    (0..width).for_each(|offset| matrix.swap(best * width + offset, column * width + offset));
+    best != column
+}
+
 /// The determinant by Gaussian elimination with partial pivoting, which destroys `matrix`.
 fn eliminate(matrix: &mut [f64], side: usize, patience: &mut Patience) -> f64 {
     let mut determinant = 1.0;
     for column in patience.during(side * side, 0..side) {
-        let magnitude = |row: &usize| matrix[row * side + column].abs();
-        let best = (column..side).max_by(|a, b| magnitude(a).total_cmp(&magnitude(b))).unwrap_or(column);
-        if best != column {
-            (0..side).for_each(|offset| matrix.swap(best * side + offset, column * side + offset));
+        if choose_pivot(matrix, side, column) {
             determinant = -determinant;
         }
         let (pivot_row, below) = matrix[column * side..].split_at_mut(side);

@@ -5,6 +5,8 @@ mod einsum;
 mod grouped;
 mod matmul;
 
+pub(crate) use det::{choose_pivot, square_matrices};
+
 use crate::support::prelude::*;
 
 pub(crate) fn register(dialect: &mut Dialect) {

@@ -13,15 +13,25 @@ pub(super) fn register(dialect: &mut Dialect) {
         };
         Ok(Divisor::Norm { norm, axis: attrs.or("axis", -1)? })
     });
-    dialect.composite(Schema::new("MeanVarianceNormalization").since(9), |attrs| {
-        Ok(Divisor::Deviation { axes: attrs.or("axes", vec![0, 2, 3])?, epsilon: attrs.or("epsilon", 1e-9)? })
+    dialect.composite(Schema::new("MeanVarianceNormalization"), |attrs| {
+        // Before opset 9 the operator was experimental, and had two flags instead of axes.
+        let axes = if attrs.or("across_channels", false)? { vec![0, 1, 2, 3] } else { vec![0, 2, 3] };
+        let epsilon = attrs.or("normalize_variance", true)?.then_some(attrs.or("epsilon", 1e-9)?);
+        Ok(Divisor::Deviation { axes: attrs.or("axes", axes)?, epsilon })
     });
 }
 
 /// What the input is divided by.
 enum Divisor {
-    Norm { norm: &'static str, axis: i64 },
-    Deviation { axes: Vec<i64>, epsilon: f32 },
+    Norm {
+        norm: &'static str,
+        axis: i64,
+    },
+    /// With no `epsilon`, the input is only centred.
+    Deviation {
+        axes: Vec<i64>,
+        epsilon: Option<f32>,
+    },
 }
 
 impl Composite for Divisor {
@@ -36,7 +46,8 @@ impl Composite for Divisor {
                 builder
                     .apply("Div", &[&x, &builder.apply("Where", &[&is_zero, &number(f64::INFINITY), &norm])])
             }
-            Self::Deviation { axes, epsilon } => {
+            Self::Deviation { axes, epsilon: None } => moments(builder, &x, axes)[1].clone(),
+            Self::Deviation { axes, epsilon: Some(epsilon) } => {
                 let [_, centred, variance] = moments(builder, &x, axes);
                 builder.apply(
                     "Div",

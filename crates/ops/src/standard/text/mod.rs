@@ -1,10 +1,12 @@
 //! Operators on strings.
 
+mod longest;
 mod normalizer;
 mod pattern;
 mod strings;
 mod tf_idf;
 
+pub(crate) use longest::{Pattern, Searcher};
 pub use normalizer::StringNormalizer;
 pub use pattern::RegexFullMatch;
 pub use strings::{StringConcat, StringSplit};
@@ -21,7 +23,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
 }
 
 /// The shape of an input that must hold strings.
-fn strings_shape<'a>(inputs: &Operands<'a>, index: usize) -> Result<&'a [Dim]> {
+pub(crate) fn strings_shape<'a>(inputs: &Operands<'a>, index: usize) -> Result<&'a [Dim]> {
     inputs.dtype_in(index, |dtype| dtype == DType::String)?;
     inputs.shape(index)
 }

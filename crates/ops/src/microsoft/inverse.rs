@@ -1,0 +1,60 @@
+//! Inverse.
+
+use crate::standard::linear::{choose_pivot, square_matrices};
+use crate::support::prelude::*;
+
+pub(super) fn register(dialect: &mut Dialect) {
+    dialect.op(Schema::new("Inverse").widens(), |_| Ok(Inverse));
+}
+
+/// The inverse of each square matrix of a batch. That of a singular matrix has infinities or NaN.
+struct Inverse;
+
+impl Op for Inverse {
+    type Geometry = Dim;
+
+    fn infer(&self, cx: &mut Infer) -> Result<Dim> {
+        let (dtype, batch, side) = square_matrices(cx)?;
+        cx.output(0, dtype, batch.iter().chain([&side, &side]));
+        Ok(side)
+    }
+
+    fn lower(&self, side: &Dim, cx: &mut Lower) -> Result<Lowered> {
+        let (scratch, side) = (cx.scratch(DType::F64, side * side * 2), cx.param(side));
+        by_real!(cx.dtype(0)?, T => cx.kernel(move |io| {
+            let (side, x, y) = (io.param(side) as usize, io.read::<T>(0)?, io.write::<T>(0)?);
+            let (pair, mut patience) = (io.scratch::<f64>(scratch)?, Patience::default());
+            for (x, y) in x.chunks_exact(side * side).zip(y.chunks_exact_mut(side * side)) {
+                pair.fill(0.0);
+                for (index, (row, x)) in pair.chunks_exact_mut(2 * side).zip(x.chunks_exact(side)).enumerate() {
+                    row.iter_mut().zip(x).for_each(|(to, from)| *to = from.as_f64());
+                    row[side + index] = 1.0;
+                }
+                eliminate(pair, side, &mut patience);
+                for (row, y) in pair.chunks_exact(2 * side).zip(y.chunks_exact_mut(side)) {
+                    y.iter_mut().zip(&row[side..]).for_each(|(to, &from)| *to = T::from_f64(from));
+                }
+            }
+            Ok(())
+        }))
+    }
+}
+
+/// Gauss-Jordan elimination with partial pivoting: turns the rows `[A | I]` into `[I | A⁻¹]`.
+fn eliminate(pair: &mut [f64], side: usize, patience: &mut Patience) {
+    let width = 2 * side;
+    for column in patience.during(side * width, 0..side) {
+        choose_pivot(pair, width, column);
+        let (above, rest) = pair.split_at_mut(column * width);
+        let (pivot_row, below) = rest.split_at_mut(width);
+        let pivot = pivot_row[column];
+        pivot_row[column..].iter_mut().for_each(|element| *element /= pivot);
+        for row in above.chunks_exact_mut(width).chain(below.chunks_exact_mut(width)) {
+            let factor = row[column];
+            row[column..]
+                .iter_mut()
+                .zip(&pivot_row[column..])
+                .for_each(|(element, own)| *element -= factor * own);
+        }
+    }
+}

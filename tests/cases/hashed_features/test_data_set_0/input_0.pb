@@ -1,0 +1,1 @@
+2red2band2café2red2stone2stoneBx
