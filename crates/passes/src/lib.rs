@@ -8,6 +8,7 @@
 
 mod activation;
 mod attention;
+mod blocked;
 mod carried;
 mod chain;
 mod convolution;
@@ -37,7 +38,7 @@ pub fn prune(graph: ShapedGraph) -> ShapedGraph {
 pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
     // Patterns are recognised before layouts change or epilogues take their nodes apart.
     let stages: [&[&[Rule]]; 9] = [
-        &[],
+        &[blocked::RULES],
         &[activation::RULES, norm::RULES, attention::RULES, rotary::RULES, quantized::RULES],
         &[layout::RULES],
         &[attention::RULES, carried::RULES, products::RULES, quantized::CONVOLVE, epilogue::RULES],
