@@ -132,7 +132,8 @@ fn check_tensor(declared: &TensorType, tensor: TensorView<'_>) -> Result<()> {
     if let Some(expected) = declared.dtype {
         ensure!(dtype == expected, InvalidInput, "expected {expected} elements, found {dtype}");
     }
-    let Some(dims) = &declared.shape else { return Ok(()) };
+    // Tools that do not know a shape often write an empty one, so a declared scalar takes any shape.
+    let Some(dims) = declared.shape.as_ref().filter(|dims| !dims.is_empty()) else { return Ok(()) };
     let explained = |error: Error| {
         error.with_note(format!("the model takes {declared} and was given {}", Descriptor::of(tensor.into())))
     };

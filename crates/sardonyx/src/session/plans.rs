@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use sardonyx_dim::Symbol;
 use sardonyx_exec::Plan;
 use sardonyx_ir::model::{DeclaredDim, Model, Type, ValueInfo};
-use sardonyx_ir::{Assume, ErrorKind, Result, Scope, ShapedGraph, ShapesContext, check_cancelled};
+use sardonyx_ir::{
+    Assume, ErrorKind, Result, Scope, ShapedGraph, ShapesContext, check_cancelled, declared_shape,
+};
 use sardonyx_tensor::{Budget, DType, ValueRef};
 
 use super::Optimization;
@@ -28,12 +30,16 @@ pub(crate) struct Signature {
     overrides: Vec<usize>,
     /// The type and rank of each tensor for which the model does not declare both.
     undeclared: Vec<Option<(DType, usize)>>,
+    /// The position and rank of each tensor that is declared a scalar but is none.
+    not_scalars: Vec<(usize, usize)>,
 }
 
 /// Not derived, since glibc's AVX-512 `memcmp` takes 100 ns over the dangling pointer of an empty list.
 impl PartialEq for Signature {
     fn eq(&self, other: &Self) -> bool {
-        self.overrides.iter().eq(&other.overrides) && self.undeclared.iter().eq(&other.undeclared)
+        self.overrides.iter().eq(&other.overrides)
+            && self.undeclared.iter().eq(&other.undeclared)
+            && self.not_scalars.iter().eq(&other.not_scalars)
     }
 }
 
@@ -46,10 +52,16 @@ fn is_undeclared(input: &ValueInfo) -> bool {
 
 impl Signature {
     pub fn of(inputs: &Inputs, overrides: Vec<usize>, values: &[ValueRef<'_>]) -> Self {
-        let mut signature = Self { overrides, undeclared: Vec::new() };
+        let mut signature = Self { overrides, ..Self::default() };
         let undeclared = signature.given(inputs).zip(values).filter(|(input, _)| is_undeclared(input));
         signature.undeclared =
             undeclared.map(|(_, value)| value.tensor().ok().map(|x| (x.dtype(), x.rank()))).collect();
+        let not_scalar = |(position, (input, value)): (usize, (&ValueInfo, &ValueRef<'_>))| {
+            let rank = declared_shape(input)?.is_empty().then(|| value.tensor())?.ok()?.rank();
+            (rank > 0).then_some((position, rank))
+        };
+        signature.not_scalars =
+            signature.given(inputs).zip(values).enumerate().filter_map(not_scalar).collect();
         signature
     }
 
@@ -66,6 +78,13 @@ impl Signature {
             declarations.iter_mut().filter(|input| is_undeclared(input)).zip(&self.undeclared)
         {
             input.r#type = found.map(|(dtype, rank)| Type::tensor(dtype, vec![DeclaredDim::Unknown; rank]));
+        }
+        for &(position, rank) in &self.not_scalars {
+            if let Some(Type::Tensor(tensor) | Type::SparseTensor(tensor)) =
+                &mut declarations[position].r#type
+            {
+                tensor.shape = Some(vec![DeclaredDim::Unknown; rank]);
+            }
         }
         declarations
     }
