@@ -116,6 +116,8 @@ impl Session {
     ) -> PyResult<Vec<Value>> {
         let inputs: Vec<_> = feed
             .iter()
+            // As in ONNX Runtime, `None` is the same as leaving the name out.
+            .filter(|(_, object)| !object.is_none())
             .map(|(name, object)| self.input(name.extract()?, &object))
             .collect::<PyResult<_>>()?;
         let views: Vec<_> =
