@@ -34,9 +34,15 @@ def dense_array(value: Any, declared: str | None) -> NDArray[Any]:
     return np.require(array, native, ["C", "A"])
 
 
-def strings_of(array: NDArray[Any]) -> tuple[list[str], tuple[int, ...]]:
-    """The elements and shape of an array of `str` or UTF-8 `bytes`."""
+def strings_of(array: NDArray[Any], expected: bool) -> tuple[list[str], tuple[int, ...]]:
+    """The elements and shape of an array of `str` or UTF-8 `bytes`.
+
+    Where strings are `expected`, any other object is taken as its text, as ONNX Runtime does: a table's
+    column may hold `None`, NaN or numbers.
+    """
     items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
+    if expected:
+        items = [str(item) for item in items]
     if array.dtype.kind not in "OSUT" or not all(isinstance(item, str) for item in items):
         raise TypeError(f"an array of {array.dtype} holds neither strings nor numbers of an ONNX type")
     return items, array.shape

@@ -149,10 +149,10 @@ pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     }
 }
 
-/// A copy of an array of strings.
-pub fn string_tensor(array: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+/// A copy of an array of strings. Where strings are `expected`, any other object is taken as its text.
+pub fn string_tensor(array: &Bound<'_, PyAny>, expected: bool) -> PyResult<Tensor> {
     let (items, shape): (Bound<'_, PyList>, Vec<usize>) =
-        helpers(array.py())?.call_method1("strings_of", (array,))?.extract()?;
+        helpers(array.py())?.call_method1("strings_of", (array, expected))?.extract()?;
     let strings = collect(items.iter().map(|item| {
         let text = item.cast::<PyString>()?.to_cow()?;
         try_claim(text.len()).map_err(raise)?;

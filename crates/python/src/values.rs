@@ -45,7 +45,7 @@ impl<'py> Input<'py> {
         let array = helpers(object.py())?.call_method1("dense_array", (object, dtype.map(DType::name)))?;
         match LentArray::new(&array) {
             Some(array) => Ok(Self::Lent(array)),
-            None => Ok(Self::Owned(string_tensor(&array)?.into())),
+            None => Ok(Self::Owned(string_tensor(&array, dtype == Some(DType::String))?.into())),
         }
     }
 
