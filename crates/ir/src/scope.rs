@@ -9,8 +9,8 @@ use sardonyx_target::{Target, Tuning};
 
 use crate::context::Definition;
 use crate::limits::{FoldBudget, check_calls};
-use crate::model::{Function, Model, Node, Opset, canonical_domain, domain_name};
-use crate::{ActionHandler, Context, Error, Name, Result, Weights, bail, ensure, error};
+use crate::model::{Attribute, Function, Model, Node, Opset, canonical_domain, domain_name};
+use crate::{ActionHandler, Context, Diagnostic, Error, Name, Result, Weights, bail, ensure, error};
 
 /// As a node's [`opset`](Node::opset): the newest that the node's dialect implements.
 pub const LATEST_OPSET: u32 = u32::MAX;
@@ -49,6 +49,17 @@ pub(crate) struct Imports {
     pub functions: BTreeMap<(Name, Name, Name), Arc<Function>>,
     /// Why no function may be expanded.
     refusal: Option<Error>,
+    /// By domain.
+    pub surveys: BTreeMap<String, Survey>,
+}
+
+/// What a dialect has learned from a whole model, which no single node states.
+#[derive(Clone)]
+pub struct Survey {
+    /// The attributes that hold for all nodes of the domain.
+    pub attributes: Vec<Attribute>,
+    /// What the user must be told, where the model left them in doubt.
+    pub warning: Option<Diagnostic>,
 }
 
 /// What a node's operator is.
@@ -118,10 +129,22 @@ impl Scope {
                 (canonical_domain(&function.domain).into(), function.name.clone(), function.overload.clone());
             imports.functions.insert(key, Arc::new(function.clone()));
         }
+        let graphs = model.graph.with_subgraphs();
+        let nodes = graphs.iter().flat_map(|graph| &graph.nodes).filter(|node| !node.domain.is_empty());
+        for domain in BTreeSet::from_iter(nodes.map(|node| node.domain.as_str())) {
+            if let Some(survey) = self.context.dialect(domain).and_then(|dialect| dialect.survey) {
+                imports.surveys.insert(domain.to_owned(), survey(model));
+            }
+        }
         if !model.functions.is_empty() {
             let refusal = check_calls(&model.graph.nodes, &|node| self.function(node).map(Arc::as_ref)).err();
             Arc::make_mut(&mut self.imports).refusal = refusal;
         }
+    }
+
+    /// The warnings that importing a model gave.
+    pub fn warnings(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.imports.surveys.values().filter_map(|survey| survey.warning.as_ref())
     }
 
     /// The context.
@@ -185,12 +208,9 @@ impl Scope {
         let domain = domain_name(dialect.domain());
         let (latest, since) = (dialect.latest_opset(), definition.schema.since);
         let opset = match node.opset.or_else(|| self.opset(domain)) {
-            Some(LATEST_OPSET) => latest,
+            // Tools add nodes and forget to import their domain, which ONNX Runtime then takes as its newest.
+            Some(LATEST_OPSET) | None => latest,
             Some(opset) => opset,
-            None => bail!(
-                InvalidModel,
-                "the model imports no opset for `{domain}`, so the operator has no meaning"
-            ),
         };
         ensure!(
             opset <= latest,

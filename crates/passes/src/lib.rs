@@ -8,6 +8,7 @@
 
 mod activation;
 mod attention;
+mod blocked;
 mod carried;
 mod chain;
 mod convolution;
@@ -37,8 +38,9 @@ pub fn prune(graph: ShapedGraph) -> ShapedGraph {
 /// Rewrites a graph into the internal operators that run it fastest.
 pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
     // Patterns are recognised before layouts change or epilogues take their nodes apart.
-    let stages: [&[&[Rule]]; 9] = [
+    let stages: [&[&[Rule]]; 10] = [
         &[precision::RULES],
+        &[blocked::RULES],
         &[activation::RULES, norm::RULES, attention::RULES, rotary::RULES, quantized::RULES],
         &[layout::RULES],
         &[attention::RULES, carried::RULES, products::RULES, quantized::CONVOLVE, epilogue::RULES],
