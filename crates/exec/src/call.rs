@@ -56,7 +56,7 @@ pub(crate) fn call_kernel(
             (_, _, Some(buffer)) => Output::Shaped(buffer.view_mut()),
             (Some(slot), Some(layout @ (dtype, shape)), None) => {
                 let memory = values.memory(slot.store, sizes.bytes(layout))?;
-                // SAFETY: as in `Values::get`. Each output has a store of its own, so this is the only
+                // SAFETY: the step is under way, so its extent is reserved. Each output has a store of its own, so this is the only
                 // reference to these bytes until the kernel returns.
                 let bytes = unsafe { &mut *memory };
                 Output::Shaped(TensorViewMut::from_bytes(dtype, sizes.shape(plan, shape), bytes)?)
@@ -72,16 +72,8 @@ pub(crate) fn call_kernel(
     let (params, executor) = (&sizes.params[step.params.clone()], resources.executor);
     let mut bodies = Subplans { step, plans, frames, captures, params, resources };
     let mut io = Io { inputs, outputs, params, overwritten: step.overwritten, executor, bodies: &mut bodies };
-    let mut wanted = slots().take(step.node.outputs.len()).flatten();
-    if wanted.any(|slot| slot.layout.is_none_or(|(_, shape)| !sizes.is_empty(shape))) {
-        kernel(&mut io)?;
-    }
-    let mut outputs = io.outputs;
-    spare.results.clear();
-    for output in outputs.drain(..).enumerate() {
-        spare.results.push(Output::into_supplied(output)?);
-    }
-    (spare.outputs, spare.inputs) = (recycle(outputs), recycle(views));
+    io.call(kernel, step.node.outputs.len(), &mut spare.results)?;
+    (spare.outputs, spare.inputs) = (recycle(io.outputs), recycle(views));
     for (result, buffer) in
         spare.results.iter_mut().zip(spare.buffers.drain(..)).filter(|(_, buffer)| buffer.is_some())
     {

@@ -1,5 +1,8 @@
 //! Deciding when each store dies, and which outputs overwrite an input.
 
+#[cfg(test)]
+mod tests;
+
 use crate::plan::{Plan, Slot, Step, Store, StoreId};
 
 /// Fills in each step's `frees` and `overwritten`, and moves the graph's outputs out of the arena.

@@ -92,7 +92,8 @@ impl Plan {
     }
 
     fn values<'a>(&'a self, frame: &'a Frame, inputs: &'a [ValueRef<'a>]) -> Values<'a> {
-        Values { plan: self, inputs, sizes: &frame.sizes, bases: &frame.bases, heap: &frame.heap }
+        // SAFETY: no step can run while the frame is borrowed, and each caller reads what the steps so far left live.
+        unsafe { Values::new(self, inputs, &frame.sizes, &frame.bases, &frame.heap) }
     }
 
     fn run_as_action(
@@ -173,7 +174,9 @@ impl Plan {
         resources: &mut Resources<'_>,
     ) -> Result<()> {
         let Frame { sizes, bases, heap, bodies: frames, spare, .. } = frame;
-        let values = Values { plan: self, inputs, sizes, bases, heap };
+        // SAFETY: a step reads only its inputs and writes only its outputs. All are live, so the layout keeps them
+        // apart; an input that is overwritten is not passed. The tests of `lifetimes` check both.
+        let values = unsafe { Values::new(self, inputs, sizes, bases, heap) };
         let result = match action {
             Action::Kernel(kernel, plans) => {
                 call_kernel(kernel, step, values, spare, plans, frames, resources)

@@ -7,17 +7,24 @@ use crate::arena::Base;
 use crate::frame::Sizes;
 use crate::plan::{Binding, Plan, SlotId, Store, StoreId};
 
-/// Read access to the values of a run.
+/// Read access to the values of a run, at one point of it.
 #[derive(Clone, Copy)]
 pub(crate) struct Values<'a> {
     pub plan: &'a Plan,
     pub inputs: &'a [ValueRef<'a>],
     pub sizes: &'a Sizes,
-    pub bases: &'a [Base],
-    pub heap: &'a [Value],
+    bases: &'a [Base],
+    heap: &'a [Value],
 }
 
 impl<'a> Values<'a> {
+    /// # Safety
+    /// `sizes` and `bases` must be those of a run of `plan` that is under way. While `'a` lasts, only values that are
+    /// live may be asked for, and the arena be written only where a store lies that none of those shares.
+    pub unsafe fn new(plan: &'a Plan, inputs: &'a [ValueRef<'a>], sizes: &'a Sizes, bases: &'a [Base], heap: &'a [Value]) -> Self {
+        Self { plan, inputs, sizes, bases, heap }
+    }
+
     /// The memory of an arena store, whose first `bytes` are asked for.
     #[inline]
     pub fn memory(&self, store: StoreId, bytes: usize) -> Result<*mut [u8]> {
@@ -31,7 +38,7 @@ impl<'a> Values<'a> {
         ))
     }
 
-    /// A value that has been computed and not yet freed. The result must not outlive the current step.
+    /// A value that has been computed and not yet freed.
     #[inline]
     pub fn get(&self, slot: SlotId) -> Result<ValueRef<'a>> {
         let slot = self.plan.slots[slot];
@@ -40,9 +47,8 @@ impl<'a> Values<'a> {
             (Store::Constant(value), _) => value.view(),
             (Store::Arena, Some(layout @ (dtype, shape))) => {
                 let memory = self.memory(slot.store, self.sizes.bytes(layout))?;
-                // SAFETY: the place lies in an extent that stays reserved until the run ends, and arena memory
-                // is always initialised. The layout keeps it apart from every store that the current step
-                // writes, since both are live; a step that overwrites a store is not given it as an input.
+                // SAFETY: by the contract of `new`, the place lies in a reserved extent and nothing writes it.
+                // Arena memory is always initialised.
                 let bytes = unsafe { &*memory };
                 return Ok(TensorView::from_bytes(dtype, self.sizes.shape(self.plan, shape), bytes)?.into());
             }

@@ -8,7 +8,7 @@ use sardonyx_tensor::{DType, Tensor};
 use crate::model::{AttributeValue, Function, Graph, Node};
 use crate::rename::Renamer;
 use crate::{
-    Constant, Content, Descriptor, LATEST_OPSET, Name, NameMap, NameSet, Result, Scope, TensorDescriptor,
+    Constant, Content, Descriptor, Internal, LATEST_OPSET, Mark, Name, NameMap, NameSet, Result, Scope, TensorDescriptor,
 };
 
 /// Emits the nodes that replace one node, for an expansion or a rewrite.
@@ -68,6 +68,18 @@ impl<'a> Builder<'a> {
             builder: self,
             node: Node { name: original.label().clone(), inputs, ..original.clone() },
         }
+    }
+
+    /// Starts a node of an internal operator.
+    #[doc(hidden)]
+    pub fn emit<T: Internal>(&self, op: T, inputs: T::Inputs) -> PendingNode<'_> {
+        self.revise(self.replaced, op, inputs)
+    }
+
+    /// The same under the name of `original`, which profiles then show.
+    #[doc(hidden)]
+    pub fn revise<T: Internal>(&self, original: &Node, op: T, inputs: T::Inputs) -> PendingNode<'_> {
+        PendingNode { builder: self, node: Node { name: original.label().clone(), ..op.into_node(inputs) } }
     }
 
     fn fresh_name(&self) -> Name {
@@ -209,6 +221,13 @@ impl PendingNode<'_> {
         names
             .iter()
             .fold(self, |pending, name| pending.optional_attr(name, original.attribute(name).cloned()))
+    }
+
+    /// Notes a fact on the node.
+    #[doc(hidden)]
+    pub fn marked(mut self, mark: Mark) -> Self {
+        self.node.marks |= mark as u8;
+        self
     }
 
     /// Gives the node the meaning that it has in `opset`; `None` is the model's own.

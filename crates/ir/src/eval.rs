@@ -144,10 +144,6 @@ impl<'s> Evaluator<'s> {
             let layout = layout(output).filter(|_| operands.wants(index));
             buffers.push(layout.map(|(dtype, shape)| TensorBuf::zeros(dtype, &shape)).transpose()?);
         }
-        let is_needed = |(index, buffer): (usize, &Option<TensorBuf>)| {
-            operands.wants(index) && buffer.as_ref().is_none_or(|buffer| !buffer.view().is_empty())
-        };
-        let must_run = buffers.iter().enumerate().any(is_needed);
         for (dtype, len) in &prepared.scratch {
             buffers.push(Some(TensorBuf::zeros(*dtype, &[number(len)? as usize])?));
         }
@@ -178,12 +174,9 @@ impl<'s> Evaluator<'s> {
             executor,
             bodies,
         };
-        if must_run {
-            kernel(&mut io)?;
-            crate::check_cancelled()?;
-        }
-        let supplied: Vec<Option<Value>> =
-            io.outputs.into_iter().enumerate().map(Output::into_supplied).collect::<Result<_>>()?;
+        let mut supplied = Vec::new();
+        io.call(&kernel, outputs.len(), &mut supplied)?;
+        crate::check_cancelled()?;
         let results = supplied
             .into_iter()
             .zip(buffers)

@@ -15,12 +15,12 @@ use crate::{ActionHandler, Context, Diagnostic, Error, Name, Result, Weights, ba
 /// As a node's [`opset`](Node::opset): the newest that the node's dialect implements.
 pub const LATEST_OPSET: u32 = u32::MAX;
 
-/// The domain of the operators that expansions and rewrites make. They trust their operands, so no model may name it.
+/// The domain that profiles show for [internal](crate::Internal) operators. No model may name it.
 pub const INTERNAL_DOMAIN: &str = "sardonyx";
 
-/// Fails if a node is of the internal domain but was not made by the engine, which alone can ask for the latest opset.
+/// Fails if a node is of the internal domain but was not made by the engine.
 fn refuse_internal(node: &Node) -> Result<()> {
-    let is_foreign = node.domain == INTERNAL_DOMAIN && node.opset != Some(LATEST_OPSET);
+    let is_foreign = node.domain == INTERNAL_DOMAIN && node.internal.is_none();
     ensure!(
         !is_foreign,
         InvalidModel,
@@ -179,7 +179,7 @@ impl Scope {
     }
 
     fn function(&self, node: &Node) -> Option<&Arc<Function>> {
-        if self.imports.functions.is_empty() || node.domain == INTERNAL_DOMAIN {
+        if self.imports.functions.is_empty() {
             return None;
         }
         self.imports.functions.get(&(
@@ -191,6 +191,9 @@ impl Scope {
 
     /// Finds a node's operator. One that is not registered is an `Unsupported` error.
     pub(crate) fn resolve(&self, node: &Node) -> Result<Meaning> {
+        if let Some(internal) = &node.internal {
+            return Ok(Meaning::Operator(internal.definition.clone(), LATEST_OPSET));
+        }
         refuse_internal(node)?;
         if let Some(function) = self.function(node) {
             return self.imports.refusal.clone().map_or_else(|| Ok(Meaning::Function(function.clone())), Err);
@@ -252,7 +255,7 @@ impl Scope {
                 pending.extend(
                     visited.insert(Arc::as_ptr(function)).then_some(&function.nodes).into_iter().flatten(),
                 );
-            } else if self
+            } else if node.internal.is_none() && self
                 .context
                 .dialect(&node.domain)
                 .and_then(|dialect| dialect.find(&node.op_type))

@@ -78,3 +78,32 @@ fn is_gelu_cubic(x: Val<'_>, value: Val<'_>) -> Option<bool> {
     };
     Some(matches && is_rounding_of(outer, FRAC_2_PI.sqrt()))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn gelu_is_recognised_only_with_its_own_constants() {
+        rule("fusing an activation")
+            .turns(
+                "(float[n, 16] x) => (y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+                    a = Div(x, root)  e = Erf(a)  gate = Add(e, one)  p = Mul(x, gate)  y = Mul(p, half)
+                }",
+            )
+            .into("Gelu")
+            .but_not_with("1.4142135", "1.41")
+            .but_not_with("one = {1}", "one = {2}")
+            .but_not_with("(y)", "(y, gate)");
+    }
+
+    #[test]
+    fn a_sigmoid_must_gate_its_own_argument() {
+        rule("fusing an activation")
+            .turns(
+                "(float[n, 16] x, float[n, 16] z) => (y) { gate = Sigmoid(x)  y = Mul(x, gate) }",
+            )
+            .into("Swish")
+            .but_not_with("Sigmoid(x)", "Sigmoid(z)");
+    }
+}

@@ -225,3 +225,50 @@ fn absorb_result(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     (axes[3] == 3).then_some(())?;
     replace_with(b, &rebuilt(b, attention, &inputs_of(attention, 3)).attr("out_axes", axes).out())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn two_products_around_a_softmax_over_keys_are_attention() {
+        rule("fusing attention")
+            .turns(
+                "(float[n, 2, 5, 8] q, float[n, 2, 8, 6] k, float[n, 2, 6, 8] v, bool[n, 1, 5, 6] seen) => (y)
+                 <float root = {2.83}, float low = {-1e9}> {
+                    p = MatMul(q, k)  s = Div(p, root)  masked = Where(seen, s, low)
+                    w = Softmax<axis = -1>(masked)  y = MatMul(w, v)
+                }",
+            )
+            .into("Where Attention")
+            .but_not_with("axis = -1", "axis = -2")
+            .but_not_with("Softmax", "LogSoftmax")
+            .but_not_with("(y)", "(y, w)")
+            .but_not_with("(y)", "(y, s)");
+    }
+
+    #[test]
+    fn a_query_is_read_through_a_transpose_that_keeps_its_columns_last() {
+        rule("reading attention's operands in place")
+            .turns(
+                "(float[1, 8, 8, 8] x, float[1, 8, 8, 6] k, float[1, 8, 6, 8] v) => (y) {
+                    q = Transpose<perm = [0, 2, 1, 3]>(x)  s = MatMul(q, k)  w = Softmax(s)  y = MatMul(w, v)
+                }",
+            )
+            .into("Attention")
+            .but_not_with("0, 2, 1, 3", "0, 3, 1, 2");
+    }
+
+    #[test]
+    fn the_result_is_written_through_a_transpose_that_keeps_its_columns_last() {
+        rule("writing attention's result in place")
+            .turns(
+                "(float[n, 2, 5, 8] q, float[n, 2, 8, 6] k, float[n, 2, 6, 8] v) => (y) {
+                    s = MatMul(q, k)  w = Softmax(s)  a = MatMul(w, v)  y = Transpose<perm = [0, 2, 1, 3]>(a)
+                }",
+            )
+            .into("Attention")
+            .but_not_with("0, 2, 1, 3", "0, 1, 3, 2")
+            .but_not_with("(y)", "(y, a)");
+    }
+}

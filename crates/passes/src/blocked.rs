@@ -62,3 +62,34 @@ fn sink(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let result = to_blocked(b, &rebuilt(b, root, &inputs).out());
     replace_with(b, &if shape.len() == 5 { b.reshape(&result, shape) } else { result })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn reorderings_that_meet_cancel() {
+        rule("cancelling reorderings of channels")
+            .turns(
+                "(float[1, 8, 4, 4] x) => (y) {
+                    a = com.microsoft.nchwc.ReorderInput(x)  r = Relu(a)
+                    y = com.microsoft.nchwc.ReorderOutput<channels = 8>(r)
+                }",
+            )
+            .into("Relu")
+            .but_not_with("Relu(a)", "Softmax(a)");
+    }
+
+    #[test]
+    fn blocked_images_are_added_as_plain_ones() {
+        rule("working on plain images")
+            .turns(
+                "(float[1, 8, 4, 4] x, float[1, 8, 4, 4] z) => (y) {
+                    a = com.microsoft.nchwc.ReorderInput(x)  b = com.microsoft.nchwc.ReorderInput(z)  s = Add(a, b)
+                    y = com.microsoft.nchwc.ReorderOutput<channels = 8>(s)
+                }",
+            )
+            .into("Add")
+            .but_not_with("Add(a, b)", "Add(a, z)");
+    }
+}

@@ -30,3 +30,36 @@ fn append_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     inputs[1] = kept.made_by("sardonyx.Carried")?.input(0)?.name().clone();
     replace_with(b, &b.transpose(&rebuilt(b, root, &inputs).attr("rows_first", true).out(), perm))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn state_grows_in_place_along_its_first_axis() {
+        rule("appending to carried state in place")
+            .turns(
+                "(float[n, 3] state, float[3, 3] new) => (y) {
+                    kept = Carried(state)  y = Concat<axis = 0>(kept, new)
+                }",
+            )
+            .into("Extend")
+            .but_not_with("axis = 0", "axis = 1")
+            .but_not_with("(kept, new)", "(new, kept)");
+    }
+
+    #[test]
+    fn a_cache_grows_in_place_if_its_rows_come_first() {
+        rule("appending to a carried cache in place")
+            .turns(
+                "(float[1, 1, 8] q, float[3, 1, 1, 8] keys, float[1, 1, 3, 8] values) => (y, k, v)
+                 <int32[1] last = {3}, int32 total = {4}> {
+                    kept = Carried(keys)  past = Transpose<perm = [2, 1, 0, 3]>(kept)
+                    y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
+                    q, q, q, past, values, last, total)
+                }",
+            )
+            .into("?")
+            .but_not_with("2, 1, 0, 3", "1, 2, 0, 3");
+    }
+}

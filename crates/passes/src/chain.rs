@@ -99,3 +99,19 @@ fn join_producer(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         joined.emit(root, shape, b)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn a_value_that_one_node_reads_is_not_stored() {
+        rule("joining element-wise nodes")
+            .turns(
+                "(float[n, 16] x, float[16] B) => (y) { s = Add(x, B)  t = Tanh(s)  y = Mul(t, t) }",
+            )
+            .into("Chain")
+            .but_not_with("(y)", "(y, s, t)")
+            .but_not_with("16", "2");
+    }
+}

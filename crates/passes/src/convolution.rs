@@ -110,3 +110,58 @@ fn concat_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     });
     replace_with(b, &whole)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn a_batch_norm_alone_is_one_pass() {
+        rule("scaling and shifting channels in one pass")
+            .turns(
+                "(float[n, 5, 8] x, float[8] Scale, float[8] Shift) => (y) {
+                    p = Mul(x, Scale)  s = Add(p, Shift)  y = Relu(s)
+                }",
+            )
+            .into("Conv")
+            .but_not_with("float[8] Scale", "float[5, 1] Scale")
+            .but_not_with("Shift) =>", "Unused, float[5, 8] Shift) =>");
+    }
+
+    #[test]
+    fn windows_that_tile_the_output_are_rows_of_a_product() {
+        rule("enlarging by a matrix product")
+            .turns(
+                "(float[1, 8, 4, 4] x, float[8, 2, 2, 2] W, float[2] B) => (y) {
+                    y = ConvTranspose<strides = [2, 2]>(x, W, B)
+                }",
+            )
+            .into("?")
+            .but_not_with("strides = [2, 2]", "strides = [1, 2]")
+            .but_not_with("strides = [2, 2]", "strides = [2, 2], output_padding = [1, 1]");
+    }
+
+    #[test]
+    fn only_a_sliding_window_is_offered_winograds_method() {
+        rule("convolving by Winograd's method")
+            .turns(
+                "(float[1, 8, 9, 9] x, float[8, 8, 3, 3] W) => (y) { y = Conv<strides = [1, 1]>(x, W) }",
+            )
+            .into("Transpose Conv Transpose")
+            .but_not_with("[1, 1]", "[2, 2]")
+            .but_not_with("Conv<", "ConvTranspose<");
+    }
+
+    #[test]
+    fn convolutions_write_their_channels_of_a_concat() {
+        rule("convolving straight into a Concat")
+            .turns(
+                "(float[1, 8, 4, 4] x, float[8, 8, 1, 1] V, float[8, 8, 1, 1] W) => (y) {
+                    a = Conv(x, V)  b = Conv(x, W)  y = Concat<axis = 1>(a, b)
+                }",
+            )
+            .into("Transpose Gapped Conv Conv Transpose")
+            .but_not_with("axis = 1", "axis = 2")
+            .but_not_with("(y)", "(y, a, b)");
+    }
+}

@@ -44,3 +44,32 @@ fn are_equal(a: Val<'_>, b: Val<'_>) -> bool {
             None => content(a) == Some(true) && a.descriptor() == b.descriptor(),
         }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn equal_nodes_are_computed_once() {
+        rule("reusing an equal node")
+            .turns(
+                "(float[n, 4] x) => (y) {
+                    a = Softmax<axis = 0>(x)  b = Softmax<axis = 0>(x)  y = Add(a, b)
+                }",
+            )
+            .into("Softmax Add")
+            .but_not_with("b = Softmax<axis = 0>", "b = Softmax<axis = 1>");
+    }
+
+    #[test]
+    fn products_with_other_epilogues_are_not_equal() {
+        rule("reusing an equal node")
+            .turns(
+                "(float[4, 4] x, float[4, 4] W) => (y) {
+                    a = Gemm(x, x)  b = Gemm<transB = 0>(x, x)  y = Concat<axis = 0>(a, b)
+                }",
+            )
+            .into("MatMul Concat")
+            .but_not_with("transB = 0", "transB = 1");
+    }
+}

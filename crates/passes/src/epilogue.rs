@@ -140,3 +140,65 @@ fn flush_bias(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     inputs[BIAS] = b.constant(Tensor::new(bias.shape(), flushed).ok()?);
     replace_with(b, &rebuilt(b, root, &inputs).out())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn an_activation_joins_a_product_that_only_it_reads() {
+        rule("fusing an activation into a product")
+            .turns(
+                "(float[n, 8] x, float[8, 8] W) => (y) { p = MatMul(x, W)  y = Relu(p) }",
+            )
+            .into("MatMul")
+            .but_not_with("(y)", "(y, p)")
+            .but_not_with("p = MatMul(x, W)", "m = MatMul(x, W)  p = Mul(m, x)");
+    }
+
+    #[test]
+    fn a_divisor_joins_a_product_only_if_its_reciprocal_is_exact() {
+        rule("fusing a factor into a product")
+            .turns(
+                "(float[n, 8] x, float[8, 8] W, float[8] B) => (y) <float divisor = {4}> {
+                    p = Gemm(x, W, B)  y = Div(p, divisor)
+                }",
+            )
+            .into("MatMul")
+            .but_not_with("{4}", "{41}")
+            .but_not_with("p = Gemm(x, W, B)", "m = Gemm(x, W, B)  p = Sigmoid(m)");
+    }
+
+    #[test]
+    fn a_factor_for_each_column_joins_the_weights() {
+        rule("fusing a factor into a product")
+            .turns(
+                "(float[8, 8] x, float[8, 8] W, float[8] Factors) => (y) {
+                    p = MatMul(x, W)  y = Mul(p, Factors)
+                }",
+            )
+            .into("MatMul")
+            .but_not_with("float[8] Factors", "float[8, 1] Factors");
+    }
+
+    #[test]
+    fn a_residual_must_have_the_shape_of_the_product() {
+        rule("fusing a sum or gate into a product")
+            .turns(
+                "(float[4, 8] x, float[8, 8] W, float[4, 8] r) => (y) { p = MatMul(x, W)  y = Add(p, r) }",
+            )
+            .into("MatMul")
+            .but_not_with("float[4, 8] r", "float[4, 1] r")
+            .but_not_with("Add", "Sub");
+    }
+
+    #[test]
+    fn a_subnormal_bias_is_zero() {
+        rule("zeroing subnormal biases")
+            .turns(
+                "(float[n, 8] x, float[8, 2] W) => (y) <float[2] bias = {1, 1e-40}> { y = Gemm(x, W, bias) }",
+            )
+            .into("MatMul")
+            .but_not_with("1e-40", "1e-37");
+    }
+}

@@ -183,3 +183,71 @@ fn sink_through_shuffle(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let shape: Vec<Dim> = to_channels_last(rank).into_iter().map(|axis| merged[axis].clone()).collect();
     define_channels_first(root, &[b.reshape(&swapped, &shape)], b)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn elementwise_work_stays_between_convolutions() {
+        rule("keeping channels last through element-wise work")
+            .turns(
+                "(float[1, 8, 4, 4] x, float[8, 8, 1, 1] W, float[8, 1, 1] Floor) => (y) {
+                    a = Conv(x, W)  b = Max(a, Floor)  y = Conv(b, W)
+                }",
+            )
+            .into("Transpose Conv Max Conv Transpose")
+            .but_not_with("Max(a, Floor)", "Softmax(a)");
+    }
+
+    #[test]
+    fn a_slice_stays_between_convolutions_unless_it_reverses() {
+        rule("keeping channels last through an operator with axes")
+            .turns(
+                "(float[1, 8, 4, 4] x, float[8, 8, 1, 1] W) => (y)
+                 <int64[1] start = {1}, int64[1] end = {3}, int64[1] step = {1}, int64[1] axis = {2}> {
+                    a = Conv(x, W)  b = Slice(a, start, end, axis, step)  y = Conv(b, W)
+                }",
+            )
+            .into("Transpose Conv Slice Conv Transpose")
+            .but_not_with("end = {3}, int64[1] step = {1}", "end = {-9}, int64[1] step = {-1}");
+    }
+
+    #[test]
+    fn a_reduction_reads_channels_last() {
+        rule("keeping channels last through a reduction")
+            .turns(
+                "(float[1, 8, 4, 4] x, float[8, 8, 1, 1] W) => (y) <int64[2] axes = {2, 3}> {
+                    a = Conv(x, W)  y = ReduceMean<keepdims = 0>(a, axes)
+                }",
+            )
+            .into("?")
+            .but_not_with("Conv(x, W)", "Transpose<perm = [0, 2, 1, 3]>(x)");
+    }
+
+    #[test]
+    fn a_shuffle_of_channels_stays_between_convolutions() {
+        rule("keeping channels last through a shuffle")
+            .turns(
+                "(float[1, 8, 4, 4] x, float[8, 8, 1, 1] W) => (y)
+                 <int64[5] split = {1, 2, 4, 4, 4}, int64[4] merged = {1, 8, 4, 4}> {
+                    a = Conv(x, W)  s = Reshape(a, split)  t = Transpose<perm = [0, 2, 1, 3, 4]>(s)
+                    b = Reshape(t, merged)  y = Conv(b, W)
+                }",
+            )
+            .into("Transpose Conv Transpose Conv Transpose")
+            .but_not_with("0, 2, 1, 3, 4", "0, 2, 1, 4, 3");
+    }
+
+    #[test]
+    fn an_instance_norm_reads_channels_last() {
+        rule("keeping channels last through a normalisation")
+            .turns(
+                "(float[1, 8, 4, 4] x, float[8, 8, 1, 1] W, float[8] Scale, float[8] Bias, float[4] Row) => (y) {
+                    a = Conv(x, W)  y = InstanceNormalization(a, Scale, Bias)
+                }",
+            )
+            .into("?")
+            .but_not_with("InstanceNormalization(a, Scale, Bias)", "LayerNormalization(a, Row)");
+    }
+}

@@ -26,6 +26,8 @@ mod rotary;
 mod rows;
 mod separable;
 pub mod simplify;
+#[cfg(test)]
+mod testing;
 mod trivial;
 
 use sardonyx_ir::{Goal, Rewrite, Rule, ShapedGraph, apply_rewrites, rewrite_for, run_pass};

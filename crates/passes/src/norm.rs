@@ -120,3 +120,65 @@ fn drop_neutral_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     (is_neutral && root.same_shape(normalised.shape()?, root.output(0)?.shape()?))
         .then(|| b.define(0, normalised.name()))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn arithmetic_over_the_last_axes_is_a_norm() {
+        rule("fusing a normalisation")
+            .turns(
+                "(float[8, 8] x, float[8] Gain) => (y) <int64[1] last = {-1}, float two = {2}, float tiny = {1e-5}> {
+                    mean = ReduceMean(x, last)  centred = Sub(x, mean)  square = Pow(centred, two)
+                    variance = ReduceMean(square, last)  padded = Add(variance, tiny)  deviation = Sqrt(padded)
+                    n = Div(centred, deviation)  y = Mul(n, Gain)
+                }",
+            )
+            .into("Norm")
+            .but_not_with("{-1}", "{0}")
+            .but_not_with("two = {2}", "two = {4}")
+            .but_not_with("Div(centred,", "Div(x,");
+    }
+
+    #[test]
+    fn tensorflows_arithmetic_is_a_norm() {
+        rule("fusing a distributed layer norm")
+            .turns(
+                "(float[n, 8] x, float[n, 8] z, float[8] Gain, float[8] Bias) => (y)
+                 <int64[1] last = {-1}, float tiny = {1e-5}> {
+                    mean = ReduceMean(x, last)  centred = Sub(x, mean)  square = Mul(centred, centred)
+                    variance = ReduceMean(square, last)  padded = Add(variance, tiny)  deviation = Sqrt(padded)
+                    inverse = Reciprocal(deviation)  factor = Mul(inverse, Gain)  product = Mul(x, factor)
+                    moved = Mul(mean, factor)  shift = Sub(Bias, moved)  y = Add(product, shift)
+                }",
+            )
+            .into("Norm")
+            .but_not_with("Mul(x, factor)", "Mul(z, factor)");
+    }
+
+    #[test]
+    fn a_bias_joins_a_norm_if_it_spans_the_row() {
+        rule("fusing a norm's scale or bias")
+            .turns(
+                "(float[8, 8] x, float[8] Gain, float[8] Bias) => (y) {
+                    n = LayerNormalization(x, Gain)  y = Add(n, Bias)
+                }",
+            )
+            .into("Norm")
+            .but_not_with("float[8] Bias", "float[8, 1] Bias")
+            .but_not_with("Add", "Mul");
+    }
+
+    #[test]
+    fn scales_of_one_are_dropped() {
+        rule("dropping a neutral scale or bias")
+            .turns(
+                "(float[n, 2, 8] x, float[2] Bias) => (y) <float[2] scale = {1, 1}> {
+                    y = InstanceNormalization(x, scale, Bias)
+                }",
+            )
+            .into("Norm Add")
+            .but_not_with("{1, 1}", "{1, 2}");
+    }
+}

@@ -130,3 +130,43 @@ fn narrow_later(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     }
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn a_rounding_is_kept_where_it_decides_something() {
+        rule("finding a rounding that no reader needs")
+            .turns(
+                "(float16[n, 8] x, float16[8, 8] W) => (y) { p = MatMul(x, W)  y = Tanh(p) }",
+            )
+            .into("?")
+            .but_not_with("Tanh", "Floor")
+            .but_not_with("(y)", "(y, p)");
+    }
+
+    #[test]
+    fn a_value_stays_wide_for_all_its_readers_or_none() {
+        rule("staying wide")
+            .turns(
+                "(float16[n, 8] x, float16[8, 8] W) => (y) {
+                    p = MatMul(x, W)  q = MatMul(p, W)  y = Concat<axis = 0>(q, x)
+                }",
+            )
+            .into("?")
+            .but_not_with("(q, x)", "(q, p)");
+    }
+
+    #[test]
+    fn a_value_is_moved_while_it_is_wide() {
+        rule("narrowing after moving")
+            .turns(
+                "(float16[8, 8] x, float16[8, 8] W) => (y) {
+                    p = MatMul(x, W)  t = Transpose(p)  y = MatMul(t, W)
+                }",
+            )
+            .into("?")
+            .but_not_with("(y)", "(y, t)");
+    }
+}

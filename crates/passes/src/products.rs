@@ -65,3 +65,48 @@ fn absorb_padding(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     inputs[0] = pad.input(0)?.name().clone();
     replace_with(b, &rebuilt(b, root, &inputs).attr("auto_pad", "NOTSET").attr("pads", pads).out())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn a_product_reads_its_matrices_transposed() {
+        rule("reading a factor transposed")
+            .turns(
+                "(float[4, 4, 4] x, float[4, 4, 4] z) => (y) {
+                    t = Transpose<perm = [0, 2, 1]>(z)  y = MatMul(x, t)
+                }",
+            )
+            .into("MatMul")
+            .but_not_with("0, 2, 1", "2, 1, 0");
+    }
+
+    #[test]
+    fn a_reshape_of_the_rows_moves_before_a_product() {
+        rule("multiplying without flattening")
+            .turns(
+                "(float[6, 8] x, float[8, 4] W) => (y) <int64[3] shape = {2, 3, 4}> {
+                    p = MatMul(x, W)  r = Reshape(p, shape)  y = Relu(r)
+                }",
+            )
+            .into("MatMul")
+            .but_not_with("{2, 3, 4}", "{2, 4, 3}");
+    }
+
+    #[test]
+    fn only_zeros_are_padded_inside_a_convolution() {
+        rule("padding inside a convolution")
+            .turns(
+                "(float[1, 8, 6, 6] x, float[8, 8, 3, 3] W) => (y)
+                 <int64[8] pads = {0, 0, 1, 2, 0, 0, 2, 1}, float fill = {0}> {
+                    a = Conv(x, W)  p = Pad(a, pads, fill)  y = Conv<pads = [1, 0, 0, 1]>(p, W)
+                }",
+            )
+            .into("Transpose Conv Conv Transpose")
+            .but_not_with("fill = {0}", "fill = {1}")
+            .but_not_with("Pad(", r#"Pad<mode = "edge">("#)
+            .but_not_with("1, 2, 0", "-1, 2, 0")
+            .but_not_with("{0, 0, 1", "{1, 0, 1");
+    }
+}

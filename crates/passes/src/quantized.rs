@@ -93,3 +93,57 @@ fn convolve_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let conv = with_epilogue_of("sardonyx.IntegerConv", root, factors, b)?;
     replace_with(b, &conv.attrs_of(root.node(), WINDOW_ATTRIBUTES).attr("group", filter.groups).out())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn a_scale_for_each_column_joins_an_integer_product() {
+        rule("scaling inside an integer product")
+            .turns(
+                "(uint8[8, 8] x, int8[8, 8] W, float[8] scale) => (y) {
+                    sums = MatMulInteger(x, W)  floats = Cast<to = 1>(sums)  y = Mul(floats, scale)
+                }",
+            )
+            .into("IntegerMatMul")
+            .but_not_with("float[8] scale", "float[8, 1] scale");
+    }
+
+    #[test]
+    fn scales_may_not_vary_along_the_sum() {
+        rule("multiplying before dequantising")
+            .turns(
+                "(uint8[8, 8] x, int8[8, 8] W, float[8] Scales) => (y) <float scale = {0.0001}> {
+                    a = DequantizeLinear(x, scale)  w = DequantizeLinear<axis = 1>(W, Scales)  y = MatMul(a, w)
+                }",
+            )
+            .into("IntegerMatMul")
+            .but_not_with("axis = 1", "axis = 0");
+    }
+
+    #[test]
+    fn bytes_with_one_scale_are_transposed_as_bytes() {
+        rule("transposing before dequantising")
+            .turns(
+                "(uint8[8, 8] x, float[8] Scales) => (y) <float scale = {0.01}> {
+                    floats = DequantizeLinear(x, scale)  y = Transpose(floats)
+                }",
+            )
+            .into("Transpose DequantizeLinear")
+            .but_not_with("(x, scale)", "(x, Scales)");
+    }
+
+    #[test]
+    fn scales_may_vary_only_by_output_channel() {
+        rule("convolving before dequantising")
+            .turns(
+                "(uint8[1, 8, 5, 5] x, int8[8, 8, 2, 2] W, float[8] Scales) => (y) <float scale = {0.0001}> {
+                    a = DequantizeLinear(x, scale)  w = DequantizeLinear<axis = 0>(W, Scales)
+                    y = Conv<strides = [2, 1]>(a, w)
+                }",
+            )
+            .into("Transpose IntegerConv Transpose")
+            .but_not_with("axis = 0", "axis = 1");
+    }
+}

@@ -58,3 +58,44 @@ fn reshape_first(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let shape: Vec<Dim> = order.iter().map(|&axis| to[axis].clone()).collect();
     replace_with(b, &b.transpose(&b.reshape(source.name(), &shape), &inverse(&order)))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn two_reshapes_are_one() {
+        rule("merging reshapes")
+            .turns(
+                "(float[4, 6] x) => (y) <int64[2] first = {2, 12}, int64[2] second = {3, 8}> {
+                    a = Reshape(x, first)  b = Reshape(a, second)  y = Softmax(b)
+                }",
+            )
+            .into("Softmax")
+            .but_not_with("Reshape(x, first)", "Transpose(x)");
+    }
+
+    #[test]
+    fn two_transposes_are_one() {
+        rule("merging transposes")
+            .turns(
+                "(float[2, 3, 4] x) => (y) {
+                    a = Transpose<perm = [1, 0, 2]>(x)  y = Transpose<perm = [0, 2, 1]>(a)
+                }",
+            )
+            .into("Transpose")
+            .but_not_with("Transpose<perm = [1, 0, 2]>", "Softmax");
+    }
+
+    #[test]
+    fn a_reshape_moves_up_if_the_axes_that_it_merges_were_neighbours() {
+        rule("reshaping before transposing")
+            .turns(
+                "(float[2, 4, 4] x) => (y) <int64[2] shape = {16, 2}> {
+                    t = Transpose<perm = [1, 2, 0]>(x)  y = Reshape(t, shape)
+                }",
+            )
+            .into("Transpose")
+            .but_not_with("1, 2, 0", "2, 1, 0");
+    }
+}

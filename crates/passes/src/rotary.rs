@@ -53,3 +53,23 @@ fn fuse_rotary(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn halves_that_are_swapped_and_negated_are_a_rotation() {
+        rule("fusing a rotary embedding")
+            .turns(
+                "(float[1, 2, n, 8] x, float[n, 8] cosines, float[n, 8] sines) => (y) {
+                    first, second = Split<axis = 3, num_outputs = 2>(x)  negated = Neg(second)
+                    turned = Concat<axis = 3>(negated, first)
+                    a = Mul(x, cosines)  b = Mul(turned, sines)  y = Add(a, b)
+                }",
+            )
+            .into("Rotary")
+            .but_not_with("first, second =", "second, first =")
+            .but_not_with("float[n, 8] sines", "float[2, n, 8] sines");
+    }
+}

@@ -95,3 +95,33 @@ fn select_early(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     .then_some(())?;
     replace_with(b, &b.reshape(&selected, root.output(0)?.shape()?))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn one_row_of_a_product_is_computed_alone() {
+        rule("selecting rows early")
+            .turns(
+                "(float[n, 5, 8] x, float[8, 8] W) => (y) <int64 first = {0}> {
+                    p = MatMul(x, W)  y = Gather<axis = 1>(p, first)
+                }",
+            )
+            .into("Slice MatMul")
+            .but_not_with("axis = 1", "axis = 2")
+            .but_not_with("(y)", "(y, p)");
+    }
+
+    #[test]
+    fn rows_that_are_normalised_together_stay_together() {
+        rule("selecting rows early")
+            .turns(
+                "(float[n, 5, 8] x, float[5, 8] Wide, float[8] Gain) => (y) <int64 last = {-1}> {
+                    p = LayerNormalization(x, Gain)  y = Gather<axis = 1>(p, last)
+                }",
+            )
+            .into("Slice Norm")
+            .but_not_with("(x, Gain)", "<axis = 1>(x, Wide)");
+    }
+}

@@ -70,3 +70,23 @@ fn fuse_neighbours(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     }
     replace_with(b, &node.out())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn a_depthwise_convolution_runs_with_pointwise_neighbours() {
+        rule("fusing a depthwise convolution with its neighbours")
+            .turns(
+                "(float[1, 8, 6, 6] x, float[16, 8, 1, 1] Up, float[16, 1, 3, 3] Own, float[16] B, float[8, 16, 1, 1] Down)
+                 => (y) {
+                    a = Conv(x, Up, B)  b = Relu(a)  c = Conv<group = 16, pads = [1, 1, 1, 1]>(b, Own)
+                    d = Sigmoid(c)  y = Conv(d, Down)
+                }",
+            )
+            .into("Transpose Separable Transpose")
+            .but_not_with("1, 1] ", "2, 1] ")
+            .but_not_with("=> (y)", "=> (y, b, d)");
+    }
+}

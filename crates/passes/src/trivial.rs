@@ -41,3 +41,34 @@ fn merge_factors(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let is_exact = root.is("Mul") && (is_power_of_two(first) || is_power_of_two(second));
     (is_exact && keeps_overflow).then(|| b.define(0, &times(b, x.name(), first * second)))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::rule;
+
+    #[test]
+    fn a_slice_of_everything_in_order_is_dropped() {
+        rule("dropping a no-op")
+            .turns(
+                "(float[4] x) => (y) <int64[1] start = {0}, int64[1] end = {9}, int64[1] step = {1}, int64[1] axis = {0}> {
+                    s = Slice(x, start, end, axis, step)  y = Softmax(s)
+                }",
+            )
+            .into("Softmax")
+            .but_not_with("{0}, int64[1] end = {9}, int64[1] step = {1}", "{3}, int64[1] end = {-9}, int64[1] step = {-1}")
+            .but_not_with("{9}", "{3}");
+    }
+
+    #[test]
+    fn factors_merge_only_if_no_bit_changes() {
+        rule("merging scale factors")
+            .turns(
+                "(float[n] x) => (y) <float first = {4}, float second = {3}> {
+                    a = Mul(x, first)  y = Mul(a, second)
+                }",
+            )
+            .into("Mul")
+            .but_not_with("{4}", "{7}")
+            .but_not_with("{3}", "{0.3}");
+    }
+}

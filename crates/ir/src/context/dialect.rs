@@ -14,7 +14,7 @@ type Parse = dyn Fn(&Attrs<'_>) -> Result<Arc<dyn Instance>> + Send + Sync;
 pub(crate) struct Definition {
     pub schema: Schema,
     pub parse: Box<Parse>,
-    rust_type: TypeId,
+    pub rust_type: TypeId,
 }
 
 /// The operators, opaque types, named attributes and rewrites of one domain.

@@ -1,7 +1,8 @@
 //! One application of an operator.
 
 use super::{Attribute, AttributeValue, Extra, Graph};
-use crate::{Attr, Name, Uniqued};
+use crate::op::InternalOp;
+use crate::{Attr, Mark, Name, Uniqued};
 
 /// An operator applied to named values.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +27,10 @@ pub struct Node {
     pub opset: Option<u32>,
     /// Documentation and metadata.
     pub extra: Extra,
+    /// The operator itself, if it is one that only the engine makes.
+    pub(crate) internal: Option<InternalOp>,
+    /// A bit for each [`Mark`].
+    pub(crate) marks: u8,
 }
 
 impl Node {
@@ -67,6 +72,12 @@ impl Node {
             AttributeValue::Uniqued(own) => Some(own.handle()),
             _ => None,
         }
+    }
+
+    /// Whether the engine has noted that on the node.
+    #[doc(hidden)]
+    pub fn has_mark(&self, mark: Mark) -> bool {
+        self.marks & mark as u8 != 0
     }
 
     /// What to call the node in a message: its name, or else that of its first output.

@@ -26,6 +26,7 @@ pub(crate) trait Instance: Send + Sync {
     }
 }
 
+#[derive(Debug)]
 pub(crate) struct AsOp<T>(pub T);
 
 impl<T: Op> Instance for AsOp<T> {

@@ -3,7 +3,7 @@
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Budget, DType, Element, TensorView, TensorViewMut, Value, ValueRef};
 
-use super::{Param, Params, Scratch};
+use super::{Kernel, Param, Params, Scratch};
 use crate::{Result, bail, ensure};
 
 /// The place for one output of a kernel.
@@ -22,7 +22,7 @@ pub enum Output<'a> {
 
 impl Output<'_> {
     /// The value that the kernel supplied for output `index`, where it had to supply one.
-    pub fn into_supplied((index, output): (usize, Self)) -> Result<Option<Value>> {
+    fn into_supplied((index, output): (usize, Self)) -> Result<Option<Value>> {
         match output {
             Self::Set(value) => Ok(Some(value)),
             Self::Open => bail!(Internal, "the kernel did not set output {index}"),
@@ -62,6 +62,25 @@ pub struct Io<'a> {
 }
 
 impl<'a> Io<'a> {
+    /// Runs `kernel`, unless all of the node's own `count` outputs that are wanted are empty. Each output's place is
+    /// then taken out, and `supplied` gets the value of any that the kernel had to supply.
+    #[doc(hidden)]
+    #[inline]
+    pub fn call(&mut self, kernel: &Kernel, count: usize, supplied: &mut Vec<Option<Value>>) -> Result<()> {
+        let needs_work = |output: &Output<'_>| match output {
+            Output::Shaped(tensor) => !tensor.is_empty(),
+            other => matches!(other, Output::Open),
+        };
+        if self.outputs.iter().take(count).any(needs_work) {
+            kernel(self)?;
+        }
+        supplied.clear();
+        for output in self.outputs.drain(..).enumerate() {
+            supplied.push(Output::into_supplied(output)?);
+        }
+        Ok(())
+    }
+
     /// The number of inputs, counting any that are skipped or released.
     pub fn input_count(&self) -> usize {
         self.inputs.len()

@@ -3,6 +3,7 @@
 mod attrs;
 mod infer;
 mod instance;
+mod internal;
 mod io;
 mod lower;
 mod operands;
@@ -12,6 +13,8 @@ pub use attrs::{Attrs, FromAttribute};
 pub use infer::Infer;
 pub(crate) use infer::Inferred;
 pub(crate) use instance::{AsComposite, AsOp, Geometry, Instance};
+pub(crate) use internal::InternalOp;
+pub use internal::{Inputs, Internal, Mark};
 pub use io::{Bodies, Io, Output, check_cancelled};
 pub use lower::{Kernel, Lower, Lowered, Packing, Param, Params, Prepared, Scratch};
 pub use operands::Operands;

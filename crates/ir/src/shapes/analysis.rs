@@ -13,15 +13,7 @@ use crate::limits::{MAX_NESTING, MAX_RANK};
 use crate::model::Node;
 use crate::op::{Inferred, Instance};
 use crate::scope::Meaning;
-use crate::{Attrs, Builder, Descriptor, Error, ErrorKind, Infer, Name, Operands, Result, bail, ensure};
-
-/// The attribute that marks a Cast which rounds a widened result back to the model's type.
-pub(crate) const NARROWS_BACK: &str = "sardonyx_narrows_back";
-
-/// Whether `node` is a Cast that the engine added after an operator that [widens](crate::Schema::widens).
-pub fn is_narrowing_back(node: &Node) -> bool {
-    node.attribute(NARROWS_BACK).is_some()
-}
+use crate::{Attrs, Builder, Descriptor, Error, ErrorKind, Infer, Mark, Name, Operands, Result, bail, ensure};
 
 /// What an operator made of a node.
 #[derive(Default)]
@@ -110,7 +102,7 @@ impl ShapesContext {
         let wanted = (0..outputs.len()).map(|index| operands.wants(index));
         let results = builder.like(node, &Vec::from_iter(&inputs)).outs_where(wanted);
         for (index, wide) in results.iter().enumerate().filter(|&(index, _)| operands.wants(index)) {
-            let narrow = |dtype| builder.op("Cast", &[wide]).attr("to", dtype).attr(NARROWS_BACK, true).out();
+            let narrow = |dtype| builder.op("Cast", &[wide]).attr("to", dtype).marked(Mark::NarrowsBack).out();
             builder.define(index, &half(&outputs[index]).map_or_else(|| wide.clone(), narrow));
         }
         Some(builder.finish().unwrap_or_default())

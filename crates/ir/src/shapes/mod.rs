@@ -17,7 +17,6 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use analysis::Analysis;
-pub use analysis::is_narrowing_back;
 pub use conditions::{Assume, Requirement};
 use constraints::Pairs;
 pub use events::{Event, EventCallback, EventKind, EventLog};

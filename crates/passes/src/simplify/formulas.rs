@@ -60,3 +60,20 @@ impl Rewrite for Reuse {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::file_rule;
+
+    #[test]
+    fn a_size_is_read_once() {
+        file_rule("reusing a known size")
+            .turns(
+                "(float[n, 4] x) => (first, second) {
+                    first = Shape(x)  r = Relu(x)  second = Shape(r)
+                }",
+            )
+            .into("Shape Identity")
+            .but_not_with("Relu", "Transpose");
+    }
+}

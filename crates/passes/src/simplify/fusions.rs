@@ -165,3 +165,84 @@ fn fuse_norm_bias(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         )
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::file_rule;
+
+    #[test]
+    fn a_batch_norm_joins_the_weights() {
+        file_rule("folding a batch normalisation")
+            .turns(
+                "(float[1, 2, 4, 4] x, float[2, 2, 1, 1] W, float[2] Scale, float[2] Bias, float[2] Mean) => (y)
+                 <float[2] variance = {0.5, 2}> {
+                    c = Conv(x, W)  y = BatchNormalization(c, Scale, Bias, Mean, variance)
+                }",
+            )
+            .into("Conv")
+            .but_not_with("(y)", "(y, c)")
+            .but_not_with("Mean", "mean");
+    }
+
+    #[test]
+    fn a_moderate_constant_for_each_channel_joins_the_bias() {
+        file_rule("folding a factor or bias into a convolution")
+            .turns(
+                "(float[1, 2, 2, 2] x, float[2, 2, 1, 1] W, float[2] B) => (y) <float[2, 1, 1] added = {1, 2}> {
+                    c = Conv(x, W, B)  y = Add(c, added)
+                }",
+            )
+            .into("Conv")
+            .but_not_with("float[2, 1, 1] added", "float[2] added")
+            .but_not_with("{1, 2}", "{1, 12582912}");
+    }
+
+    #[test]
+    fn only_zeros_are_padded_inside_a_convolution() {
+        file_rule("padding inside a convolution")
+            .turns(
+                "(float[1, 2, 6, 6] x, float[2, 2, 3, 3] W) => (y) <int64[8] pads = {0, 0, 1, 2, 0, 0, 2, 1}> {
+                    p = Pad(x, pads)  y = Conv<pads = [1, 0, 0, 1]>(p, W)
+                }",
+            )
+            .into("Conv")
+            .but_not_with("Pad(", r#"Pad<mode = "edge">("#)
+            .but_not_with("pads = [1, 0, 0, 1]", r#"auto_pad = "SAME_UPPER""#);
+    }
+
+    #[test]
+    fn a_product_of_matrices_and_a_sum_are_a_gemm() {
+        file_rule("fusing a product and a sum")
+            .turns(
+                "(float[4, 8] x, float[8, 8] W, float[8] B) => (y) { p = MatMul(x, W)  y = Add(p, B) }",
+            )
+            .into("Gemm")
+            .but_not_with("[4, 8]", "[2, 4, 8]");
+    }
+
+    #[test]
+    fn arithmetic_with_a_scale_is_a_layer_norm() {
+        file_rule("fusing a normalisation")
+            .turns(
+                "(float[8, 8] x, float[8] Gain) => (y) <int64[1] last = {-1}, float two = {2}, float tiny = {1e-5}> {
+                    mean = ReduceMean(x, last)  centred = Sub(x, mean)  square = Pow(centred, two)
+                    variance = ReduceMean(square, last)  padded = Add(variance, tiny)  deviation = Sqrt(padded)
+                    n = Div(centred, deviation)  y = Mul(n, Gain)
+                }",
+            )
+            .into("LayerNormalization")
+            .but_not_with("float[8] Gain", "float[8, 1] Gain");
+    }
+
+    #[test]
+    fn a_bias_joins_a_norm_that_has_none() {
+        file_rule("fusing a norm's bias")
+            .turns(
+                "(float[n, 8] x, float[8] Gain, float[8] Bias) => (y) {
+                    n = LayerNormalization(x, Gain)  y = Add(n, Bias)
+                }",
+            )
+            .into("LayerNormalization")
+            .but_not_with("(x, Gain)", "(x, Gain, Gain)");
+    }
+}

@@ -127,3 +127,78 @@ fn merge_concats(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     (inputs.len() > root.node().inputs.len()).then_some(())?;
     replace_with(b, &b.like(root.node(), &inputs).out())
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::file_rule;
+
+    #[test]
+    fn padding_by_nothing_is_dropped() {
+        file_rule("dropping a no-op")
+            .turns(
+                "(float[4] x) => (y) <int64[2] pads = {0, 0}> { p = Pad(x, pads)  y = Relu(p) }",
+            )
+            .into("Relu")
+            .but_not_with("{0, 0}", "{1, -1}");
+    }
+
+    #[test]
+    fn two_unsqueezes_are_one() {
+        file_rule("merging unsqueezes")
+            .turns(
+                "(float[n, m] x) => (y) <int64[1] first = {0}, int64[1] second = {2}> {
+                    a = Unsqueeze(x, first)  y = Unsqueeze(a, second)
+                }",
+            )
+            .into("Unsqueeze")
+            .but_not_with("Unsqueeze(x, first)", "Relu(x)");
+    }
+
+    #[test]
+    fn a_computed_shape_becomes_a_constant_if_one_can_say_it() {
+        file_rule("reshaping to a constant shape")
+            .turns(
+                "(float[n, m, 4] x) => (y) <int64[2] halves = {2, 2}> {
+                    sizes = Shape<end = 2>(x)  shape = Concat<axis = 0>(sizes, halves)  y = Reshape(x, shape)
+                }",
+            )
+            .into("Reshape")
+            .but_not_with("(sizes, halves)", "(halves, sizes)");
+    }
+
+    #[test]
+    fn sizes_that_an_input_has_already_need_no_expanding() {
+        file_rule("expanding to a constant shape")
+            .turns(
+                "(float[n, 1] x, float[m, 1] z) => (y) <int64[1] width = {4}> {
+                    rows = Shape<end = 1>(x)  shape = Concat<axis = 0>(rows, width)  y = Expand(x, shape)
+                }",
+            )
+            .into("Expand")
+            .but_not_with("(rows, width)", "(width, rows)");
+    }
+
+    #[test]
+    fn slices_of_different_axes_are_one() {
+        file_rule("merging slices")
+            .turns(
+                "(float[6, 6] x) => (y) <int64[1] zero = {0}, int64[1] one = {1}, int64[1] four = {4}> {
+                    a = Slice(x, one, four, zero)  y = Slice(a, one, four, one)
+                }",
+            )
+            .into("Slice")
+            .but_not_with("four, one)", "four, zero)");
+    }
+
+    #[test]
+    fn concatenations_along_one_axis_are_one() {
+        file_rule("merging concatenations")
+            .turns(
+                "(float[2, 2] x, float[4, 2] z) => (y) {
+                    a = Concat<axis = 0>(x, x)  y = Concat<axis = 0>(a, z)
+                }",
+            )
+            .into("Concat")
+            .but_not_with("<axis = 0>(a, z)", "<axis = 1>(a, z)");
+    }
+}
