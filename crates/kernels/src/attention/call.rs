@@ -229,8 +229,8 @@ impl Call<'_> {
         let (spec, group) = (self.spec, self.group());
         let (query, length) =
             (row / group, spec.key_lengths.map_or(spec.keys, |lengths| lengths[item]) as i128);
-        let position =
-            spec.first_position.map_or(length - spec.queries as i128, |first| first as i128) + query as i128;
+        let earlier = (length - spec.queries as i128).max(if spec.right_padded { 0 } else { i128::MIN });
+        let position = spec.first_position.map_or(earlier, |first| first as i128) + query as i128;
         let start = spec.look_back.map_or(0, |back| position - back as i128).clamp(0, length) as usize;
         let end =
             spec.look_ahead.map_or(length, |ahead| position + ahead as i128 + 1).clamp(0, length) as usize;

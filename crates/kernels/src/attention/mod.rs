@@ -91,6 +91,9 @@ pub struct AttentionSpec<'a> {
     /// The position of the first query among the keys. Without it, the last query is at the last key
     /// of its item.
     pub first_position: Option<isize>,
+    /// Whether, without a first position, an item with fewer keys than queries has its first query at its
+    /// first key. Its last queries are then padding.
+    pub right_padded: bool,
     /// How many keys before its own position a query sees, if not all: a sliding window.
     pub look_back: Option<usize>,
     /// How many keys after its own position a query sees, if not all. Zero makes attention causal.

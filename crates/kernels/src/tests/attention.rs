@@ -19,7 +19,9 @@ fn naive_row(spec: &AttentionSpec, [q, k, v]: &[Heads; 3], [item, head, query]: 
         spec.key_lengths.map_or(spec.keys, |lengths| lengths[item]),
         head / (spec.query_heads / spec.key_heads),
     );
-    let position = spec.first_position.unwrap_or(length as isize - spec.queries as isize) + query as isize;
+    let padding = if spec.right_padded { spec.queries.saturating_sub(length) } else { 0 };
+    let last_at_end = (length + padding) as isize - spec.queries as isize;
+    let position = spec.first_position.unwrap_or(last_at_end) + query as isize;
     let score = |key: usize| {
         let term = |i| f64::from(at(q, [item, head, query, i])) * f64::from(at(k, [item, key_head, key, i]));
         let score = f64::from(spec.scale) * (0..spec.head_size).map(term).sum::<f64>();
@@ -93,6 +95,7 @@ fn attention_matches_naive_attention() {
             mask: random.pick(&masks),
             key_lengths: random.pick(&[None, None, Some(&lengths[..])]),
             first_position: random.pick(&[None, None, Some(0), Some(-3), Some(500)]),
+            right_padded: random.flip(),
             look_back: random.pick(&[None, None, Some(0), Some(20), Some(600)]),
             look_ahead: random.pick(&[None, Some(0), Some(3)]),
             sinks: random.pick(&[None, None, Some(&sinks[..])]),

@@ -28,6 +28,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
             ],
             scale: attrs.get("scale")?,
             softcap: attrs.get("softcap")?,
+            right_padded: attrs.or("right_padded", false)?,
             look_back: attrs.get("look_back")?,
             look_ahead: attrs.get("look_ahead")?,
             zero_if_masked: attrs.or("zero_if_masked", false)?,
@@ -51,6 +52,8 @@ pub struct Attention {
     pub scale: Option<f32>,
     /// Replaces each score `s` by `cap·tanh(s/cap)`.
     pub softcap: Option<f32>,
+    /// Whether, without a position, an item with fewer keys than queries has its first query at its first key.
+    pub right_padded: bool,
     /// How many keys before its position a query sees, if not all.
     pub look_back: Option<usize>,
     /// How many keys after its position a query sees, if not all.
@@ -160,6 +163,7 @@ impl Op for Attention {
                 softcap: op.softcap,
                 key_lengths: given.map(|_| &lengths[..]),
                 first_position: first_position.map(|position| io.param(position) as isize),
+                right_padded: op.right_padded,
                 look_back: op.look_back,
                 look_ahead: op.look_ahead,
                 sinks: io.read_optional(SINKS)?,
