@@ -12,11 +12,7 @@ pub const SCALES: usize = FIRST_OWN_INPUT;
 pub const ZERO_POINTS: usize = SCALES + 1;
 
 pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("BlockMatMul").inputs(SCALES + 1..=ZERO_POINTS + 1).widens(), |attrs| {
-        let (format, epilogue) = (BlockFormat::parse(attrs)?, Epilogue::parse(attrs)?);
-        ensure!(format.bits != 2, Unsupported, "there is no kernel for codes of 2 bits");
-        Ok(BlockMatMul { format, rounds: attrs.or("accuracy_level", 0i64)? == 4, epilogue })
-    });
+    dialect.op(Schema::new("BlockMatMul").inputs(SCALES + 1..=ZERO_POINTS + 1).widens(), BlockMatMul::parse);
 }
 
 /// The layout of weights as in `com.microsoft.MatMulNBits`: each column's codes in turn, in whole blocks.
@@ -54,6 +50,48 @@ impl BlockFormat {
     pub fn bytes(&self, codes: &Dim) -> Dim {
         codes.ceil_div(8 / self.bits)
     }
+
+    /// Checks the inputs that hold the codes, scales and optional zero points of `count` matrices.
+    pub(super) fn check(&self, cx: &mut Infer, inputs: [usize; 3], dtype: DType, count: &Dim) -> Result<()> {
+        let blocks = self.blocks();
+        let zeros_are_packed = cx.has(inputs[2]) && cx.dtype(inputs[2])? == DType::U8;
+        let zeros = if zeros_are_packed { (DType::U8, self.bytes(&blocks)) } else { (dtype, blocks.clone()) };
+        let codes = (DType::U8, self.bytes(&(&blocks * Dim::from(self.block))));
+        for (index, (wanted, per_column)) in inputs.into_iter().zip([codes, (dtype, blocks), zeros]) {
+            if index != inputs[2] || cx.has(index) {
+                cx.dtype_in(index, |own| own == wanted)?;
+                let reason = format!("the size of `{}` must agree with K, N and block_size", cx.name(index));
+                let len = per_column * Dim::from(self.columns) * count;
+                cx.require_equal(Dim::product(cx.shape(index)?), len, reason)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Packs matrix `index` of the `count` that the tensors hold.
+    pub(super) fn pack(
+        &self,
+        gemm: BlockGemm,
+        executor: &Executor,
+        (codes, scales, zeros): (TensorView, TensorView, Option<TensorView>),
+        (index, count): (usize, usize),
+    ) -> Result<PackedBlocks> {
+        fn part<T>(all: &[T], index: usize, count: usize) -> &[T] {
+            &all[all.len() / count * index..][..all.len() / count]
+        }
+        let zero_points = match zeros {
+            None => BlockZeroPoints::Middle,
+            Some(zeros) if zeros.dtype() == DType::U8 => {
+                BlockZeroPoints::Codes(part(zeros.as_bytes(), index, count))
+            }
+            Some(zeros) => BlockZeroPoints::Float(part(zeros.as_slice()?, index, count)),
+        };
+        let Self { depth, columns, bits, block } = *self;
+        let (codes, scales) = (part(codes.as_bytes(), index, count), part(scales.as_slice()?, index, count));
+        let packed =
+            gemm.pack(executor, &BlockWeights { depth, columns, bits, block, codes, scales, zero_points })?;
+        sardonyx_ir::check_cancelled().map(|()| packed)
+    }
 }
 
 /// The last axis of input 0 times the weights whose codes are input 1.
@@ -67,27 +105,37 @@ pub struct BlockMatMul {
     pub epilogue: Epilogue,
 }
 
+impl BlockMatMul {
+    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
+        let (format, epilogue) = (BlockFormat::parse(attrs)?, Epilogue::parse(attrs)?);
+        ensure!(format.bits != 2, Unsupported, "there is no kernel for codes of 2 bits");
+        Ok(Self { format, rounds: attrs.or("accuracy_level", 0i64)? == 4, epilogue })
+    }
+
+    /// Computes `output = epilogue(a·b)`, for as many rows as `output` has.
+    pub(super) fn multiply(
+        &self,
+        (gemm, executor): (BlockGemm, &Executor),
+        a: &[f32],
+        b: &PackedBlocks,
+        output: &mut [f32],
+        epilogue: &sardonyx_kernels::Epilogue,
+    ) {
+        let BlockFormat { depth, columns, .. } = self.format;
+        let (rows, c) = (output.len() / columns, RowsMut::new(output, columns));
+        match self.rounds {
+            true => gemm.multiply_rounded(executor, rows, Rows::new(a, depth), b, c, epilogue),
+            false => gemm.multiply(executor, Matrix::new(a, rows, depth), b, c, epilogue),
+        }
+    }
+}
+
 impl Op for BlockMatMul {
     type Geometry = ();
 
     fn infer(&self, cx: &mut Infer) -> Result<()> {
         let (format, dtype) = (self.format, cx.dtype_in(0, |dtype| dtype == DType::F32 || dtype.is_half())?);
-        let blocks = format.blocks();
-        let zeros_are_packed = cx.has(ZERO_POINTS) && cx.dtype(ZERO_POINTS)? == DType::U8;
-        let zeros =
-            if zeros_are_packed { (DType::U8, format.bytes(&blocks)) } else { (dtype, blocks.clone()) };
-        let codes = (DType::U8, format.bytes(&(&blocks * Dim::from(format.block))));
-        for (index, (wanted, per_column)) in [(1, codes), (SCALES, (dtype, blocks)), (ZERO_POINTS, zeros)] {
-            if index != ZERO_POINTS || cx.has(index) {
-                cx.dtype_in(index, |own| own == wanted)?;
-                let reason = format!("the size of `{}` must agree with K, N and block_size", cx.name(index));
-                cx.require_equal(
-                    Dim::product(cx.shape(index)?),
-                    per_column * Dim::from(format.columns),
-                    reason,
-                )?;
-            }
-        }
+        format.check(cx, [1, SCALES, ZERO_POINTS], dtype, &Dim::ONE)?;
         let Some((depth, outer)) = cx.shape(0)?.split_last() else {
             bail!(InvalidModel, "a factor cannot be a scalar")
         };
@@ -104,45 +152,21 @@ impl Op for BlockMatMul {
         let packed = cx.pack(&[1, SCALES, ZERO_POINTS], (), |weights| {
             let (codes, scales, zeros) =
                 (weights.input(1)?, weights.input(SCALES)?, weights.optional(ZERO_POINTS)?);
-            op.pack(gemm, weights.executor(), codes.view(), scales.view(), zeros.as_ref().map(Tensor::view))
+            let tensors = (codes.view(), scales.view(), zeros.as_ref().map(Tensor::view));
+            op.format.pack(gemm, weights.executor(), tensors, (0, 1))
         })?;
         cx.kernel(move |io| {
-            let (executor, BlockFormat { depth, columns, .. }) = (io.executor(), op.format);
+            let executor = io.executor();
             let b = match &packed {
                 Some(packed) => &**packed,
                 None => {
-                    &op.pack(gemm, executor, io.input(1)?, io.input(SCALES)?, io.optional(ZERO_POINTS))?
+                    let tensors = (io.input(1)?, io.input(SCALES)?, io.optional(ZERO_POINTS));
+                    &op.format.pack(gemm, executor, tensors, (0, 1))?
                 }
             };
-            let (a, output, epilogue) = (io.read(0)?, io.write::<f32>(0)?, op.epilogue.bind(io, columns)?);
-            let (rows, c) = (output.len() / columns, RowsMut::new(output, columns));
-            match op.rounds {
-                true => gemm.multiply_rounded(executor, rows, Rows::new(a, depth), b, c, &epilogue),
-                false => gemm.multiply(executor, Matrix::new(a, rows, depth), b, c, &epilogue),
-            }
+            let epilogue = op.epilogue.bind(io, op.format.columns)?;
+            op.multiply((gemm, executor), io.read(0)?, b, io.write(0)?, &epilogue);
             Ok(())
         })
-    }
-}
-
-impl BlockMatMul {
-    fn pack(
-        &self,
-        gemm: BlockGemm,
-        executor: &Executor,
-        codes: TensorView,
-        scales: TensorView,
-        zeros: Option<TensorView>,
-    ) -> Result<PackedBlocks> {
-        let zero_points = match zeros {
-            None => BlockZeroPoints::Middle,
-            Some(zeros) if zeros.dtype() == DType::U8 => BlockZeroPoints::Codes(zeros.as_bytes()),
-            Some(zeros) => BlockZeroPoints::Float(zeros.as_slice()?),
-        };
-        let (BlockFormat { depth, columns, bits, block }, codes, scales) =
-            (self.format, codes.as_bytes(), scales.as_slice()?);
-        let packed =
-            gemm.pack(executor, &BlockWeights { depth, columns, bits, block, codes, scales, zero_points })?;
-        sardonyx_ir::check_cancelled().map(|()| packed)
     }
 }

@@ -9,6 +9,7 @@ pub mod chain;
 pub mod conv;
 pub mod epilogue;
 mod gapped;
+pub(crate) mod grouped_matmul;
 pub mod integer;
 mod integer_conv;
 mod integer_matmul;
@@ -45,6 +46,7 @@ pub(crate) fn register(dialect: &mut Dialect) {
     append::register(dialect);
     attention::register(dialect);
     block_matmul::register(dialect);
+    grouped_matmul::register(dialect);
     integer_conv::register(dialect);
     integer_matmul::register(dialect);
     rotary::register(dialect);
