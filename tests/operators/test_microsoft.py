@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
-from support import WAYS, assert_same, check, ints, normal, one_node, run
+from support import WAYS, assert_same, check, ints, normal, one_node, run, session
 from test_quantize import F32, I8, U8, codes, scales
 
 import sardonyx
@@ -131,6 +131,67 @@ WIDE = [np.cos(normal(400, 8)), np.sin(normal(400, 8))]
     grouped(3, 6, [9], None, None, None, normal(1, 4, 3, 9), normal(4)),
 )
 def test_grouped_query_attention(case):
+    check(*case)
+
+
+def test_a_cache_that_evicts_can_be_carried():
+    window = {"local_window_size": 3, "num_heads": 4, "kv_num_heads": 2}
+    new = [normal(1, 8, width, seed=seed) for seed, width in enumerate([64, 32, 32])]
+    whole = node("GroupQueryAttention", *new, None, None, i32(7), np.int32(8), outputs=3, **window)
+    model, _ = grouped(1, 3, [1], local_window_size=3, sliding_window_cache=1)
+    for cache in model.graph.input[3:5]:
+        cache.type.tensor_type.shape.dim[2].dim_param = "rows"
+    state = session(model).carry({"y1": "x3", "y2": "x4"})
+    feeds = [{f"x{i}": x[:, step, None] for i, x in enumerate(new)} for step in range(8)]
+    steps = [state.run(feed | {"x5": i32(step), "x6": np.array(step + 1, np.int32)})[0] for step, feed in enumerate(feeds)]
+    assert_same(np.concatenate(steps, 1), run(*whole, engine=onnxruntime)[0])
+    assert state["x3"].shape == (1, 2, 3, 16)
+
+
+def test_sparse_attention_on_items_of_two_lengths():
+    """With every block in the layout, it is ordinary attention."""
+    model, feed = grouped(1, 32, [20, 7])
+    operands = [*(feed[f"x{i}"] for i in range(5)), i32([0, 1, 3]), i32([0, 0, 1]), np.int32(20), i32(20, 7)]
+    sparse = node("SparseAttention", *operands, num_heads=4, kv_num_heads=2, sparse_block_size=16)
+    check(*sparse, run(model, feed, engine=onnxruntime)[:1])
+
+
+@pytest.mark.parametrize("dtype", [U8, I8])
+@pytest.mark.parametrize("has_segments", [False, True])
+def test_quantised_embeddings(has_segments, dtype):
+    tables = [codes(*shape).view(dtype) for shape in [(5, 24), (4, 24), (2, 24), (24,), (24,)]]
+    steps, zeros = list(F32([0.01, 0.02, 0.03, 0.004, 0.005])), list(np.array([100, 3, 50, 0, 120], dtype))
+    if not has_segments:
+        tables[2] = steps[2] = zeros[2] = None
+    inputs = [IDS, IDS % 2 if has_segments else None, *tables, i32([1, 1, 0], [1, 0, 0]), *steps, *zeros]
+    check(*node("QEmbedLayerNormalization", *inputs, outputs=2))
+
+
+def linear_attention(query_heads, key_heads, heads, rule, decays=1):
+    sizes = [query_heads * 4, key_heads * 4, heads * 3]
+    operands = [normal(2, 5, size, seed=seed) / 2 for seed, size in enumerate(sizes)]
+    decay = -np.abs(normal(2, 5, heads * decays)) if "gated" in rule else None
+    beta = np.abs(np.cos(normal(2, 5, heads))) if "delta" in rule else None
+    options = {"q_num_heads": query_heads, "kv_num_heads": heads, "update_rule": rule}
+    return node("LinearAttention", *operands, normal(2, heads, 4, 3), decay, beta, outputs=2, **options)
+
+
+@cases(
+    linear_attention(2, 2, 2, "linear"),
+    linear_attention(4, 2, 2, "gated", decays=4),
+    linear_attention(2, 2, 4, "gated_delta"),
+    linear_attention(4, 2, 4, "delta"),
+    linear_attention(2, 1, 4, "gated_delta"),
+    node("CausalConvWithState", X, normal(5, 1, 3), normal(5), normal(2, 5, 2), activation="silu", outputs=2),
+    node("CausalConvWithState", X, normal(24, 1, 3), channels_last=1, dilation=2, outputs=2),
+    node("CausalConvWithState", normal(2, 5, 3, 2), normal(6, 1, 2), None, normal(2, 1, 3, 2), channels_last=1, outputs=2),
+    node("LinearAttentionGate", X * 20, ROW, OTHER_ROW, SKIP, outputs=2),
+    node("LinearAttentionGate", X, ROW, OTHER_ROW),
+    node("GatedRMSNorm", X, ROW[:8], SKIP),
+    node("GatedRMSNorm", X, ROW, SKIP, activation="sigmoid", epsilon=0.1),
+    node("GatedAdd", X, SKIP, normal(2, 5, 1)),
+)
+def test_recurrent_layers(case):
     check(*case)
 
 
@@ -261,6 +322,10 @@ def test_lstm_with_quantised_weights():
     [
         (node("RotaryEmbedding", X, ints(18), COS, SIN), "position 20 is outside"),
         (grouped(1, 3, [9]), "total length cannot exceed"),
+        (grouped(2, 9, [5], *[None] * 9, i32(3)), "cannot have 3 of 2 new tokens"),
+        (grouped(1, 2, [9], local_window_size=4, sliding_window_cache=1), "the cache can hold only 2"),
+        (grouped(1, 3, [4], k_quant_type="PER_TENSOR"), "a quantised cache of float32"),
+        (node("Attention", *PROJECTION, num_heads=3, do_rotary=1), "`do_rotary` is 1"),
         (node("MatMulNBits", X, codes(3, 1, 8), scales(3), K=24, N=3, block_size=16), "must agree with K"),
     ],
 )

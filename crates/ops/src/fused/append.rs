@@ -3,9 +3,13 @@
 use sardonyx_cpu::Executor;
 
 use crate::support::prelude::*;
+use crate::support::quantized::is_byte;
+
+const COUNTS: usize = 4;
+const DROPPED: usize = 5;
 
 pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Append").inputs(4..=4), |attrs| {
+    dialect.op(Schema::new("Append").inputs(4..=DROPPED + 1), |attrs| {
         Ok(Append { rows_first: attrs.or("rows_first", false)? })
     });
 }
@@ -13,11 +17,51 @@ pub(crate) fn register(dialect: &mut Dialect) {
 /// Takes new rows as `[batch, tokens, heads, size]`, optionally a cache as `[batch, heads, rows, size]`, the
 /// rows that each item keeps of it, and the least number of rows for the result. The new rows follow the
 /// kept ones, and zeros follow them.
+///
+/// Two more inputs are optional: how many of each item's new rows count, and how many rows then leave its
+/// front. With the first, the result need not have room for all the new rows.
 #[derive(Clone, Copy)]
 struct Append {
     /// Whether the cache and the result have their rows and their batch swapped. If every item then keeps all
     /// its rows, they stay where they are.
     rows_first: bool,
+}
+
+/// The rows that each item takes, as inputs 2, 4 and 5 give them.
+#[derive(Clone, Copy)]
+struct Shares<'a> {
+    kept: &'a [i64],
+    counts: Option<&'a [i64]>,
+    dropped: Option<&'a [i64]>,
+    tokens: usize,
+}
+
+impl Shares<'_> {
+    /// An item's kept, new and dropped rows. A negative number comes out too large to pass the check.
+    fn of(&self, item: usize) -> [usize; 3] {
+        let own = |list: Option<&[i64]>, default| list.map_or(default, |list| list[item] as usize);
+        [self.kept[item] as usize, own(self.counts, self.tokens), own(self.dropped, 0)]
+    }
+
+    fn check(&self, past_rows: usize, rows: usize) -> Result<()> {
+        for [kept, count, dropped] in (0..self.kept.len()).map(|item| self.of(item)) {
+            let tokens = self.tokens;
+            ensure!(
+                count <= tokens,
+                InvalidInput,
+                "an item cannot have {} of {tokens} new tokens",
+                count as i64
+            );
+            let most = past_rows.min(rows.saturating_add(dropped).saturating_sub(count));
+            ensure!(
+                kept <= most,
+                InvalidInput,
+                "an item has {} earlier tokens, but the cache can hold only {most}",
+                kept as i64
+            );
+        }
+        Ok(())
+    }
 }
 
 impl Append {
@@ -33,7 +77,7 @@ impl Append {
         executor: &Executor,
         new: TensorView,
         past: Option<TensorView>,
-        kept: &[i64],
+        shares: Shares,
         output: TensorViewMut,
     ) {
         let (&[_, tokens, heads, size], &[_, _, inner, _]) = (new.shape(), output.shape()) else { return };
@@ -42,9 +86,14 @@ impl Append {
             for (index, to) in (first..).zip(rows.chunks_exact_mut(size)) {
                 let [item, head, row, _] =
                     self.ordered([index / inner / heads, index / inner % heads, index % inner, 0]);
-                let from = match row.checked_sub(kept[item] as usize) {
-                    None => past.map(|past| (past, index / inner * past_inner + index % inner)),
-                    Some(token) => (token < tokens).then_some((new, (item * tokens + token) * heads + head)),
+                let [kept, count, dropped] = shares.of(item);
+                let row = row.saturating_add(dropped);
+                let from = match row.checked_sub(kept) {
+                    None => {
+                        let [outer, _, within, _] = self.ordered([item, head, row, 0]);
+                        past.map(|past| (past, (outer * heads + head) * past_inner + within))
+                    }
+                    Some(token) => (token < count).then(|| (new, (item * tokens + token) * heads + head)),
                 };
                 match from {
                     Some((tensor, row)) => to.copy_from_slice(&tensor.as_bytes()[row * size..][..size]),
@@ -59,23 +108,27 @@ impl Op for Append {
     type Geometry = Dim;
 
     fn infer(&self, cx: &mut Infer) -> Result<Dim> {
-        cx.dtype_in(0, DType::is_float)?;
-        cx.dtype_in(2, |dtype| dtype == DType::I64)?;
+        cx.dtype_in(0, |dtype| dtype.is_float() || is_byte(dtype))?;
         let (dtype, [batch, tokens, heads, size]) = (cx.same_dtype(0, [1])?, cx.shape_of_rank::<4>(0)?);
-        let mut rows = cx.dim(3)?;
-        cx.require(rows.ge(tokens), "the total length must include the new tokens")?;
-        cx.require_equal(Dim::product(cx.shape(2)?), batch, "each item needs a length")?;
+        let (mut rows, has_counts) = (cx.dim(3)?, cx.has(COUNTS));
+        cx.require(rows.ge(tokens).or(has_counts), "the total length must include the new tokens")?;
+        for index in [2, COUNTS, DROPPED] {
+            if index == 2 || cx.has(index) {
+                cx.dtype_in(index, |dtype| dtype == DType::I64)?;
+                cx.require_equal(Dim::product(cx.shape(index)?), batch, "each item needs a length")?;
+            }
+        }
         if cx.has(1) {
             let past = self.ordered(cx.shape_of_rank::<4>(1)?.clone());
             for (own, wanted) in [(&past[0], batch), (&past[1], heads), (&past[3], size)] {
                 cx.require_equal(own, wanted, "the cache must match the new keys and values")?;
             }
             cx.require(
-                rows.le(&past[2] + tokens),
+                rows.le(&past[2] + tokens).or(has_counts),
                 "the total length cannot exceed the cache and the new tokens",
             )?;
             rows = rows.max(&past[2]);
-        } else {
+        } else if !has_counts {
             rows = cx.require_equal(
                 rows,
                 tokens,
@@ -98,20 +151,20 @@ impl Op for Append {
                 bail!(Internal, "the new rows have another rank")
             };
             let past_rows = past.map_or(0, |past| past.shape()[if op.rows_first { 0 } else { 2 }]);
-            let most = past_rows.min(rows - tokens);
-            if let Some(count) = kept.iter().find(|&&count| count as u64 > most as u64) {
-                bail!(InvalidInput, "an item has {count} earlier tokens, but the cache can hold only {most}");
-            }
+            let (counts, dropped) = (io.read_optional(COUNTS)?, io.read_optional(DROPPED)?);
+            let shares = Shares { kept, counts, dropped, tokens };
+            shares.check(past_rows, rows)?;
             if !op.rows_first {
-                op.write(io.executor(), new, past, kept, io.output(0)?);
+                op.write(io.executor(), new, past, shares, io.output(0)?);
                 return Ok(());
             }
-            let keeps_all = rows == past_rows + tokens && kept.iter().all(|&count| count == past_rows as i64);
+            let keeps_all = rows == past_rows + tokens
+                && (0..batch).all(|item| shares.of(item) == [past_rows, tokens, 0]);
             let growing = past.filter(|_| keeps_all);
             let none = try_filled(0, batch)?;
             let (rows, kept) = if growing.is_some() { (tokens, &none[..]) } else { (rows, kept) };
             let mut written = TensorBuf::zeros(new.dtype(), &[rows, heads, batch, size])?;
-            op.write(io.executor(), new, past, kept, written.view_mut());
+            op.write(io.executor(), new, past, Shares { kept, ..shares }, written.view_mut());
             match growing {
                 Some(past) => io.set(0, past.extended(written.view())?),
                 None => io.set(0, written),

@@ -67,6 +67,18 @@ impl Heads {
         if self.tokens_first { b.reshape(&self.name, &[batch, tokens, heads * size]) } else { self.name }
     }
 
+    /// The number of tokens as an `int64` vector, which is right even where it depends on the data.
+    pub fn length(&self, b: &Builder) -> Name {
+        let axis = self.axes()[2];
+        b.op("Shape", &[&self.name]).attr("start", axis).attr("end", axis + 1).out()
+    }
+
+    /// `0, 1, …` for each token.
+    pub fn places(&self, b: &Builder) -> Name {
+        let [start, step] = [Dim::ZERO, Dim::ONE].map(|number| integer(b, &number));
+        b.apply("Range", &[&start, &b.reshape(&self.length(b), &[]), &step])
+    }
+
     fn axes(&self) -> Vec<usize> {
         if self.tokens_first { vec![0, 2, 1, 3] } else { vec![0, 1, 2, 3] }
     }
@@ -81,6 +93,23 @@ pub(crate) enum Stage {
     Weights,
 }
 
+/// What is done to the products of queries and keys before any mask.
+#[derive(Clone, Copy)]
+pub(crate) struct Scaling {
+    scale: Option<f32>,
+    softcap: Option<f32>,
+}
+
+impl Scaling {
+    /// Reads `scale` and `softcap`, where zero asks for the default.
+    pub fn parse(attrs: &Attrs) -> Result<Self> {
+        Ok(Self {
+            scale: attrs.get::<f32>("scale")?.filter(|&scale| scale != 0.0),
+            softcap: attrs.get::<f32>("softcap")?.filter(|&cap| cap > 0.0),
+        })
+    }
+}
+
 /// The operands of `sardonyx.Attention`, all of one type. An empty name is an absent one.
 pub(crate) struct Attend {
     pub dtype: DType,
@@ -92,20 +121,17 @@ pub(crate) struct Attend {
     pub key_lengths: Name,
     /// Needed unless there are key lengths.
     pub first_position: Option<Dim>,
+    /// Whether an item with fewer keys than queries has its first query at its first key.
+    pub right_padded: bool,
     pub sinks: Name,
-    pub scale: Option<f32>,
-    pub softcap: Option<f32>,
+    pub scaling: Scaling,
     pub look_back: Option<usize>,
     pub look_ahead: Option<usize>,
 }
 
 impl Attend {
-    /// Plain attention, with the node's `scale` and `softcap` unless they are zero.
-    pub fn new(inputs: &Operands, dtype: DType, [query, key, value]: [Heads; 3]) -> Self {
-        let nonzero = |name| match inputs.node().attribute(name) {
-            Some(&sardonyx_ir::model::AttributeValue::Float(value)) if value != 0.0 => Some(value),
-            _ => None,
-        };
+    /// Attention in which every query sees every key.
+    pub fn new(dtype: DType, scaling: Scaling, [query, key, value]: [Heads; 3]) -> Self {
         let [mask, key_lengths, sinks] = Default::default();
         Self {
             dtype,
@@ -117,8 +143,8 @@ impl Attend {
             sinks,
             mask_is_boolean: false,
             first_position: None,
-            scale: nonzero("scale"),
-            softcap: nonzero("softcap").filter(|&cap| cap > 0.0),
+            right_padded: false,
+            scaling,
             look_back: None,
             look_ahead: None,
         }
@@ -165,8 +191,9 @@ impl Attend {
                 .attr("v_axes", self.value.axes())
                 .attr("out_axes", self.query.axes())
                 .attr("zero_if_masked", true)
-                .optional_attr("scale", self.scale)
-                .optional_attr("softcap", self.softcap)
+                .optional_attr("scale", self.scaling.scale)
+                .optional_attr("softcap", self.scaling.softcap)
+                .optional_attr("right_padded", self.right_padded.then_some(true))
                 .optional_attr("look_back", self.look_back)
                 .optional_attr("look_ahead", self.look_ahead)
                 .out()
@@ -188,12 +215,15 @@ impl Attend {
     }
 
     /// Whether each key is within each query's reach; `None` if all are.
-    fn visible(&self, b: &Builder) -> Option<Name> {
-        let ([batch, _, queries, _], keys) = (&self.query.sizes, counting(b, &self.key.sizes[2]));
+    pub fn visible(&self, b: &Builder) -> Option<Name> {
+        let ([batch, _, queries, _], keys) = (&self.query.sizes, self.key.places(b));
         let lengths = (!self.key_lengths.is_empty())
             .then(|| b.reshape(&self.key_lengths, &[batch.clone(), 1.into(), 1.into(), 1.into()]));
         let first = match (&self.first_position, &lengths) {
-            (None, Some(lengths)) => b.apply("Sub", &[lengths, &integer(b, queries)]),
+            (None, Some(lengths)) => {
+                let earlier = b.apply("Sub", &[lengths, &integer(b, queries)]);
+                if self.right_padded { b.apply("Max", &[&earlier, &integer(b, &Dim::ZERO)]) } else { earlier }
+            }
             (first, _) => integer(b, &first.clone().unwrap_or_else(|| &self.key.sizes[2] - queries)),
         };
         let positions =
@@ -216,14 +246,16 @@ impl Attend {
         let number = |x: f64| b.scalar(x, working);
         let keys = b.transpose(&self.for_each_head(b, &self.key), &[0, 1, 3, 2]);
         let product = b.apply("MatMul", &[&self.for_each_head(b, &self.query), &keys]);
-        let mut x = match self.scale {
+        let mut x = match self.scaling.scale {
             Some(scale) => b.apply("Mul", &[&product, &number(scale.into())]),
             None => b.apply(
                 "Div",
                 &[&product, &b.apply("Sqrt", &[&b.cast(&integer(b, &self.query.sizes[3]), working)])],
             ),
         };
-        if let Some(cap) = self.softcap.filter(|_| stage >= Stage::Capped).map(|cap| number(cap.into())) {
+        if let Some(cap) =
+            self.scaling.softcap.filter(|_| stage >= Stage::Capped).map(|cap| number(cap.into()))
+        {
             x = b.apply("Mul", &[&b.apply("Tanh", &[&b.apply("Div", &[&x, &cap])]), &cap]);
         }
         if stage >= Stage::Masked {
@@ -236,8 +268,21 @@ impl Attend {
         }
         if stage == Stage::Weights {
             let hidden = b.apply("Equal", &[&x, &number(f64::NEG_INFINITY)]);
-            x = b.apply("Where", &[&hidden, &number(0.0), &b.apply("Softmax", &[&x])]);
+            x = b.apply("Where", &[&hidden, &number(0.0), &self.softmax(b, &x)]);
         }
         convert(b, &x, working, self.dtype)
+    }
+
+    /// The softmax of scores in the working type. A sink takes part as one more column.
+    fn softmax(&self, b: &Builder, scores: &Name) -> Name {
+        if self.sinks.is_empty() {
+            return b.apply("Softmax", &[scores]);
+        }
+        let [batch, heads, queries, _] = self.query.sizes.clone();
+        let sinks = convert(b, &self.sinks, self.dtype, working_type(self.dtype));
+        let sinks = b.reshape(&sinks, &[heads.clone(), Dim::ONE, Dim::ONE]);
+        let column = b.apply("Expand", &[&sinks, &b.dims(&[batch, heads, queries, Dim::ONE])]);
+        let weights = b.apply("Softmax", &[&b.op("Concat", &[scores, &column]).attr("axis", 3).out()]);
+        b.apply("Slice", &[&weights, &b.ints(&[0]), &b.ints(&[-1]), &b.ints(&[3])])
     }
 }

@@ -8,9 +8,10 @@ const BETA: usize = 5;
 
 /// Its geometry is the sizes of a key and of a value.
 #[derive(Clone, Copy)]
-pub(super) struct LinearAttention {
+pub(crate) struct LinearAttention {
     query_heads: usize,
-    key_heads: usize,
+    /// Without a number, the keys have as many heads as their width holds.
+    key_heads: Option<usize>,
     state_heads: usize,
     gated: bool,
     delta: bool,
@@ -25,7 +26,29 @@ impl LinearAttention {
             0 => query_heads.is_multiple_of(key_heads),
             _ => query_heads == key_heads && value_heads.is_multiple_of(key_heads),
         };
-        ensure!(query_heads > 0 && divide, InvalidModel, "the numbers of heads do not fit each other");
+        ensure!(divide, InvalidModel, "the numbers of heads do not fit each other");
+        Self::with_heads(attrs, query_heads, Some(key_heads), value_heads.max(key_heads))
+    }
+
+    /// Microsoft's form, in which `kv_num_heads` counts the heads of the values, and the keys may have fewer.
+    pub fn parse_microsoft(attrs: &Attrs) -> Result<Self> {
+        Self::with_heads(attrs, attrs.require("q_num_heads")?, None, attrs.require("kv_num_heads")?)
+    }
+
+    fn with_heads(
+        attrs: &Attrs,
+        query_heads: usize,
+        key_heads: Option<usize>,
+        state_heads: usize,
+    ) -> Result<Self> {
+        let (fewer, more) = (query_heads.min(state_heads), query_heads.max(state_heads));
+        ensure!(
+            fewer > 0 && more.is_multiple_of(fewer),
+            InvalidModel,
+            "the numbers of heads do not fit each other"
+        );
+        // It only tunes an algorithm for GPUs.
+        attrs.get::<i64>("chunk_size")?;
         let rules = [
             ("gated_delta", (true, true)),
             ("linear", (false, false)),
@@ -33,14 +56,7 @@ impl LinearAttention {
             ("delta", (false, true)),
         ];
         let (gated, delta) = attrs.choice("update_rule", &rules)?;
-        Ok(Self {
-            query_heads,
-            key_heads,
-            state_heads: value_heads.max(key_heads),
-            gated,
-            delta,
-            scale: attrs.or("scale", 0.0)?,
-        })
+        Ok(Self { query_heads, key_heads, state_heads, gated, delta, scale: attrs.or("scale", 0.0)? })
     }
 
     fn output_heads(&self) -> usize {
@@ -60,9 +76,14 @@ impl Op for LinearAttention {
         let value_size = cx.shape_of_rank::<3>(2)?[2].floor_div(&heads);
         cx.require(key_size.ge(1).and(value_size.ge(1)), "a head cannot be empty")?;
         let only = |count: usize, size: &Dim| [size * Dim::from(count), size * Dim::from(count)];
+        let key_heads = match self.key_heads {
+            Some(count) => Dim::from(count),
+            None => cx.shape_of_rank::<3>(1)?[2].floor_div(key_size.max(1)).max(1),
+        };
+        cx.require(heads.modulo(&key_heads).equals(0), "the key heads must divide the value heads")?;
         for (index, is_used, [one, other]) in [
             (0, true, only(self.query_heads, &key_size)),
-            (1, true, only(self.key_heads, &key_size)),
+            (1, true, [&key_heads * &key_size, &key_heads * &key_size]),
             (2, true, only(self.state_heads, &value_size)),
             (DECAY, self.gated, [heads.clone(), &heads * &key_size]),
             (BETA, self.delta, [heads.clone(), Dim::ONE]),
@@ -129,7 +150,7 @@ impl Op for LinearAttention {
                             let part =
                                 |data, count: usize| part_of(data, rows, row, count, index % heads, heads);
                             let step = Step {
-                                key: part(key, op.key_heads),
+                                key: part(key, key.len() / rows / key_size),
                                 value: &value[at * value_size..][..value_size],
                                 decay: decay.map(|decay| part(decay, heads)),
                                 beta: beta.map(|beta| part(beta, beta.len() / rows)[0]),

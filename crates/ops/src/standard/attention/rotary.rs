@@ -40,11 +40,16 @@ impl Rotation {
                 ),
             })
         };
-        let node = b.op("sardonyx.Rotary", &[&x.name, &table(tables)?, &table(tables + 1)?, positions]);
-        Ok(Heads {
+        Ok(self.turn(b, x, [&table(tables)?, &table(tables + 1)?, positions]))
+    }
+
+    /// Turns `x` by all the columns of these tables, at the rows `positions` unless that name is empty.
+    pub fn turn(&self, b: &Builder, x: Heads, [cosines, sines, positions]: [&Name; 3]) -> Heads {
+        let node = b.op("sardonyx.Rotary", &[&x.name, cosines, sines, positions]);
+        Heads {
             name: node.attr("heads_first", !x.tokens_first).attr("interleaved", self.interleaved).out(),
             ..x
-        })
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Attention.
 
-use super::{Attend, Heads, Stage};
+use super::{Attend, Heads, Scaling, Stage};
 use crate::support::emit::input_as;
 use crate::support::number::{convert, is_real};
 use crate::support::prelude::*;
@@ -15,6 +15,7 @@ pub(super) struct Attention {
     key_heads: Option<usize>,
     look_back: Option<usize>,
     look_ahead: Option<usize>,
+    scaling: Scaling,
     stage: Stage,
     /// From opset 24, a mask with too few keys hides the rest instead of broadcasting.
     pads_mask: bool,
@@ -25,7 +26,10 @@ impl Attention {
         let reach = |name| if attrs.or(name, -1i64)? == -1 { Ok(None) } else { attrs.get::<usize>(name) };
         let mode: usize = attrs.or("qk_matmul_output_mode", 0)?;
         let stage = [Stage::Scaled, Stage::Capped, Stage::Masked, Stage::Weights].get(mode).copied();
+        // The softmax is never computed in less than `float32`.
+        attrs.get::<i64>("softmax_precision")?;
         Ok(Self {
+            scaling: Scaling::parse(attrs)?,
             query_heads: attrs.get("q_num_heads")?,
             key_heads: attrs.get("kv_num_heads")?,
             look_back: reach("left_window_size")?,
@@ -53,7 +57,7 @@ impl Composite for Attention {
         }
         value.name = convert(b, &value.name, value_type, dtype);
 
-        let mut attend = Attend::new(inputs, dtype, [heads(0, self.query_heads)?, key, value]);
+        let mut attend = Attend::new(dtype, self.scaling, [heads(0, self.query_heads)?, key, value]);
         (attend.look_back, attend.look_ahead, attend.key_lengths) =
             (self.look_back, self.look_ahead, inputs.name(KEY_LENGTHS));
         attend.first_position = match inputs.has(PAST_KEY) {

@@ -1,0 +1,1 @@
+Bsequences_scoresJ™¨x¿Œü‘¿T"o¿h¤¿
