@@ -91,11 +91,6 @@ impl Sizes {
         self.counts[shape] * dtype.size()
     }
 
-    #[inline]
-    pub fn is_empty(&self, shape: ShapeId) -> bool {
-        self.counts[shape] == 0
-    }
-
     /// The bytes of the extent that a settled segment adds.
     pub fn extent_len(&self, segment: usize) -> usize {
         self.layouts[segment].extent_len()

@@ -21,7 +21,13 @@ impl<'a> Values<'a> {
     /// # Safety
     /// `sizes` and `bases` must be those of a run of `plan` that is under way. While `'a` lasts, only values that are
     /// live may be asked for, and the arena be written only where a store lies that none of those shares.
-    pub unsafe fn new(plan: &'a Plan, inputs: &'a [ValueRef<'a>], sizes: &'a Sizes, bases: &'a [Base], heap: &'a [Value]) -> Self {
+    pub unsafe fn new(
+        plan: &'a Plan,
+        inputs: &'a [ValueRef<'a>],
+        sizes: &'a Sizes,
+        bases: &'a [Base],
+        heap: &'a [Value],
+    ) -> Self {
         Self { plan, inputs, sizes, bases, heap }
     }
 

@@ -8,7 +8,8 @@ use sardonyx_tensor::{DType, Tensor};
 use crate::model::{AttributeValue, Function, Graph, Node};
 use crate::rename::Renamer;
 use crate::{
-    Constant, Content, Descriptor, Internal, LATEST_OPSET, Mark, Name, NameMap, NameSet, Result, Scope, TensorDescriptor,
+    Constant, Content, Descriptor, Internal, LATEST_OPSET, Mark, Name, NameMap, NameSet, Result, Scope,
+    TensorDescriptor,
 };
 
 /// Emits the nodes that replace one node, for an expansion or a rewrite.

@@ -18,7 +18,8 @@ fn list<'a, T, K: Hash>(list: &'a List<T>, state: &mut impl Hasher, key: impl Fn
 
 impl Hash for Operation<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Node { domain, op_type, overload, opset, attributes, inputs, outputs, internal, marks, .. } = self.0;
+        let Node { domain, op_type, overload, opset, attributes, inputs, outputs, internal, marks, .. } =
+            self.0;
         internal.as_ref().map(|op| format!("{op:?}")).hash(state);
         (domain, op_type, overload, opset, marks, attributes.len(), inputs.len(), outputs.len()).hash(state);
         inputs.iter().chain(outputs).for_each(|name| name.is_empty().hash(state));

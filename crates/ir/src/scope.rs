@@ -255,11 +255,12 @@ impl Scope {
                 pending.extend(
                     visited.insert(Arc::as_ptr(function)).then_some(&function.nodes).into_iter().flatten(),
                 );
-            } else if node.internal.is_none() && self
-                .context
-                .dialect(&node.domain)
-                .and_then(|dialect| dialect.find(&node.op_type))
-                .is_none()
+            } else if node.internal.is_none()
+                && self
+                    .context
+                    .dialect(&node.domain)
+                    .and_then(|dialect| dialect.find(&node.op_type))
+                    .is_none()
             {
                 unknown.entry(node.qualified_op_type()).or_insert((0, node.label())).0 += 1;
             }

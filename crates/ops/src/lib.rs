@@ -23,5 +23,4 @@ pub fn register(context: ContextBuilder) -> ContextBuilder {
         .dialect("ai.onnx.preview.training", 1, preview::register_training)
         .dialect("com.microsoft", 1, microsoft::register)
         .dialect(microsoft::nchwc::DOMAIN, 1, microsoft::nchwc::register)
-        .dialect(fused::DOMAIN, 1, fused::register)
 }

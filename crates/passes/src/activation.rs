@@ -100,9 +100,7 @@ mod tests {
     #[test]
     fn a_sigmoid_must_gate_its_own_argument() {
         rule("fusing an activation")
-            .turns(
-                "(float[n, 16] x, float[n, 16] z) => (y) { gate = Sigmoid(x)  y = Mul(x, gate) }",
-            )
+            .turns("(float[n, 16] x, float[n, 16] z) => (y) { gate = Sigmoid(x)  y = Mul(x, gate) }")
             .into("Swish")
             .but_not_with("Sigmoid(x)", "Sigmoid(z)");
     }

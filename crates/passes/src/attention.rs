@@ -4,14 +4,14 @@
 //! factors, transposes, and keys repeated for grouped queries.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
-use sardonyx_ops::fused::Attention;
+use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
+use sardonyx_ops::fused::{Attention, AttentionInputs};
 use sardonyx_ops::standard::normalize::Softmax;
 use sardonyx_tensor::DType;
 
 use crate::matching::{
-    f32_result, inputs_of, inverse, plain_product, rebuilt, replace_with, reshaped, roughly_scaled, times,
-    transposed, with_rank,
+    f32_result, inverse, made_as, plain_product, replace_with, reshaped, roughly_scaled, times, transposed,
+    with_rank,
 };
 
 pub const RULES: &[Rule] = &[
@@ -19,10 +19,6 @@ pub const RULES: &[Rule] = &[
     Rule("reading attention's operands in place", absorb_operand),
     Rule("writing attention's result in place", absorb_result),
 ];
-
-const ATTENTION: &str = "sardonyx.Attention";
-/// For Q, K and V, the attribute that says which axes are the batch, head, row and column.
-const OPERAND_AXES: [&str; 3] = ["q_axes", "k_axes", "v_axes"];
 
 /// The scores, if `weights` is their softmax over the last axis; and whether rows of NaN are made zeros.
 fn softmax_input(weights: Val<'_>) -> Option<(Val<'_>, bool)> {
@@ -165,42 +161,36 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         }
         Some(b.reshape(operand.name(), &with_rank(own, 4)))
     };
-    let axes = |swapped: bool| if swapped { vec![0usize, 1, 3, 2] } else { vec![0, 1, 2, 3] };
-    let ([mask, kept], none) = (masks.map(Option::unwrap_or_default), &Name::default());
-    let attention =
-        b.op(ATTENTION, &[&padded(query)?, &padded(key)?, &padded(value)?, &mask, none, none, none, &kept]);
-    let attention = attention.attr("k_axes", axes(!key_transposed)).attr("v_axes", axes(value_transposed));
-    replace_with(
-        b,
-        &b.reshape(&attention.attr("scale", scale as f32).attr("zero_if_nan", zero_if_nan).out(), shape),
-    )
+    let axes = [false, !key_transposed, value_transposed, false]
+        .map(|swapped| if swapped { [0, 1, 3, 2] } else { [0, 1, 2, 3] });
+    let attention = Attention { scale: Some(scale as f32), zero_if_nan, ..Attention::new(axes) };
+    let ([mask, kept], operands) =
+        (masks.map(Option::unwrap_or_default), [padded(query)?, padded(key)?, padded(value)?]);
+    let inputs = AttentionInputs { operands, mask, kept, ..Default::default() };
+    replace_with(b, &b.reshape(&b.emit(attention, inputs).out(), shape))
 }
 
 fn absorb_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let mut inputs = inputs_of(root, 3);
-    let attention = root.op::<Attention>()?;
-    OPERAND_AXES.into_iter().enumerate().find_map(|(index, attribute)| {
-        let (operand, axes) = (root.input(index)?, attention.axes[index]);
+    let original = root.op::<Attention>()?;
+    (0..3).find_map(|index| {
+        let (mut attention, mut inputs) = (*original, AttentionInputs::of(root.node()));
+        let (operand, axes) = (root.input(index)?, original.axes[index]);
         if let Some((source, perm)) = transposed(operand) {
-            let axes: Vec<usize> = axes.iter().map(|&axis| perm[axis]).collect();
+            attention.axes[index] = axes.map(|axis| perm[axis]);
             // The kernel needs the columns of Q to be contiguous.
-            (index > 0 || axes[3] == 3).then_some(())?;
-            inputs[index] = source.name().clone();
-            return replace_with(b, &rebuilt(b, root, &inputs).attr(attribute, axes).out());
-        }
-        if let (0 | 1, Some((source, factor)), Some(scale)) =
-            (index, roughly_scaled(operand), attention.scale)
+            (attention.axes[0][3] == 3).then_some(())?;
+            inputs.operands[index] = source.name().clone();
+        } else if let (0 | 1, Some((source, factor)), Some(scale)) =
+            (index, roughly_scaled(operand), original.scale)
         {
-            inputs[index] = source.name().clone();
-            return replace_with(
-                b,
-                &rebuilt(b, root, &inputs).attr("scale", (f64::from(scale) * factor) as f32).out(),
-            );
+            attention.scale = Some((f64::from(scale) * factor) as f32);
+            inputs.operands[index] = source.name().clone();
+        } else {
+            (index == 1).then_some(())?;
+            inputs.operands[1] = unrepeated(operand, axes[1], b)?;
+            inputs.operands[2] = unrepeated(root.input(2)?, original.axes[2][1], b)?;
         }
-        (index == 1).then_some(())?;
-        (inputs[1], inputs[2]) =
-            (unrepeated(operand, axes[1], b)?, unrepeated(root.input(2)?, attention.axes[2][1], b)?);
-        replace_with(b, &rebuilt(b, root, &inputs).out())
+        replace_with(b, &b.emit(attention, inputs).out())
     })
 }
 
@@ -219,11 +209,11 @@ fn unrepeated(value: Val<'_>, head_axis: usize, b: &Builder<'_>) -> Option<Name>
 
 fn absorb_result(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (result, perm) = transposed(root.output(0)?)?;
-    let (attention, new_position) = (result.single_use()?.made_by(ATTENTION)?, inverse(perm));
-    let axes: Vec<usize> =
-        attention.op::<Attention>()?.axes[3].into_iter().map(|axis| new_position[axis]).collect();
-    (axes[3] == 3).then_some(())?;
-    replace_with(b, &rebuilt(b, attention, &inputs_of(attention, 3)).attr("out_axes", axes).out())
+    let ((node, &original), new_position) = (made_as::<Attention>(result.single_use()?)?, inverse(perm));
+    let mut attention = original;
+    attention.axes[3] = original.axes[3].map(|axis| new_position[axis]);
+    (attention.axes[3][3] == 3).then_some(())?;
+    replace_with(b, &b.revise(node.node(), attention, Inputs::of(node.node())).out())
 }
 
 #[cfg(test)]

@@ -81,7 +81,7 @@ impl<'g> Program<'g> {
             false => b.reshape(input.name(), shape),
         };
         let inputs: Vec<Name> = self.inputs.iter().zip(&shapes).map(name).collect();
-        replace_with(b, &Chain::write(&self.links, b.op("sardonyx.Chain", &Vec::from_iter(&inputs))).out())
+        replace_with(b, &b.emit(Chain(sardonyx_kernels::Chain::new(self.links.clone())?), inputs).out())
     }
 }
 
@@ -107,9 +107,7 @@ mod tests {
     #[test]
     fn a_value_that_one_node_reads_is_not_stored() {
         rule("joining element-wise nodes")
-            .turns(
-                "(float[n, 16] x, float[16] B) => (y) { s = Add(x, B)  t = Tanh(s)  y = Mul(t, t) }",
-            )
+            .turns("(float[n, 16] x, float[16] B) => (y) { s = Add(x, B)  t = Tanh(s)  y = Mul(t, t) }")
             .into("Chain")
             .but_not_with("(y)", "(y, s, t)")
             .but_not_with("16", "2");

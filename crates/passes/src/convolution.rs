@@ -1,13 +1,12 @@
 //! Trading one kernel for another around convolutions.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
-use sardonyx_ops::fused::conv::{Conv, WHOLE};
-use sardonyx_ops::fused::epilogue::{ADDEND, BIAS, RESIDUAL};
+use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
+use sardonyx_ops::fused::{Conv, ConvInputs, Filter, Gapped, GappedInputs, MatMul, ProductInputs};
 use sardonyx_ops::standard::movement::Concat;
-use sardonyx_ops::support::window::to_channels_last;
+use sardonyx_ops::support::window::{Window, to_channels_last};
 
-use crate::matching::{f32_result, inputs_of, rebuilt, replace_with};
+use crate::matching::{f32_result, made_as, replace_with};
 
 pub const RULES: &[Rule] = &[
     Rule("scaling and shifting channels in one pass", affine_as_depthwise),
@@ -25,7 +24,7 @@ fn allow_winograd(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (conv, axes) = (f32_result(root).and(root.op::<Conv>())?, root.geometry::<Conv>()?);
     let slides = axes.iter().all(|axis| axis.stride == 1 && axis.kernel != 1);
     (!conv.winograd && !conv.filter.transposed && conv.filter.groups == 1 && slides).then_some(())?;
-    replace_with(b, &rebuilt(b, root, &inputs_of(root, 0)).attr("winograd", true).out())
+    replace_with(b, &b.emit(Conv { winograd: true, ..conv.clone() }, Inputs::of(root.node())).out())
 }
 
 /// A batch norm that follows no convolution becomes one of a single tap, whose epilogue takes the activation.
@@ -41,11 +40,12 @@ fn affine_as_depthwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     // After another product, the whole is better left to one element-wise pass.
     x.single_use().and_then(|x| x.made_by("Mul")).is_none().then_some(())?;
     let filters: Vec<Dim> = [channels.into()].into_iter().chain(vec![Dim::ONE; 1 + spatial]).collect();
-    let conv = b.op(
-        "sardonyx.Conv",
-        &[x.name(), &b.reshape(scale.name(), &filters), &b.reshape(shift.name(), &filters[..1])],
-    );
-    replace_with(b, &conv.attr("group", channels).attr("auto_pad", "SAME_UPPER").out())
+    let (weights, bias) = (b.reshape(scale.name(), &filters), b.reshape(shift.name(), &filters[..1]));
+    let conv = Conv::new(Window::centred(), Filter { groups: channels as usize, transposed: false });
+    replace_with(
+        b,
+        &b.emit(conv, ProductInputs { bias, ..ProductInputs::new(x.name(), &weights) }.into()).out(),
+    )
 }
 
 /// Where the windows of a transposed convolution just tile the output, each is one row of a product. That pays
@@ -60,9 +60,8 @@ fn enlargement_as_product(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
             && axis.output == &axis.input * &axis.kernel
     });
     let (rank, channels) = (shape.len(), shape.last()?);
-    let is_plain = conv.filter.transposed
-        && conv.filter.groups == 1
-        && (RESIDUAL..=ADDEND).all(|index| root.input(index).is_none());
+    let own = ProductInputs::of(root.node());
+    let is_plain = conv.filter.transposed && conv.filter.groups == 1 && !own.has_matrices();
     (tiles && is_plain && channels.as_const()? < 8).then_some(())?;
 
     let window: Vec<Dim> = axes.iter().map(|axis| axis.kernel.clone()).chain([channels.clone()]).collect();
@@ -70,11 +69,11 @@ fn enlargement_as_product(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let taps_first: Vec<usize> = to_channels_last(rank);
     let matrix =
         b.reshape(&b.transpose(weights.name(), &taps_first), &[x.shape()?.last()?.clone(), columns.clone()]);
-    let bias = root
-        .input(BIAS)
-        .map(|bias| b.reshape(&b.apply("Expand", &[bias.name(), &b.dims(&window)]), &[columns]));
-    let product =
-        conv.epilogue.write(b.op("sardonyx.MatMul", &[x.name(), &matrix, &bias.unwrap_or_default()])).out();
+    let mut inputs = ProductInputs::new(x.name(), &matrix);
+    if !own.bias.is_empty() {
+        inputs.bias = b.reshape(&b.apply("Expand", &[&own.bias, &b.dims(&window)]), &[columns]);
+    }
+    let product = b.emit(MatMul { epilogue: conv.epilogue, ..MatMul::default() }, inputs).out();
     let windows = b.reshape(&product, &[&x.shape()?[..rank - 1], &window].concat());
     let interleaved = (1..rank - 1).flat_map(|axis| [axis, axis + rank - 2]);
     let perm: Vec<usize> = [0].into_iter().chain(interleaved).chain([2 * rank - 3]).collect();
@@ -85,28 +84,24 @@ fn enlargement_as_product(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 fn concat_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let shape = f32_result(root).filter(|output| !output.is_pinned())?.shape()?;
     (*root.geometry::<Concat>()? + 1 == shape.len()).then_some(())?;
-    let (mut writers, mut copied, mut offsets, mut offset) = (Vec::new(), vec![b.dims(shape)], Vec::new(), 0);
+    let (mut writers, mut parts, mut offsets, mut offset) = (Vec::new(), Vec::new(), Vec::new(), 0);
     for index in 0..root.node().inputs.len() {
         let part = root.input(index)?;
-        match part
-            .single_use()
-            .and_then(Val::producer)
-            .filter(|node| node.op::<Conv>().is_some_and(|conv| conv.first_channel.is_none()))
-        {
-            Some(conv) => writers.push((conv, offset)),
+        match part.single_use().and_then(made_as::<Conv>).filter(|(_, conv)| conv.first_channel.is_none()) {
+            Some((node, conv)) => {
+                writers.push((node.node(), Conv { first_channel: Some(offset), ..conv.clone() }))
+            }
             None => {
-                copied.push(part.name().clone());
+                parts.push(part.name().clone());
                 offsets.push(offset);
             }
         }
-        offset += part.shape()?.last()?.as_const()?;
+        offset += part.shape()?.last()?.as_const()? as usize;
     }
     (!writers.is_empty()).then_some(())?;
-    let gapped = b.op("sardonyx.Gapped", &Vec::from_iter(&copied)).attr("offsets", offsets).out();
-    let whole = writers.into_iter().fold(gapped, |whole: Name, (conv, offset)| {
-        let mut inputs = inputs_of(conv, WHOLE + 1);
-        inputs[WHOLE] = whole;
-        rebuilt(b, conv, &inputs).attr("first_channel", offset).out()
+    let gapped = b.emit(Gapped { offsets }, GappedInputs { shape: b.dims(shape), parts }).out();
+    let whole = writers.into_iter().fold(gapped, |whole: Name, (node, conv)| {
+        b.revise(node, conv, ConvInputs { whole, ..Inputs::of(node) }).out()
     });
     replace_with(b, &whole)
 }
@@ -144,9 +139,7 @@ mod tests {
     #[test]
     fn only_a_sliding_window_is_offered_winograds_method() {
         rule("convolving by Winograd's method")
-            .turns(
-                "(float[1, 8, 9, 9] x, float[8, 8, 3, 3] W) => (y) { y = Conv<strides = [1, 1]>(x, W) }",
-            )
+            .turns("(float[1, 8, 9, 9] x, float[8, 8, 3, 3] W) => (y) { y = Conv<strides = [1, 1]>(x, W) }")
             .into("Transpose Conv Transpose")
             .but_not_with("[1, 1]", "[2, 2]")
             .but_not_with("Conv<", "ConvTranspose<");

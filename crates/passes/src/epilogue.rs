@@ -1,15 +1,13 @@
 //! Moving the element-wise nodes after a product or a convolution into its epilogue.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
 use sardonyx_kernels::Unary;
-use sardonyx_ops::fused::conv::Conv;
-use sardonyx_ops::fused::epilogue::{ADDEND, BIAS, Epilogue, FIRST_OWN_INPUT, GATE, RESIDUAL};
-use sardonyx_ops::fused::epilogue_of;
-use sardonyx_ops::fused::matmul::MatMul;
+use sardonyx_ops::fused::epilogue::BIAS;
+use sardonyx_ops::fused::{Conv, Epilogue, MatMul, ProductInputs, epilogue_of, with_epilogue};
 use sardonyx_tensor::Tensor;
 
-use crate::matching::{f32_result, function, inputs_of, is_moderate, rebuilt, replace_with, scaled, times};
+use crate::matching::{f32_result, function, is_moderate, replace_with, roughly_scaled, scaled, times};
 
 pub const RULES: &[Rule] = &[
     Rule("fusing an activation into a product", fuse_activation),
@@ -24,7 +22,7 @@ pub const FLUSH: &[Rule] = &[Rule("zeroing subnormal biases", flush_bias)];
 struct Product<'g> {
     node: NodeRef<'g>,
     shape: &'g [Dim],
-    inputs: Vec<Name>,
+    inputs: ProductInputs,
     epilogue: Epilogue,
 }
 
@@ -33,13 +31,17 @@ impl<'g> Product<'g> {
         let node = value.single_use()?.producer()?;
         let epilogue = epilogue_of(node.shaped())?;
         f32_result(node)?;
-        Some(Self { node, shape: value.shape()?, inputs: inputs_of(node, FIRST_OWN_INPUT), epilogue })
+        Some(Self { node, shape: value.shape()?, inputs: Inputs::of(node.node()), epilogue })
     }
 
-    /// Whether the epilogue does nothing from the step that reads input `step` on.
-    fn is_free_from(&self, step: usize) -> bool {
-        (step > RESIDUAL || self.epilogue.activation == Unary::Identity)
-            && self.inputs[step..=ADDEND].iter().all(|name| name.is_empty())
+    /// Whether the epilogue ends before its activation, with at most a factor and a bias.
+    fn is_affine(&self) -> bool {
+        self.epilogue.activation == Unary::Identity && !self.inputs.has_matrices()
+    }
+
+    /// Whether the epilogue ends with its activation or before.
+    fn ends_by_activation(&self) -> bool {
+        self.inputs.gate.is_empty() && self.inputs.addend.is_empty()
     }
 
     /// `operand` as a vector with a value for each column, if broadcasting makes it one.
@@ -56,8 +58,8 @@ impl<'g> Product<'g> {
     }
 
     fn update_bias(&mut self, change: impl FnOnce(&Name) -> Name) {
-        if !self.inputs[BIAS].is_empty() {
-            self.inputs[BIAS] = change(&self.inputs[BIAS]);
+        if !self.inputs.bias.is_empty() {
+            self.inputs.bias = change(&self.inputs.bias);
         }
     }
 
@@ -73,14 +75,14 @@ impl<'g> Product<'g> {
     }
 
     fn finish(self, b: &Builder<'_>) -> Option<()> {
-        replace_with(b, &self.epilogue.write(rebuilt(b, self.node, &self.inputs)).out())
+        replace_with(b, &with_epilogue(b, self.node.shaped(), self.epilogue, self.inputs)?.out())
     }
 }
 
 fn fuse_activation(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let activation = function(root)?;
     let mut product = Product::computing(root.input(0)?)?;
-    (product.epilogue.activation == Unary::Identity && product.is_free_from(GATE)).then_some(())?;
+    (product.epilogue.activation == Unary::Identity && product.ends_by_activation()).then_some(())?;
     product.epilogue.activation = activation;
     product.finish(b)
 }
@@ -88,41 +90,49 @@ fn fuse_activation(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 /// One number joins `alpha`. A constant for each column, as batch normalisation leaves, joins the weights.
 fn fuse_factor(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     if let Some((x, factor)) = scaled(root.output(0)?) {
-        let mut product = Product::computing(x).filter(|product| product.is_free_from(RESIDUAL))?;
+        let mut product = Product::computing(x).filter(Product::is_affine)?;
         product.epilogue.alpha *= factor as f32;
         product.update_bias(|bias| times(b, bias, factor));
         return product.finish(b);
     }
+    if root.is("Div") && roughly_scaled(root.output(0)?).is_some_and(|(x, _)| Product::computing(x).is_some())
+    {
+        return root.decline("the divisor's reciprocal is not exact");
+    }
     root.only("Mul")?.either_way().find_map(|(x, factors)| {
-        let mut product = Product::computing(x).filter(|product| product.is_free_from(RESIDUAL))?;
+        let mut product = Product::computing(x).filter(Product::is_affine)?;
         let (axis, rank) = (product.weight_axis()?, product.node.input(1)?.rank()?);
         let vector = product.per_column(factors, b).filter(|_| is_moderate(factors))?;
         let mut shape = vec![Dim::ONE; rank];
         shape[axis] = product.shape.last()?.clone();
-        product.inputs[1] = b.apply("Mul", &[&product.inputs[1], &b.reshape(&vector, &shape)]);
+        product.inputs.right = b.apply("Mul", &[&product.inputs.right, &b.reshape(&vector, &shape)]);
         product.update_bias(|bias| b.apply("Mul", &[bias, &vector]));
         product.finish(b)
     })
 }
 
 fn fuse_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let steps: &[usize] =
-        if root.is("Add") { &[RESIDUAL, ADDEND] } else { root.only("Mul").map(|_| &[GATE])? };
+    let adds = root.only("Add").or(root.only("Mul"))?.is("Add");
     root.either_way().find_map(|(x, operand)| {
         let mut product = Product::computing(x)?;
         root.same_shape(product.shape, root.output(0)?.shape()?).then_some(())?;
-        let can_be_bias = root.is("Add") && product.is_free_from(RESIDUAL);
+        let can_be_bias = adds && product.is_affine();
         let vector = can_be_bias.then(|| product.per_column(operand, b)).flatten();
-        if let Some(vector) = vector.filter(|_| product.is_free_from(BIAS) || is_moderate(operand)) {
+        if let Some(vector) = vector.filter(|_| product.inputs.bias.is_empty() || is_moderate(operand)) {
             product.update_bias(|bias| b.apply("Add", &[bias, &vector]));
-            if product.inputs[BIAS].is_empty() {
-                product.inputs[BIAS] = vector;
+            if product.inputs.bias.is_empty() {
+                product.inputs.bias = vector;
             }
             return product.finish(b);
         }
         root.same_shape(product.shape, operand.shape()?).then_some(())?;
-        let step = steps.iter().copied().find(|&step| product.is_free_from(step))?;
-        product.inputs[step] = operand.name().clone();
+        let place = match adds {
+            true if product.is_affine() => &mut product.inputs.residual,
+            true if product.inputs.addend.is_empty() => &mut product.inputs.addend,
+            false if product.ends_by_activation() => &mut product.inputs.gate,
+            _ => return root.decline("the epilogue has no step left for it"),
+        };
+        *place = operand.name().clone();
         product.finish(b)
     })
 }
@@ -130,15 +140,17 @@ fn fuse_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 /// Packing zeroes subnormal weights, which are slow to multiply by. A dead channel's bias would still hand such
 /// numbers to the next layer.
 fn flush_bias(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    epilogue_of(root.shaped())?;
+    let epilogue = epilogue_of(root.shaped())?;
     let bias = root.input(BIAS)?.constant()?.load().ok()?;
     let values =
         bias.as_slice::<f32>().ok().filter(|values| values.iter().any(|value| value.is_subnormal()))?;
     let flushed: Vec<f32> =
         values.iter().map(|&value| if value.is_subnormal() { 0.0 } else { value }).collect();
-    let mut inputs = inputs_of(root, FIRST_OWN_INPUT);
-    inputs[BIAS] = b.constant(Tensor::new(bias.shape(), flushed).ok()?);
-    replace_with(b, &rebuilt(b, root, &inputs).out())
+    let bias = b.constant(Tensor::new(bias.shape(), flushed).ok()?);
+    replace_with(
+        b,
+        &with_epilogue(b, root.shaped(), epilogue, ProductInputs { bias, ..Inputs::of(root.node()) })?.out(),
+    )
 }
 
 #[cfg(test)]
@@ -148,9 +160,7 @@ mod tests {
     #[test]
     fn an_activation_joins_a_product_that_only_it_reads() {
         rule("fusing an activation into a product")
-            .turns(
-                "(float[n, 8] x, float[8, 8] W) => (y) { p = MatMul(x, W)  y = Relu(p) }",
-            )
+            .turns("(float[n, 8] x, float[8, 8] W) => (y) { p = MatMul(x, W)  y = Relu(p) }")
             .into("MatMul")
             .but_not_with("(y)", "(y, p)")
             .but_not_with("p = MatMul(x, W)", "m = MatMul(x, W)  p = Mul(m, x)");
@@ -184,9 +194,7 @@ mod tests {
     #[test]
     fn a_residual_must_have_the_shape_of_the_product() {
         rule("fusing a sum or gate into a product")
-            .turns(
-                "(float[4, 8] x, float[8, 8] W, float[4, 8] r) => (y) { p = MatMul(x, W)  y = Add(p, r) }",
-            )
+            .turns("(float[4, 8] x, float[8, 8] W, float[4, 8] r) => (y) { p = MatMul(x, W)  y = Add(p, r) }")
             .into("MatMul")
             .but_not_with("float[4, 8] r", "float[4, 1] r")
             .but_not_with("Add", "Sub");

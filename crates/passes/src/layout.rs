@@ -4,8 +4,8 @@
 //! whatever works in any layout, until it meets the one before the next convolution and they cancel.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
-use sardonyx_ops::fused::Norm;
+use sardonyx_ir::{Builder, Mark, Name, NodeRef, Rule, Val};
+use sardonyx_ops::fused::{Moments, Norm};
 use sardonyx_ops::standard::elementwise::{Binary, Unary};
 use sardonyx_ops::standard::movement::{Concat, Pad, Slice, Split, Transpose};
 use sardonyx_ops::support::window::{to_channels_first, to_channels_last};
@@ -21,10 +21,6 @@ pub const RULES: &[Rule] = &[
     Rule("keeping channels last through a shuffle", sink_through_shuffle),
     Rule("keeping channels last through a normalisation", sink_through_norm),
 ];
-
-/// Marks a node whose operands these rules have converted. With three axes the two layouts are each other's
-/// transpose, so it could otherwise be converted back and forth for ever.
-const CONVERTED: &str = "sardonyx_channels_last";
 
 /// The channels-last value that `value` is the channels-first form of.
 fn channels_last_source(value: Val<'_>) -> Option<Val<'_>> {
@@ -43,7 +39,8 @@ fn is_wanted_channels_last(value: Val<'_>) -> bool {
 fn converted_operands(root: NodeRef<'_>, count: usize, b: &Builder<'_>) -> Option<Vec<Name>> {
     let (output, operands) =
         (root.output(0)?, (0..count).map(|index| root.input(index)).collect::<Option<Vec<_>>>()?);
-    let rank = output.rank().filter(|_| root.node().attribute(CONVERTED).is_none())?;
+    // With three axes the two layouts are each other's transpose, so a node could be converted back and forth.
+    let rank = output.rank().filter(|_| !root.node().has_mark(Mark::ChannelsLast))?;
     operands.iter().find(|operand| {
         operand.rank() == Some(rank)
             && operand.constant().is_none()
@@ -91,7 +88,7 @@ fn sink_through_elementwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     };
     root.is(&root.node().op_type).then_some(())?;
     let inputs = converted_operands(root, count, b)?;
-    define_channels_first(root, &[rebuilt(b, root, &inputs).attr(CONVERTED, true).out()], b)
+    define_channels_first(root, &[rebuilt(b, root, &inputs).marked(Mark::ChannelsLast).out()], b)
 }
 
 fn sink_through_axes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
@@ -101,7 +98,7 @@ fn sink_through_axes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         return define_channels_first(
             root,
             &[rebuilt(b, root, &inputs)
-                .attr(CONVERTED, true)
+                .marked(Mark::ChannelsLast)
                 .attr("axis", to_channels_first(rank)[axis])
                 .out()],
             b,
@@ -167,7 +164,7 @@ fn sink_through_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (groups, channels) =
         (shape[1].as_const().filter(|&groups| groups > 0)?, image.shape()?[1].as_const()?);
     (channels % groups == 0 && root.same_shape(&shape[..1], &image.shape()?[..1])).then_some(())?;
-    let moments = b.op("sardonyx.Moments", &[x]).attr("groups", groups).attr("epsilon", norm.epsilon).outs(2);
+    let moments = b.emit(Moments { groups: groups as usize, epsilon: norm.epsilon }, x.clone()).outs(2);
     let y = b.apply("Mul", &[&b.apply("Sub", &[x, &moments[0]]), &moments[1]]);
     replace_with(b, &b.reshape(&b.transpose(&y, &to_channels_first(image.rank()?)), shape))
 }

@@ -3,11 +3,9 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, Val};
 use sardonyx_kernels::{Codes, Unary as Function};
-use sardonyx_ops::fused::conv::Conv;
-use sardonyx_ops::fused::epilogue::Epilogue;
-use sardonyx_ops::fused::matmul::MatMul;
+use sardonyx_ops::fused::{Conv, Epilogue, MatMul};
 use sardonyx_ops::standard::elementwise::{Clip, Pow, Unary};
-use sardonyx_ops::standard::movement::Transpose;
+use sardonyx_ops::standard::movement::{Pad, PadMode, Transpose};
 use sardonyx_ops::standard::quantize::{DequantizeLinear, QuantizeLinear};
 use sardonyx_ops::standard::reduce::Reduce;
 use sardonyx_ops::support::quantized::is_byte;
@@ -33,6 +31,12 @@ pub fn f32_result(root: NodeRef<'_>) -> Option<Val<'_>> {
 /// Whether a node gives its first input's elements, in order, under another shape.
 pub fn is_reshape(node: NodeRef<'_>) -> bool {
     ["Reshape", "Flatten", "Squeeze", "Unsqueeze"].iter().any(|operator| node.is(operator))
+}
+
+/// The node that computes `value` and its operator, if that is a `T`.
+pub fn made_as<T: 'static>(value: Val<'_>) -> Option<(NodeRef<'_>, &T)> {
+    let node = value.producer()?;
+    Some((node, node.op()?))
 }
 
 /// What `value` is a reshape of.
@@ -167,6 +171,29 @@ pub fn is_pointwise(node: NodeRef<'_>) -> bool {
         axes.iter()
             .all(|axis| axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0)
     })
+}
+
+/// What `value` is padded from, and by how much at each end of each axis, if that only adds zeros and `value` is
+/// read once.
+pub fn zero_padded(value: Val<'_>) -> Option<(Val<'_>, Vec<[usize; 2]>)> {
+    let node = value.single_use()?.producer()?;
+    let pad = node.op::<Pad>()?;
+    let (changes, fill) = match &pad.attributes {
+        Some((pads, fill)) => {
+            let (begins, ends) = pads.split_at(pads.len() / 2);
+            (
+                begins.iter().zip(ends).map(|(&begin, &end)| [begin, end].map(Dim::from)).collect(),
+                f64::from(*fill),
+            )
+        }
+        None => (node.geometry::<Pad>()?.clone(), node.input(2).map_or(Some(0.0), Val::scalar)?),
+    };
+    (pad.mode == PadMode::Constant && fill == 0.0).then_some(())?;
+    let added = |change: &Dim| usize::try_from(change.as_const()?).ok();
+    Some((
+        node.input(0)?,
+        changes.iter().map(|[begin, end]| Some([added(begin)?, added(end)?])).collect::<Option<_>>()?,
+    ))
 }
 
 /// The constant scale and zero point of a node that converts between `floats` and the bytes `codes`.

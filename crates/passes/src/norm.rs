@@ -1,10 +1,10 @@
 //! Layer and RMS normalisation that exporters write out as arithmetic.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::model::AttributeValue;
-use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
+use sardonyx_ops::fused::{self, NormInputs};
 
-use crate::matching::{f32_result, inputs_of, power, rebuilt, reduced_axes, replace_with, shifted};
+use crate::matching::{f32_result, made_as, power, reduced_axes, replace_with, shifted};
 
 pub const RULES: &[Rule] = &[
     Rule("fusing a normalisation", fuse_norm),
@@ -12,9 +12,6 @@ pub const RULES: &[Rule] = &[
     Rule("fusing a norm's scale or bias", fuse_affine),
     Rule("dropping a neutral scale or bias", drop_neutral_affine),
 ];
-
-const SCALE: usize = 1;
-const BIAS: usize = 2;
 
 /// `x` and the first axis, if `value` is the mean of `x` over all axes from there on, kept as units.
 fn trailing_mean(value: Val<'_>) -> Option<(Val<'_>, usize)> {
@@ -66,8 +63,8 @@ fn normalised<'g>(x: Val<'g>, variance: Val<'g>) -> Option<Norm<'g>> {
 
 impl Norm<'_> {
     fn emit(&self, b: &Builder<'_>) -> Name {
-        let norm = b.op("sardonyx.Norm", &[self.x.name()]);
-        norm.attr("axis", self.axis).attr("epsilon", self.epsilon).attr("rms", !self.is_centred).out()
+        let norm = fused::Norm { axis: self.axis as i64, epsilon: self.epsilon, rms: !self.is_centred };
+        b.emit(norm, NormInputs::bare(self.x.name())).out()
     }
 }
 
@@ -93,28 +90,27 @@ fn fuse_distributed(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn fuse_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let position = if root.is("Mul") { SCALE } else { root.only("Add").map(|_| BIAS)? };
+    let scales = root.only("Mul").or(root.only("Add"))?.is("Mul");
     root.either_way().find_map(|(normalised, operand)| {
-        let norm =
-            normalised.single_use()?.made_by("sardonyx.Norm").filter(|norm| norm.output(1).is_none())?;
-        (position..=BIAS).all(|later| norm.input(later).is_none()).then_some(())?;
-        let (shape, AttributeValue::Int(axis)) = (normalised.shape()?, norm.node().attribute("axis")?) else {
-            return None;
-        };
-        let row = shape.get(if *axis < 0 { *axis + shape.len() as i64 } else { *axis } as usize..)?;
+        let (node, &norm) = made_as::<fused::Norm>(normalised.single_use()?)?;
+        let mut inputs = NormInputs::of(node.node());
+        (node.output(1).is_none() && inputs.bias.is_empty() && (!scales || inputs.scale.is_empty()))
+            .then_some(())?;
+        let shape = normalised.shape()?;
+        let row =
+            shape.get(if norm.axis < 0 { norm.axis + shape.len() as i64 } else { norm.axis } as usize..)?;
         let (units, own): (&[Dim], _) =
             operand.shape()?.split_at_checked(operand.rank()?.checked_sub(row.len())?)?;
         (units.iter().all(|size| *size == 1) && root.same_shape(own, row)).then_some(())?;
-        let mut inputs = inputs_of(norm, BIAS + 1);
-        inputs[position] = b.reshape(operand.name(), row);
-        replace_with(b, &rebuilt(b, norm, &inputs).out())
+        *(if scales { &mut inputs.scale } else { &mut inputs.bias }) = b.reshape(operand.name(), row);
+        replace_with(b, &b.revise(node.node(), norm, inputs).out())
     })
 }
 
 /// PyTorch writes group normalisation as an instance normalisation with scales of one and biases of zero.
 fn drop_neutral_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let neutral = if root.is("Mul") { 1.0 } else { root.only("Add").map(|_| 0.0)? };
-    let (normalised, operand) = root.either_way().find(|(x, _)| x.made_by("sardonyx.Norm").is_some())?;
+    let (normalised, operand) = root.either_way().find(|(x, _)| made_as::<fused::Norm>(*x).is_some())?;
     let values = operand.constant()?.load().ok()?;
     let is_neutral = values.as_slice::<f32>().ok()?.iter().all(|&value| value == neutral);
     (is_neutral && root.same_shape(normalised.shape()?, root.output(0)?.shape()?))

@@ -3,12 +3,9 @@
 //! The engine rounds each result back with a Cast. That Cast is skipped for all readers of a value or for none, since
 //! otherwise `x` could differ from a copy of `x`. The first rule decides, and marks it; the others act on the mark.
 
-use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val, is_narrowing_back};
+use sardonyx_ir::{Builder, Mark, Name, NodeRef, Rule, Val};
 use sardonyx_kernels::Unary;
-use sardonyx_ops::fused::conv::Conv;
-use sardonyx_ops::fused::matmul::MatMul;
-use sardonyx_ops::fused::pool::Pool;
-use sardonyx_ops::fused::{Attention, BlockMatMul, Norm, Rotary};
+use sardonyx_ops::fused::{Attention, BlockMatMul, Conv, MatMul, Norm, Pool, Rotary};
 use sardonyx_ops::standard::elementwise::Binary;
 use sardonyx_ops::standard::normalize::Softmax;
 use sardonyx_ops::standard::reduce::Reduce;
@@ -21,8 +18,6 @@ pub const RULES: &[Rule] = &[
     Rule("staying wide", stay_wide),
     Rule("narrowing after moving", narrow_later),
 ];
-
-const SKIPPABLE: &str = "sardonyx_skippable";
 
 /// How many nodes each search looks at.
 const MOST_VISITED: usize = 64;
@@ -98,16 +93,14 @@ fn decides_something(value: Val<'_>) -> bool {
 }
 
 fn mark_rounding(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let rounded = root.only("Cast").filter(|cast| is_narrowing_back(cast.node()))?.output(0)?;
+    let rounded = root.only("Cast").filter(|cast| cast.node().has_mark(Mark::NarrowsBack))?.output(0)?;
     (skippable(rounded).is_none() && is_only_widened(rounded) && !decides_something(rounded)).then_some(())?;
-    replace_with(b, &rebuilt(b, root, &inputs_of(root, 1)).attr(SKIPPABLE, true).out())
+    replace_with(b, &rebuilt(b, root, &inputs_of(root, 1)).marked(Mark::Skippable).out())
 }
 
 /// The marked Cast that makes `value`.
 fn skippable(value: Val<'_>) -> Option<NodeRef<'_>> {
-    value
-        .made_by("Cast")
-        .filter(|cast| is_narrowing_back(cast.node()) && cast.node().attribute(SKIPPABLE).is_some())
+    value.made_by("Cast").filter(|cast| cast.node().has_mark(Mark::Skippable))
 }
 
 fn stay_wide(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
@@ -138,9 +131,7 @@ mod tests {
     #[test]
     fn a_rounding_is_kept_where_it_decides_something() {
         rule("finding a rounding that no reader needs")
-            .turns(
-                "(float16[n, 8] x, float16[8, 8] W) => (y) { p = MatMul(x, W)  y = Tanh(p) }",
-            )
+            .turns("(float16[n, 8] x, float16[8, 8] W) => (y) { p = MatMul(x, W)  y = Tanh(p) }")
             .into("?")
             .but_not_with("Tanh", "Floor")
             .but_not_with("(y)", "(y, p)");

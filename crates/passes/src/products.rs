@@ -1,14 +1,10 @@
 //! What a matrix product or a convolution can do to its inputs at no cost.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::model::AttributeValue;
-use sardonyx_ir::{Builder, NodeRef, Rule};
-use sardonyx_ops::fused::conv::Conv;
-use sardonyx_ops::fused::epilogue::{ADDEND, RESIDUAL};
-use sardonyx_ops::fused::matmul::MatMul;
-use sardonyx_ops::standard::movement::{Pad, PadMode};
+use sardonyx_ir::{Builder, Inputs, NodeRef, Rule};
+use sardonyx_ops::fused::{Conv, ConvInputs, MatMul, ProductInputs};
 
-use crate::matching::{inputs_of, rebuilt, replace_with, reshaped, transposed};
+use crate::matching::{made_as, replace_with, reshaped, transposed, zero_padded};
 
 pub const RULES: &[Rule] = &[
     Rule("reading a factor transposed", absorb_transpose),
@@ -17,53 +13,42 @@ pub const RULES: &[Rule] = &[
 ];
 
 fn absorb_transpose(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let product = root.op::<MatMul>()?;
-    ["transA", "transB"].into_iter().enumerate().find_map(|(side, attribute)| {
+    let mut product = *root.op::<MatMul>()?;
+    (0..2).find_map(|side| {
         let (source, perm) = transposed(root.input(side)?)?;
         let (batch, &[first, second]) = perm.split_last_chunk()?;
         (batch.is_sorted() && (first, second) == (batch.len() + 1, batch.len())).then_some(())?;
-        let mut inputs = inputs_of(root, 2);
-        inputs[side] = source.name().clone();
-        replace_with(b, &rebuilt(b, root, &inputs).attr(attribute, !product.transposed[side]).out())
+        let mut inputs = ProductInputs::of(root.node());
+        *[&mut inputs.left, &mut inputs.right][side] = source.name().clone();
+        product.transposed[side] ^= true;
+        replace_with(b, &b.emit(product, inputs).out())
     })
 }
 
 /// Moves a reshape of a product's rows to its left factor, so that what follows can join the epilogue.
 fn absorb_flattening(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let product = reshaped(root.output(0)?)?.single_use()?.producer()?;
-    let is_plain = !product.op::<MatMul>()?.transposed[0]
-        && (RESIDUAL..=ADDEND).all(|index| product.input(index).is_none());
-    let (left, (columns, rows)) = (product.input(0)?, root.output(0)?.shape()?.split_last()?);
-    (is_plain
-        && product.input(1)?.rank()? == 2
-        && !rows.is_empty()
-        && product.output(0)?.shape()?.last()? == columns)
-        .then_some(())?;
-    let shape: Vec<Dim> = rows.iter().chain(left.shape()?.last()).cloned().collect();
-    let mut inputs = inputs_of(product, 2);
-    inputs[0] = b.reshape(left.name(), &shape);
-    replace_with(b, &rebuilt(b, product, &inputs).out())
+    let (node, &product) = made_as::<MatMul>(reshaped(root.output(0)?)?.single_use()?)?;
+    let (inputs, (columns, rows)) = (ProductInputs::of(node.node()), root.output(0)?.shape()?.split_last()?);
+    let is_plain = !product.transposed[0] && !inputs.has_matrices() && node.input(1)?.rank()? == 2;
+    (is_plain && !rows.is_empty() && node.output(0)?.shape()?.last()? == columns).then_some(())?;
+    let shape: Vec<Dim> = rows.iter().chain(node.input(0)?.shape()?.last()).cloned().collect();
+    let left = b.reshape(&inputs.left, &shape);
+    replace_with(b, &b.revise(node.node(), product, ProductInputs { left, ..inputs }).out())
 }
 
 fn absorb_padding(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let axes =
-        root.geometry::<Conv>().filter(|_| root.op::<Conv>().is_some_and(|conv| !conv.filter.transposed))?;
-    let pad = root.input(0)?.single_use()?.producer()?;
-    let value_attribute = pad.node().attribute("value");
-    let adds_zeros = pad.op::<Pad>()?.mode == PadMode::Constant
-        && pad.input(2).is_none_or(|value| value.scalar() == Some(0.0))
-        && value_attribute.is_none_or(|value| *value == AttributeValue::Float(0.0));
-    let [batch, spatial @ .., channels] = pad.geometry::<Pad>()?.as_slice() else { return None };
-    (adds_zeros && batch.iter().chain(channels).all(|change| *change == 0)).then_some(())?;
-    let total = |added: &Dim, own: &Dim| {
-        Some(added.as_const().filter(|&added| added >= 0)?.saturating_add(own.as_const()?))
+    let (conv, axes) = (root.op::<Conv>().filter(|conv| !conv.filter.transposed)?, root.geometry::<Conv>()?);
+    let (x, added) = zero_padded(root.input(0)?)?;
+    let [[0, 0], spatial @ .., [0, 0]] = &added[..] else {
+        return root.decline("the batch or the channels are padded too");
     };
-    let begins = spatial.iter().zip(axes).map(|([added, _], axis)| total(added, &axis.pad_begin));
-    let ends = spatial.iter().zip(axes).map(|([_, added], axis)| total(added, &axis.pad_end));
-    let pads: Vec<i64> = begins.chain(ends).collect::<Option<_>>()?;
-    let mut inputs = inputs_of(root, 2);
-    inputs[0] = pad.input(0)?.name().clone();
-    replace_with(b, &rebuilt(b, root, &inputs).attr("auto_pad", "NOTSET").attr("pads", pads).out())
+    let total = |added: usize, own: &Dim| Some(added.saturating_add(own.as_const()? as usize));
+    let begins = spatial.iter().zip(axes).map(|(&[added, _], axis)| total(added, &axis.pad_begin));
+    let ends = spatial.iter().zip(axes).map(|(&[_, added], axis)| total(added, &axis.pad_end));
+    let window = conv.window.with_pads(begins.chain(ends).collect::<Option<_>>()?)?;
+    let mut inputs = ConvInputs::of(root.node());
+    inputs.product.left = x.name().clone();
+    replace_with(b, &b.emit(Conv { window, ..conv.clone() }, inputs).out())
 }
 
 #[cfg(test)]

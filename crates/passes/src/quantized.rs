@@ -1,15 +1,13 @@
 //! Products and convolutions of 8-bit tensors, written with separate scaling or between DequantizeLinear nodes.
 
-use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, Rule, Val};
-use sardonyx_ops::fused::conv::Conv;
-use sardonyx_ops::fused::epilogue::{ADDEND, BIAS};
-use sardonyx_ops::fused::integer::SCALES;
-use sardonyx_ops::fused::matmul::MatMul;
-use sardonyx_ops::fused::{IntegerConv, epilogue_of, integer_result_of};
+use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
+use sardonyx_ops::fused::{
+    Conv, IntegerConv, IntegerInputs, IntegerMatMul, IntegerResult, MatMul, ProductInputs, integer_result_of,
+    with_integer_result,
+};
 use sardonyx_ops::standard::quantize::DequantizeLinear;
 use sardonyx_ops::support::axes::resolve_axis;
-use sardonyx_ops::support::quantized::{integer_inputs, is_byte};
-use sardonyx_ops::support::window::WINDOW_ATTRIBUTES;
+use sardonyx_ops::support::quantized::is_byte;
 use sardonyx_tensor::DType;
 
 use crate::matching::{f32_result, inputs_of, rebuilt, replace_with, transposed};
@@ -33,15 +31,15 @@ fn fuse_scale(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let columns = f32_result(root.only("Mul")?)?.shape()?.last()?;
     root.either_way().find_map(|(sums, scale)| {
         let product = sums.single_use()?.made_by("Cast")?.input(0)?.single_use()?.producer()?;
-        integer_result_of(product.shaped())?;
+        let result = integer_result_of(product.shaped())?;
         let has_columns = product.op::<IntegerConv>().is_some() || product.input(1)?.rank()? == 2;
         (product.output(0)?.dtype()? == DType::I32 && has_columns).then_some(())?;
         let mut sizes = scale.shape()?.iter().rev();
         (sizes.next().is_none_or(|last| *last == 1 || last == columns) && sizes.all(|size| *size == 1))
             .then_some(())?;
-        let mut inputs = inputs_of(product, SCALES + 2);
-        inputs[SCALES + 1] = scale.name().clone();
-        replace_with(b, &rebuilt(b, product, &inputs).out())
+        let mut inputs = IntegerInputs::of(product.node());
+        inputs.scales[1] = scale.name().clone();
+        replace_with(b, &with_integer_result(b, product.shaped(), result, inputs)?.out())
     })
 }
 
@@ -56,27 +54,26 @@ fn codes(value: Val<'_>, free_axis: Option<usize>) -> Option<[Name; 3]> {
     inputs_of(node, 3).try_into().ok()
 }
 
-/// The integer `operator` on two factors' codes, with the epilogue of the float product `root`.
-fn with_epilogue_of<'b>(
-    operator: &str,
-    root: NodeRef<'_>,
-    [left, right]: [[Name; 3]; 2],
-    b: &'b Builder<'_>,
-) -> Option<PendingNode<'b>> {
-    let mut inputs = integer_inputs(&left, &right, &Name::default());
-    inputs[BIAS..=ADDEND].clone_from_slice(&inputs_of(root, ADDEND + 1)[BIAS..=ADDEND]);
-    Some(epilogue_of(root.shaped())?.write(b.op(operator, &inputs.each_ref())))
+/// The inputs of the float product `root` with the codes of its factors, whose sums have `depth` terms.
+fn integer_inputs(root: NodeRef<'_>, depth: i64, free_axis: usize) -> Option<IntegerInputs> {
+    let mut inputs =
+        IntegerInputs::new(&codes(root.input(0)?, None)?, &codes(root.input(1)?, Some(free_axis))?);
+    if depth > MOST_TERMS {
+        return root.decline("a sum of so many terms could overflow");
+    }
+    let ProductInputs { left, right, .. } = inputs.product;
+    inputs.product = ProductInputs { left, right, ..Inputs::of(root.node()) };
+    Some(inputs)
 }
 
 fn multiply_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let [false, transposed] = f32_result(root).and(root.op::<MatMul>())?.transposed else { return None };
-    let (left, right) = (root.input(0)?, root.input(1)?);
-    let free_axis =
-        right.constant().filter(|right| right.shape().len() == 2).map(|_| usize::from(!transposed));
-    (left.shape()?.last()?.as_const()? <= MOST_TERMS && free_axis.is_some()).then_some(())?;
-    let factors = [codes(left, None)?, codes(right, free_axis)?];
-    let product = with_epilogue_of("sardonyx.IntegerMatMul", root, factors, b)?;
-    replace_with(b, &product.attr("transB", transposed).out())
+    let &MatMul { transposed: [false, transposed], epilogue } = f32_result(root).and(root.op())? else {
+        return None;
+    };
+    root.input(1)?.constant().filter(|right| right.shape().len() == 2)?;
+    let inputs = integer_inputs(root, root.input(0)?.shape()?.last()?.as_const()?, usize::from(!transposed))?;
+    let result = IntegerResult { epilogue, ..IntegerResult::default() };
+    replace_with(b, &b.emit(IntegerMatMul { transposed, result }, inputs).out())
 }
 
 fn transpose_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
@@ -86,12 +83,14 @@ fn transpose_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn convolve_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let (filter, weights) = (f32_result(root).and(root.op::<Conv>())?.filter, root.input(1)?);
-    let depth: usize = weights.constant()?.shape()[1..].iter().product();
-    (!filter.transposed && depth as i64 <= MOST_TERMS).then_some(())?;
-    let factors = [codes(root.input(0)?, None)?, codes(weights, Some(0))?];
-    let conv = with_epilogue_of("sardonyx.IntegerConv", root, factors, b)?;
-    replace_with(b, &conv.attrs_of(root.node(), WINDOW_ATTRIBUTES).attr("group", filter.groups).out())
+    let conv = f32_result(root).and(root.op::<Conv>()).filter(|conv| !conv.filter.transposed)?;
+    let depth: usize = root.input(1)?.constant()?.shape()[1..].iter().product();
+    let inputs = integer_inputs(root, depth as i64, 0)?;
+    let result = IntegerResult { epilogue: conv.epilogue, ..IntegerResult::default() };
+    replace_with(
+        b,
+        &b.emit(IntegerConv { window: conv.window.clone(), filter: conv.filter, result }, inputs).out(),
+    )
 }
 
 #[cfg(test)]

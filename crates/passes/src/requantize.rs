@@ -1,11 +1,8 @@
 //! Going from bytes to bytes without storing the floats between them. These rules wait until epilogues are complete.
 
-use sardonyx_ir::{Builder, NodeRef, Rule};
-use sardonyx_kernels::{Codes, Pooling};
-use sardonyx_ops::fused::attributes::encode_codes;
-use sardonyx_ops::fused::integer::SHORTCUT;
-use sardonyx_ops::fused::integer_result_of;
-use sardonyx_ops::fused::pool::Pool;
+use sardonyx_ir::{Builder, Inputs, NodeRef, Rule};
+use sardonyx_kernels::{Codes, Pooling, Rows, Shortcut};
+use sardonyx_ops::fused::{IntegerInputs, IntegerResult, Pool, integer_result_of, with_integer_result};
 
 use crate::matching::{applied, dequantized, inputs_of, is_reshape, quantized, rebuilt, replace_with};
 
@@ -23,33 +20,31 @@ fn is_ordinary(codes: Codes) -> bool {
 fn requantize(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (floats, codes) = quantized(root.output(0)?)?;
     let product = floats.single_use()?.producer()?;
-    integer_result_of(product.shaped())?;
-    let node = rebuilt(b, product, &inputs_of(product, 0));
-    replace_with(b, &node.attr("output_codes", encode_codes(codes)).out())
+    let result = IntegerResult { codes: Some(codes), ..integer_result_of(product.shaped())? };
+    replace_with(b, &with_integer_result(b, product.shaped(), result, Inputs::of(product.node()))?.out())
 }
 
 /// The quantised sum, perhaps clipped, of a product's bytes and other bytes.
 fn add_shortcut(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (floats, sum_codes) = quantized(root.output(0)?)?;
-    let (sum, (low, high)) = match applied(floats.single_use()?) {
+    let (sum, clip) = match applied(floats.single_use()?) {
         Some((function, sum)) => (sum, function.as_clip()?),
         None => (floats, (f32::NEG_INFINITY, f32::INFINITY)),
     };
     sum.single_use()?.made_by("Add")?.either_way().find_map(|(result, other)| {
         let ((bytes, codes), (shortcut, shortcut_codes)) =
             (dequantized(result.single_use()?)?, dequantized(other)?);
-        let product = bytes.single_use()?.producer().filter(|node| node.input(SHORTCUT).is_none())?;
-        let fits = integer_result_of(product.shaped())?.codes == Some(codes)
+        let product = bytes.single_use()?.producer()?;
+        let mut own = integer_result_of(product.shaped()).filter(|own| own.shortcut.is_none())?;
+        let fits = own.codes == Some(codes)
             && [codes, shortcut_codes, sum_codes].into_iter().all(is_ordinary)
             && result != other
             && root.same_shape(bytes.shape()?, shortcut.shape()?);
-        let mut inputs = fits.then(|| inputs_of(product, SHORTCUT + 1))?;
-        inputs[SHORTCUT] = shortcut.name().clone();
-        let node = rebuilt(b, product, &inputs)
-            .attr("shortcut_codes", encode_codes(shortcut_codes))
-            .attr("sum_clip", vec![low, high])
-            .attr("sum_codes", encode_codes(sum_codes));
-        replace_with(b, &node.out())
+        fits.then_some(())?;
+        own.shortcut =
+            Some(Shortcut { rows: Rows::new(&[], 0), codes: shortcut_codes, clip, sum: sum_codes });
+        let inputs = IntegerInputs { shortcut: shortcut.name().clone(), ..Inputs::of(product.node()) };
+        replace_with(b, &with_integer_result(b, product.shaped(), own, inputs)?.out())
     })
 }
 

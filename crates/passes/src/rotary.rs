@@ -2,6 +2,7 @@
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ops::fused::{Rotary, RotaryInputs};
 use sardonyx_ops::standard::movement::{Concat, Slice, Split};
 
 use crate::matching::{f32_result, replace_with, with_rank};
@@ -48,8 +49,10 @@ fn fuse_rotary(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         let (_, cosines) = straight.made_by("Mul")?.either_way().find(|(value, _)| *value == x)?;
         [1, 2].into_iter().find_map(|head_axis| {
             let [cosines, sines] = [cosines, sines].map(|own| table(own, shape, head_axis, b));
-            let rotary = b.op("sardonyx.Rotary", &[x.name(), &cosines?, &sines?]).attr("per_element", true);
-            replace_with(b, &rotary.attr("heads_first", head_axis == 1).out())
+            let inputs =
+                RotaryInputs { x: x.name().clone(), cosines: cosines?, sines: sines?, ..Default::default() };
+            let rotary = Rotary { heads_first: head_axis == 1, interleaved: false, per_element: true };
+            replace_with(b, &b.emit(rotary, inputs).out())
         })
     })
 }

@@ -5,8 +5,7 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
 use sardonyx_ops::fused::epilogue::{ADDEND, GATE, RESIDUAL};
-use sardonyx_ops::fused::matmul::MatMul;
-use sardonyx_ops::fused::{Attention, BlockMatMul, Norm};
+use sardonyx_ops::fused::{Attention, BlockMatMul, MatMul, Norm, attention, norm};
 use sardonyx_ops::standard::index::Gather;
 use sardonyx_ops::standard::movement::Slice;
 
@@ -49,13 +48,12 @@ impl Selection {
 
 /// The inputs of `node` that have a row for each of its output's on `axis`, each with its own axis of rows.
 fn row_inputs(node: NodeRef<'_>, axis: usize) -> Option<Vec<(usize, usize)>> {
-    const MASKS: [usize; 2] = [3, 7];
     let (input, output) = (node.input(0)?.shape()?, node.output(0)?.shape()?);
     if let Some(attention) = node.op::<Attention>() {
         let ignores_positions = attention.look_back.is_none() && attention.look_ahead.is_none();
         (ignores_positions && attention.axes[3][2] == axis).then_some(())?;
         let mut inputs = vec![(0, attention.axes[0][2])];
-        for position in MASKS {
+        for position in [attention::MASK, attention::KEPT] {
             let mask = node.input(position).map_or(Some(&[][..]), Val::shape)?;
             if let Some(rows) = mask.len().checked_sub(2).filter(|&rows| mask[rows] != 1) {
                 (mask[rows] == output[axis]).then(|| inputs.push((position, rows)))?;
@@ -68,7 +66,7 @@ fn row_inputs(node: NodeRef<'_>, axis: usize) -> Option<Vec<(usize, usize)>> {
             .op::<MatMul>()
             .is_some_and(|op| !op.transposed[0] && node.input(1).and_then(Val::rank) == Some(2));
     let positions: &[usize] = match node.geometry::<Norm>() {
-        Some(&first_normalised) if axis < first_normalised => &[0, 3],
+        Some(&first_normalised) if axis < first_normalised => &[0, norm::RESIDUAL],
         None if is_product && axis + 1 < output.len() => &[0, RESIDUAL, GATE, ADDEND],
         None if is_reshape(node) && input.get(..=axis) == output.get(..=axis) => &[0],
         _ => return None,

@@ -1,23 +1,20 @@
 //! Running a depthwise convolution together with its neighbours.
 
-use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
-use sardonyx_ops::fused::conv::{Conv, WHOLE};
-use sardonyx_ops::fused::epilogue::{BIAS, FIRST_OWN_INPUT, RESIDUAL};
-use sardonyx_ops::fused::separable::EARLIER_STAGES;
-use sardonyx_ops::support::window::WINDOW_ATTRIBUTES;
+use sardonyx_ir::{Builder, Inputs, NodeRef, Rule, Val};
+use sardonyx_ops::fused::{Conv, ProductInputs, Separable, SeparableInputs};
 
-use crate::matching::{f32_result, inputs_of, is_pointwise, replace_with};
+use crate::matching::{f32_result, is_pointwise, replace_with};
 
 pub const RULES: &[Rule] = &[Rule("fusing a depthwise convolution with its neighbours", fuse_neighbours)];
 
 /// The groups and the shape of the weights of a convolution that can be a stage.
 fn stage_filter(node: NodeRef<'_>) -> Option<(usize, &[usize])> {
-    let (filter, weights) = (node.op::<Conv>()?.filter, node.input(1)?.constant()?.shape());
+    let (&Conv { filter, first_channel, .. }, weights) = (node.op()?, node.input(1)?.constant()?.shape());
     let fits = !filter.transposed
         && weights.len() >= 4
         && weights[0] > 1
         && weights[1] > 0
-        && node.input(WHOLE).is_none();
+        && first_channel.is_none();
     f32_result(node).filter(|_| fits).map(|_| (filter.groups, weights))
 }
 
@@ -34,7 +31,7 @@ fn earlier_stage(value: Val<'_>) -> Option<NodeRef<'_>> {
     value
         .single_use()?
         .producer()
-        .filter(|node| (RESIDUAL..FIRST_OWN_INPUT).all(|index| node.input(index).is_none()))
+        .filter(|node| node.op::<Conv>().is_some() && !ProductInputs::of(node.node()).has_matrices())
 }
 
 /// The depthwise convolution whose result `node` projects.
@@ -53,22 +50,15 @@ fn fuse_neighbours(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let projection = is_projection(root).then_some(root);
     (root != depthwise || expansion.is_some()).then_some(())?;
 
-    let mut stages: Vec<NodeRef<'_>> = expansion.into_iter().chain([depthwise]).chain(projection).collect();
-    let x = stages[0].input(0)?;
-    let last = stages.pop()?;
-    let mut inputs: Vec<Name> = inputs_of(last, FIRST_OWN_INPUT)[..FIRST_OWN_INPUT].to_vec();
-    inputs[0] = x.name().clone();
-    stages.iter().for_each(|stage| inputs.extend_from_slice(&inputs_of(*stage, BIAS + 1)[1..=BIAS]));
-    let node = b
-        .op("sardonyx.Separable", &Vec::from_iter(&inputs))
-        .attrs_of(depthwise.node(), WINDOW_ATTRIBUTES)
-        .attr("expands", expansion.is_some())
-        .attr("projects", projection.is_some());
-    let mut node = last.op::<Conv>()?.epilogue.write(node);
-    for (stage, prefix) in stages.iter().zip(EARLIER_STAGES) {
-        node = stage.op::<Conv>()?.epilogue.write_as(node, prefix);
-    }
-    replace_with(b, &node.out())
+    let stages = Vec::from_iter(expansion.into_iter().chain([depthwise]).chain(projection));
+    let epilogues: Vec<_> =
+        stages.iter().map(|stage| Some(stage.op::<Conv>()?.epilogue)).collect::<Option<_>>()?;
+    let separable =
+        Separable::new(depthwise.op::<Conv>()?.window.clone(), &epilogues, expansion.is_some().into());
+    let mut inputs = Vec::from_iter(stages.iter().map(|stage| ProductInputs::of(stage.node())));
+    let product = ProductInputs { left: inputs[0].left.clone(), ..inputs.pop()? };
+    let earlier = inputs.into_iter().flat_map(|stage| [stage.right, stage.bias]).collect();
+    replace_with(b, &b.emit(separable, SeparableInputs { product, earlier }).out())
 }
 
 #[cfg(test)]

@@ -156,7 +156,8 @@ fn assert_close(actual: &Value, expected: &Value, graph: &str) {
         _ => 0.0,
     };
     for (ours, plain) in to_floats(actual).unwrap().into_iter().zip(to_floats(expected).unwrap()) {
-        let agrees = ours == plain || (ours - plain).abs() <= tolerance(plain) || (ours.is_nan() && plain.is_nan());
+        let agrees =
+            ours == plain || (ours - plain).abs() <= tolerance(plain) || (ours.is_nan() && plain.is_nan());
         assert!(agrees, "{ours} should be {plain}, in {graph}");
     }
 }
@@ -166,11 +167,17 @@ fn every_rule_is_tested_where_it_is_declared() {
     let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let files = [source.join("simplify"), source].into_iter().flat_map(|folder| folder.read_dir().unwrap());
     let mut rules = 0;
-    for path in files.map(|file| file.unwrap().path()).filter(|path| path.is_file() && !path.ends_with("testing.rs")) {
+    for path in
+        files.map(|file| file.unwrap().path()).filter(|path| path.is_file() && !path.ends_with("testing.rs"))
+    {
         let text = std::fs::read_to_string(&path).unwrap();
         for name in text.split("Rule(\"").skip(1).filter_map(|rest| rest.split('"').next()) {
-            let test = text.split_once(&format!("rule(\"{name}\")")).and_then(|(_, rest)| rest.split(';').next());
-            assert!(test.is_some_and(|test| test.contains(".but_not_with(")), "`{name}` has no test with a near miss");
+            let test =
+                text.split_once(&format!("rule(\"{name}\")")).and_then(|(_, rest)| rest.split(';').next());
+            assert!(
+                test.is_some_and(|test| test.contains(".but_not_with(")),
+                "`{name}` has no test with a near miss"
+            );
             rules += 1;
         }
     }

@@ -9,31 +9,42 @@ use crate::plan::{Plan, SlotId, Store};
 use crate::{Arena, Frame, Resources};
 
 const HEADER: &str = r#"<ir_version: 10, opset_import: ["": 23]> test (float[n, 4] v0) => "#;
-const CONSTANTS: &str = "<int64[2] rows = {-1, 4}, int64[1] first = {0}, int64[1] last = {1}, float zero = {0}>";
+const CONSTANTS: &str =
+    "<int64[2] rows = {-1, 4}, int64[1] first = {0}, int64[1] last = {1}, float zero = {0}>";
 
 /// Plans and runs a graph of the input `v0`, and checks the invariants and the results.
 fn checked_plan(outputs: &str, nodes: &str) -> Plan {
-    let model = sardonyx_onnx::from_text(&format!("{HEADER}({outputs}) {CONSTANTS} {{ {nodes} }}"), None).unwrap();
-    let mut scope = Scope::new(&sardonyx_ops::register(ContextBuilder::default()).build(), Executor::serial());
+    let model =
+        sardonyx_onnx::from_text(&format!("{HEADER}({outputs}) {CONSTANTS} {{ {nodes} }}"), None).unwrap();
+    let mut scope =
+        Scope::new(&sardonyx_ops::register(ContextBuilder::default()).build(), Executor::serial());
     scope.import(&model);
     let mut shapes = ShapesContext::new(&scope, Assume::Nothing);
     shapes.declare_inputs(&model.graph.inputs).unwrap();
     let plan = Plan::new(&shapes.infer_graph(&model.graph, vec!["v0".into()], true).unwrap()).unwrap();
     let (mut frame, arena, pool) = (Frame::new(&plan), &mut Arena::default(), &BufferPool::default());
     for rows in [5, 0, 37] {
-        let input = Tensor::new(&[rows, 4], Vec::from_iter((0..4 * rows).map(|i| (i * 7 % 11) as f32 - 5.0))).unwrap();
+        let input = Tensor::new(&[rows, 4], Vec::from_iter((0..4 * rows).map(|i| (i * 7 % 11) as f32 - 5.0)))
+            .unwrap();
         let mut resources = Resources { arena, pool, executor: Executor::serial(), observer: None };
         let results = plan.run(&mut frame, &[input.view().into()], &mut resources).unwrap().unwrap();
         check_memory(&plan, &frame);
 
         // Node by node, every value has memory of its own.
         let mut values = NameMap::<Value>::from_iter([("v0".into(), input.into())]);
-        values.extend(model.graph.initializers.iter().map(|own| (own.name.clone(), own.value.load().unwrap().into())));
+        values.extend(
+            model.graph.initializers.iter().map(|own| (own.name.clone(), own.value.load().unwrap().into())),
+        );
         for node in &model.graph.nodes {
             let operands = node.inputs.iter().map(|name| Operand::Owned(values[name].clone())).collect();
-            values.extend(node.outputs.iter().cloned().zip(Evaluator::new(&scope).run(node, operands).unwrap()));
+            values.extend(
+                node.outputs.iter().cloned().zip(Evaluator::new(&scope).run(node, operands).unwrap()),
+            );
         }
-        assert_eq!(results, Vec::from_iter(model.graph.outputs.iter().map(|output| values[&output.name].clone())));
+        assert_eq!(
+            results,
+            Vec::from_iter(model.graph.outputs.iter().map(|output| values[&output.name].clone()))
+        );
     }
     plan
 }
@@ -62,7 +73,10 @@ fn check_memory(plan: &Plan, frame: &Frame) {
         live.retain(|own| !step.frees.contains(own));
     }
     let outputs = Vec::from_iter(plan.outputs.iter().map(store));
-    assert!(outputs.iter().all(|&own| !matches!(plan.stores[own], Store::Arena)), "an output dies with the arena");
+    assert!(
+        outputs.iter().all(|&own| !matches!(plan.stores[own], Store::Arena)),
+        "an output dies with the arena"
+    );
     assert!(live.iter().all(|own| outputs.contains(own)), "a store is never freed");
 }
 

@@ -25,8 +25,13 @@ pub trait Internal: Op + Debug + Sized {
         let mut node = Node::new(&schema.name, [""; 0], [""; 0]).in_domain(INTERNAL_DOMAIN);
         inputs.place(&mut node.inputs, 0);
         let instance = op.clone();
-        let definition = Definition { schema, parse: Box::new(move |_| Ok(instance.clone())), rust_type: TypeId::of::<Self>() };
-        (node.opset, node.internal) = (Some(LATEST_OPSET), Some(InternalOp { definition: Arc::new(definition), op }));
+        let definition = Definition {
+            schema,
+            parse: Box::new(move |_| Ok(instance.clone())),
+            rust_type: TypeId::of::<Self>(),
+        };
+        (node.opset, node.internal) =
+            (Some(LATEST_OPSET), Some(InternalOp { definition: Arc::new(definition), op }));
         node
     }
 }

@@ -10,10 +10,11 @@ use crate::builder::Patch;
 use crate::claims::claim_attributes;
 use crate::context::Definition;
 use crate::limits::{MAX_NESTING, MAX_RANK};
-use crate::model::Node;
 use crate::op::{Inferred, Instance};
 use crate::scope::Meaning;
-use crate::{Attrs, Builder, Descriptor, Error, ErrorKind, Infer, Mark, Name, Operands, Result, bail, ensure};
+use crate::{
+    Attrs, Builder, Descriptor, Error, ErrorKind, Infer, Mark, Name, Operands, Result, bail, ensure,
+};
 
 /// What an operator made of a node.
 #[derive(Default)]
@@ -102,7 +103,8 @@ impl ShapesContext {
         let wanted = (0..outputs.len()).map(|index| operands.wants(index));
         let results = builder.like(node, &Vec::from_iter(&inputs)).outs_where(wanted);
         for (index, wide) in results.iter().enumerate().filter(|&(index, _)| operands.wants(index)) {
-            let narrow = |dtype| builder.op("Cast", &[wide]).attr("to", dtype).marked(Mark::NarrowsBack).out();
+            let narrow =
+                |dtype| builder.op("Cast", &[wide]).attr("to", dtype).marked(Mark::NarrowsBack).out();
             builder.define(index, &half(&outputs[index]).map_or_else(|| wide.clone(), narrow));
         }
         Some(builder.finish().unwrap_or_default())

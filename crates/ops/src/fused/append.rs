@@ -8,23 +8,30 @@ use crate::support::quantized::is_byte;
 const COUNTS: usize = 4;
 const DROPPED: usize = 5;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Append").inputs(4..=DROPPED + 1), |attrs| {
-        Ok(Append { rows_first: attrs.or("rows_first", false)? })
-    });
+inputs! {
+    /// What an [`Append`] reads.
+    pub struct AppendInputs {
+        /// As `[batch, tokens, heads, size]`.
+        new: Name = 0,
+        /// The cache, as `[batch, heads, rows, size]`. It is optional.
+        past: Name = 1,
+        /// How many rows each item keeps of it.
+        kept: Name = 2,
+        /// The least number of rows for the result.
+        rows: Name = 3,
+        /// Optionally, how many of each item's new rows count. The result then need not have room for them all.
+        counts: Name = COUNTS,
+        /// Optionally, how many rows then leave each item's front.
+        dropped: Name = DROPPED,
+    }
 }
 
-/// Takes new rows as `[batch, tokens, heads, size]`, optionally a cache as `[batch, heads, rows, size]`, the
-/// rows that each item keeps of it, and the least number of rows for the result. The new rows follow the
-/// kept ones, and zeros follow them.
-///
-/// Two more inputs are optional: how many of each item's new rows count, and how many rows then leave its
-/// front. With the first, the result need not have room for all the new rows.
-#[derive(Clone, Copy)]
-struct Append {
+/// A cache in which each item's new rows follow the kept ones, and zeros follow them.
+#[derive(Clone, Copy, Debug)]
+pub struct Append {
     /// Whether the cache and the result have their rows and their batch swapped. If every item then keeps all
     /// its rows, they stay where they are.
-    rows_first: bool,
+    pub rows_first: bool,
 }
 
 /// The rows that each item takes, as inputs 2, 4 and 5 give them.
@@ -101,6 +108,14 @@ impl Append {
                 }
             }
         });
+    }
+}
+
+impl Internal for Append {
+    type Inputs = AppendInputs;
+
+    fn schema() -> Schema {
+        Schema::new("Append")
     }
 }
 

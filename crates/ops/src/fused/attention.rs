@@ -6,47 +6,34 @@ use smallvec::SmallVec;
 use crate::support::prelude::*;
 use crate::support::strided::strides;
 
-const MASK: usize = 3;
+/// The position of [`AttentionInputs::mask`].
+pub const MASK: usize = 3;
 const KEY_LENGTHS: usize = 4;
 const FIRST_POSITION: usize = 5;
 const SINKS: usize = 6;
-const KEPT: usize = 7;
+/// The position of [`AttentionInputs::kept`].
+pub const KEPT: usize = 7;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Attention").inputs(3..=KEPT + 1).widens(), |attrs| {
-        let axes = |name: &str, contiguous: bool| {
-            let axes: Vec<usize> = attrs.or(name, vec![0, 1, 2, 3])?;
-            let is_valid = (0..4).all(|axis| axes.contains(&axis)) && (!contiguous || axes[3] == 3);
-            let axes = <[usize; 4]>::try_from(axes).ok().filter(|_| is_valid);
-            axes.ok_or_else(|| error!(InvalidModel, "attribute `{name}` is not a supported order of axes"))
-        };
-        Ok(Attention {
-            axes: [
-                axes("q_axes", true)?,
-                axes("k_axes", false)?,
-                axes("v_axes", false)?,
-                axes("out_axes", true)?,
-            ],
-            scale: attrs.get("scale")?,
-            softcap: attrs.get("softcap")?,
-            right_padded: attrs.or("right_padded", false)?,
-            look_back: attrs.get("look_back")?,
-            look_ahead: attrs.get("look_ahead")?,
-            zero_if_masked: attrs.or("zero_if_masked", false)?,
-            zero_if_nan: attrs.or("zero_if_nan", false)?,
-        })
-    });
+inputs! {
+    /// What an [`Attention`] reads. All but the first three are optional.
+    pub struct AttentionInputs {
+        /// Q, K and V. K and V may have fewer heads than Q, and a batch of one.
+        operands: [Name; 3] = 0,
+        /// Boolean or additive. It broadcasts to `[batch, heads, queries, keys]`.
+        mask: Name = MASK,
+        /// The number of keys of each item.
+        key_lengths: Name = KEY_LENGTHS,
+        /// That of the first query among the keys. Without it, the last query is at the last key.
+        first_position: Name = FIRST_POSITION,
+        /// For each head, a score that only joins the softmax's denominator.
+        sinks: Name = SINKS,
+        /// Boolean, and broadcast like the mask. Where it is false, the mask replaces the score.
+        kept: Name = KEPT,
+    }
 }
 
 /// `softmax(cap(scale·Q·Kᵀ) + mask)·V`. Its geometry is the first query's position, if given.
-///
-/// The inputs are Q, K and V, then optionally a boolean or additive mask that broadcasts to
-/// `[batch, heads, queries, keys]`, the number of keys of each item, the position of the first query among
-/// the keys, and for each head a score that only joins the softmax's denominator. Without a position, the
-/// last query is at the last key. K and V may have fewer heads than Q, and a batch of one.
-///
-/// The last input is boolean, and broadcasts like the mask. Where it is false, the mask replaces the score.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Attention {
     /// For Q, K, V and the output, which axes are the batch, the head, the row and the column.
     /// The column of Q and of the output is the last.
@@ -67,11 +54,36 @@ pub struct Attention {
     pub zero_if_nan: bool,
 }
 
+impl Attention {
+    /// Of every query to every key, with the usual scale.
+    pub fn new(axes: [[usize; 4]; 4]) -> Self {
+        let (scale, softcap, look_back, look_ahead) = (None, None, None, None);
+        Self {
+            axes,
+            scale,
+            softcap,
+            look_back,
+            look_ahead,
+            right_padded: false,
+            zero_if_masked: false,
+            zero_if_nan: false,
+        }
+    }
+}
+
 /// The sizes and strides of a tensor's batch, head, row and column. Missing axes and those of 1 broadcast.
 fn layout(shape: &[usize], axes: [usize; 4]) -> ([usize; 4], [usize; 4]) {
     let (steps, own) = (strides(shape), axes.map(|axis| (axis + shape.len()).checked_sub(4)));
     let sizes = own.map(|axis| axis.map_or(1, |axis| shape[axis]));
     (sizes, own.map(|axis| axis.filter(|&axis| shape[axis] != 1).map_or(0, |axis| steps[axis])))
+}
+
+impl Internal for Attention {
+    type Inputs = AttentionInputs;
+
+    fn schema() -> Schema {
+        Schema::new("Attention").widens()
+    }
 }
 
 impl Op for Attention {
@@ -80,6 +92,7 @@ impl Op for Attention {
     fn infer(&self, cx: &mut Infer) -> Result<Option<Dim>> {
         let dtype = cx.dtype_in(0, |dtype| dtype == DType::F32 || dtype.is_half())?;
         cx.same_dtype(0, [1, 2, SINKS])?;
+        ensure!(self.axes[0][3] == 3 && self.axes[3][3] == 3, Unsupported, "the columns must be contiguous");
         let sizes = |index: usize| {
             cx.shape_of_rank::<4>(index).map(|shape| self.axes[index].map(|axis| &shape[axis]))
         };

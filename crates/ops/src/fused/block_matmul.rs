@@ -1,22 +1,29 @@
 //! `sardonyx.BlockMatMul`: the product of floats and block-quantised weights.
 
 use sardonyx_cpu::Executor;
+use sardonyx_ir::model::Node;
 use sardonyx_kernels::{BlockGemm, BlockWeights, BlockZeroPoints, Matrix, PackedBlocks, Rows, RowsMut};
 
-use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
+use super::epilogue::{Epilogue, FIRST_OWN_INPUT, ProductInputs};
 use crate::support::prelude::*;
 
-/// The input that holds a scale for each block of each column.
-pub const SCALES: usize = FIRST_OWN_INPUT;
-/// The optional input that holds their zero points, as floats or packed like the codes.
-pub const ZERO_POINTS: usize = SCALES + 1;
+const SCALES: usize = FIRST_OWN_INPUT;
+const ZERO_POINTS: usize = SCALES + 1;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("BlockMatMul").inputs(SCALES + 1..=ZERO_POINTS + 1).widens(), BlockMatMul::parse);
+inputs! {
+    /// What a [`BlockMatMul`] reads.
+    pub struct BlockInputs {
+        /// The right factor is the codes.
+        product: ProductInputs = 0,
+        /// One for each block of each column.
+        scales: Name = SCALES,
+        /// Optionally, the blocks' zero points, as floats or packed like the codes.
+        zero_points: Name = ZERO_POINTS,
+    }
 }
 
 /// The layout of weights as in `com.microsoft.MatMulNBits`: each column's codes in turn, in whole blocks.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct BlockFormat {
     /// The length of the sums.
     pub depth: usize,
@@ -29,16 +36,19 @@ pub struct BlockFormat {
 }
 
 impl BlockFormat {
-    /// The attributes that [`parse`](Self::parse) reads.
-    pub const ATTRIBUTES: &[&str] = &["K", "N", "bits", "block_size"];
-
     /// Reads and checks the attributes.
     pub fn parse(attrs: &Attrs) -> Result<Self> {
-        let (bits, block): (usize, usize) = (attrs.or("bits", 4)?, attrs.require("block_size")?);
+        let (bits, block) = (attrs.or("bits", 4)?, attrs.require("block_size")?);
+        Self { depth: attrs.require("K")?, columns: attrs.require("N")?, bits, block }.validated()
+    }
+
+    /// This format, if it is one that weights can have.
+    pub fn validated(self) -> Result<Self> {
+        let Self { bits, block, .. } = self;
         ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "codes of {bits} bits are not supported");
         let is_valid = block.is_power_of_two() && (16..=1 << 20).contains(&block);
         ensure!(is_valid, InvalidModel, "block_size is {block}, not a power of two of at least 16");
-        Ok(Self { depth: attrs.require("K")?, columns: attrs.require("N")?, bits, block })
+        Ok(self)
     }
 
     /// The blocks of a column.
@@ -95,7 +105,7 @@ impl BlockFormat {
 }
 
 /// The last axis of input 0 times the weights whose codes are input 1.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct BlockMatMul {
     /// The layout of the weights.
     pub format: BlockFormat,
@@ -106,10 +116,11 @@ pub struct BlockMatMul {
 }
 
 impl BlockMatMul {
-    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
-        let (format, epilogue) = (BlockFormat::parse(attrs)?, Epilogue::parse(attrs)?);
+    /// A product with no epilogue, as precise as the `accuracy_level` of the model's `node` asks.
+    pub(crate) fn for_node(node: &Node, format: BlockFormat) -> Result<Self> {
         ensure!(format.bits != 2, Unsupported, "there is no kernel for codes of 2 bits");
-        Ok(Self { format, rounds: attrs.or("accuracy_level", 0i64)? == 4, epilogue })
+        let rounds = node.attribute("accuracy_level") == Some(&4.into());
+        Ok(Self { format, rounds, epilogue: Epilogue::NOTHING })
     }
 
     /// Computes `output = epilogue(a·b)`, for as many rows as `output` has.
@@ -127,6 +138,14 @@ impl BlockMatMul {
             true => gemm.multiply_rounded(executor, rows, Rows::new(a, depth), b, c, epilogue),
             false => gemm.multiply(executor, Matrix::new(a, rows, depth), b, c, epilogue),
         }
+    }
+}
+
+impl Internal for BlockMatMul {
+    type Inputs = BlockInputs;
+
+    fn schema() -> Schema {
+        Schema::new("BlockMatMul").widens()
     }
 }
 

@@ -1,16 +1,54 @@
 //! `sardonyx.Carried` and `sardonyx.Extend`: a value that one run hands to the next, and appending to it.
 
+use sardonyx_ir::model::Node;
+
 use crate::standard::shape::Identity;
 use crate::support::prelude::*;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    // It only marks its input, for the rule that makes an Extend.
-    dialect.op(Schema::new("Carried"), |_| Ok(Identity));
-    dialect.op(Schema::new("Extend").inputs(2..=2), |_| Ok(Extend));
+/// Only marks its input as carried, for the rules that append to it in place.
+#[derive(Debug)]
+pub struct Carried;
+
+impl Carried {
+    /// A node that marks `stored`, and calls the result `marked`.
+    pub fn node(stored: &Name, marked: &Name) -> Node {
+        let mut node = Self.into_node(stored.clone());
+        node.outputs.push(marked.clone());
+        node
+    }
+}
+
+impl Internal for Carried {
+    type Inputs = Name;
+
+    fn schema() -> Schema {
+        Schema::new("Carried")
+    }
+}
+
+impl Op for Carried {
+    type Geometry = <Identity as Op>::Geometry;
+
+    fn infer(&self, cx: &mut Infer) -> Result<Self::Geometry> {
+        Identity.infer(cx)
+    }
+
+    fn lower(&self, geometry: &Self::Geometry, cx: &mut Lower) -> Result<Lowered> {
+        Identity.lower(geometry, cx)
+    }
 }
 
 /// Concat along the first axis, which leaves the first input's rows where they are if it can.
-struct Extend;
+#[derive(Debug)]
+pub struct Extend;
+
+impl Internal for Extend {
+    type Inputs = [Name; 2];
+
+    fn schema() -> Schema {
+        Schema::new("Extend")
+    }
+}
 
 impl Op for Extend {
     type Geometry = ();

@@ -1,28 +1,16 @@
 //! `sardonyx.Chain`: several element-wise functions in one pass.
 
-use sardonyx_ir::PendingNode;
-use sardonyx_kernels::{self as kernels, Binary, ChainInput, Elementwise, Link, Source};
+use sardonyx_kernels::{self as kernels, ChainInput, Elementwise, Link, Source};
 use smallvec::SmallVec;
 
-use super::attributes::{decode_codes, decode_function, encode_codes, encode_function, stored_type};
+use super::integer::stored_type;
 use crate::support::prelude::*;
 
 /// The most functions in one chain.
 pub const MOST_LINKS: usize = 16;
 
-const BINARY_NAMES: [(&str, Binary); 7] = {
-    use Binary::*;
-    [("Add", Add), ("Sub", Sub), ("Mul", Mul), ("Div", Div), ("Min", Min), ("Max", Max), ("PRelu", PRelu)]
-};
-
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Chain").inputs(1..=2 * MOST_LINKS), Chain::parse);
-}
-
 /// Functions of `float32` inputs of one rank, whose sizes are 1 or the output's; also quantising and dequantising.
-///
-/// Attribute `functions` names them. For function `i`, `sources_i` says what it reads: an input, or counting
-/// down from -1 an earlier result. `parameters_i` holds its numbers.
+#[derive(Debug)]
 pub struct Chain(pub kernels::Chain);
 
 /// The output's axes as up to three runs, along each of which every input either varies or is broadcast.
@@ -53,56 +41,20 @@ impl Runs {
 }
 
 impl Chain {
-    fn parse(attrs: &Attrs) -> Result<Self> {
-        let names: Vec<&str> = attrs.require("functions")?;
-        ensure!(names.len() <= MOST_LINKS, Limit, "a chain has at most {MOST_LINKS} functions");
-        let link = |(index, name): (usize, &str)| {
-            let source =
-                |code: i64| usize::try_from(code).map_or(Source::Link(!code as usize), Source::Input);
-            let sources: Vec<_> =
-                attrs.require::<Vec<i64>>(&format!("sources_{index}"))?.into_iter().map(source).collect();
-            let parameters: Vec<f32> = attrs.require(&format!("parameters_{index}"))?;
-            Ok(match (name, &sources[..], BINARY_NAMES.iter().find(|(own, _)| *own == name)) {
-                (_, &[a, b], Some(&(_, function))) => Link::Binary(function, [a, b]),
-                ("Quantize", &[x], _) => Link::Quantize(decode_codes(&parameters)?, [x]),
-                ("Dequantize", &[x], _) => Link::Dequantize(decode_codes(&parameters)?, [x]),
-                (_, &[x], _) => Link::Unary(decode_function(name, &parameters)?, [x]),
-                _ => bail!(InvalidModel, "function {name} cannot take {} operands", sources.len()),
-            })
-        };
-        let chain = kernels::Chain::new(names.into_iter().enumerate().map(link).collect::<Result<_>>()?);
-        chain.map(Self).ok_or_else(|| error!(InvalidModel, "its functions do not fit together"))
-    }
-
-    /// Sets the attributes of a chain.
-    pub fn write<'b>(links: &[Link], mut node: PendingNode<'b>) -> PendingNode<'b> {
-        let mut names = Vec::new();
-        for (index, link) in links.iter().enumerate() {
-            let (name, parameters) = match *link {
-                Link::Unary(function, _) => encode_function(function),
-                Link::Binary(function, _) => (BINARY_NAMES[function as usize].0, Vec::new()),
-                Link::Quantize(codes, _) => ("Quantize", encode_codes(codes)),
-                Link::Dequantize(codes, _) => ("Dequantize", encode_codes(codes)),
-            };
-            let code = |source: &Source| match *source {
-                Source::Input(input) => input as i64,
-                Source::Link(link) => !(link as i64),
-            };
-            let sources: Vec<i64> = link.sources().iter().map(code).collect();
-            node = node
-                .attr(&format!("sources_{index}"), sources)
-                .attr(&format!("parameters_{index}"), parameters);
-            names.push(name);
-        }
-        node.attr("functions", names)
-    }
-
     fn result_type(&self) -> DType {
         stored_type(if let Some(Link::Quantize(codes, _)) = self.0.links().last() {
             Some(*codes)
         } else {
             None
         })
+    }
+}
+
+impl Internal for Chain {
+    type Inputs = Vec<Name>;
+
+    fn schema() -> Schema {
+        Schema::new("Chain")
     }
 }
 

@@ -8,36 +8,47 @@ use sardonyx_ir::{Packed, check_cancelled};
 use sardonyx_kernels::{self as kernels, ConvShape, ConvWeights, Rows, RowsMut, WindowAxis, WinogradWeights};
 use sardonyx_tensor::Budget;
 
-use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
+use super::epilogue::{Epilogue, FIRST_OWN_INPUT, ProductInputs};
 use super::gapped::require_part;
 use crate::support::prelude::*;
 use crate::support::window::{Sliding, SlidingAxis, Tap, Window, WindowParams, for_each_tap, image_rank};
 
-/// The input that holds a tensor with more channels. The output is then that tensor, with the convolution's
-/// result in its channels from attribute `first_channel` on.
-pub const WHOLE: usize = FIRST_OWN_INPUT;
+const WHOLE: usize = FIRST_OWN_INPUT;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Conv").inputs(2..=WHOLE + 1).widens(), |attrs| {
-        Ok(Conv {
-            window: Window::parse(attrs)?,
-            filter: Filter::parse(attrs)?,
-            epilogue: Epilogue::parse(attrs)?,
-            first_channel: attrs.get("first_channel")?,
-            winograd: attrs.or("winograd", false)?,
-        })
-    });
+inputs! {
+    /// What a [`Conv`] reads.
+    pub struct ConvInputs {
+        /// The image is the left factor, and the weights are the right one.
+        product: ProductInputs = 0,
+        /// A tensor with more channels. The output is then that tensor, with the convolution's result in its
+        /// channels from [`Conv::first_channel`] on.
+        whole: Name = WHOLE,
+    }
+}
+
+impl From<ProductInputs> for ConvInputs {
+    fn from(product: ProductInputs) -> Self {
+        Self { product, whole: Name::default() }
+    }
 }
 
 /// A convolution of `[batch, pixels…, channels]` with weights in ONNX's order.
+#[derive(Clone, Debug)]
 pub struct Conv {
-    window: Window,
+    pub window: Window,
     pub filter: Filter,
     pub epilogue: Epilogue,
-    /// Where it writes in [`WHOLE`], if it has that input.
+    /// Where it writes in [`ConvInputs::whole`], if it has that input.
     pub first_channel: Option<usize>,
     /// Whether it may use Winograd's method, which rounds more.
     pub winograd: bool,
+}
+
+impl Conv {
+    /// One that has no epilogue, by the direct method.
+    pub fn new(window: Window, filter: Filter) -> Self {
+        Self { window, filter, epilogue: Epilogue::NOTHING, first_channel: None, winograd: false }
+    }
 }
 
 /// A convolution's weights, packed for the method that usually serves it.
@@ -57,7 +68,7 @@ impl Packed for PackedWeights {
 }
 
 /// How the weights are to be read.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Filter {
     pub groups: usize,
     pub transposed: bool,
@@ -76,6 +87,14 @@ impl Steps {
         let (strides, dilations) = axes.iter().map(|axis| (axis.stride, axis.dilation)).unzip();
         let pixels = Dim::product(axes.iter().map(|axis| &axis.output)).as_const();
         Self { strides, dilations, output_pixels: pixels.map(|pixels| pixels as usize) }
+    }
+}
+
+impl Internal for Conv {
+    type Inputs = ConvInputs;
+
+    fn schema() -> Schema {
+        Schema::new("Conv").widens()
     }
 }
 
@@ -178,8 +197,8 @@ impl Op for Conv {
 }
 
 impl Filter {
-    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
-        let (groups, transposed) = (attrs.or("group", 1)?, attrs.or("transposed", false)?);
+    pub(crate) fn parse(attrs: &Attrs, transposed: bool) -> Result<Self> {
+        let groups = attrs.or("group", 1)?;
         ensure!(groups > 0, InvalidModel, "attribute `group` must be positive");
         Ok(Self { groups, transposed })
     }

@@ -1,15 +1,10 @@
 //! What the internal products and convolutions do to their sums before storing them.
 //!
-//! Each such operator takes its two factors as inputs 0 and 1, then the four optional inputs named here,
-//! then any of its own. So one fusion rule serves them all.
+//! Each such operator takes [`ProductInputs`] before any of its own, so one fusion rule serves them all.
 
-use sardonyx_ir::PendingNode;
 use sardonyx_kernels::{self as kernels, Rows, Unary};
 
-use super::attributes::{decode_function, encode_function};
 use crate::support::prelude::*;
-
-const ATTRIBUTES: [&str; 3] = ["alpha", "activation", "activation_params"];
 
 /// The input that holds a value for each column, the output's last axis.
 pub const BIAS: usize = 2;
@@ -22,6 +17,30 @@ pub const ADDEND: usize = 5;
 /// The first input after those of the epilogue.
 pub const FIRST_OWN_INPUT: usize = 6;
 
+inputs! {
+    /// The two factors, and the optional inputs of the [`Epilogue`].
+    pub struct ProductInputs {
+        left: Name = 0,
+        right: Name = 1,
+        bias: Name = BIAS,
+        residual: Name = RESIDUAL,
+        gate: Name = GATE,
+        addend: Name = ADDEND,
+    }
+}
+
+impl ProductInputs {
+    /// Just the factors.
+    pub fn new(left: &Name, right: &Name) -> Self {
+        Self { left: left.clone(), right: right.clone(), ..Self::default() }
+    }
+
+    /// Whether the epilogue reads anything of the output's shape.
+    pub fn has_matrices(&self) -> bool {
+        [&self.residual, &self.gate, &self.addend].iter().any(|name| !name.is_empty())
+    }
+}
+
 /// Turns each sum into `activation(alpha·sum + bias + residual)·gate + addend`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Epilogue {
@@ -31,34 +50,15 @@ pub struct Epilogue {
     pub activation: Unary,
 }
 
+impl Default for Epilogue {
+    fn default() -> Self {
+        Self::NOTHING
+    }
+}
+
 impl Epilogue {
     /// Leaves the sums as they are, unless there are inputs.
     pub const NOTHING: Self = Self { alpha: 1.0, activation: Unary::Identity };
-
-    /// Reads the attributes `alpha`, `activation` and `activation_params`.
-    pub fn parse(attrs: &Attrs) -> Result<Self> {
-        Self::parse_as(attrs, "")
-    }
-
-    /// Reads those attributes with `prefix` before their names.
-    pub fn parse_as(attrs: &Attrs, prefix: &str) -> Result<Self> {
-        let [alpha, name, parameters] = ATTRIBUTES.map(|name| [prefix, name].concat());
-        let activation =
-            decode_function(attrs.or(&name, "Identity")?, &attrs.or(&parameters, Vec::<f32>::new())?)?;
-        Ok(Self { alpha: attrs.or(&alpha, 1.0)?, activation })
-    }
-
-    /// Sets the attributes that [`parse`](Self::parse) reads.
-    pub fn write(self, node: PendingNode<'_>) -> PendingNode<'_> {
-        self.write_as(node, "")
-    }
-
-    /// Sets the attributes that [`parse_as`](Self::parse_as) reads.
-    pub fn write_as<'b>(self, node: PendingNode<'b>, prefix: &str) -> PendingNode<'b> {
-        let ([alpha, name, parameters], function) =
-            (ATTRIBUTES.map(|name| [prefix, name].concat()), encode_function(self.activation));
-        node.attr(&alpha, self.alpha).attr(&name, function.0).attr(&parameters, function.1)
-    }
 
     /// Checks the epilogue's inputs against the output, which it then describes.
     pub fn infer(&self, cx: &mut Infer, dtype: DType, shape: &[Dim]) -> Result<()> {

@@ -3,16 +3,19 @@
 use crate::support::prelude::*;
 use crate::support::strided::{CopyAxis, Mover};
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    // It is not pure because the gaps hold anything; nor may it be folded or shared.
-    dialect.op(Schema::new("Gapped").inputs(1..).impure(), |attrs| {
-        Ok(Gapped { offsets: attrs.require("offsets")? })
-    });
+/// A `float32` tensor with some parts copied in. The rest of it holds anything.
+#[derive(Debug)]
+pub struct Gapped {
+    /// Where each part starts on the last axis.
+    pub offsets: Vec<usize>,
 }
 
-/// A `float32` tensor of the shape in input 0. Each other input starts at its offset on the last axis.
-struct Gapped {
-    offsets: Vec<usize>,
+inputs! {
+    /// What a [`Gapped`] reads.
+    pub struct GappedInputs {
+        shape: Name = 0,
+        parts: Vec<Name> = 1,
+    }
 }
 
 /// Requires that `part` be as large as `whole` but for its last axis, where it fits from `offset` on.
@@ -24,6 +27,15 @@ pub(super) fn require_part(cx: &mut Infer, part: &[Dim], whole: &[Dim], offset: 
         cx.require_equal(own, wanted, "a part must match the whole")?;
     }
     cx.require((&part[last] + offset as i64).le(&whole[last]), "a part must lie within the whole")
+}
+
+impl Internal for Gapped {
+    type Inputs = GappedInputs;
+
+    fn schema() -> Schema {
+        // The gaps hold anything, so it may be neither folded nor shared.
+        Schema::new("Gapped").impure()
+    }
 }
 
 impl Op for Gapped {

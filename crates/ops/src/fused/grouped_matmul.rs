@@ -4,7 +4,7 @@ use sardonyx_ir::check_cancelled;
 use sardonyx_ir::elements::to_ints;
 use sardonyx_kernels::{BlockGemm, Epilogue, Gemm, Matrix, RowsMut};
 
-use super::BlockMatMul;
+use super::{BlockMatMul, MatMul};
 use crate::support::prelude::*;
 
 const WEIGHTS: usize = 1;
@@ -13,14 +13,20 @@ const BIAS: usize = 3;
 const SCALES: usize = 4;
 const ZERO_POINTS: usize = 5;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("GroupedBlockMatMul").inputs(SCALES + 1..=ZERO_POINTS + 1).widens(), |attrs| {
-        BlockMatMul::parse(attrs).map(GroupedMatMul::Blocks)
-    });
+inputs! {
+    /// What [`GroupedMatMul::Blocks`] reads. The bias and the zero points are optional.
+    pub(crate) struct GroupedInputs {
+        rows: Name = 0,
+        codes: Name = WEIGHTS,
+        groups: Name = GROUPS,
+        bias: Name = BIAS,
+        scales: Name = SCALES,
+        zero_points: Name = ZERO_POINTS,
+    }
 }
 
 /// Multiplies each row by the weights of each group that it selects. The other groups are not read.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum GroupedMatMul {
     Floats {
         transposed: bool,
@@ -43,6 +49,14 @@ impl GroupedMatMul {
     }
 }
 
+impl Internal for GroupedMatMul {
+    type Inputs = GroupedInputs;
+
+    fn schema() -> Schema {
+        Schema::new("GroupedBlockMatMul").widens()
+    }
+}
+
 impl Op for GroupedMatMul {
     /// The number of groups, the length of the sums, and the number of columns.
     type Geometry = [Dim; 3];
@@ -54,7 +68,7 @@ impl Op for GroupedMatMul {
         {
             let selected = |index| b.apply("Gather", &[&inputs.name(index), &inputs.name(2)]);
             let rows = b.apply("Unsqueeze", &[&inputs.name(0), &b.ints(&[1, 2])]);
-            let product = b.op("sardonyx.MatMul", &[&rows, &selected(1)]).attr("transB", transposed).out();
+            let product = MatMul::plain(b, &rows, &selected(1), [false, transposed]);
             let product = b.apply("Squeeze", &[&product, &b.ints(&[2])]);
             b.define(0, &if inputs.has(3) { b.apply("Add", &[&product, &selected(3)]) } else { product });
         }

@@ -2,44 +2,54 @@
 
 use sardonyx_kernels::{self as kernels, Codes, IntegerOutput, Quantization, Rows, RowsMut, Shortcut};
 
-use super::attributes::{optional_codes, stored_type};
-use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
+use super::epilogue::{Epilogue, FIRST_OWN_INPUT, ProductInputs};
 use crate::support::prelude::*;
 
-/// The first of the two inputs that hold the factors' zero points.
-pub const ZERO_POINTS: usize = FIRST_OWN_INPUT;
-/// The first of the two inputs that hold the factors' scales, in `float32`.
-pub const SCALES: usize = ZERO_POINTS + 2;
-/// The input that holds an `int32` for each column, added before the scales apply.
-pub const INTEGER_BIAS: usize = SCALES + 2;
-/// The input that holds a quantised tensor of the output's shape, which is added to the quantised result. It comes
-/// with the attributes `shortcut_codes`, `sum_clip` and `sum_codes`.
-pub const SHORTCUT: usize = INTEGER_BIAS + 1;
+pub(super) const ZERO_POINTS: usize = FIRST_OWN_INPUT;
+pub(super) const SCALES: usize = ZERO_POINTS + 2;
+pub(super) const INTEGER_BIAS: usize = SCALES + 2;
+pub(super) const SHORTCUT: usize = INTEGER_BIAS + 1;
 
-/// What is made of the sums: `int32`, or `float32` if there is a scale, or bytes with attribute `output_codes`.
-#[derive(Clone, Copy)]
+inputs! {
+    /// What an integer product or convolution reads. All but the factors are optional.
+    pub struct IntegerInputs {
+        product: ProductInputs = 0,
+        /// Of each factor.
+        zero_points: [Name; 2] = ZERO_POINTS,
+        /// Of each factor, in `float32`.
+        scales: [Name; 2] = SCALES,
+        /// An `int32` for each column, added before the scales apply.
+        integer_bias: Name = INTEGER_BIAS,
+        /// Bytes of the output's shape, which are added to the quantised result.
+        shortcut: Name = SHORTCUT,
+    }
+}
+
+impl IntegerInputs {
+    /// Two factors, each as its bytes, its scale and its zero point.
+    pub fn new(left: &[Name; 3], right: &[Name; 3]) -> Self {
+        let [scales, zero_points] = [1, 2].map(|part| [left[part].clone(), right[part].clone()]);
+        Self { product: ProductInputs::new(&left[0], &right[0]), zero_points, scales, ..Self::default() }
+    }
+}
+
+/// The type of a tensor that holds such codes, or without any, floats.
+pub(super) fn stored_type(codes: Option<Codes>) -> DType {
+    codes.map_or(DType::F32, |codes| if codes.signed { DType::I8 } else { DType::U8 })
+}
+
+/// What is made of the sums: `int32`, or `float32` if there is a scale, or bytes if there are codes.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct IntegerResult {
     /// What is done to the scaled sums.
     pub epilogue: Epilogue,
     /// How the epilogue's result is quantised, if it is.
     pub codes: Option<Codes>,
-    /// Without its rows.
-    shortcut: Option<Shortcut<'static>>,
+    /// How [`IntegerInputs::shortcut`] is added to those bytes. Its rows are empty until a run.
+    pub shortcut: Option<Shortcut<'static>>,
 }
 
 impl IntegerResult {
-    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
-        let (codes, mut shortcut) = (optional_codes(attrs, "output_codes")?, None);
-        if let Some(own) = optional_codes(attrs, "shortcut_codes")? {
-            let (sum, clip) = (optional_codes(attrs, "sum_codes")?, attrs.or("sum_clip", Vec::<f32>::new())?);
-            let (Some(_), Some(sum), &[low, high]) = (codes, sum, &clip[..]) else {
-                bail!(InvalidModel, "a shortcut lacks some of its attributes")
-            };
-            shortcut = Some(Shortcut { rows: Rows::new(&[], 0), codes: own, clip: (low, high), sum });
-        }
-        Ok(Self { epilogue: Epilogue::parse(attrs)?, codes, shortcut })
-    }
-
     /// Checks what is added against the output, which it then describes.
     pub(super) fn infer(&self, cx: &mut Infer, shape: &[Dim]) -> Result<()> {
         let is_scaled = cx.has(SCALES) || cx.has(SCALES + 1) || self.codes.is_some();

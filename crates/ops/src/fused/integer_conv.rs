@@ -4,31 +4,33 @@ use sardonyx_cpu::Executor;
 use sardonyx_kernels::{self as kernels, Codes, IntegerFilters, IntegerImages, Quantization};
 
 use super::conv::{Filter, Steps};
-use super::integer::{INTEGER_BIAS, IntegerResult, SCALES, SHORTCUT, ZERO_POINTS, quantization};
+use super::integer::{INTEGER_BIAS, IntegerInputs, IntegerResult, SCALES, ZERO_POINTS, quantization};
 use crate::support::prelude::*;
 use crate::support::quantized::is_byte;
 use crate::support::window::{SlidingAxis, Window, WindowParams};
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("IntegerConv").inputs(2..=SHORTCUT + 1), |attrs| {
-        let filter = Filter::parse(attrs)?;
-        ensure!(!filter.transposed, Unsupported, "it cannot be transposed");
-        Ok(IntegerConv { window: Window::parse(attrs)?, filter, result: IntegerResult::parse(attrs)? })
-    });
-}
-
 /// Like [`Conv`](super::conv::Conv), of two factors less their zero points. The image has one zero point and
 /// scale, and the weights one or one for each output channel.
+#[derive(Clone, Debug)]
 pub struct IntegerConv {
-    window: Window,
-    filter: Filter,
+    pub window: Window,
+    pub filter: Filter,
     pub result: IntegerResult,
+}
+
+impl Internal for IntegerConv {
+    type Inputs = IntegerInputs;
+
+    fn schema() -> Schema {
+        Schema::new("IntegerConv")
+    }
 }
 
 impl Op for IntegerConv {
     type Geometry = Vec<SlidingAxis>;
 
     fn infer(&self, cx: &mut Infer) -> Result<Vec<SlidingAxis>> {
+        ensure!(!self.filter.transposed, Unsupported, "it cannot be transposed");
         let (axes, shape) = self.filter.infer(cx, &self.window)?;
         let channels = &shape[shape.len() - 1];
         let parameters = [

@@ -3,22 +3,16 @@
 use sardonyx_cpu::Executor;
 use sardonyx_kernels::{IntegerGemm, IntegerMatrix, IntegerProduct, Matrix, PackedIntegers, Quantization};
 
-use super::integer::{INTEGER_BIAS, IntegerResult, SCALES, SHORTCUT, ZERO_POINTS, quantization};
+use super::integer::{INTEGER_BIAS, IntegerInputs, IntegerResult, SCALES, ZERO_POINTS, quantization};
 use crate::support::broadcast::Spread;
 use crate::support::prelude::*;
 use crate::support::quantized::is_byte;
-
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("IntegerMatMul").inputs(2..=SHORTCUT + 1), |attrs| {
-        Ok(IntegerMatMul { transposed: attrs.or("transB", false)?, result: IntegerResult::parse(attrs)? })
-    });
-}
 
 /// NumPy's `matmul` of two factors less their zero points.
 ///
 /// The left factor's zero point and scale are one value, or one for each row of a matrix or of all of them.
 /// So are the right factor's, by columns.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct IntegerMatMul {
     /// Whether the right factor's last two axes are swapped.
     pub transposed: bool,
@@ -50,6 +44,14 @@ fn sides<T>(shape: &[T], depth_is_last: bool) -> Result<(&[T], Option<&T>, &T)> 
 /// The part of a list of parameters that belongs to one matrix of `lines` rows or columns.
 fn part<T>(list: &[T], matrix: usize, lines: usize) -> &[T] {
     if list.len() <= lines { list } else { &list[matrix * lines..][..lines] }
+}
+
+impl Internal for IntegerMatMul {
+    type Inputs = IntegerInputs;
+
+    fn schema() -> Schema {
+        Schema::new("IntegerMatMul")
+    }
 }
 
 impl Op for IntegerMatMul {

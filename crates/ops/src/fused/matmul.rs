@@ -5,18 +5,11 @@ use std::sync::Arc;
 use sardonyx_kernels::{BatchAxis, Gemm, Matrix, PackedMatrix, RowsMut};
 use smallvec::SmallVec;
 
-use super::epilogue::{Epilogue, FIRST_OWN_INPUT};
+use super::epilogue::{Epilogue, ProductInputs};
 use crate::support::prelude::*;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("MatMul").inputs(2..=FIRST_OWN_INPUT).widens(), |attrs| {
-        let transposed = [attrs.or("transA", false)?, attrs.or("transB", false)?];
-        Ok(MatMul { transposed, epilogue: Epilogue::parse(attrs)? })
-    });
-}
-
 /// A batched product of operands of rank 2 or more, either of which may have its last two axes swapped.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct MatMul {
     pub transposed: [bool; 2],
     pub epilogue: Epilogue,
@@ -48,6 +41,14 @@ fn batch_axes(a: &[usize], b: &[usize], output: &[usize]) -> SmallVec<[BatchAxis
         b_stride: stride(b, from_end),
     };
     (3..=output.len()).rev().map(axis).collect()
+}
+
+impl Internal for MatMul {
+    type Inputs = ProductInputs;
+
+    fn schema() -> Schema {
+        Schema::new("MatMul").widens()
+    }
 }
 
 impl Op for MatMul {
@@ -98,6 +99,11 @@ impl Op for MatMul {
 }
 
 impl MatMul {
+    /// Emits a product that has no epilogue.
+    pub fn plain(b: &Builder, left: &Name, right: &Name, transposed: [bool; 2]) -> Name {
+        b.emit(Self { transposed, epilogue: Epilogue::NOTHING }, ProductInputs::new(left, right)).out()
+    }
+
     fn multiply_packed(&self, io: &mut Io, gemm: Gemm, b: &Arc<PackedMatrix>) -> Result<()> {
         let (output, columns) = (io.write::<f32>(0)?, b.columns());
         let a = Matrix::new(io.read(0)?, output.len() / columns, b.rows());

@@ -1,8 +1,7 @@
-//! The internal dialect that expansions and fusions produce. It is never saved.
+//! The [internal](sardonyx_ir::Internal) operators, which expansions and rules emit as values. They are never saved.
 
 mod append;
-mod attention;
-pub mod attributes;
+pub mod attention;
 pub mod block_matmul;
 mod carried;
 pub mod chain;
@@ -13,59 +12,29 @@ pub(crate) mod grouped_matmul;
 pub mod integer;
 mod integer_conv;
 mod integer_matmul;
-pub mod matmul;
+mod matmul;
 mod moments;
-mod norm;
-pub mod pool;
+pub mod norm;
+mod pool;
+mod product;
 mod rotary;
-pub mod separable;
+mod separable;
 
-pub use attention::Attention;
-pub use block_matmul::{BlockFormat, BlockMatMul};
+pub use append::{Append, AppendInputs};
+pub use attention::{Attention, AttentionInputs};
+pub use block_matmul::{BlockFormat, BlockInputs, BlockMatMul};
+pub use carried::{Carried, Extend};
+pub use chain::Chain;
+pub use conv::{Conv, ConvInputs, Filter};
+pub use epilogue::{Epilogue, ProductInputs};
+pub use gapped::{Gapped, GappedInputs};
+pub use integer::{IntegerInputs, IntegerResult};
 pub use integer_conv::IntegerConv;
 pub use integer_matmul::IntegerMatMul;
-pub use norm::Norm;
-pub use rotary::Rotary;
-
-use crate::support::prelude::*;
-
-/// The name of the dialect.
-pub const DOMAIN: &str = sardonyx_ir::INTERNAL_DOMAIN;
-
-pub(crate) fn register(dialect: &mut Dialect) {
-    carried::register(dialect);
-    chain::register(dialect);
-    conv::register(dialect);
-    gapped::register(dialect);
-    separable::register(dialect);
-    matmul::register(dialect);
-    moments::register(dialect);
-    norm::register(dialect);
-    crate::ml::scoring::register(dialect);
-    crate::standard::convolution::deform::register_internal(dialect);
-    append::register(dialect);
-    attention::register(dialect);
-    block_matmul::register(dialect);
-    grouped_matmul::register(dialect);
-    integer_conv::register(dialect);
-    integer_matmul::register(dialect);
-    rotary::register(dialect);
-    pool::register(dialect);
-}
-
-/// The epilogue of a node, if it is one of the products that have one.
-pub fn epilogue_of(node: &sardonyx_ir::ShapedNode) -> Option<epilogue::Epilogue> {
-    let float = || {
-        node.op::<matmul::MatMul>()
-            .map(|op| op.epilogue)
-            .or(node.op::<conv::Conv>().filter(|op| op.first_channel.is_none()).map(|op| op.epilogue))
-    };
-    float()
-        .or(integer_result_of(node).map(|result| result.epilogue))
-        .or(node.op::<BlockMatMul>().map(|op| op.epilogue))
-}
-
-/// What a node makes of its sums, if it is an integer product or convolution.
-pub fn integer_result_of(node: &sardonyx_ir::ShapedNode) -> Option<integer::IntegerResult> {
-    node.op::<IntegerMatMul>().map(|op| op.result).or(node.op::<IntegerConv>().map(|op| op.result))
-}
+pub use matmul::MatMul;
+pub use moments::Moments;
+pub use norm::{Norm, NormInputs};
+pub use pool::Pool;
+pub use product::{epilogue_of, integer_result_of, with_epilogue, with_integer_result};
+pub use rotary::{Rotary, RotaryInputs};
+pub use separable::{Separable, SeparableInputs};

@@ -5,19 +5,20 @@ use sardonyx_kernels::{Groups, Normalize};
 use crate::support::prelude::*;
 use crate::support::window::image_rank;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Moments").outputs(2..=2), |attrs| {
-        let groups = attrs.require("groups")?;
-        ensure!(groups > 0, InvalidModel, "attribute `groups` must be positive");
-        Ok(Moments { groups, epsilon: attrs.require("epsilon")? })
-    });
+/// Gives, as `[batch, 1…, channels]`, the mean of each channel's group and `1/√(variance + epsilon)`.
+#[derive(Clone, Copy, Debug)]
+pub struct Moments {
+    /// At least 1.
+    pub groups: usize,
+    pub epsilon: f32,
 }
 
-/// Gives, as `[batch, 1…, channels]`, the mean of each channel's group and `1/√(variance + epsilon)`.
-#[derive(Clone, Copy)]
-struct Moments {
-    groups: usize,
-    epsilon: f32,
+impl Internal for Moments {
+    type Inputs = Name;
+
+    fn schema() -> Schema {
+        Schema::new("Moments")
+    }
 }
 
 impl Op for Moments {

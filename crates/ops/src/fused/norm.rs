@@ -5,28 +5,52 @@ use sardonyx_kernels as kernels;
 use crate::support::number::is_real;
 use crate::support::prelude::*;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Norm").inputs(1..=4).outputs(1..=4).widens(), |attrs| {
-        Ok(Norm {
-            axis: attrs.or("axis", -1)?,
-            epsilon: attrs.or("epsilon", 1e-5)?,
-            rms: attrs.or("rms", false)?,
-        })
-    });
+/// The position of [`NormInputs::residual`].
+pub const RESIDUAL: usize = 3;
+
+inputs! {
+    /// What a [`Norm`] reads. All but `x` are optional.
+    pub struct NormInputs {
+        x: Name = 0,
+        /// Like the bias, it has an element for each of those that are normalised together.
+        scale: Name = 1,
+        bias: Name = 2,
+        /// Of the shape of `x`.
+        residual: Name = RESIDUAL,
+    }
+}
+
+impl NormInputs {
+    /// With no residual.
+    pub fn new(x: &Name, scale: &Name, bias: &Name) -> Self {
+        Self { x: x.clone(), scale: scale.clone(), bias: bias.clone(), residual: Name::default() }
+    }
+
+    /// With nothing but `x`.
+    pub fn bare(x: &Name) -> Self {
+        Self { x: x.clone(), ..Self::default() }
+    }
 }
 
 /// Normalises `x + residual` over the axes from `axis` on. Its geometry is that first axis.
 ///
-/// The inputs are `x`, then optionally `scale` and `bias`, with an element for each of those normalised
-/// together, and `residual`, of the shape of `x`. The outputs are `y`, then optionally the sum `x + residual`,
-/// the mean and `1/√(variance + epsilon)`.
-#[derive(Clone, Copy)]
+/// The outputs are `y`, then optionally the sum `x + residual`, the mean and `1/√(variance + epsilon)`.
+#[derive(Clone, Copy, Debug)]
 pub struct Norm {
-    axis: i64,
+    /// Counted from the end if negative.
+    pub axis: i64,
     /// What is added to the variance.
     pub epsilon: f32,
     /// Whether the mean is taken to be zero.
     pub rms: bool,
+}
+
+impl Internal for Norm {
+    type Inputs = NormInputs;
+
+    fn schema() -> Schema {
+        Schema::new("Norm").widens()
+    }
 }
 
 impl Op for Norm {

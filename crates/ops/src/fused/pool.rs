@@ -9,21 +9,22 @@ use crate::support::window::{Sliding, SlidingAxis, Tap, Window, WindowParams, fo
 /// Padding lets a tiny model ask for any window, and one window cannot be interrupted.
 const MAX_TAPS: i64 = 1 << 24;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Pool").outputs(1..=2).widens(), |attrs| {
-        let average = Pooling::Average { count_padding: attrs.or("count_include_pad", false)? };
-        let pooling =
-            attrs.choice("pooling", &[("max", Pooling::Max), ("average", average), ("sum", Pooling::Sum)])?;
-        Ok(Pool { window: Window::parse(attrs)?, pooling, column_major: attrs.or("storage_order", false)? })
-    });
-}
-
 /// Pools `[batch, pixels…, channels]`. A maximum's position, the second output, is that in the
 /// channels-first tensor.
+#[derive(Clone, Debug)]
 pub struct Pool {
-    window: Window,
+    pub window: Window,
     pub pooling: Pooling,
-    column_major: bool,
+    /// Whether positions count the spatial axes in reverse order.
+    pub column_major: bool,
+}
+
+impl Internal for Pool {
+    type Inputs = Name;
+
+    fn schema() -> Schema {
+        Schema::new("Pool").widens()
+    }
 }
 
 impl Op for Pool {

@@ -2,21 +2,20 @@
 
 use crate::support::prelude::*;
 
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Rotary").inputs(3..=4).widens(), |attrs| {
-        Ok(Rotary {
-            heads_first: attrs.or("heads_first", false)?,
-            interleaved: attrs.or("interleaved", false)?,
-            per_element: attrs.or("per_element", false)?,
-        })
-    });
+inputs! {
+    /// What a [`Rotary`] reads. A batch of one broadcasts.
+    pub struct RotaryInputs {
+        /// As `[batch, tokens, heads, size]`.
+        x: Name = 0,
+        cosines: Name = 1,
+        sines: Name = 2,
+        /// The tables' row for each token. Without it, the tables have a row for each token.
+        positions: Name = 3,
+    }
 }
 
 /// Turns pairs of the leading elements of each head, one pair for each column of the tables.
-///
-/// The inputs are `x` as `[batch, tokens, heads, size]`, the cosines, the sines and optionally the tables'
-/// row for each token. Without those, the tables have a row for each token. A batch of one broadcasts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Rotary {
     /// Whether `x` is `[batch, heads, tokens, size]` instead.
     pub heads_first: bool,
@@ -24,6 +23,14 @@ pub struct Rotary {
     pub interleaved: bool,
     /// Whether the tables have a column for each element that is turned, rather than for each pair.
     pub per_element: bool,
+}
+
+impl Internal for Rotary {
+    type Inputs = RotaryInputs;
+
+    fn schema() -> Schema {
+        Schema::new("Rotary").widens()
+    }
 }
 
 impl Op for Rotary {

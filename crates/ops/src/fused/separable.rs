@@ -5,31 +5,23 @@ use std::sync::Arc;
 use sardonyx_kernels::{self as kernels, After, Before, ConvWeights};
 
 use super::conv::{Filter, Steps};
-use super::epilogue::{BIAS, Epilogue, FIRST_OWN_INPUT};
+use super::epilogue::{BIAS, Epilogue, FIRST_OWN_INPUT, ProductInputs};
 use crate::support::prelude::*;
 use crate::support::window::{Sliding, SlidingAxis, Window, WindowParams};
 
-/// For the first of its convolutions, and for a second that is not the last, the prefix of the epilogue's
-/// attributes. Their weights and biases are the inputs from [`FIRST_OWN_INPUT`] on.
-pub const EARLIER_STAGES: [&str; 2] = ["first_", "second_"];
-
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Separable").inputs(2..=FIRST_OWN_INPUT + 4), |attrs| {
-        let (expands, projects) = (attrs.or("expands", false)?, attrs.or("projects", false)?);
-        let mut stages = Vec::new();
-        for (index, prefix) in
-            EARLIER_STAGES[..usize::from(expands) + usize::from(projects)].iter().enumerate()
-        {
-            let weights = FIRST_OWN_INPUT + 2 * index;
-            stages.push(Stage { weights, bias: weights + 1, epilogue: Epilogue::parse_as(attrs, prefix)? });
-        }
-        stages.push(Stage { weights: 1, bias: BIAS, epilogue: Epilogue::parse(attrs)? });
-        Ok(Separable { window: Window::parse(attrs)?, stages, depthwise: expands.into() })
-    });
+inputs! {
+    /// What a [`Separable`] reads.
+    pub struct SeparableInputs {
+        /// The image, and the weights and the epilogue's inputs of the last convolution.
+        product: ProductInputs = 0,
+        /// The weights and then the bias of each convolution before the last.
+        earlier: Vec<Name> = FIRST_OWN_INPUT,
+    }
 }
 
-/// Up to three convolutions with constant weights. The last has the usual inputs and epilogue.
-struct Separable {
+/// Up to three convolutions with constant weights.
+#[derive(Debug)]
+pub struct Separable {
     window: Window,
     stages: Vec<Stage>,
     /// Which stage has the window.
@@ -37,11 +29,34 @@ struct Separable {
 }
 
 /// One convolution: the positions of its inputs, and its epilogue.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Stage {
     weights: usize,
     bias: usize,
     epilogue: Epilogue,
+}
+
+impl Separable {
+    /// Convolutions with these epilogues, of which number `depthwise` has the window.
+    pub fn new(window: Window, epilogues: &[Epilogue], depthwise: usize) -> Self {
+        let stage = |(index, &epilogue): (usize, &Epilogue)| match index + 1 == epilogues.len() {
+            true => Stage { weights: 1, bias: BIAS, epilogue },
+            false => Stage {
+                weights: FIRST_OWN_INPUT + 2 * index,
+                bias: FIRST_OWN_INPUT + 2 * index + 1,
+                epilogue,
+            },
+        };
+        Self { window, stages: epilogues.iter().enumerate().map(stage).collect(), depthwise }
+    }
+}
+
+impl Internal for Separable {
+    type Inputs = SeparableInputs;
+
+    fn schema() -> Schema {
+        Schema::new("Separable")
+    }
 }
 
 impl Op for Separable {

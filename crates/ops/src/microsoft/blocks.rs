@@ -1,7 +1,7 @@
 //! MatMulNBits and GatherBlockQuantized: weights with a scale for each block.
 
 use super::{formula, plus_input, slice_last};
-use crate::fused::BlockFormat;
+use crate::fused::{BlockFormat, BlockInputs, BlockMatMul, ProductInputs};
 use crate::support::emit::{input_as, integer, repeat_blocks};
 use crate::support::number::convert;
 use crate::support::prelude::*;
@@ -44,12 +44,8 @@ fn multiply(inputs: &Operands, b: &Builder, format: BlockFormat) -> Result<Name>
     const BLOCK_OF_ROW: usize = 4;
     let [a, codes, scales, zeros] = [0, 1, SCALES, ZERO_POINTS].map(|index| inputs.name(index));
     if format.bits != 2 && !inputs.has(BLOCK_OF_ROW) {
-        let none = &Name::default();
-        let node = b.op("sardonyx.BlockMatMul", &[&a, &codes, none, none, none, none, &scales, &zeros]);
-        return Ok(node
-            .attrs_of(inputs.node(), BlockFormat::ATTRIBUTES)
-            .attrs_of(inputs.node(), &["accuracy_level"])
-            .out());
+        let factors = BlockInputs { product: ProductInputs::new(&a, &codes), scales, zero_points: zeros };
+        return Ok(b.emit(BlockMatMul::for_node(inputs.node(), format)?, factors).out());
     }
     let (depth, blocks) = (Dim::from(format.depth), format.blocks());
     let by_column = |value: &Name, len: &Dim| b.reshape(value, &[format.columns.into(), len.clone()]);

@@ -1,6 +1,7 @@
 //! Layer normalisation joined with the sums before it.
 
 use super::plus_input;
+use crate::fused::{Norm, NormInputs};
 use crate::support::emit::{counting, input_as};
 use crate::support::number::{convert, working_type};
 use crate::support::prelude::*;
@@ -32,10 +33,8 @@ impl Composite for Skip {
             (x, skip) = (plus_input(inputs, b, x, 1), Name::default());
         }
         let beta = if self.rms { Name::default() } else { inputs.name(3) };
-        let norm = b
-            .op("sardonyx.Norm", &[&x, &inputs.name(2), &beta, &skip])
-            .attr("epsilon", self.epsilon)
-            .attr("rms", self.rms);
+        let rows = NormInputs { x, scale: inputs.name(2), bias: beta, residual: skip };
+        let norm = b.emit(Norm { axis: -1, epsilon: self.epsilon, rms: self.rms }, rows);
         // Where each of the results goes: the normalised rows, the sum, the mean and the inverse deviation.
         let places = [0, 3, 1, 2];
         for (place, result) in
@@ -72,12 +71,8 @@ impl Composite for Embed {
         if inputs.has(1) {
             sum = b.apply("Add", &[&sum, &look_up(4, &inputs.name(1))]);
         }
-        b.define(
-            0,
-            &b.op("sardonyx.Norm", &[&sum, &inputs.name(5), &inputs.name(6)])
-                .attr("epsilon", self.epsilon)
-                .out(),
-        );
+        let norm = Norm { axis: -1, epsilon: self.epsilon, rms: false };
+        b.define(0, &b.emit(norm, NormInputs::new(&sum, &inputs.name(5), &inputs.name(6))).out());
         b.define(2, &sum);
         let counts = match inputs.has(7) {
             true => {

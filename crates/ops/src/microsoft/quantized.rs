@@ -1,6 +1,7 @@
 //! Products of integer tensors, and the LSTM with 8-bit weights.
 
 use super::{formula, plus_input};
+use crate::fused::{IntegerInputs, IntegerMatMul};
 use crate::support::emit::input_as;
 use crate::support::number::convert;
 use crate::support::prelude::*;
@@ -12,20 +13,21 @@ pub(super) fn register(dialect: &mut Dialect) {
             let left = b.op("DynamicQuantizeLinear", &[&inputs.name(0)]).outs(3);
             let (left, right) =
                 ([0, 1, 2].map(|index| left[index].clone()), Quantized::at(1).names(inputs, b)?);
-            Ok(plus_input(inputs, b, integer_product(b, &left, &right, &Name::default()).out(), 4))
+            Ok(plus_input(inputs, b, integer_product(b, &left, &right), 4))
         })
     });
     formula(dialect, "MatMulIntegerToFloat", 4..=7, |_| {
         Ok(|inputs: &Operands, b: &Builder| {
             let (left, right) =
                 (Quantized(0, Some(2), 4).names(inputs, b)?, Quantized(1, Some(3), 5).names(inputs, b)?);
-            let product = integer_product(b, &left, &right, &Name::default()).out();
+            let product = integer_product(b, &left, &right);
             Ok(plus_input(inputs, b, convert(b, &product, DType::F32, inputs.dtype(2)?), 6))
         })
     });
     formula(dialect, "MatMulInteger16", 2..=2, |_| Ok(product_of_words));
     formula(dialect, "QGemm", 6..=9, |attrs| {
-        let (transposed, alpha) = (attrs.or("transA", false)?, attrs.or("alpha", 1f32)?);
+        let transposed = [attrs.or("transA", false)?, attrs.or("transB", false)?];
+        let alpha = attrs.or("alpha", 1f32)?;
         Ok(move |inputs: &Operands, b: &Builder| gemm(inputs, b, transposed, alpha))
     });
     dialect.composite(Schema::new("DynamicQuantizeLSTM").inputs(12..=12).outputs(0..=3), |_| Ok(Lstm));
@@ -38,12 +40,12 @@ fn product_of_words(inputs: &Operands, b: &Builder) -> Result<Name> {
     Ok(b.apply("MatMul", &[&input_as(inputs, b, 0, wide)?, &input_as(inputs, b, 1, wide)?]))
 }
 
-fn gemm(inputs: &Operands, b: &Builder, transposed: bool, alpha: f32) -> Result<Name> {
+fn gemm(inputs: &Operands, b: &Builder, transposed: [bool; 2], alpha: f32) -> Result<Name> {
     const BIAS: usize = 6;
     const OUTPUT_SCALE: usize = 7;
     let (mut left, mut right) = (Quantized::at(0).names(inputs, b)?, Quantized::at(3).names(inputs, b)?);
     inputs.shape_of_rank::<2>(0).and(inputs.shape_of_rank::<2>(3))?;
-    if transposed {
+    if transposed[0] {
         left[0] = b.transpose(&left[0], &[1, 0]);
     }
     let scale =
@@ -53,7 +55,9 @@ fn gemm(inputs: &Operands, b: &Builder, transposed: bool, alpha: f32) -> Result<
     let is_fused = !inputs.has(BIAS) || is_by_column(inputs.shape(BIAS)?);
     let [bias, fused_scale] = if is_fused { [inputs.name(BIAS), scale.clone()] } else { Default::default() };
     (left[1], right[1]) = (Name::default(), fused_scale);
-    let mut y = integer_product(b, &left, &right, &bias).attrs_of(inputs.node(), &["transB"]).out();
+    let product = IntegerMatMul { transposed: transposed[1], ..Default::default() };
+    let mut y =
+        b.emit(product, IntegerInputs { integer_bias: bias, ..IntegerInputs::new(&left, &right) }).out();
     if !is_fused {
         y = b.apply("Mul", &[&b.cast(&plus_input(inputs, b, y, BIAS), DType::F32), &scale]);
     }

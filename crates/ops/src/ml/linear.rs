@@ -1,14 +1,17 @@
 //! LinearClassifier and LinearRegressor.
 
-use super::scoring::LABELS;
+use super::scoring::{LABELS, Scores, Scoring};
 use super::{list, required_list, samples};
 use crate::support::number::convert;
 use crate::support::prelude::*;
 
 pub(super) fn register(dialect: &mut Dialect) {
-    dialect.composite(Schema::new("LinearRegressor"), |attrs| Linear::parse(attrs, attrs.or("targets", 1)?));
+    dialect.composite(Schema::new("LinearRegressor"), |attrs| {
+        Linear::parse(attrs, Scoring::regressor(attrs, attrs.or("targets", 1)?)?)
+    });
     dialect.composite(Schema::new("LinearClassifier").outputs(2..=2), |attrs| {
-        Linear::parse(attrs, required_list(attrs, &["intercepts", LABELS[0], LABELS[1]])?.len())
+        let width = required_list(attrs, &["intercepts", LABELS[0], LABELS[1]])?.len();
+        Linear::parse(attrs, Scoring::classifier(attrs, width, false)?)
     });
 }
 
@@ -16,10 +19,12 @@ struct Linear {
     /// A row for each score.
     coefficients: Tensor,
     intercepts: Option<Tensor>,
+    scores: Scores,
 }
 
 impl Linear {
-    fn parse(attrs: &Attrs, scores: usize) -> Result<Self> {
+    fn parse(attrs: &Attrs, scoring: Scoring) -> Result<Self> {
+        let scores = scoring.width;
         let (coefficients, intercepts) =
             (required_list(attrs, &["coefficients"])?, list(attrs, &["intercepts"])?);
         let len = coefficients.len();
@@ -33,7 +38,12 @@ impl Linear {
             InvalidModel,
             "each score needs one intercept"
         );
-        Ok(Self { coefficients: coefficients.reshaped(&[scores, len / scores])?, intercepts })
+        let scoring = if scoring.labels.is_some() { scoring.with_score_per_class()? } else { scoring };
+        Ok(Self {
+            coefficients: coefficients.reshaped(&[scores, len / scores])?,
+            intercepts,
+            scores: scoring.into(),
+        })
     }
 }
 
@@ -47,8 +57,7 @@ impl Composite for Linear {
             .op("Gemm", &[&x, &builder.constant(self.coefficients.clone()), &intercepts])
             .attr("transB", true)
             .out();
-        let scores = builder.op("sardonyx.Scores", &[&raw]).attr("width", self.coefficients.shape()[0]);
-        let scores = scores.attrs_of(inputs.node(), &LABELS).attrs_of(inputs.node(), &["post_transform"]);
+        let scores = builder.emit(self.scores.clone(), raw);
         builder.define_all(&scores.outs(inputs.output_count().min(2)));
         Ok(())
     }

@@ -1,6 +1,9 @@
 //! From a model's raw scores to its outputs: the winning label, and the transformed scores.
 
 use std::f64::consts::{SQRT_2, TAU};
+use std::fmt;
+
+use sardonyx_ir::ConstantId;
 
 use super::{pick, required_list};
 use crate::support::broadcast::GRAIN;
@@ -8,19 +11,7 @@ use crate::support::prelude::*;
 
 pub(super) const LABELS: [&str; 3] = ["classlabels_strings", "classlabels_ints", "classlabels_int64s"];
 
-/// Adds `sardonyx.Scores`, the last step of a linear model, to the internal dialect.
-pub(crate) fn register(dialect: &mut Dialect) {
-    dialect.op(Schema::new("Scores").outputs(1..=2), |attrs| {
-        let (width, classifies) = (attrs.require("width")?, attrs.node().outputs.len() == 2);
-        if classifies {
-            Scoring::classifier(attrs, width, false)?.with_score_per_class()
-        } else {
-            Scoring::regressor(attrs, width)
-        }
-    });
-}
-
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Transform {
     None,
     Softmax,
@@ -100,7 +91,7 @@ impl Scoring {
         Ok(Self { tie: (width == 1 && labels.len() == 2).then_some(tie), labels: Some(labels), ..plain })
     }
 
-    fn with_score_per_class(self) -> Result<Self> {
+    pub(super) fn with_score_per_class(self) -> Result<Self> {
         let (classes, scores) = (self.labels.as_ref().map_or(0, Tensor::len), self.output_width());
         ensure!(classes == scores, InvalidModel, "there are {classes} labels for {scores} scores");
         Ok(self)
@@ -160,18 +151,47 @@ pub(super) fn first_largest<T: PartialOrd>(values: &[T]) -> usize {
     (1..values.len()).fold(0, |best, index| if values[index] > values[best] { index } else { best })
 }
 
-impl Op for Scoring {
+/// The last step of a linear model.
+#[derive(Clone)]
+pub(super) struct Scores {
+    scoring: Scoring,
+    /// Tells sets of labels apart, however many there are.
+    labels: Option<ConstantId>,
+}
+
+impl From<Scoring> for Scores {
+    fn from(scoring: Scoring) -> Self {
+        Self { labels: scoring.labels.clone().map(|labels| Constant::from(labels).id()), scoring }
+    }
+}
+
+impl fmt::Debug for Scores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Scoring { transform, width, tie, labels: _ } = &self.scoring;
+        (transform, width, tie, self.labels).fmt(f)
+    }
+}
+
+impl Internal for Scores {
+    type Inputs = Name;
+
+    fn schema() -> Schema {
+        Schema::new("Scores")
+    }
+}
+
+impl Op for Scores {
     type Geometry = ();
 
     fn infer(&self, cx: &mut Infer) -> Result<()> {
         let [samples, width] = cx.shape_of_rank(0)?;
-        cx.require_equal(width, self.width, "each sample needs all its scores")?;
-        self.describe(cx, samples, cx.dtype_in(0, |dtype| dtype == DType::F32)?);
+        cx.require_equal(width, self.scoring.width, "each sample needs all its scores")?;
+        self.scoring.describe(cx, samples, cx.dtype_in(0, |dtype| dtype == DType::F32)?);
         Ok(())
     }
 
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
-        let scoring = self.clone();
+        let scoring = self.scoring.clone();
         cx.kernel(move |io| {
             scoring.write_labels::<f32>(io, io.read(0)?)?;
             scoring.write_scores::<f32>(io, io.read(0)?)

@@ -2,8 +2,8 @@
 
 pub use sardonyx_dim::{Cond, Dim};
 pub use sardonyx_ir::{
-    Attrs, Builder, Composite, Constant, Descriptor, Dialect, Infer, Io, Lower, Lowered, Moves, Name, Op,
-    Operands, Result, Schema, TensorDescriptor, bail, ensure, error,
+    Attrs, Builder, Composite, Constant, Descriptor, Dialect, Infer, Inputs, Internal, Io, Lower, Lowered,
+    Moves, Name, Op, Operands, Result, Schema, TensorDescriptor, bail, ensure, error, inputs,
 };
 pub use sardonyx_tensor::{
     DType, Element, Item, Shape, Tensor, TensorBuf, TensorView, TensorViewMut, by_size, claim, claim_table,

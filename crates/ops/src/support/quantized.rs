@@ -1,9 +1,8 @@
 //! Pieces of the expansions of quantised operators.
 
-use sardonyx_ir::PendingNode;
-
 use super::emit::{input_as, integer};
 use super::prelude::*;
+use crate::fused::{IntegerInputs, IntegerMatMul};
 
 /// Whether the integer kernels take this type.
 pub fn is_byte(dtype: DType) -> bool {
@@ -45,21 +44,9 @@ pub fn quantize(
     Ok(node.optional_attr("output_dtype", (!inputs.has(scale + 1)).then_some(otherwise)).out())
 }
 
-/// The inputs of an internal integer product or convolution of two tensors, each with its scale and zero point.
-pub fn integer_inputs(left: &[Name; 3], right: &[Name; 3], integer_bias: &Name) -> [Name; 11] {
-    let none = &Name::default();
-    [&left[0], &right[0], none, none, none, none, &left[2], &right[2], &left[1], &right[1], integer_bias]
-        .map(Name::clone)
-}
-
-/// Starts a `sardonyx.IntegerMatMul` of two such tensors.
-pub fn integer_product<'a>(
-    b: &'a Builder,
-    left: &[Name; 3],
-    right: &[Name; 3],
-    integer_bias: &Name,
-) -> PendingNode<'a> {
-    b.op("sardonyx.IntegerMatMul", &integer_inputs(left, right, integer_bias).each_ref())
+/// The product of two tensors, each with its scale and zero point.
+pub fn integer_product(b: &Builder, left: &[Name; 3], right: &[Name; 3]) -> Name {
+    b.emit(IntegerMatMul::default(), IntegerInputs::new(left, right)).out()
 }
 
 /// The first `count` codes of `bits` bits that the bytes along the last axis hold.

@@ -21,8 +21,9 @@ pub const WINDOW_ATTRIBUTES: &[&str] = &[
 /// No kernel size, stride, dilation or pad may be larger, which keeps every position far from overflow.
 const MAX_STEP: usize = 1 << 30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum AutoPad {
+    #[default]
     Explicit,
     Valid,
     SameUpper,
@@ -30,7 +31,7 @@ enum AutoPad {
 }
 
 /// A window as attributes give it. An empty list stands for the default on every axis.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Window {
     kernel: Vec<usize>,
     strides: Vec<usize>,
@@ -94,6 +95,20 @@ impl Window {
             ceil_mode: attrs.or("ceil_mode", false)?,
             output_padding: list("output_padding", 0)?,
             output_shape: list("output_shape", 0)?,
+        })
+    }
+
+    /// A window that has the weights' size, and keeps the image's.
+    pub fn centred() -> Self {
+        Self { auto_pad: AutoPad::SameUpper, ..Self::default() }
+    }
+
+    /// This window with other padding: before each axis, and then after each. `None` if any is too large.
+    pub fn with_pads(&self, pads: Vec<usize>) -> Option<Self> {
+        pads.iter().all(|&pad| pad <= MAX_STEP).then(|| Self {
+            pads,
+            auto_pad: AutoPad::Explicit,
+            ..self.clone()
         })
     }
 

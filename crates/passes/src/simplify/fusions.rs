@@ -5,8 +5,7 @@ use sardonyx_ir::model::AttributeValue;
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
 use sardonyx_tensor::DType;
 
-use super::movement::list_argument;
-use crate::matching::{f32_result, inputs_of, rebuilt, replace_with};
+use crate::matching::{f32_result, inputs_of, is_moderate, rebuilt, replace_with, zero_padded};
 use crate::norm::recognise;
 
 pub const RULES: &[Rule] = &[
@@ -92,6 +91,9 @@ fn fold_channel_constant(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
             .zip(skipped..)
             .all(|(size, axis)| *size == 1 || (axis == 1 && *size == channels))
             .then_some(())?;
+        if !is_moderate(operand) {
+            return root.decline("the constant is so large that it may be there to round or to mask");
+        }
         let flat = b.apply("Reshape", &[operand.name(), &b.ints(&[-1])]);
         let vector = b.apply("Expand", &[&flat, &b.ints(&[channels])]);
         if root.is("Mul") {
@@ -104,22 +106,18 @@ fn fold_channel_constant(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn absorb_padding(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let pad = root.only("Conv")?.input(0)?.single_use()?.made_by("Pad")?;
-    let is_default = |node: NodeRef<'_>, name, default: AttributeValue| {
-        node.node().attribute(name).is_none_or(|value| *value == default)
-    };
-    let adds_zeros = is_default(pad, "mode", "constant".into())
-        && is_default(pad, "value", 0f32.into())
-        && pad.input(2).is_none_or(|value| value.scalar() == Some(0.0));
-    (adds_zeros && pad.input(3).is_none() && is_default(root, "auto_pad", "NOTSET".into())).then_some(())?;
-    let added = list_argument(pad, "pads", 1).filter(|pads| pads.iter().all(|&pad| pad >= 0))?;
-    let ([0, 0, begins @ ..], [0, 0, ends @ ..]) = added.split_at(added.len() / 2) else { return None };
-    let mut pads = [begins, ends].concat();
+    let (x, added) = zero_padded(root.only("Conv")?.input(0)?)?;
+    let [[0, 0], [0, 0], spatial @ ..] = &added[..] else { return None };
+    if root.node().attribute("auto_pad").is_some_and(|mode| *mode != "NOTSET".into()) {
+        return root.decline("the convolution chooses its own padding");
+    }
+    let mut pads =
+        Vec::from_iter([0, 1].iter().flat_map(|&end| spatial.iter().map(move |axis| axis[end] as i64)));
     if let Some(AttributeValue::Ints(own)) = root.node().attribute("pads") {
         pads.iter_mut().zip(own).for_each(|(pad, own)| *pad = pad.saturating_add(*own));
     }
     let mut inputs = inputs_of(root, 2);
-    inputs[0] = pad.input(0)?.name().clone();
+    inputs[0] = x.name().clone();
     replace_with(b, &rebuilt(b, root, &inputs).attr("pads", pads).out())
 }
 
@@ -213,9 +211,7 @@ mod tests {
     #[test]
     fn a_product_of_matrices_and_a_sum_are_a_gemm() {
         file_rule("fusing a product and a sum")
-            .turns(
-                "(float[4, 8] x, float[8, 8] W, float[8] B) => (y) { p = MatMul(x, W)  y = Add(p, B) }",
-            )
+            .turns("(float[4, 8] x, float[8, 8] W, float[8] B) => (y) { p = MatMul(x, W)  y = Add(p, B) }")
             .into("Gemm")
             .but_not_with("[4, 8]", "[2, 4, 8]");
     }

@@ -63,7 +63,7 @@ fn import_for_rewrites(model: &mut Model, context: &Context) {
     for dialect in context.domains().filter_map(|domain| context.dialect(domain)) {
         let (domain, latest) = (dialect.domain(), dialect.latest_opset());
         let is_imported = model.opsets.iter().any(|own| canonical_domain(&own.domain) == domain);
-        if !is_imported && domain != sardonyx_ops::fused::DOMAIN {
+        if !is_imported {
             model
                 .opsets
                 .push(Opset::new(domain, if latest == Dialect::UNVERSIONED { 1 } else { latest.into() }));

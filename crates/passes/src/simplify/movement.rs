@@ -21,7 +21,7 @@ fn ints(value: Val<'_>) -> Option<Vec<i64>> {
 }
 
 /// A list that older opsets give as an attribute and newer ones as an input.
-pub fn list_argument(node: NodeRef<'_>, attribute: &str, input: usize) -> Option<Vec<i64>> {
+fn list_argument(node: NodeRef<'_>, attribute: &str, input: usize) -> Option<Vec<i64>> {
     match node.node().attribute(attribute) {
         Some(AttributeValue::Ints(values)) => Some(values.to_vec()),
         _ => ints(node.input(input)?),
@@ -135,9 +135,7 @@ mod tests {
     #[test]
     fn padding_by_nothing_is_dropped() {
         file_rule("dropping a no-op")
-            .turns(
-                "(float[4] x) => (y) <int64[2] pads = {0, 0}> { p = Pad(x, pads)  y = Relu(p) }",
-            )
+            .turns("(float[4] x) => (y) <int64[2] pads = {0, 0}> { p = Pad(x, pads)  y = Relu(p) }")
             .into("Relu")
             .but_not_with("{0, 0}", "{1, -1}");
     }

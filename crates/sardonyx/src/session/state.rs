@@ -135,7 +135,7 @@ impl Session {
             graph.inputs.retain(|other| other.name != one.input.name);
             graph.outputs.retain(|other| other.name != *output);
             graph.inputs.push(one.stored_input());
-            graph.nodes.push(latest("Carried", &one.stored, &marked).in_domain(sardonyx_ops::fused::DOMAIN));
+            graph.nodes.push(sardonyx_ops::fused::Carried::node(&one.stored, &marked));
             graph.nodes.extend([one.conversion(&marked, &one.input.name), one.conversion(output, &result)]);
             stored_outputs.push(ValueInfo::new(result, None));
             carried.push(one);

@@ -54,7 +54,7 @@ impl SelfAttention {
             let (scales, zeros) = (by_column(4, scale)?, by_column(7, zero)?);
             [0, 1, 2].map(|i| {
                 let right = [&weights[i], &scales[i], &zeros[i]].map(Name::clone);
-                convert(b, &integer_product(b, &left, &right, &Name::default()).out(), DType::F32, dtype)
+                convert(b, &integer_product(b, &left, &right), DType::F32, dtype)
             })
         } else {
             [0, 1, 2].map(|i| b.apply("MatMul", &[&inputs.name(0), &weights[i]]))

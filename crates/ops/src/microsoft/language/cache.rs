@@ -1,5 +1,6 @@
 //! GroupQueryAttention's cache, which may be quantised, and may hold only the latest tokens.
 
+use crate::fused::{Append, AppendInputs};
 use crate::standard::attention::Heads;
 use crate::support::emit::{input_as, integer};
 use crate::support::number::convert;
@@ -67,7 +68,11 @@ impl Cache {
         let codes = self.quantized[side].then(|| Codes::of(inputs, b, side, self.bits, new)).transpose()?;
         let (past, tokens) = (inputs.name(PAST_KEY + side), &new.sizes[2]);
         let stored = codes.as_ref().map_or_else(|| new.name.clone(), |codes| codes.encode(b, &new.name));
-        let append = |rest: &[&Name]| b.apply("sardonyx.Append", &[&[&stored, &past], rest].concat());
+        let append = |kept: &Name, rows: Name, counts: &Name, dropped: Name| {
+            let [new, past, kept, counts] = [&stored, &past, kept, counts].map(Name::clone);
+            b.emit(Append { rows_first: false }, AppendInputs { new, past, kept, rows, counts, dropped })
+                .out()
+        };
         let evicted = [self.evicted(inputs, b, &lengths.earlier)?, self.evicted(inputs, b, &lengths.total)?];
         let (attended, present) = match (self.window, evicted) {
             (Some(window), [Some(before), Some(after)]) => {
@@ -76,11 +81,12 @@ impl Cache {
                 let (counts, dropped) =
                     (b.apply("Sub", &[&lengths.total, &lengths.earlier]), b.apply("Sub", &[&after, &before]));
                 // The first new tokens may need rows that the last ones evict.
-                let all = append(&[&kept, &integer(b, &(&capacity + tokens)), &counts]);
-                (all, append(&[&kept, &integer(b, &capacity), &counts, &dropped]))
+                let all = append(&kept, integer(b, &(&capacity + tokens)), &counts, Name::default());
+                (all, append(&kept, integer(b, &capacity), &counts, dropped))
             }
             _ => {
-                let present = append(&[&lengths.earlier, &inputs.name(TOTAL_LENGTH), &lengths.new]);
+                let present =
+                    append(&lengths.earlier, inputs.name(TOTAL_LENGTH), &lengths.new, Name::default());
                 // A layer that shares another's cache reads it in place.
                 (if *tokens == 0 && !past.is_empty() { past.clone() } else { present.clone() }, present)
             }

@@ -3,6 +3,8 @@
 use sardonyx_ir::Error;
 
 use super::require_defaults;
+use crate::fused::grouped_matmul::{GroupedInputs, GroupedMatMul};
+use crate::fused::{BlockFormat, BlockMatMul};
 use crate::microsoft::{formula, refuse_inputs};
 use crate::support::emit::input_as;
 use crate::support::number::convert;
@@ -123,10 +125,12 @@ impl Mixture {
         let columns = &inputs.shape_of_rank::<3>(weights)?[1];
         let fixed = |size: &Dim| size.as_const().ok_or_else(|| Error::deferred("the size of an expert"));
         let (bits, block) = (codes.bits[layer].max(4), codes.kernel_block(fixed(depth)?));
-        let [codes, scales, zeros] = codes.in_blocks(inputs, b, layer, weights, depth, block)?;
-        let node = b.op("sardonyx.GroupedBlockMatMul", &[x, &codes, experts, &bias, &scales, &zeros]);
-        let node = node.attr("K", fixed(depth)?).attr("N", fixed(columns)?).attr("bits", bits);
-        Ok(node.attr("block_size", block).attrs_of(inputs.node(), &["accuracy_level"]).out())
+        let [codes, scales, zero_points] = codes.in_blocks(inputs, b, layer, weights, depth, block)?;
+        let format =
+            BlockFormat { depth: fixed(depth)? as usize, columns: fixed(columns)? as usize, bits, block };
+        let product = GroupedMatMul::Blocks(BlockMatMul::for_node(inputs.node(), format.validated()?)?);
+        let (rows, groups) = (x.clone(), experts.clone());
+        Ok(b.emit(product, GroupedInputs { rows, codes, groups, bias, scales, zero_points }).out())
     }
 
     /// The input that holds a layer's weights. Their scales, if any, and their bias follow.

@@ -2,6 +2,7 @@
 
 use super::cache::{Cache, Lengths, TOTAL_LENGTH};
 use super::slice;
+use crate::fused::{Norm, NormInputs};
 use crate::microsoft::slice_last;
 use crate::standard::attention::{Attend, Heads, Rotation, Scaling, Stage};
 use crate::support::emit::{counting, input_as, integer};
@@ -169,8 +170,10 @@ impl Composite for GroupQuery {
         let (lengths, tokens) = (lengths(inputs, b, &heads[1].sizes)?, heads[0].sizes[2].clone());
         for (which, operand) in heads[..2].iter_mut().enumerate() {
             if inputs.has(NORM_SCALES + which) {
-                let norm = b.op("sardonyx.Norm", &[&operand.name, &inputs.name(NORM_SCALES + which)]);
-                operand.name = norm.attr("rms", true).attr("epsilon", self.epsilons[which]).out();
+                let norm = Norm { axis: -1, epsilon: self.epsilons[which], rms: true };
+                let rows =
+                    NormInputs { scale: inputs.name(NORM_SCALES + which), ..NormInputs::bare(&operand.name) };
+                operand.name = b.emit(norm, rows).out();
             }
         }
         if let Some(rotation) = &self.groups.rotation {

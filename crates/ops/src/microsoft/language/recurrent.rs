@@ -1,6 +1,7 @@
 //! The layers of gated delta networks: a causal convolution, linear attention, and the gates around them.
 
 use super::require_defaults;
+use crate::fused::{Norm, NormInputs};
 use crate::microsoft::{formula, refuse_inputs};
 use crate::standard::attention::LinearAttention;
 use crate::support::emit::input_as;
@@ -97,8 +98,12 @@ fn gated_norm(inputs: &Operands, b: &Builder, activation: &str, epsilon: f32) ->
     };
     let wide = |index| input_as(inputs, b, index, DType::F32);
     let runs = b.reshape(&wide(0)?, &[outer, &[width.floor_div(size.max(1)), size.clone()]].concat());
-    let normalised =
-        b.op("sardonyx.Norm", &[&runs, &wide(1)?]).attr("rms", true).attr("epsilon", epsilon).out();
+    let normalised = b
+        .emit(
+            Norm { axis: -1, epsilon, rms: true },
+            NormInputs { scale: wide(1)?, ..NormInputs::bare(&runs) },
+        )
+        .out();
     let gated = b.apply("Mul", &[&b.reshape(&normalised, shape), &b.apply(activation, &[&wide(2)?])]);
     Ok(convert(b, &gated, DType::F32, inputs.dtype(0)?))
 }

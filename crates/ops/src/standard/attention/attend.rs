@@ -1,5 +1,6 @@
 //! What every attention operator expands to: `sardonyx.Attention`, or its steps where they are asked for.
 
+use crate::fused::{Attention, AttentionInputs};
 use crate::support::emit::{counting, integer, repeat_blocks};
 use crate::support::number::{convert, working_type};
 use crate::support::prelude::*;
@@ -79,8 +80,8 @@ impl Heads {
         b.apply("Range", &[&start, &b.reshape(&self.length(b), &[]), &step])
     }
 
-    fn axes(&self) -> Vec<usize> {
-        if self.tokens_first { vec![0, 2, 1, 3] } else { vec![0, 1, 2, 3] }
+    fn axes(&self) -> [usize; 4] {
+        if self.tokens_first { [0, 2, 1, 3] } else { [0, 1, 2, 3] }
     }
 }
 
@@ -175,28 +176,26 @@ impl Attend {
                 b.apply("MatMul", &[&self.scores(b, Stage::Weights), &self.for_each_head(b, &self.value)]);
             b.transpose(&y, &self.query.axes())
         } else {
-            let first = self.first_position.as_ref().map(|position| integer(b, position)).unwrap_or_default();
-            let inputs = [
-                &self.query.name,
-                &self.key.name,
-                &self.value.name,
-                &self.mask,
-                &self.key_lengths,
-                &first,
-                &self.sinks,
-            ];
-            b.op("sardonyx.Attention", &inputs)
-                .attr("q_axes", self.query.axes())
-                .attr("k_axes", self.key.axes())
-                .attr("v_axes", self.value.axes())
-                .attr("out_axes", self.query.axes())
-                .attr("zero_if_masked", true)
-                .optional_attr("scale", self.scaling.scale)
-                .optional_attr("softcap", self.scaling.softcap)
-                .optional_attr("right_padded", self.right_padded.then_some(true))
-                .optional_attr("look_back", self.look_back)
-                .optional_attr("look_ahead", self.look_ahead)
-                .out()
+            let first_position = self.first_position.as_ref().map(|position| integer(b, position));
+            let inputs = AttentionInputs {
+                operands: [&self.query, &self.key, &self.value].map(|heads| heads.name.clone()),
+                mask: self.mask.clone(),
+                key_lengths: self.key_lengths.clone(),
+                first_position: first_position.unwrap_or_default(),
+                sinks: self.sinks.clone(),
+                kept: Name::default(),
+            };
+            let attention = Attention {
+                axes: [&self.query, &self.key, &self.value, &self.query].map(Heads::axes),
+                scale: self.scaling.scale,
+                softcap: self.scaling.softcap,
+                right_padded: self.right_padded,
+                look_back: self.look_back,
+                look_ahead: self.look_ahead,
+                zero_if_masked: true,
+                zero_if_nan: false,
+            };
+            b.emit(attention, inputs).out()
         };
         let mut output = Heads { name, ..self.query.clone() };
         output.sizes[3] = self.value.sizes[3].clone();

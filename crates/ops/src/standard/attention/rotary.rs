@@ -1,6 +1,7 @@
 //! RotaryEmbedding, as `sardonyx.Rotary`.
 
 use super::Heads;
+use crate::fused::{Rotary, RotaryInputs};
 use crate::support::prelude::*;
 
 /// The attributes of the standard's RotaryEmbedding, and of Microsoft's.
@@ -44,12 +45,11 @@ impl Rotation {
     }
 
     /// Turns `x` by all the columns of these tables, at the rows `positions` unless that name is empty.
-    pub fn turn(&self, b: &Builder, x: Heads, [cosines, sines, positions]: [&Name; 3]) -> Heads {
-        let node = b.op("sardonyx.Rotary", &[&x.name, cosines, sines, positions]);
-        Heads {
-            name: node.attr("heads_first", !x.tokens_first).attr("interleaved", self.interleaved).out(),
-            ..x
-        }
+    pub fn turn(&self, b: &Builder, x: Heads, tables: [&Name; 3]) -> Heads {
+        let [cosines, sines, positions] = tables.map(Name::clone);
+        let rotary =
+            Rotary { heads_first: !x.tokens_first, interleaved: self.interleaved, per_element: false };
+        Heads { name: b.emit(rotary, RotaryInputs { x: x.name, cosines, sines, positions }).out(), ..x }
     }
 }
 

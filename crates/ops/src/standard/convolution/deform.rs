@@ -4,25 +4,27 @@ use sardonyx_kernels::WindowAxis;
 use smallvec::SmallVec;
 
 use crate::support::prelude::*;
-use crate::support::window::{Sliding, SlidingAxis, WINDOW_ATTRIBUTES, Window, WindowParams, image_rank};
+use crate::support::window::{Sliding, SlidingAxis, Window, WindowParams, image_rank};
 
 pub(super) struct DeformConv {
-    pub groups: usize,
+    groups: usize,
+    patches: DeformedPatches,
+}
+
+impl DeformConv {
+    pub fn parse(attrs: &Attrs) -> Result<Self> {
+        let (groups, offset_groups) = (attrs.or("group", 1)?, attrs.or("offset_group", 1)?);
+        ensure!(groups > 0, InvalidModel, "attribute `group` must be positive");
+        ensure!(offset_groups > 0, InvalidModel, "attribute `offset_group` must be positive");
+        Ok(Self { groups, patches: DeformedPatches { window: Window::parse(attrs)?, offset_groups } })
+    }
 }
 
 impl Composite for DeformConv {
     fn expand(&self, inputs: &Operands, b: &Builder) -> Result<()> {
         image_rank(inputs, 1).and(image_rank(inputs, 2))?;
-        ensure!(self.groups > 0, InvalidModel, "attribute `group` must be positive");
         let (weights, offsets, groups) = (inputs.shape(1)?, inputs.shape(2)?, Dim::from(self.groups));
-        let samples = b.op(
-            "sardonyx.DeformedPatches",
-            &[&inputs.name(0), &inputs.name(1), &inputs.name(2), &inputs.name(4)],
-        );
-        let samples = samples
-            .attrs_of(inputs.node(), WINDOW_ATTRIBUTES)
-            .attrs_of(inputs.node(), &["offset_group"])
-            .out();
+        let samples = b.emit(self.patches.clone(), [0, 1, 2, 4].map(|index| inputs.name(index))).out();
         let (depth, pixels) = (Dim::product(&weights[1..]), Dim::product(&offsets[2..]));
         let filters =
             b.reshape(&inputs.name(1), &[groups.clone(), weights[0].floor_div(&groups), depth.clone()]);
@@ -39,19 +41,20 @@ impl Composite for DeformConv {
     }
 }
 
-pub(crate) fn register_internal(dialect: &mut Dialect) {
-    dialect.op(Schema::new("DeformedPatches").inputs(3..=4).widens(), |attrs| {
-        let offset_groups = attrs.or("offset_group", 1)?;
-        ensure!(offset_groups > 0, InvalidModel, "attribute `offset_group` must be positive");
-        Ok(DeformedPatches { window: Window::parse(attrs)?, offset_groups })
-    });
-}
-
 /// Takes an image, the weights (for their shape alone), the offsets and optionally a mask.
 /// Gives `[batch, channels, taps, output pixels]`.
+#[derive(Clone, Debug)]
 struct DeformedPatches {
     window: Window,
     offset_groups: usize,
+}
+
+impl Internal for DeformedPatches {
+    type Inputs = [Name; 4];
+
+    fn schema() -> Schema {
+        Schema::new("DeformedPatches").widens()
+    }
 }
 
 impl Op for DeformedPatches {

@@ -1,7 +1,10 @@
 //! Pooling: over windows as `sardonyx.Pool` between transposes, and over whole images as a reduction.
 
+use sardonyx_kernels::Pooling;
+
+use crate::fused;
 use crate::support::prelude::*;
-use crate::support::window::{WINDOW_ATTRIBUTES, image_rank, to_channels_first, to_channels_last};
+use crate::support::window::{Window, image_rank, to_channels_first, to_channels_last};
 
 /// What is taken of the elements.
 #[derive(Clone, Copy)]
@@ -30,22 +33,25 @@ impl Pooled {
     }
 }
 
-pub(super) struct Pool(pub Pooled);
+pub(super) struct Pool(Pooled, fused::Pool);
+
+impl Pool {
+    pub fn parse(attrs: &Attrs, pooled: Pooled) -> Result<Self> {
+        let pooling = match pooled {
+            Pooled::Max => Pooling::Max,
+            Pooled::Average => Pooling::Average { count_padding: attrs.or("count_include_pad", false)? },
+            Pooled::Norm(_) => Pooling::Sum,
+        };
+        let (window, column_major) = (Window::parse(attrs)?, attrs.or("storage_order", false)?);
+        Ok(Self(pooled, fused::Pool { window, pooling, column_major }))
+    }
+}
 
 impl Composite for Pool {
     fn expand(&self, inputs: &Operands, b: &Builder) -> Result<()> {
         let rank = image_rank(inputs, 0)?;
-        let pooling = match self.0 {
-            Pooled::Max => "max",
-            Pooled::Average => "average",
-            Pooled::Norm(_) => "sum",
-        };
         let pooled = self.0.around(inputs, b, |x| {
-            let pool =
-                b.op("sardonyx.Pool", &[&b.transpose(x, &to_channels_last(rank))]).attr("pooling", pooling);
-            let pool = pool
-                .attrs_of(inputs.node(), WINDOW_ATTRIBUTES)
-                .attrs_of(inputs.node(), &["count_include_pad", "storage_order"]);
+            let pool = b.emit(self.1.clone(), b.transpose(x, &to_channels_last(rank)));
             let outputs = pool.outs(1 + usize::from(inputs.wants(1)));
             if let Some(positions) = outputs.get(1) {
                 b.define(1, &b.transpose(positions, &to_channels_first(rank)));

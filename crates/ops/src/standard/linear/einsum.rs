@@ -1,5 +1,6 @@
 //! Einsum, as transposes, sums and matrix products.
 
+use crate::fused::MatMul;
 use crate::support::prelude::*;
 
 /// A letter's code, or for an axis under the ellipsis minus its distance from the ellipsis's end.
@@ -139,7 +140,7 @@ impl Labelled {
         let left = factor(self, [&rows, &summed], [self.sizes(&rows), joint(&summed)]);
         let right = factor(other, [&summed, &columns], [joint(&summed), other.sizes(&columns)]);
         let shape = [joint(&batch), self.sizes(&rows), other.sizes(&columns)].concat();
-        let value = b.reshape(&b.apply("sardonyx.MatMul", &[&left, &right]), &shape);
+        let value = b.reshape(&MatMul::plain(b, &left, &right, [false; 2]), &shape);
         Self { value, axes: [batch, rows, columns].concat().into_iter().zip(shape).collect() }
     }
 }

@@ -1,5 +1,6 @@
 //! MatMul and Gemm, as `sardonyx.MatMul`.
 
+use crate::fused;
 use crate::support::prelude::*;
 
 /// NumPy's `matmul`.
@@ -14,7 +15,7 @@ impl Composite for MatMul {
             1 => b.apply("Unsqueeze", &[&inputs.name(side), &b.ints(&[unit_axes[side]])]),
             _ => inputs.name(side),
         });
-        let product = b.apply("sardonyx.MatMul", &[&left, &right]);
+        let product = fused::MatMul::plain(b, &left, &right, [false; 2]);
         let added: Vec<i64> = (0..2).filter(|&side| ranks[side] == 1).map(|side| unit_axes[side]).collect();
         b.define(
             0,
@@ -54,9 +55,8 @@ impl Composite for Gemm {
         }
         let left =
             if rank == 1 { b.apply("Unsqueeze", &[&inputs.name(0), &b.ints(&[0])]) } else { inputs.name(0) };
-        let product = b.op("sardonyx.MatMul", &[&left, &inputs.name(1)]);
-        let mut product =
-            product.attr("transA", self.transposed[0] && rank > 1).attr("transB", self.transposed[1]).out();
+        let transposed = [self.transposed[0] && rank > 1, self.transposed[1]];
+        let mut product = fused::MatMul::plain(b, &left, &inputs.name(1), transposed);
         if rank == 1 {
             product = b.apply("Squeeze", &[&product, &b.ints(&[0])]);
         }

@@ -21,7 +21,7 @@ pub struct Pad {
     /// What the padding holds.
     pub mode: PadMode,
     /// The pads and the value, which are attributes before opset 11.
-    attributes: Option<(Vec<i64>, f32)>,
+    pub attributes: Option<(Vec<i64>, f32)>,
 }
 
 impl Pad {

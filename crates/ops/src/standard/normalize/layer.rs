@@ -1,6 +1,7 @@
 //! Layer, RMS, instance and group normalisation, which all expand to `sardonyx.Norm`.
 
 use super::{along_channels, float_input};
+use crate::fused::{Norm, NormInputs};
 use crate::support::number::{convert, is_real, working_type};
 use crate::support::prelude::*;
 
@@ -10,13 +11,17 @@ pub(super) fn register(dialect: &mut Dialect) {
     dialect.composite(Schema::new("LayerNormalization").inputs(2..=3).outputs(1..=3), layer(false));
     dialect.composite(Schema::new("SimplifiedLayerNormalization").inputs(2..=2).outputs(1..=2), layer(true));
     dialect.composite(Schema::new("RMSNormalization").since(23).inputs(2..=2), layer(true));
-    dialect.composite(Schema::new("InstanceNormalization").inputs(3..=3), |_| {
-        Ok(Grouped { groups: None, scales_groups: false })
+    dialect.composite(Schema::new("InstanceNormalization").inputs(3..=3), |attrs| {
+        Ok(Grouped { epsilon: attrs.or("epsilon", 1e-5)?, groups: None, scales_groups: false })
     });
     dialect.composite(Schema::new("GroupNormalization").since(18).inputs(3..=3), |attrs| {
         let groups: usize = attrs.require("num_groups")?;
         ensure!(groups > 0, InvalidModel, "num_groups must be positive");
-        Ok(Grouped { groups: Some(groups), scales_groups: attrs.opset() < 21 })
+        Ok(Grouped {
+            epsilon: attrs.or("epsilon", 1e-5)?,
+            groups: Some(groups),
+            scales_groups: attrs.opset() < 21,
+        })
     });
 }
 
@@ -63,14 +68,11 @@ impl Composite for LayerNormalization {
             (float_input(inputs, builder, 0, working)?, float_input(inputs, builder, 1, working)?);
         let bias = if inputs.has(2) { float_input(inputs, builder, 2, working)? } else { Name::default() };
         let fused = 1 + usize::from(scale_fills) + usize::from(both_fill && inputs.has(2));
-        let norm = builder.op("sardonyx.Norm", &[&x, &scale, &bias][..fused]);
+        let rows = NormInputs::take(&[x, scale.clone(), bias.clone()][..fused], 0);
+        let norm = builder.emit(Norm { axis: axis as i64, epsilon: self.epsilon, rms: self.rms }, rows);
         let wanted = [true, false, statistics[0].is_some(), statistics[1].is_some()];
         let count = if statistics == [None; 2] { 1 } else { 4 };
-        let results = norm
-            .attr("axis", axis)
-            .attr("epsilon", self.epsilon)
-            .attr("rms", self.rms)
-            .outs_where(wanted.into_iter().take(count));
+        let results = norm.outs_where(wanted.into_iter().take(count));
         let mut y = results[0].clone();
         for (operator, operand) in
             [("Mul", &scale), ("Add", &bias)].into_iter().skip(fused - 1).filter(|(_, name)| !name.is_empty())
@@ -89,6 +91,7 @@ impl Composite for LayerNormalization {
 
 /// Normalises each group of channels of each instance.
 struct Grouped {
+    epsilon: f32,
     /// Without a number of groups, each channel is one.
     groups: Option<usize>,
     /// Whether the scale and bias have an element per group, rather than per channel.
@@ -111,7 +114,7 @@ impl Composite for Grouped {
             builder.apply("Add", &[&builder.apply("Mul", &[x, &lined_up(&scale)]), &lined_up(&bias)])
         };
         let norm = |x: &Name| {
-            builder.op("sardonyx.Norm", &[x]).attr("axis", 2).attrs_of(inputs.node(), &["epsilon"]).out()
+            builder.emit(Norm { axis: 2, epsilon: self.epsilon, rms: false }, NormInputs::bare(x)).out()
         };
         let y = match self.groups.map(Dim::from) {
             None => affine(&norm(&x), channels, shape.len()),

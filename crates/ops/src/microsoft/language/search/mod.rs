@@ -121,8 +121,8 @@ impl Settings {
         })
     }
 
-    fn run(&self, io: &mut Io, [longest, beams, returned]: [usize; 3]) -> Result<()> {
-        let (prompt, log_softmax) = (self.model.prompt(io)?, Softmax::select(cx.target()));
+    fn run(&self, io: &mut Io, log_softmax: Softmax, [longest, beams, returned]: [usize; 3]) -> Result<()> {
+        let prompt = self.model.prompt(io)?;
         let mut sequences = Sequences::new(prompt.view(), beams, longest)?;
         let (mut decoder, batch) = (Decoder::start(&self.model, io, &prompt)?, prompt.shape()[0]);
         let vocabulary = self.vocabulary.or(self.model.scores).unwrap_or(decoder.vocabulary());
@@ -211,6 +211,9 @@ impl Op for Search {
 
     fn lower(&self, sizes: &[Dim; 3], cx: &mut Lower) -> Result<Lowered> {
         let (settings, sizes) = (self.0.clone(), cx.params(sizes));
-        cx.kernel(move |io| settings.run(io, std::array::from_fn(|i| io.params(sizes)[i] as usize)))
+        let log_softmax = Softmax::select(cx.target());
+        cx.kernel(move |io| {
+            settings.run(io, log_softmax, std::array::from_fn(|i| io.params(sizes)[i] as usize))
+        })
     }
 }
