@@ -59,7 +59,7 @@ mod tests {
                     q, q, q, past, values, last, total)
                 }",
             )
-            .into("?")
+            .into("Append Append Attention")
             .but_not_with("2, 1, 0, 3", "1, 2, 0, 3");
     }
 }

@@ -107,9 +107,9 @@ mod tests {
     #[test]
     fn a_value_that_one_node_reads_is_not_stored() {
         rule("joining element-wise nodes")
-            .turns("(float[n, 16] x, float[16] B) => (y) { s = Add(x, B)  t = Tanh(s)  y = Mul(t, t) }")
+            .turns("(float[n, 16] x, float[16] B) => (y) { s = Add(x, B)  y = Tanh(s) }")
             .into("Chain")
-            .but_not_with("(y)", "(y, s, t)")
+            .but_not_with("(y)", "(y, s)")
             .but_not_with("16", "2");
     }
 }

@@ -131,7 +131,7 @@ mod tests {
                     y = ConvTranspose<strides = [2, 2]>(x, W, B)
                 }",
             )
-            .into("?")
+            .into("Transpose MatMul Transpose Transpose")
             .but_not_with("strides = [2, 2]", "strides = [1, 2]")
             .but_not_with("strides = [2, 2]", "strides = [2, 2], output_padding = [1, 1]");
     }

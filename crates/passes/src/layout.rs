@@ -218,7 +218,7 @@ mod tests {
                     a = Conv(x, W)  y = ReduceMean<keepdims = 0>(a, axes)
                 }",
             )
-            .into("?")
+            .into("Transpose Conv ReduceMean")
             .but_not_with("Conv(x, W)", "Transpose<perm = [0, 2, 1, 3]>(x)");
     }
 
@@ -244,7 +244,7 @@ mod tests {
                     a = Conv(x, W)  y = InstanceNormalization(a, Scale, Bias)
                 }",
             )
-            .into("?")
+            .into("Transpose Conv Moments Chain Transpose")
             .but_not_with("InstanceNormalization(a, Scale, Bias)", "LayerNormalization(a, Row)");
     }
 }

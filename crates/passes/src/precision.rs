@@ -132,7 +132,7 @@ mod tests {
     fn a_rounding_is_kept_where_it_decides_something() {
         rule("finding a rounding that no reader needs")
             .turns("(float16[n, 8] x, float16[8, 8] W) => (y) { p = MatMul(x, W)  y = Tanh(p) }")
-            .into("?")
+            .into("Cast MatMul Cast")
             .but_not_with("Tanh", "Floor")
             .but_not_with("(y)", "(y, p)");
     }
@@ -145,7 +145,7 @@ mod tests {
                     p = MatMul(x, W)  q = MatMul(p, W)  y = Concat<axis = 0>(q, x)
                 }",
             )
-            .into("?")
+            .into("Cast MatMul MatMul Cast Concat")
             .but_not_with("(q, x)", "(q, p)");
     }
 
@@ -157,7 +157,7 @@ mod tests {
                     p = MatMul(x, W)  t = Transpose(p)  y = MatMul(t, W)
                 }",
             )
-            .into("?")
+            .into("Cast MatMul MatMul Cast")
             .but_not_with("(y)", "(y, t)");
     }
 }

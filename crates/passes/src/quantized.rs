@@ -101,19 +101,19 @@ mod tests {
     fn a_scale_for_each_column_joins_an_integer_product() {
         rule("scaling inside an integer product")
             .turns(
-                "(uint8[8, 8] x, int8[8, 8] W, float[8] scale) => (y) {
+                "(uint8[16, 16] x, int8[16, 16] W, float[16] scale) => (y) {
                     sums = MatMulInteger(x, W)  floats = Cast<to = 1>(sums)  y = Mul(floats, scale)
                 }",
             )
             .into("IntegerMatMul")
-            .but_not_with("float[8] scale", "float[8, 1] scale");
+            .but_not_with("float[16] scale", "float[16, 1] scale");
     }
 
     #[test]
     fn scales_may_not_vary_along_the_sum() {
         rule("multiplying before dequantising")
             .turns(
-                "(uint8[8, 8] x, int8[8, 8] W, float[8] Scales) => (y) <float scale = {0.0001}> {
+                "(uint8[16, 16] x, int8[16, 16] W, float[16] Scales) => (y) <float scale = {0.0001}> {
                     a = DequantizeLinear(x, scale)  w = DequantizeLinear<axis = 1>(W, Scales)  y = MatMul(a, w)
                 }",
             )
@@ -125,7 +125,7 @@ mod tests {
     fn bytes_with_one_scale_are_transposed_as_bytes() {
         rule("transposing before dequantising")
             .turns(
-                "(uint8[8, 8] x, float[8] Scales) => (y) <float scale = {0.01}> {
+                "(uint8[16, 16] x, float[16] Scales) => (y) <float scale = {0.01}> {
                     floats = DequantizeLinear(x, scale)  y = Transpose(floats)
                 }",
             )

@@ -76,7 +76,7 @@ mod tests {
     fn a_product_quantises_with_one_scale() {
         rule("quantising inside an integer product")
             .turns(
-                "(uint8[n, 8] x, int8[8, 8] W, float[8] Scales) => (y) <float scale = {0.01}> {
+                "(uint8[n, 16] x, int8[16, 16] W, float[16] Scales) => (y) <float scale = {0.01}> {
                     a = DequantizeLinear(x, scale)  w = DequantizeLinear(W, scale)
                     p = MatMul(a, w)  y = QuantizeLinear(p, scale)
                 }",
@@ -90,7 +90,7 @@ mod tests {
     fn a_product_adds_bytes_of_its_own_shape() {
         rule("adding a shortcut inside an integer product")
             .turns(
-                "(uint8[4, 8] x, int8[8, 8] W, uint8[4, 8] other) => (y) <float scale = {0.01}, float wide = {0.03}> {
+                "(uint8[4, 16] x, int8[16, 16] W, uint8[4, 16] other) => (y) <float scale = {0.01}, float wide = {0.03}> {
                     a = DequantizeLinear(x, scale)  w = DequantizeLinear(W, scale)
                     p = MatMul(a, w)  bytes = QuantizeLinear(p, scale)
                     left = DequantizeLinear(bytes, scale)  right = DequantizeLinear(other, scale)
@@ -98,7 +98,7 @@ mod tests {
                 }",
             )
             .into("IntegerMatMul")
-            .but_not_with("uint8[4, 8] other", "uint8[4, 1] other")
+            .but_not_with("uint8[4, 16] other", "uint8[4, 1] other")
             .but_not_with("Relu", "Tanh");
     }
 
@@ -106,7 +106,7 @@ mod tests {
     fn bytes_are_moved_as_they_are_if_the_scale_stays() {
         rule("selecting bytes without dequantising")
             .turns(
-                "(uint8[n, 8] x, uint8[n, 8] z) => (y) <float scale = {0.01}, float wide = {0.03}> {
+                "(uint8[n, 16] x, uint8[n, 16] z) => (y) <float scale = {0.01}, float wide = {0.03}> {
                     a = DequantizeLinear(x, scale)  b = DequantizeLinear(z, scale)
                     c = Concat<axis = 1>(a, b)  y = QuantizeLinear(c, scale)
                 }",

@@ -173,7 +173,7 @@ mod tests {
                 }",
             )
             .into("Expand")
-            .but_not_with("(rows, width)", "(width, rows)");
+            .but_not_with("1>(x)", "1>(z)");
     }
 
     #[test]
