@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::fmt;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use once_cell::race::OnceBox;
 use sardonyx_tensor::{DType, Shape, Tensor};
+use sha2::{Digest, Sha256};
 
 use crate::{Result, ensure};
 
@@ -23,20 +24,50 @@ impl Source for Tensor {
     }
 }
 
-/// Identifies a constant's contents: constants with one id are equal. Plans share packed weights by it.
+/// Identifies a constant's contents: constants with one id are equal. Packed weights are kept under such keys.
+///
+/// An id that comes only from small values and from tensors in files is the same in every process of one build.
+/// Any other is never met in another process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConstantId([u64; 2]);
 
 impl ConstantId {
     pub(crate) fn unique() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self([0, NEXT.fetch_add(1, Ordering::Relaxed)])
+        Self([this_process(), NEXT.fetch_add(1, Ordering::Relaxed)])
     }
 
-    /// The id of whatever is computed by `recipe`: a 128-bit hash under keys that no file can know.
+    /// The id of whatever is computed by `recipe`: half of a SHA-256, so that no file can make two collide.
     pub fn of(recipe: &impl Hash) -> Self {
-        static KEYS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
-        Self(KEYS.each_ref().map(|key| key.hash_one(recipe)))
+        let mut hasher = Digester::default();
+        recipe.hash(&mut hasher);
+        Self(hasher.words())
+    }
+}
+
+/// A random number that stands for this process, for recipes that hold an address or a count.
+pub(crate) fn this_process() -> u64 {
+    static NUMBER: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+    *NUMBER
+}
+
+#[derive(Default)]
+struct Digester(Sha256);
+
+impl Digester {
+    fn words(self) -> [u64; 2] {
+        let digest = self.0.finalize();
+        std::array::from_fn(|word| u64::from_le_bytes(digest.as_chunks().0[word]))
+    }
+}
+
+impl Hasher for Digester {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        Self(self.0.clone()).words()[0]
     }
 }
 
@@ -65,7 +96,9 @@ impl Constant {
         Self::with_id(ConstantId::unique(), dtype, shape, source)
     }
 
-    pub(crate) fn with_id(id: ConstantId, dtype: DType, shape: &[usize], source: impl Source) -> Self {
+    /// Like [`lazy`](Self::lazy), for contents that `id` identifies.
+    #[doc(hidden)]
+    pub fn with_id(id: ConstantId, dtype: DType, shape: &[usize], source: impl Source) -> Self {
         Self(Arc::new(Inner { id, dtype, shape: shape.into(), kept: OnceBox::new(), source }))
     }
 

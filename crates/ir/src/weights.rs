@@ -26,6 +26,11 @@ impl Weights {
         }
     }
 
+    /// The keys of all that is kept, in no order.
+    pub fn keys(&self) -> Vec<ConstantId> {
+        self.forms.lock().keys().copied().collect()
+    }
+
     /// The memory of the weights that have been packed.
     pub fn packed_bytes(&self) -> usize {
         self.packed_bytes.load(Ordering::Relaxed)

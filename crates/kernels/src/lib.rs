@@ -57,6 +57,7 @@ pub use quantized::integer::sink::IntegerOutput;
 pub use quantized::integer::{IntegerGemm, IntegerMatrix, IntegerProduct};
 pub use quantized::{Codes, Quantization};
 pub use reduce::{Reduce, Reduction};
+pub use scratch::Temporary;
 pub use softmax::Softmax;
 pub use transpose::{CopyAxis, Transpose};
 pub use unary::Unary;

@@ -3,7 +3,9 @@
 use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
 
+use bytemuck::Pod;
 use sardonyx_tensor::{ALIGNMENT, Budget, OutOfMemory, Pages, refuse};
 
 use crate::simd::MAX_LANES;
@@ -25,9 +27,9 @@ thread_local! {
     };
 }
 
-/// Aligned memory with unspecified contents, which are never dropped. Keep it in a local variable, so
-/// that scratch is released in the reverse of the order in which it was taken; any other is not reused. A vector that starts within it
-/// can be read whole.
+/// Aligned memory with unspecified contents, which are never dropped. A vector that starts within it can be read whole.
+///
+/// Keep it in a local variable: memory that is released before later scratch is, is not used again.
 pub(crate) struct Scratch<T> {
     start: *mut u8,
     layout: Layout,
@@ -58,6 +60,36 @@ impl<T> Scratch<T> {
 
     pub fn ptr(&self) -> *mut T {
         self.start.cast()
+    }
+}
+
+/// A zeroed slice on this thread's stack of scratch memory, for safe code. Keep it in a local variable.
+pub struct Temporary<T> {
+    scratch: Scratch<T>,
+    len: usize,
+}
+
+impl<T: Pod> Temporary<T> {
+    /// `len` zeros.
+    pub fn zeros(len: usize) -> Self {
+        const { assert!(align_of::<T>() <= ALIGNMENT) };
+        Self { scratch: Scratch::filled(len, T::zeroed()), len }
+    }
+}
+
+impl<T> Deref for Temporary<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the scratch holds `len` initialised elements, and is this value's alone.
+        unsafe { std::slice::from_raw_parts(self.scratch.ptr(), self.len) }
+    }
+}
+
+impl<T> DerefMut for Temporary<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.scratch.ptr(), self.len) }
     }
 }
 

@@ -10,6 +10,7 @@
 
 mod data;
 mod foreign;
+mod identity;
 mod load;
 mod read;
 mod save;

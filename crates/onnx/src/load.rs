@@ -9,6 +9,7 @@ use sardonyx_ir::{Error, ErrorKind, Result, bail, error};
 use sardonyx_tensor::{Buffer, Bytes, Tensor, catch_refusal};
 
 use crate::data::{ExternalFiles, stored_tensors};
+use crate::identity::file_id;
 use crate::read::Reader;
 use crate::text;
 use crate::wire::{Span, decode_text};
@@ -39,13 +40,15 @@ impl LoadOptions {
     /// Loads the model at `path`; see [`load`].
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
+        let before = file_id(path);
         let model = read_file(path, self).and_then(|bytes| {
             if text::is_text_file(path) {
                 let encoded = catch_refusal(|| text::encode(&decode_text(&bytes)))?;
                 return parse(&encoded, Reader::new(ExternalFiles::beside(path, self), None));
             }
             let mapped = (!self.copy && path.is_file()).then(|| File::open(path).ok()).flatten();
-            parse(&bytes, Reader::new(ExternalFiles::beside(path, self), mapped))
+            let id = before.filter(|_| before == file_id(path));
+            parse(&bytes, Reader::new(ExternalFiles::beside(path, self), mapped).of_file(id))
         });
         model.map_err(|error| error.in_file(path))
     }

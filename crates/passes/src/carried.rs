@@ -3,7 +3,7 @@
 //! A stateful session keeps a growing value with its growing axis first, so that the old rows are a prefix of
 //! the new ones, and gives the model a transpose of it. Attention then reads through that transpose.
 
-use sardonyx_ir::{Builder, Inputs, NodeRef, Rule};
+use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, ShapedGraph, ShapedNode};
 use sardonyx_ops::fused::{Append, AppendInputs, Carried, Extend};
 use sardonyx_ops::standard::movement::Concat;
 
@@ -14,21 +14,42 @@ pub const RULES: &[Rule] = &[
     Rule("appending to a carried cache in place", append_in_place),
 ];
 
-fn extend_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let (&axis, old) = (root.geometry::<Concat>().filter(|_| root.node().inputs.len() == 2)?, root.input(0)?);
-    let unmoved: Vec<usize> = (0..old.rank()?).collect();
+/// The input that a node's result starts with, and the axis along which it goes on, if the node appends.
+fn appended(node: &ShapedNode) -> Option<(usize, usize)> {
+    match node.op::<Append>() {
+        Some(append) => (!append.rows_first).then_some((1, 2)),
+        None => Some((0, *node.geometry::<Concat>().filter(|_| node.node.inputs.len() == 2)?)),
+    }
+}
+
+/// The axis along which `output` is `input` with something appended, as these rules could do in place.
+pub fn growing_axis(graph: &ShapedGraph, input: &Name, output: &Name) -> Option<usize> {
+    let node = graph.nodes.iter().find(|node| node.results().any(|result| result == output))?;
+    appended(node).filter(|&(old, _)| node.node.inputs.get(old) == Some(input)).map(|(_, axis)| axis)
+}
+
+/// The carried value that the root appends to, and the permutation through which it reads it, if the rows that it
+/// adds come last in memory.
+fn growing_state(root: NodeRef<'_>) -> Option<(Name, Vec<usize>)> {
+    let (old, axis) = appended(root.shaped())?;
+    let old = root.input(old)?;
+    let unmoved = Vec::from_iter(0..old.rank()?);
     let (kept, perm) = transposed(old).unwrap_or((old, &unmoved));
     let state = made_as::<Carried>(kept).filter(|_| perm[axis] == 0)?.0.input(0)?;
-    let new = b.transpose(root.input(1)?.name(), &inverse(perm));
-    replace_with(b, &b.transpose(&b.emit(Extend, [state.name().clone(), new]).out(), perm))
+    Some((state.name().clone(), perm.to_vec()))
+}
+
+fn extend_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (state, perm) = root.op::<Concat>().and_then(|_| growing_state(root))?;
+    let new = b.transpose(root.input(1)?.name(), &inverse(&perm));
+    replace_with(b, &b.transpose(&b.emit(Extend, [state, new]).out(), &perm))
 }
 
 fn append_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    root.op::<Append>()?;
-    let (kept, perm) = transposed(root.input(1)?).filter(|(_, perm)| *perm == [2, 1, 0, 3])?;
-    let past = made_as::<Carried>(kept)?.0.input(0)?.name().clone();
+    let (past, perm) =
+        root.op::<Append>().and_then(|_| growing_state(root)).filter(|(_, perm)| *perm == [2, 1, 0, 3])?;
     let appended = b.emit(Append { rows_first: true }, AppendInputs { past, ..Inputs::of(root.node()) });
-    replace_with(b, &b.transpose(&appended.out(), perm))
+    replace_with(b, &b.transpose(&appended.out(), &perm))
 }
 
 #[cfg(test)]

@@ -30,6 +30,7 @@ pub mod simplify;
 mod testing;
 mod trivial;
 
+pub use carried::growing_axis;
 use sardonyx_ir::{Goal, Rewrite, Rule, ShapedGraph, apply_rewrites, rewrite_for, run_pass};
 
 /// Removes what a run does not need, and changes nothing else.

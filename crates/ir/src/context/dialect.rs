@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::model::{AttributeValue, Model, Type};
 use crate::op::{AsComposite, AsOp, Instance};
-use crate::{Attrs, Composite, Name, Op, Result, Rewrite, Schema, Survey};
+use crate::{Attrs, Composite, Name, NameMap, Op, Result, Rewrite, Schema, Survey, Uniquer};
 
 type Parse = dyn Fn(&Attrs<'_>) -> Result<Arc<dyn Instance>> + Send + Sync;
 
@@ -22,6 +22,8 @@ pub struct Dialect {
     domain: Name,
     latest_opset: u32,
     operators: BTreeMap<String, Arc<Definition>>,
+    /// The same under the context's copies of their names, by which nodes find them.
+    by_name: NameMap<Arc<Definition>>,
     types: BTreeMap<String, Type>,
     attributes: BTreeMap<String, AttributeValue>,
     rewrites: Vec<Box<dyn Rewrite>>,
@@ -33,8 +35,17 @@ impl Dialect {
     pub const UNVERSIONED: u32 = i32::MAX as u32;
 
     pub(crate) fn new(domain: &str, latest_opset: u32) -> Self {
-        let (operators, types, attributes, rewrites) = Default::default();
-        Self { domain: domain.into(), latest_opset, operators, types, attributes, rewrites, survey: None }
+        let (operators, by_name, types, attributes, rewrites) = Default::default();
+        Self {
+            domain: domain.into(),
+            latest_opset,
+            operators,
+            by_name,
+            types,
+            attributes,
+            rewrites,
+            survey: None,
+        }
     }
 
     /// Adds an operator, replacing any of its name. Opsets are branches in `parse`.
@@ -98,7 +109,7 @@ impl Dialect {
 
     /// The operator called `name`.
     pub fn operator(&self, name: &str) -> Option<&Schema> {
-        self.find(name).map(|definition| &definition.schema)
+        self.operators.get(name).map(|definition| &definition.schema)
     }
 
     /// The operators that an opset has, sorted by name.
@@ -126,7 +137,17 @@ impl Dialect {
         self.operators.values().map(|definition| &definition.schema)
     }
 
-    pub(crate) fn find(&self, name: &str) -> Option<&Arc<Definition>> {
-        self.operators.get(name)
+    /// Makes the names of the domain and its operators the context's copies, once all are added.
+    pub(crate) fn share_names(&mut self, uniquer: &Uniquer) {
+        self.domain = uniquer.name(&self.domain);
+        for definition in self.operators.values_mut() {
+            let name = uniquer.name(definition.schema.name());
+            Arc::get_mut(definition).expect("no node has met it yet").schema.name = name.clone();
+            self.by_name.insert(name, definition.clone());
+        }
+    }
+
+    pub(crate) fn find(&self, name: &Name) -> Option<&Arc<Definition>> {
+        self.by_name.get(name)
     }
 }

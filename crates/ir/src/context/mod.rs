@@ -111,6 +111,7 @@ impl Context {
         Some(lazy.loaded.get_or_init(|| {
             let mut dialect = Dialect::new(domain, lazy.latest_opset);
             lazy.loaders.iter().for_each(|load| load(&mut dialect));
+            dialect.share_names(self.uniquer());
             dialect
         }))
     }

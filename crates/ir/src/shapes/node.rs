@@ -18,6 +18,9 @@ impl ShapesContext {
         let (form, operator) = catch_refusal(|| self.infer_form(&node, &captures))
             .map(|(form, rest)| (form, rest.operator))
             .map_err(|e| e.at(&node))?;
+        if let Some((definition, _)) = &operator {
+            node.op_type = definition.schema.name.clone();
+        }
         Ok(ShapedNode { node, captures, form, operator })
     }
 

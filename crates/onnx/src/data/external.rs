@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use sardonyx_cpu::Lock;
-use sardonyx_ir::{Error, ErrorKind, Result, bail, ensure, error};
+use sardonyx_ir::{ConstantId, Error, ErrorKind, Result, bail, ensure, error};
 use sardonyx_tensor::Bytes;
 
 use crate::LoadOptions;
+use crate::identity::file_id;
 use crate::load::{folder_of, read_file};
 
 /// The external files of one model.
@@ -29,6 +30,7 @@ struct ExternalFile {
     options: LoadOptions,
     /// The state of the file when the model was read, to notice if it is replaced before it is opened.
     stamp: Option<(u64, Option<SystemTime>)>,
+    id: Option<ConstantId>,
     contents: Lock<Option<Bytes>>,
 }
 
@@ -118,6 +120,7 @@ impl ExternalFiles {
         let (stamp, path) = found.unzip();
         let path = path.unwrap_or_else(|| preferred.join(location));
         ExternalFile {
+            id: file_id(&path),
             path,
             folders: self.folders.clone(),
             options: self.options.clone(),
@@ -171,6 +174,11 @@ impl Reference {
     /// The file that is referred to, if the model has a folder.
     pub fn path(&self) -> Option<&Path> {
         self.file.as_ref().map(|file| file.path.as_path())
+    }
+
+    /// What identifies the contents of that file, if anything does.
+    pub fn file_id(&self) -> Option<ConstantId> {
+        self.file.as_ref()?.id
     }
 
     /// The reference as the entries of `external_data`.

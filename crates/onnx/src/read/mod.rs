@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use attribute::value_field;
 use sardonyx_ir::model::{Extra, MessageKind};
-use sardonyx_ir::{Name, Names, Result, ensure};
+use sardonyx_ir::{ConstantId, Name, Names, Result, ensure};
 use sardonyx_tensor::{Bytes, claim, try_claim, try_push};
 
 use crate::data::ExternalFiles;
@@ -26,11 +26,18 @@ pub struct Reader {
     depth: usize,
     /// The file that is being read, if it is mapped.
     mapped: Option<File>,
+    /// What identifies its contents, if anything does.
+    file_id: Option<ConstantId>,
 }
 
 impl Reader {
     pub fn new(files: ExternalFiles, mapped: Option<File>) -> Self {
         Self { files: Arc::new(files), mapped, ..Self::default() }
+    }
+
+    /// Has the ids of tensors follow from that of their file.
+    pub fn of_file(self, file_id: Option<ConstantId>) -> Self {
+        Self { file_id, ..self }
     }
 
     fn name(&mut self, field: Field) -> Result<Name> {

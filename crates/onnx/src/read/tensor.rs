@@ -1,11 +1,11 @@
 //! The headers of tensors. Their elements stay unread, but their sizes are checked against the file.
 
 use sardonyx_ir::model::{Extra, Initializer, MessageKind};
-use sardonyx_ir::{Constant, ErrorKind, Name, Result, bail, ensure, error};
+use sardonyx_ir::{Constant, ConstantId, ErrorKind, Name, Result, bail, ensure, error};
 use sardonyx_tensor::{DType, Shape, element_count};
 
 use super::{Reader, entry, message, push, set_once};
-use crate::data::{Encoding, Sparse, Stored, TypedField, packed_len};
+use crate::data::{Encoding, Reference, Sparse, Stored, TypedField, packed_len};
 use crate::schema;
 use crate::wire::Span;
 
@@ -43,7 +43,18 @@ impl Reader {
         })?;
         let stored = self.stored(&name, span, header).map_err(|error| Stored::blame(&name, error))?;
         self.pass_over(span);
-        Ok(initializer(name, Constant::lazy(stored.dtype, &stored.shape.clone(), stored), extra))
+        let data_id = stored.reference().map_or(self.file_id, Reference::file_id);
+        let (dtype, shape) = (stored.dtype, &stored.shape.clone());
+        let value = match self.file_id.zip(data_id) {
+            Some(files) => Constant::with_id(
+                ConstantId::of(&(files, span.end(), span.bytes.len())),
+                dtype,
+                shape,
+                stored,
+            ),
+            None => Constant::lazy(dtype, shape, stored),
+        };
+        Ok(initializer(name, value, extra))
     }
 
     fn stored(&self, name: &Name, span: Span, header: Header) -> Result<Stored> {

@@ -5,6 +5,8 @@ mod options;
 mod outputs;
 pub(crate) mod plans;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;

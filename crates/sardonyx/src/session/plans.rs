@@ -175,7 +175,7 @@ impl Plans {
         Ok(plan)
     }
 
-    fn infer(&self, inputs: &[ValueInfo], policy: Assume) -> Result<ShapedGraph> {
+    pub fn infer(&self, inputs: &[ValueInfo], policy: Assume) -> Result<ShapedGraph> {
         let assumes = !matches!(policy, Assume::Nothing);
         let mut context = ShapesContext::new(&self.scope, policy);
         context.declare_inputs(inputs)?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use sardonyx_ir::claims::try_copy;
-use sardonyx_ir::model::{AttributeValue, DeclaredDim, Graph, Node, TensorType, Type, ValueInfo};
-use sardonyx_ir::{Evaluator, LATEST_OPSET, Name, Operand, Result, bail, ensure, unknown_name};
+use sardonyx_ir::model::{DeclaredDim, Node, TensorType, Type, ValueInfo};
+use sardonyx_ir::{Assume, Evaluator, LATEST_OPSET, Name, Operand, Result, bail, ensure, unknown_name};
 use sardonyx_tensor::{TensorBuf, Value, ValueRef};
 
 use super::contained;
@@ -35,25 +35,6 @@ struct Carried {
     stored: Name,
     /// The axis that the model appends to, if that is not the first. It is stored swapped with the first.
     growing_axis: Option<usize>,
-}
-
-/// The axis along which `output` is `input` followed by something else.
-fn growing_axis(graph: &Graph, output: &Name, input: &ValueInfo) -> Option<usize> {
-    let node =
-        graph.nodes.iter().find(|node| node.outputs.contains(output) && node.inputs.contains(&input.name))?;
-    let rank = tensor_type(input)?.shape.as_ref()?.len() as i64;
-    let axis = match (node.qualified_op_type().as_str(), node.attribute("axis")) {
-        ("Concat", Some(&AttributeValue::Int(axis))) => {
-            if axis < 0 {
-                axis + rank
-            } else {
-                axis
-            }
-        }
-        ("Attention" | "com.microsoft.MultiHeadAttention" | "com.microsoft.GroupQueryAttention", _) => 2,
-        _ => return None,
-    };
-    (1..rank).contains(&axis).then_some(axis as usize)
 }
 
 fn tensor_type(input: &ValueInfo) -> Option<&TensorType> {
@@ -123,6 +104,8 @@ impl Session {
     /// [`reset`](State::reset) one rather than making another.
     pub fn carry<'a>(&self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<State> {
         let (mut model, mut carried) = (try_copy(self.model())?, Vec::new());
+        let shaped =
+            sardonyx_passes::prune(self.plans.infer(self.inputs(), Assume::Typical(Default::default()))?);
         let (graph, mut stored_outputs) = (&mut model.graph, Vec::new());
         for (output, input) in pairs {
             let (output, input) =
@@ -131,7 +114,10 @@ impl Session {
             ensure!(is_free, InvalidInput, "input `{}` has a default, or is carried twice", input.name);
             let [stored, marked, result] =
                 ["carried", "marked", "next"].map(|role| Name::from(format!("{}·{role}", input.name)));
-            let one = Carried { growing_axis: growing_axis(graph, output, &input), input, stored };
+            // A value that grows along its first axis is stored as it is.
+            let growing_axis =
+                sardonyx_passes::growing_axis(&shaped, &input.name, output).filter(|&axis| axis > 0);
+            let one = Carried { growing_axis, input, stored };
             graph.inputs.retain(|other| other.name != one.input.name);
             graph.outputs.retain(|other| other.name != *output);
             graph.inputs.push(one.stored_input());

@@ -3,17 +3,18 @@
 //! A row is the last resized axis with all that follows it. Each output row first blends whole input rows, which
 //! covers every other axis in contiguous loops, and is then resampled along its own axis.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use sardonyx_cpu::Executor;
+use sardonyx_kernels::Temporary;
 
-use super::sampling::{Axis, Sampling};
+use super::sampling::{Axis, Sampling, output_positions};
 use crate::support::indexed::{position_grain, row_pieces};
 use crate::support::prelude::*;
 
 /// The input positions that make one output position; none if it is cropped from outside.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
 struct Window {
     first: usize,
     len: usize,
@@ -22,41 +23,22 @@ struct Window {
 }
 
 /// The windows of one axis after the other, and their weights.
-#[derive(Default)]
-struct Table {
-    windows: Vec<Window>,
-    weights: Vec<f64>,
+#[derive(Clone, Copy)]
+struct Table<'a> {
+    windows: &'a [Window],
+    weights: &'a [f64],
 }
 
-// Memory that is kept so that a warm run allocates nothing.
-thread_local! {
-    static TABLE: Cell<Table> = Cell::default();
-    static TYPED_WEIGHTS: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
-    static BLENDED: Cell<Vec<f64>> = const { Cell::new(Vec::new()) };
-}
-
-/// `len` elements of `memory`, with any contents.
-fn elements<T: bytemuck::Pod>(memory: &mut Vec<f64>, len: usize) -> &mut [T] {
-    let missing = (len * size_of::<T>()).div_ceil(8).saturating_sub(memory.len());
-    try_reserve(memory, missing).unwrap_or_else(refuse);
-    memory.resize(memory.len() + missing, 0.0);
-    &mut bytemuck::cast_slice_mut(memory)[..len]
-}
-
-impl Table {
-    fn new(sampling: &Sampling, axes: &[Axis]) -> Self {
-        let mut table = TABLE.take();
-        table.windows.clear();
-        table.weights.clear();
-        for (axis, position) in
-            axes.iter().flat_map(|axis| (0..axis.output).map(move |position| (axis, position)))
-        {
-            let weights = table.weights.len();
-            let first = sampling.weigh(axis, position, &mut table.weights);
-            try_push(&mut table.windows, Window { first, len: table.weights.len() - weights, weights })
-                .unwrap_or_else(refuse);
+impl<'a> Table<'a> {
+    /// Fills in zeroed memory, which must have room for the [most weights](Sampling::most_weights) of every window.
+    fn new(sampling: &Sampling, axes: &[Axis], windows: &'a mut [Window], weights: &'a mut [f64]) -> Self {
+        let mut used = 0;
+        for (window, (axis, position)) in windows.iter_mut().zip(output_positions(axes)) {
+            let read = sampling.weigh(axis, position, &mut weights[used..]);
+            *window = Window { first: read.start, len: read.len(), weights: used };
+            used += read.len();
         }
-        table
+        Self { windows, weights: &weights[..used] }
     }
 
     /// Calls `each` with the input rows that make an output row of `axes`, and their weights. `windows` are
@@ -84,20 +66,27 @@ pub fn resize<T: Real + bytemuck::Pod>(
     let (inner, last) = (x.shape()[axes.len()..].iter().product::<usize>(), axes[axes.len() - 1]);
     let (x, y, x_row, y_row) =
         (x.as_slice::<T>()?, y.into_slice::<T>()?, last.input * inner, last.output * inner);
-    let (table, mut memory, outside) =
-        (Table::new(sampling, axes), TYPED_WEIGHTS.take(), T::from_f64(sampling.extrapolation.into()));
+    let room = axes.iter().map(|axis| axis.output.saturating_mul(sampling.most_weights(axis)));
+    let mut windows = Temporary::zeros(axes.iter().map(|axis| axis.output).sum());
+    let mut exact = Temporary::zeros(room.fold(0, usize::saturating_add));
+    let table = Table::new(sampling, axes, &mut windows, &mut exact);
+    let outside = T::from_f64(sampling.extrapolation.into());
     let (outer_windows, columns) = table.windows.split_at(table.windows.len() - last.output);
-    let weights = elements::<T>(&mut memory, table.weights.len());
-    weights.iter_mut().zip(&table.weights).for_each(|(typed, &weight)| *typed = T::from_f64(weight));
+    let mut weights = Temporary::<T>::zeros(table.weights.len());
+    weights.iter_mut().zip(table.weights).for_each(|(typed, &weight)| *typed = T::from_f64(weight));
     let weights = &*weights;
 
     let grain = position_grain(last.output, 2 * x_row.max(y_row));
     executor.parallel_chunks("resize", y, inner, grain, |first, y| {
-        let mut memory = BLENDED.take();
+        let mut memory = Temporary::<T>::zeros(0);
         for (row, positions, y) in row_pieces(first, y, [last.output, inner]) {
             let columns = &columns[positions];
             let read = if y.len() == y_row { 0..last.input } else { span(columns) };
-            let (blended, mut is_first) = (elements::<T>(&mut memory, read.len() * inner), true);
+            if memory.len() < read.len() * inner {
+                drop(memory);
+                memory = Temporary::zeros(read.len() * inner);
+            }
+            let (blended, mut is_first) = (&mut memory[..read.len() * inner], true);
             table.rows(&axes[..axes.len() - 1], outer_windows, row, &mut |source, weight| {
                 let x = &x[source * x_row + read.start * inner..];
                 accumulate(blended, x, T::from_f64(weight), std::mem::take(&mut is_first));
@@ -108,10 +97,7 @@ pub fn resize<T: Real + bytemuck::Pod>(
                 resample((blended, read.start), columns, weights, inner, outside, y);
             }
         }
-        BLENDED.set(memory);
     });
-    TYPED_WEIGHTS.set(memory);
-    TABLE.set(table);
     Ok(())
 }
 

@@ -1,17 +1,11 @@
 //! Resizing by copying the nearest element.
 
-use std::cell::Cell;
-
 use sardonyx_cpu::Executor;
+use sardonyx_kernels::Temporary;
 
-use super::sampling::{Axis, Sampling};
+use super::sampling::{Axis, Sampling, output_positions};
 use crate::support::indexed::{position_grain, row_pieces};
 use crate::support::prelude::*;
-
-thread_local! {
-    /// Memory for the table of positions, kept so that a warm run allocates nothing.
-    static SOURCES: Cell<Vec<usize>> = const { Cell::new(Vec::new()) };
-}
 
 /// Resizes along `axes`, which are the first ones of `x`. A row is the last of them with all that follows it.
 pub fn resize<T: Item>(
@@ -48,17 +42,15 @@ pub fn resize<T: Item>(
             previous = is_whole.then_some((source, y));
         }
     });
-    SOURCES.set(sources);
     Ok(())
 }
 
 /// The input position of each output position, for one axis after the other.
-fn sources(sampling: &Sampling, axes: &[Axis]) -> Vec<usize> {
-    let mut sources = SOURCES.take();
-    sources.clear();
-    try_reserve(&mut sources, axes.iter().map(|axis| axis.output).sum()).unwrap_or_else(refuse);
-    axes.iter()
-        .for_each(|axis| sources.extend((0..axis.output).map(|position| sampling.nearest(axis, position))));
+fn sources(sampling: &Sampling, axes: &[Axis]) -> Temporary<usize> {
+    let mut sources = Temporary::zeros(axes.iter().map(|axis| axis.output).sum());
+    for (source, (axis, position)) in sources.iter_mut().zip(output_positions(axes)) {
+        *source = sampling.nearest(axis, position);
+    }
     sources
 }
 

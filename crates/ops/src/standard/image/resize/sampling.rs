@@ -1,5 +1,7 @@
 //! Where in the input each output position lies, and how it is computed from its neighbours there.
 
+use std::ops::Range;
+
 use crate::support::prelude::*;
 
 /// How a value between positions is made.
@@ -176,30 +178,44 @@ impl Sampling {
         (rounded as usize).min(axis.input - 1)
     }
 
-    /// Appends the weights of consecutive input positions, and gives the first of them. It appends none for a
-    /// position that is cropped from outside the input.
-    pub(super) fn weigh(&self, axis: &Axis, position: usize, weights: &mut Vec<f64>) -> usize {
+    /// How far from a point its neighbours count, in input positions; `None` if only the nearest does.
+    fn reach(&self, axis: &Axis) -> Option<f64> {
+        let radius = match self.interpolation {
+            Interpolation::Linear if !axis.is_unchanged() => 1.0,
+            Interpolation::Cubic(_) if !axis.is_unchanged() => 2.0,
+            _ => return None,
+        };
+        Some(radius / self.squeeze(axis))
+    }
+
+    /// What distances are multiplied by, so that shrinking averages over more neighbours.
+    fn squeeze(&self, axis: &Axis) -> f64 {
+        if self.antialias { axis.scale.min(1.0) } else { 1.0 }
+    }
+
+    /// The most weights that an output position on this axis has.
+    pub(super) fn most_weights(&self, axis: &Axis) -> usize {
+        self.reach(axis).map_or(1, |reach| ((2.0 * reach) as usize).saturating_add(2).min(axis.input).max(1))
+    }
+
+    /// Gives the input positions that make an output position, and writes their weights over the zeros in `weights`.
+    /// There are none for a position that is cropped from outside the input.
+    pub(super) fn weigh(&self, axis: &Axis, position: usize, weights: &mut [f64]) -> Range<usize> {
         let (x, last) = (self.source::<f64>(axis, position), axis.input as i64 - 1);
         // The region is usually given in `float32`, whose rounding must not push an edge outside.
         let slack = last as f64 * f64::from(f32::EPSILON);
         if self.coordinates == Coordinates::CropAndResize && !(-slack..=last as f64 + slack).contains(&x) {
-            return 0;
+            return 0..0;
         }
-        let radius = match self.interpolation {
-            Interpolation::Linear if !axis.is_unchanged() => 1.0,
-            Interpolation::Cubic(_) if !axis.is_unchanged() => 2.0,
-            _ => {
-                try_push(weights, 1.0).unwrap_or_else(refuse);
-                return self.nearest(axis, position);
-            }
+        let Some(reach) = self.reach(axis) else {
+            let nearest = self.nearest(axis, position);
+            weights[0] = 1.0;
+            return nearest..nearest + 1;
         };
-        let squeeze = if self.antialias { axis.scale.min(1.0) } else { 1.0 };
-        let (low, high) = ((x - radius / squeeze).floor() as i64 + 1, (x + radius / squeeze).floor() as i64);
-        let (first, begin) = (low.clamp(0, last), weights.len());
+        let (low, high) = ((x - reach).floor() as i64 + 1, (x + reach).floor() as i64);
+        let (first, squeeze) = (low.clamp(0, last), self.squeeze(axis));
         let len = (high.clamp(first, last) - first) as usize + 1;
-        try_reserve(weights, len).unwrap_or_else(refuse);
-        weights.resize(begin + len, 0.0);
-        let weights = &mut weights[begin..];
+        let weights = &mut weights[..len];
         for neighbour in (low..=high).filter(|at| !self.exclude_outside || (0..=last).contains(at)) {
             let distance = (neighbour as f64 - x) * squeeze;
             weights[(neighbour.clamp(0, last) - first) as usize] += match self.interpolation {
@@ -211,6 +227,11 @@ impl Sampling {
         if (self.antialias || self.exclude_outside) && total != 0.0 {
             weights.iter_mut().for_each(|weight| *weight /= total);
         }
-        first as usize
+        first as usize..first as usize + len
     }
+}
+
+/// The output positions of one axis after the other.
+pub(super) fn output_positions(axes: &[Axis]) -> impl Iterator<Item = (&Axis, usize)> {
+    axes.iter().flat_map(|axis| (0..axis.output).map(move |position| (axis, position)))
 }
