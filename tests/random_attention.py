@@ -67,7 +67,9 @@ class Case:
                 return ends
             case "starts":
                 causal = self.attributes.get("unidirectional")
-                return np.concatenate([ends, self.integers(0, 0 if causal else keys, batch) % np.minimum(ends, keys)]).astype(I32)
+                return np.concatenate(
+                    [ends, self.integers(0, 0 if causal else keys, batch) % np.minimum(ends, keys)]
+                ).astype(I32)
             case "offsets":
                 offsets = [np.arange(batch + 1) * count for count in (self.tokens, keys)]
                 return np.concatenate([ends, *offsets]).astype(I32)
@@ -123,8 +125,14 @@ class Case:
         batch, heads, tokens = self.batch, self.heads, self.tokens
         form = self.pick("plain", "plain", "projected", "past", "buffer")
         new = self.pick(tokens, 1, 3, 7) if form != "buffer" else tokens
-        past, value_size = self.pick(0, 2, 4) * (form in ("past", "buffer")), self.pick(4, 6) if form == "plain" else 4
-        shapes = [(batch, heads, new, size) if form == "projected" else (batch, new, heads * size) for size in (4, value_size)]
+        past, value_size = (
+            self.pick(0, 2, 4) * (form in ("past", "buffer")),
+            self.pick(4, 6) if form == "plain" else 4,
+        )
+        shapes = [
+            (batch, heads, new, size) if form == "projected" else (batch, new, heads * size)
+            for size in (4, value_size)
+        ]
         rows = {"past": past, "buffer": 10}.get(form)
         self.node(
             "MultiHeadAttention",
@@ -153,7 +161,9 @@ class Case:
             score_bias = score_bias[:1]
         mask = self.padding(past + 1, "keys")
         if self.chance(0.5):
-            return self.node("MultiHeadAttention", *new, bias, mask, score_bias, *buffers, indirection, outputs=3)
+            return self.node(
+                "MultiHeadAttention", *new, bias, mask, score_bias, *buffers, indirection, outputs=3
+            )
         self.attributes |= {"past_present_share_buffer": 1, "output_qk": self.pick(0, 1)}
         inputs = [*new, mask, score_bias, *buffers, np.array([beams], I32), indirection, bias]
         return self.node("DecoderMaskedMultiHeadAttention", *inputs, outputs=3 + self.attributes["output_qk"])
@@ -163,7 +173,9 @@ class Case:
         self.options(scale=[0.4], mask_filter_value=[-3.0])
         query, bias = self.normal(self.batch, 1, self.heads * 4), self.maybe(self.normal(self.heads * 12))
         source = [self.normal(self.batch, self.heads, 6, 4) for _ in range(2)]
-        self.node("DecoderMaskedMultiHeadAttention", query, *source, self.padding(6, "keys"), *[None] * 6, bias)
+        self.node(
+            "DecoderMaskedMultiHeadAttention", query, *source, self.padding(6, "keys"), *[None] * 6, bias
+        )
 
     def groups(self, new):
         """Sets the heads, and gives the key heads, and the queries, keys and values."""
@@ -189,7 +201,7 @@ class Case:
     def quantization(self, key_heads, rows):
         """The caches and their scales."""
         shape = (self.batch, key_heads, rows)
-        if self.chance(0.75):
+        if self.chance(0.8):
             return [self.normal(*shape, 32) for _ in range(2)], [None, None]
         bits, kind = self.pick(4, 8), self.pick("PER_TENSOR", "PER_CHANNEL")
         self.attributes |= {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits}
@@ -200,8 +212,8 @@ class Case:
         return [part.view(np.int8) if bits == 8 else part for part in codes], scales
 
     def make_grouped_query(self):
-        step, tokens = self.pick("prompt", "next", "next", "chunk"), self.tokens
-        cache = self.pick("growing", "fixed", "window", *["shared"] * (step != "chunk"))
+        step, tokens = self.pick("prompt", "prompt", "next", "next", "chunk"), self.tokens
+        cache = self.pick("growing", "growing", "fixed", "window", *["shared"] * (step != "chunk"))
         lengths, counts, total = self.lengths(step)
         key_heads, operands = self.groups(0 if cache == "shared" else tokens)
         self.options(softcap=[0.0, 2.0], smooth_softmax=[0, 1], local_window_size=[-1, 1, 3])
@@ -213,21 +225,25 @@ class Case:
             if step == "prompt":
                 lengths[:] = tokens
             kept = np.where(lengths <= rows, lengths, window + (lengths - window) % (rows - window + 1))
-            self.unspecified += [(side, np.s_[item, :, end:]) for side in (1, 2) for item, end in enumerate(kept)]
+            self.unspecified += [
+                (side, np.s_[item, :, end:]) for side in (1, 2) for item, end in enumerate(kept)
+            ]
         elif step == "chunk":
-            self.unspecified += [(side, np.s_[item, :, end:]) for side in (1, 2) for item, end in enumerate(lengths)]
-        elif self.attributes.get("local_window_size", -1) < 0 and self.chance():
+            self.unspecified += [
+                (side, np.s_[item, :, end:]) for side in (1, 2) for item, end in enumerate(lengths)
+            ]
+        elif self.attributes.get("local_window_size", -1) < 0 and self.chance(0.6):
             self.attributes["causal"] = 0
         if step == "chunk":
             self.unspecified += [(0, np.s_[item, count:]) for item, count in enumerate(counts)]
         caches, scales = self.quantization(key_heads, rows)
-        if step == "prompt" and scales[0] is not None:
-            # With a quantised cache, ONNX Runtime has another idea of the window of a query that is padding.
+        if step == "prompt" and self.attributes.get("local_window_size", -1) > 0:
+            # ONNX Runtime's kernels differ among themselves on the window of a query that is padding.
             self.unspecified += [(0, np.s_[item, length:]) for item, length in enumerate(lengths)]
         if not rows and scales[0] is None and self.chance(0.5):
             caches = [None, None]
-        if cache != "window" and step != "chunk" and scales[0] is None:
-            self.options(qk_output=[1, 2])
+        if not self.unspecified and scales[0] is None and self.chance(0.2):
+            self.attributes["qk_output"] = self.pick(1, 2)
         tables = self.tables(self.pick(8, 16)) if self.attributes.get("do_rotary") else [None, None]
         self.node(
             "GroupQueryAttention",
@@ -260,7 +276,9 @@ class Case:
         self.attributes["sparse_block_size"] = 16
         caches = [self.normal(self.batch, key_heads, 64, 32) for _ in range(2)]
         tables = self.tables(16) if self.attributes.get("do_rotary") else []
-        self.node("SparseAttention", *operands, *caches, starts, columns, lengths.max(), lengths, *tables, outputs=3)
+        self.node(
+            "SparseAttention", *operands, *caches, starts, columns, lengths.max(), lengths, *tables, outputs=3
+        )
 
     def rotated(self):
         """An input of either rank, and the pairs that turn in each head."""
@@ -315,7 +333,9 @@ def compare(seed):
     try:
         want = case.specified(case.expected())
         for way, optimize in [("concrete", False), *((way, True) for way in WAYS)]:
-            assert_same(case.specified(run(case.model, case.feed, way, optimize=optimize, threads=1)), want, atol=1e-4)
+            assert_same(
+                case.specified(run(case.model, case.feed, way, optimize=optimize, threads=1)), want, atol=1e-4
+            )
     except Exception as error:
         raise AssertionError(f"seed {seed} fails: {case}") from error
 

@@ -6,7 +6,7 @@ from random_attention import compare
 BATCH = 50
 
 
-@pytest.mark.parametrize("first", range(0, 5 * BATCH, BATCH))
+@pytest.mark.parametrize("first", range(0, 6 * BATCH, BATCH))
 def test_random_attention(first):
     for seed in range(first, first + BATCH):
         compare(seed)

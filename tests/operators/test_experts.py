@@ -43,17 +43,25 @@ def layer(columns, depth, bits, block, has_zeros):
     """The codes, scales and bias of a layer, its zero points, and the weights that they stand for."""
     random = np.random.default_rng(columns)
     shape = (EXPERTS, columns, depth // block) if block else (EXPERTS, columns)
-    codes, zeros = (random.integers(0, 1 << bits, size, dtype=np.uint8) for size in ((*shape[:2], depth), shape))
+    codes, zeros = (
+        random.integers(0, 1 << bits, size, dtype=np.uint8) for size in ((*shape[:2], depth), shape)
+    )
     scales = (random.uniform(0.5, 1, shape) / (2 << bits)).astype(F32)
     spread = [np.repeat(x.reshape(*shape[:2], -1), block or depth, 2) for x in (zeros.astype(F32), scales)]
     weights = (codes - (spread[0] if has_zeros else F32(1 << bits - 1))) * spread[1]
-    return [packed(codes, bits), scales, normal(*shape[:2])], packed(zeros, bits) if has_zeros else None, weights
+    return (
+        [packed(codes, bits), scales, normal(*shape[:2])],
+        packed(zeros, bits) if has_zeros else None,
+        weights,
+    )
 
 
 def quantized(bits, block=0, has_zeros=False, tokens=(2, 3), mixing=None, **attributes):
     """A QMoE, and the MoE of the same weights."""
     hidden, inner = (64, 32) if block else (40, 24)
-    first, second = (layer(*sizes, bits, block, has_zeros) for sizes in ((2 * inner, hidden), (hidden, inner)))
+    first, second = (
+        layer(*sizes, bits, block, has_zeros) for sizes in ((2 * inner, hidden), (hidden, inner))
+    )
     floats = mixture(tokens, first[2], second[2], normalize_routing_weights=1, **CLIPPED)
     inputs = [*floats[1].values(), *first[0], *second[0], None, None, None, first[1], second[1], None, mixing]
     options = {"k": 2, "expert_weight_bits": bits, "constant": range(2, 13)} | CLIPPED | attributes

@@ -134,6 +134,22 @@ def test_grouped_query_attention(case):
     check(*case)
 
 
+@cases(
+    grouped(1, 6, [7, 4], *WIDE, do_rotary=1),
+    grouped(5, 0, [5, 2], causal=0),
+    grouped(1, 3, [9, 4], local_window_size=3, sliding_window_cache=1),
+)
+@pytest.mark.parametrize("dtype", [np.float16, F32])
+def test_grouped_query_attention_in_each_type(case, dtype):
+    model, feed = case
+    inputs = [feed.get(name) for name in model.graph.node[0].input]
+    attributes = {attribute.name: attribute.i for attribute in model.graph.node[0].attribute}
+    inputs = [x.astype(dtype) if x is not None and x.dtype == F32 else x for x in inputs]
+    # The precision of float16 is about 1e-3.
+    tolerance = {"rtol": 4e-3, "atol": 4e-3} if dtype == np.float16 else {}
+    check(*node("GroupQueryAttention", *inputs, outputs=3, **attributes), **tolerance)
+
+
 def test_a_cache_that_evicts_can_be_carried():
     window = {"local_window_size": 3, "num_heads": 4, "kv_num_heads": 2}
     new = [normal(1, 8, width, seed=seed) for seed, width in enumerate([64, 32, 32])]
@@ -143,7 +159,10 @@ def test_a_cache_that_evicts_can_be_carried():
         cache.type.tensor_type.shape.dim[2].dim_param = "rows"
     state = session(model).carry({"y1": "x3", "y2": "x4"})
     feeds = [{f"x{i}": x[:, step, None] for i, x in enumerate(new)} for step in range(8)]
-    steps = [state.run(feed | {"x5": i32(step), "x6": np.array(step + 1, np.int32)})[0] for step, feed in enumerate(feeds)]
+    steps = [
+        state.run(feed | {"x5": i32(step), "x6": np.array(step + 1, np.int32)})[0]
+        for step, feed in enumerate(feeds)
+    ]
     assert_same(np.concatenate(steps, 1), run(*whole, engine=onnxruntime)[0])
     assert state["x3"].shape == (1, 2, 3, 16)
 
@@ -184,7 +203,15 @@ def linear_attention(query_heads, key_heads, heads, rule, decays=1):
     linear_attention(2, 1, 4, "gated_delta"),
     node("CausalConvWithState", X, normal(5, 1, 3), normal(5), normal(2, 5, 2), activation="silu", outputs=2),
     node("CausalConvWithState", X, normal(24, 1, 3), channels_last=1, dilation=2, outputs=2),
-    node("CausalConvWithState", normal(2, 5, 3, 2), normal(6, 1, 2), None, normal(2, 1, 3, 2), channels_last=1, outputs=2),
+    node(
+        "CausalConvWithState",
+        normal(2, 5, 3, 2),
+        normal(6, 1, 2),
+        None,
+        normal(2, 1, 3, 2),
+        channels_last=1,
+        outputs=2,
+    ),
     node("LinearAttentionGate", X * 20, ROW, OTHER_ROW, SKIP, outputs=2),
     node("LinearAttentionGate", X, ROW, OTHER_ROW),
     node("GatedRMSNorm", X, ROW[:8], SKIP),

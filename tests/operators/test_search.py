@@ -29,9 +29,13 @@ def graph(nodes, inputs, outputs):
     """Its matrices are tokens, positions or masks. The weights are those of the enclosing graph."""
 
     def declare(name, shape):
-        return helper.make_tensor_value_info(name, TensorProto.INT32 if len(shape) == 2 else TensorProto.FLOAT, shape)
+        return helper.make_tensor_value_info(
+            name, TensorProto.INT32 if len(shape) == 2 else TensorProto.FLOAT, shape
+        )
 
-    return helper.make_graph(nodes, "body", *([declare(*item) for item in side.items()] for side in (inputs, outputs)))
+    return helper.make_graph(
+        nodes, "body", *([declare(*item) for item in side.items()] for side in (inputs, outputs))
+    )
 
 
 WEIGHTS = {
@@ -53,7 +57,11 @@ def gpt():
         op("Add", "word place", "x"),
         op("Attention", "x projection no_bias attention_mask past_0", "attended present_0", unidirectional=1),
     ]
-    inputs = {"input_ids": ["rows", "new"], "position_ids": ["rows", "new"], "attention_mask": ["rows", "all"]}
+    inputs = {
+        "input_ids": ["rows", "new"],
+        "position_ids": ["rows", "new"],
+        "attention_mask": ["rows", "all"],
+    }
     outputs = {"logits": LOGITS, "present_0": [2, "rows", 2, "all", 4]}
     return graph(nodes + HEAD, inputs | {"past_0": [2, *CACHE]}, outputs)
 
@@ -71,7 +79,12 @@ def encoder_and_decoder(is_speech, encoder_decodes):
     def step(tokens, past, source_keys):
         return [
             op("Gather", f"words {tokens}", "word"),
-            op("MultiHeadAttention", f"word word word _ _ _ {past}", f"own {' '.join(caches)}", unidirectional=1),
+            op(
+                "MultiHeadAttention",
+                f"word word word _ _ _ {past}",
+                f"own {' '.join(caches)}",
+                unidirectional=1,
+            ),
             op("Add", "word own", "x"),
             op("MultiHeadAttention", f"x {' '.join(source_keys)} _ {mask_name}", "attended"),
             *HEAD,
@@ -79,7 +92,9 @@ def encoder_and_decoder(is_speech, encoder_decodes):
 
     states = "encoder_hidden_states"
     nodes = [
-        op("Transpose", "encoder_input_ids", states, perm=[0, 2, 1]) if is_speech else op("Gather", "words encoder_input_ids", states),
+        op("Transpose", "encoder_input_ids", states, perm=[0, 2, 1])
+        if is_speech
+        else op("Gather", "words encoder_input_ids", states),
         op("MultiHeadAttention", f"{states} {states} {states}", f"unused {' '.join(keys)}"),
     ]
     if encoder_decodes:
@@ -91,7 +106,12 @@ def encoder_and_decoder(is_speech, encoder_decodes):
     past, past_keys = pair("past_{}_self_0", CACHE), pair("past_{}_cross_0", SOURCE_KEYS)
     inputs = {"input_ids": ["rows", 1]} | mask | past | past_keys
     decoder = graph(step("input_ids", " ".join(past), past_keys), inputs, {"logits": LOGITS} | caches)
-    return {"encoder": encoder, "decoder": decoder, "model_type": 1 + is_speech, "decoder_start_token_id": START}
+    return {
+        "encoder": encoder,
+        "decoder": decoder,
+        "model_type": 1 + is_speech,
+        "decoder_start_token_id": START,
+    }
 
 
 def search(op_type, *inputs, outputs=1, **attributes):
@@ -134,7 +154,13 @@ class Draw:
 @pytest.mark.parametrize("family", ["gpt", "gpt with a first decoder", "t5", "t5 whose encoder decodes"])
 def test_beam_search(family, seed):
     draw = Draw(seed)
-    graphs = encoder_and_decoder(False, family != "t5") if "t5" in family else {"init_decoder": gpt()} if family != "gpt" else {}
+    graphs = (
+        encoder_and_decoder(False, family != "t5")
+        if "t5" in family
+        else {"init_decoder": gpt()}
+        if family != "gpt"
+        else {}
+    )
     mask = draw.pick(None, np.ones_like(draw.prompt))
     inputs = [draw.prompt, *draw.lengths(), *draw.beams(), *draw.rules(), mask]
     check(*search("BeamSearch", *inputs, outputs=2, early_stopping=seed % 2, **draw.attributes(), **graphs))
@@ -143,21 +169,42 @@ def test_beam_search(family, seed):
 @pytest.mark.parametrize("family", ["gpt", "t5"])
 def test_the_scores_of_each_step(family):
     graphs = encoder_and_decoder(False, True) if family == "t5" else {}
-    check(*search("BeamSearch", i32([1], [2]), i32(6), i32(6), i32(3), i32(2), F32([1]), F32([1]), outputs=3, **graphs))
+    check(
+        *search(
+            "BeamSearch",
+            i32([1], [2]),
+            i32(6),
+            i32(6),
+            i32(3),
+            i32(2),
+            F32([1]),
+            F32([1]),
+            outputs=3,
+            **graphs,
+        )
+    )
 
 
 def whisper(draw, *more, outputs=2, **attributes):
     names = ["translate", "transcribe", "start_of_lm", "no_speech", "no_timestamps", "beginning_timestamp"]
     attributes |= {f"{name}_token_id": token for token, name in enumerate(names, START + 1)}
     inputs = [normal(draw.batch, WIDTH, 5), *draw.lengths(), *draw.beams(), *draw.rules(), None, *more]
-    return search("WhisperBeamSearch", *inputs, outputs=outputs, **attributes, **encoder_and_decoder(True, True))
+    return search(
+        "WhisperBeamSearch", *inputs, outputs=outputs, **attributes, **encoder_and_decoder(True, True)
+    )
 
 
 @pytest.mark.parametrize("seed", range(16))
 def test_whisper(seed):
     draw = Draw(seed)
-    forced = draw.pick(None, *(np.tile(i32(START, 3, last), (draw.batch, 1)) for last in (START + 2, FIRST_TIME)))
-    check(*whisper(draw, forced, i32(seed % 4 > 0), None, None, F32([draw.pick(1, 0.6)]), early_stopping=seed % 2))
+    forced = draw.pick(
+        None, *(np.tile(i32(START, 3, last), (draw.batch, 1)) for last in (START + 2, FIRST_TIME))
+    )
+    check(
+        *whisper(
+            draw, forced, i32(seed % 4 > 0), None, None, F32([draw.pick(1, 0.6)]), early_stopping=seed % 2
+        )
+    )
 
 
 def test_the_probability_of_no_speech():
@@ -201,7 +248,11 @@ def test_scores_beyond_the_vocabulary_are_padding():
 @pytest.mark.parametrize("seed", range(10))
 def test_sampling_draws_the_same_tokens_for_a_seed(seed):
     draw = Draw(seed)
-    options = {"top_p": draw.pick(0.5, 0.9), "temperature": draw.pick(1.0, 2.0), "min_tokens_to_keep": draw.pick(1, 5)}
+    options = {
+        "top_p": draw.pick(0.5, 0.9),
+        "temperature": draw.pick(1.0, 2.0),
+        "min_tokens_to_keep": draw.pick(1, 5),
+    }
     inputs = [draw.prompt, *draw.lengths(), F32([1.2]), without_padding(), None, None, None, i32(seed)]
     check_single_sequences(*search("Sampling", *inputs, custom=seed % 2, **options))
 
@@ -209,14 +260,27 @@ def test_sampling_draws_the_same_tokens_for_a_seed(seed):
 def test_the_presence_penalty_lowers_the_scores_of_the_marked_tokens():
     present = (np.arange(TOKENS) % 2).astype(np.int32)[None]
     plain, lowered = (
-        run(*search("Sampling", i32([1, 2]), i32(3), *[None] * 5, present, outputs=2, top_p=1.0, presence_penalty=penalty))[1]
+        run(
+            *search(
+                "Sampling",
+                i32([1, 2]),
+                i32(3),
+                *[None] * 5,
+                present,
+                outputs=2,
+                top_p=1.0,
+                presence_penalty=penalty,
+            )
+        )[1]
         for penalty in (0.0, 3.0)
     )
     assert_same(lowered, plain - 3 * present.astype(F32))
 
 
 def test_one_session_searches_with_any_sizes():
-    model, feed = search("BeamSearch", i32([1, 2]), i32(6), None, i32(2), i32(1), F32([1]), F32([1]), outputs=2)
+    model, feed = search(
+        "BeamSearch", i32([1, 2]), i32(6), i32(0), i32(2), i32(1), F32([1]), F32([1]), outputs=2
+    )
     for dim in model.graph.input[0].type.tensor_type.shape.dim:
         dim.Clear()
     ours, theirs = session(model), session(model, engine=onnxruntime)
@@ -233,7 +297,11 @@ def endless(length):
 
 @pytest.mark.parametrize(
     ("length", "limit", "message"),
-    [(20_000, {"timeout": 0.2}, "deadline"), (20_000, {"memory_limit": 1 << 20}, "memory"), (900, {"memory_limit": 1 << 20}, "memory")],
+    [
+        (20_000, {"timeout": 0.2}, "deadline"),
+        (20_000, {"memory_limit": 1 << 20}, "memory"),
+        (900, {"memory_limit": 1 << 20}, "memory"),
+    ],
 )
 def test_a_search_keeps_to_the_limits_of_its_run(length, limit, message):
     model, feed = endless(length)
@@ -253,7 +321,10 @@ def test_a_search_keeps_to_the_limits_of_its_run(length, limit, message):
         (search("BeamSearch", i32([1, 2]), i32(4), None, i32(2), i32(3)), "from 1 to num_beams"),
         (search("BeamSearch", i32([1, 2]), i32(4), None, i32(1 << 30), i32(1)), "cannot exceed 128"),
         (node("NGramRepeatBlock", ints([7, 7]), normal(1, 5), ngram_size=1), "token 7 is outside"),
-        (node("BifurcationDetector", ints(1, 2), ints(1), ints(-1), ints(1), outputs=2), "one more predicted"),
+        (
+            node("BifurcationDetector", ints(1, 2), ints(1), ints(-1), ints(1), outputs=2),
+            "one more predicted",
+        ),
     ],
 )
 def test_errors(case, message):
@@ -263,7 +334,11 @@ def test_errors(case, message):
 
 @pytest.mark.parametrize("size", [1, 2, 3, 12])
 def test_blocking_repeats(size):
-    check(*node("NGramRepeatBlock", np.random.default_rng(0).integers(0, 3, (4, 9)), normal(4, 5), ngram_size=size))
+    check(
+        *node(
+            "NGramRepeatBlock", np.random.default_rng(0).integers(0, 3, (4, 9)), normal(4, 5), ngram_size=size
+        )
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
