@@ -2,8 +2,10 @@
 
 use crate::Dim;
 use crate::atom::{Atom, Kind};
+use crate::budget::{Question, spend};
 use crate::interval::{INFINITY, Set, Span};
 use crate::known::Known;
+use crate::memo::Memo;
 use crate::polynomial::{Polynomial, Term, ceil_div};
 use crate::summary::is_moderate;
 
@@ -13,28 +15,37 @@ const SEARCH_DEPTH: u32 = 5;
 /// How many facts may be chained in one search, and how many are tried for each term.
 const CHAIN_LENGTH: u32 = 3;
 const FACTS_PER_TERM: usize = 4;
+/// A polynomial with more terms than this is not searched. A few steps deep, most of it would be as it was.
+const SEARCHED_TERMS: usize = 16;
+/// The most minimums, maximums, broadcasts and selects in a polynomial that is taken case by case, and the most
+/// operands of each.
+pub(crate) const MAX_CASES: usize = 8;
 
 /// Bounds polynomials, with the help of facts if it has them.
 #[derive(Clone, Copy)]
 pub(crate) struct Prover<'a> {
     pub known: Option<&'a Known>,
+    /// The results so far under those facts.
+    pub memo: Option<&'a Memo>,
 }
 
 impl Prover<'_> {
-    pub const CONTEXT_FREE: Prover<'static> = Prover { known: None };
+    pub const CONTEXT_FREE: Prover<'static> = Prover { known: None, memo: None };
 
     /// The tightest range that the search finds.
     pub fn span(self, p: &Polynomial) -> Span {
         if self.known.is_none() && p.atoms().all(|atom| atom.as_symbol().is_some()) || p.terms.is_empty() {
             return self.plain_span(p);
         }
-        Span::new(self.lower_bound(p, INFINITY), -self.lower_bound(&p.scaled(-1), INFINITY))
+        let _question = Question::begin();
+        let search = || Span::new(self.lower_bound(p, INFINITY), -self.lower_bound(&p.scaled(-1), INFINITY));
+        self.memo.map_or_else(search, |memo| memo.get_or(|tables| &mut tables.spans, (p, p.epoch()), search))
     }
 
     /// The values that `p` may take, which facts such as `n != 1` can leave with holes.
     pub fn values(self, p: &Polynomial) -> Set {
         let span = Set::from(self.span(p));
-        match self.known.and_then(|known| known.values(p)) {
+        match self.known.and_then(|known| known.values(&p.terms, p.constant)) {
             Some(set) => span.intersect(&set),
             None => span,
         }
@@ -55,26 +66,34 @@ impl Prover<'_> {
             return Span::ALL;
         }
         let span = p.terms.iter().fold(Span::point(p.constant), |sum, term| sum.plus(self.term_span(term)));
-        if p.terms.len() > 1 { self.narrowed(span, || p.clone()) } else { span }
+        if p.terms.len() > 1 { self.narrowed(span, &p.terms, p.constant) } else { span }
     }
 
     fn term_span(self, term: &Term) -> Span {
         let product =
             term.factors.iter().fold(Span::point(term.coefficient), |s, f| s.times(self.atom_span(f)));
-        if term.factors.len() > 1 { self.narrowed(product, || term.clone().into()) } else { product }
+        if term.factors.len() > 1 { self.narrowed(product, std::slice::from_ref(term), 0) } else { product }
     }
 
     pub fn atom_span(self, atom: &Atom) -> Span {
-        if self.known.is_none() {
-            return atom.span();
-        }
-        let span = atom.kind().span(|operand| self.plain_span(&operand.polynomial()));
-        self.narrowed(span.intersect(atom.span()), || atom.clone().into())
+        let Some(memo) = self.memo else { return atom.span() };
+        memo.get_or(
+            |tables| &mut tables.atom_spans,
+            (atom, atom.summary().epoch),
+            || {
+                if !spend(1 + atom.kind().operands().len()) {
+                    return atom.span();
+                }
+                let span = atom.kind().span(|operand| self.plain_span(&operand.polynomial()));
+                let term = Term { coefficient: 1, factors: [atom.clone()].into_iter().collect() };
+                self.narrowed(span.intersect(atom.span()), &[term], 0)
+            },
+        )
     }
 
     /// `span`, cut down by a fact about that very polynomial.
-    fn narrowed(self, span: Span, p: impl FnOnce() -> Polynomial) -> Span {
-        match self.known.and_then(|known| known.values(&p())) {
+    fn narrowed(self, span: Span, terms: &[Term], constant: i128) -> Span {
+        match self.known.and_then(|known| known.values(terms, constant)) {
             Some(set) => set.intersect(&span.into()).hull(),
             None => span,
         }
@@ -82,6 +101,7 @@ impl Prover<'_> {
 
     /// A lower bound; the search stops once it reaches `goal`.
     fn lower_bound(self, p: &Polynomial, goal: i128) -> i128 {
+        let _question = Question::begin();
         Search { prover: self, epoch: p.epoch(), steps: SEARCH_STEPS, depth: 0, chained: 0 }.lower(p, goal)
     }
 }
@@ -118,7 +138,7 @@ impl Search<'_> {
             return goal;
         }
         let mut best = self.prover.plain_span(p).low;
-        if p.terms.is_empty() || self.depth == SEARCH_DEPTH {
+        if !spend(p.steps()) || !(1..=SEARCHED_TERMS).contains(&p.terms.len()) || self.depth == SEARCH_DEPTH {
             return best;
         }
         self.depth += 1;
@@ -144,13 +164,16 @@ impl Search<'_> {
     /// A minimum, maximum, broadcast or select equals one of its operands.
     fn by_cases(&mut self, p: &Polynomial, goal: i128) -> Option<i128> {
         // Where a maximum is added or a minimum subtracted, any single operand gives a bound.
-        let any_suffices = |atom: &Atom| match atom.kind() {
-            Kind::Extreme(which, _) => {
-                p.factor_out(atom).0.as_const().is_some_and(|c| c.signum() == which.sign())
-            }
-            _ => false,
+        let any_suffices = |atom: &Atom| {
+            let Kind::Extreme(which, _) = atom.kind() else { return false };
+            let mut terms = p.terms.iter().filter(|term| term.factors.contains(atom));
+            terms.all(|term| term.factors.len() == 1 && term.coefficient.signum() == which.sign())
         };
-        let choices = p.atoms().filter(|atom| !matches!(atom.kind(), Kind::Symbol(_) | Kind::Div(_)));
+        let choices = p.atoms().filter(|atom| {
+            !matches!(atom.kind(), Kind::Symbol(_) | Kind::Div(_))
+                && atom.kind().operands().len() <= MAX_CASES
+        });
+        (choices.clone().count() <= MAX_CASES).then_some(())?;
         let atom = choices.min_by_key(|atom| any_suffices(atom))?;
         let (any, (cofactor, rest)) = (any_suffices(atom), p.factor_out(atom));
         let mut result = if any { -INFINITY } else { INFINITY };

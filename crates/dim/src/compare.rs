@@ -1,11 +1,20 @@
 //! The constructor of comparisons, which solves them as far as it can.
 
 use crate::atom::{Atom, Kind};
-use crate::bounds::{Prover, machine_span};
+use crate::bounds::{MAX_CASES, Prover, machine_span};
+use crate::budget::spend;
 use crate::interval::{INFINITY, Set, Span};
 use crate::polynomial::{Polynomial, ceil_div, floor_div};
 use crate::simplify::Simplifier;
 use crate::{Cond, Dim};
+
+/// The most minimums and maximums, or selects, in a comparison that is split. Each one doubles the cases.
+const MAX_SPLIT_ATOMS: usize = 3;
+
+/// The first of the atoms that a comparison could be split on, unless there are too many.
+fn first_of_few<T>(mut candidates: impl Iterator<Item = T>) -> Option<T> {
+    candidates.next().filter(|_| candidates.count() < MAX_SPLIT_ATOMS)
+}
 
 impl Simplifier<'_> {
     /// The condition that `p` is in `set`.
@@ -47,21 +56,22 @@ impl Simplifier<'_> {
         self.split_extreme(subject, set).filter(is_simple).or_else(|| self.split_select(subject, set))
     }
 
-    fn take_split(&self) -> Option<()> {
+    fn take_split(&self, subject: &Polynomial, atom: &Atom) -> Option<()> {
         self.splits.set(self.splits.get().checked_sub(1)?);
-        Some(())
+        spend(subject.steps() * atom.kind().operands().len()).then_some(())
     }
 
     /// Compares each operand of a minimum or maximum in its place: `min(a, b) >= c` is `a >= c and b >= c`.
     pub fn split_extreme(&self, subject: &Polynomial, set: &Set) -> Option<Cond> {
-        let (coefficient, atom, which) = subject.linear_terms().find_map(|(c, atom)| match atom.kind() {
-            Kind::Extreme(which, _) => Some((c, atom, which)),
-            _ => None,
-        })?;
-        if set.spans().len() > 2 {
+        let (coefficient, atom, which) =
+            first_of_few(subject.linear_terms().filter_map(|(c, atom)| match atom.kind() {
+                Kind::Extreme(which, _) => Some((c, atom, which)),
+                _ => None,
+            }))?;
+        if set.spans().len() > 2 || atom.kind().operands().len() > MAX_CASES {
             return None;
         }
-        self.take_split()?;
+        self.take_split(subject, atom)?;
         let rest = subject.plus_scaled(-coefficient, &atom.clone().into());
         let cases: Vec<_> =
             atom.kind().operands().iter().map(|x| rest.plus_scaled(coefficient, &x.polynomial())).collect();
@@ -81,11 +91,11 @@ impl Simplifier<'_> {
 
     /// Compares each arm of a select in its place, when that decides at least one of them.
     fn split_select(&self, subject: &Polynomial, set: &Set) -> Option<Cond> {
-        let (atom, cond, arms) = subject.atoms().find_map(|atom| match atom.kind() {
+        let (atom, cond, arms) = first_of_few(subject.atoms().filter_map(|atom| match atom.kind() {
             Kind::Select(cond, arms) => Some((atom, cond, arms)),
             _ => None,
-        })?;
-        self.take_split()?;
+        }))?;
+        self.take_split(subject, atom)?;
         let (cofactor, rest) = subject.factor_out(atom);
         let [then, otherwise] =
             arms.each_ref().map(|arm| self.within(&rest.plus(&cofactor.times(&arm.polynomial())), set));

@@ -6,6 +6,8 @@ use std::ops::Not;
 use std::sync::Arc;
 
 use crate::atom::{Kind, order_lists};
+use crate::bounds::MAX_CASES;
+use crate::budget::{Question, spend};
 use crate::interval::{INFINITY, Set, Span};
 use crate::polynomial::Polynomial;
 use crate::summary::Summary;
@@ -99,13 +101,16 @@ impl Cond {
         }
         // The sources of one broadcast already agree, so only pairs that are new need a check.
         let (left, right) = (sources(a), sources(b));
-        let mut pairs = Vec::new();
-        for x in left.iter().filter(|x| **x != 1 && !right.contains(x)) {
-            for y in right.iter().filter(|y| **y != 1 && !left.contains(y)) {
-                pairs.push(Self::any(&[x.equals(y), x.equals(1), y.equals(1)]));
-            }
+        let new = |own: &[Dim], other: &[Dim]| {
+            let is_new = |x: &&Dim| **x != 1 && other.binary_search_by(|y| y.order(x)).is_err();
+            Vec::from_iter(own.iter().filter(is_new).cloned())
+        };
+        let (left, right, _question) = (new(left, right), new(right, left), Question::begin());
+        let agree = |x: &Dim, y: &Dim| Self::any(&[x.equals(y), x.equals(1), y.equals(1)]);
+        if left.len() * right.len() > MAX_CASES {
+            return agree(a, b);
         }
-        Self::all(&pairs)
+        Self::all(&Vec::from_iter(left.iter().flat_map(|x| right.iter().map(|y| agree(x, y)))))
     }
 
     /// Both hold.
@@ -214,6 +219,7 @@ impl Cond {
         if flat.iter().any(|part| part.clause().is_none()) {
             return Self::all(&flat);
         }
+        let _question = Question::begin();
         if let Some((index, shorter)) = (0..flat.len()).find_map(|i| Some((i, flat[i].resolved_by(&flat)?))) {
             flat[index] = shorter;
             return Self::all(&flat);
@@ -224,6 +230,7 @@ impl Cond {
     /// A disjunction without the alternatives that the comparisons among `siblings` decide, if any are.
     fn resolved_by(&self, siblings: &[Cond]) -> Option<Self> {
         let Clause::Any(alternatives) = self.clause()? else { return None };
+        spend(alternatives.len() + siblings.len() / 4).then_some(())?;
         let decide = |alternative: &Cond| {
             let wanted = alternative.as_within()?;
             let given = siblings.iter().filter_map(Self::as_within).find(|s| s.subject == wanted.subject)?;

@@ -138,7 +138,17 @@ impl Dim {
 
     /// The sum of the items, 0 for none.
     pub fn sum(items: impl IntoIterator<Item = impl Into<Dim>>) -> Dim {
-        items.into_iter().fold(Self::ZERO, |sum, item| sum.plus(&item.into()))
+        let (mut terms, mut constant) = (Vec::new(), 0);
+        for item in items {
+            let item = item.into();
+            if !item.is_valid() {
+                return item;
+            }
+            let p = item.polynomial();
+            terms.extend_from_slice(&p.terms);
+            constant += p.constant;
+        }
+        Self::new(Polynomial::collect(terms, constant))
     }
 
     /// The condition `self == other`.

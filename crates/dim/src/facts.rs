@@ -7,10 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::atom::Atom;
 use crate::bounds::Prover;
+use crate::budget::{Question, spend, steps_left};
 use crate::cond::{Clause, Within};
 use crate::known::Known;
+use crate::memo::Memo;
 use crate::polynomial::{Polynomial, Term, gcd};
-use crate::rewrite::{Memo, Rewriter, Source};
+use crate::rewrite::{Rewriter, Source};
 use crate::simplify::Simplifier;
 use crate::summary::Summary;
 use crate::{Cond, Dim, Interval, Symbol};
@@ -43,23 +45,41 @@ impl Facts {
         self.version
     }
 
+    /// The same facts with no memory of earlier answers. An answer that is remembered takes no steps, so work on
+    /// several threads needs one of these for each task if it is to be repeatable.
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        Self { memo: Arc::default(), ..self.clone() }
+    }
+
     /// Takes `cond` to hold from now on. One that is invalid or provably false is ignored.
+    ///
+    /// What follows from it is found only as far as the steps go.
     pub fn learn(&mut self, cond: &Cond) {
+        let _question = Question::begin();
         if !cond.is_valid() || self.prove(cond).is_some() {
             return;
         }
+        if Arc::get_mut(&mut self.memo).is_none() {
+            self.memo = Arc::default();
+        }
         let mut pending = vec![(cond.clone(), cond.epoch())];
         while let Some((fact, epoch)) = pending.pop() {
-            let fact = Rewriter::new(Source::Facts(&self.known), &mut Memo::new()).rebuild(&fact);
-            if fact.epoch() >= epoch {
+            let fact = Rewriter::new(Source::Facts(&self.known), &self.memo()).rebuild(&fact);
+            // The indexes get an entry for each of its parts.
+            if !spend(fact.summary().size as usize) {
+                break;
+            }
+            if fact.epoch() >= epoch && fact.clause().is_some() {
                 let consequences = self.record(&fact);
+                self.memo().forget_from(fact.epoch());
                 pending.extend(consequences.into_iter().map(|(cond, at)| (cond, at.unwrap_or(epoch))));
             }
         }
         self.known.add_truth(cond);
+        self.memo().forget_from(cond.epoch());
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);
-        self.memo = Arc::default();
     }
 
     /// Whether `cond` must hold or cannot hold; `None` if neither is found.
@@ -72,7 +92,7 @@ impl Facts {
         if dim.as_const().is_some() || self.is_empty() {
             return dim.clone();
         }
-        Rewriter::new(Source::Facts(&self.known), &mut self.memo()).dim(dim)
+        Rewriter::new(Source::Facts(&self.known), &self.memo()).dim(dim)
     }
 
     /// A condition with the same truth wherever the facts hold, and of no later epoch.
@@ -80,13 +100,13 @@ impl Facts {
         if cond.clause().is_none() || self.is_empty() {
             return cond.clone();
         }
-        Rewriter::new(Source::Facts(&self.known), &mut self.memo()).cond(cond)
+        Rewriter::new(Source::Facts(&self.known), &self.memo()).cond(cond)
     }
 
     /// Bounds on `dim` wherever the facts hold.
     pub fn range(&self, dim: &Dim) -> Interval {
-        let simplified = self.simplify(dim);
-        let span = |dim: &Dim| self.prover().span(&dim.polynomial());
+        let (_question, simplified) = (Question::begin(), self.simplify(dim));
+        let span = |dim: &Dim| self.with_prover(|prover| prover.span(&dim.polynomial()));
         if simplified == *dim { span(dim) } else { span(dim).intersect(span(&simplified)) }.into()
     }
 
@@ -94,8 +114,8 @@ impl Facts {
         self.memo.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn prover(&self) -> Prover<'_> {
-        Prover { known: Some(&self.known) }
+    fn with_prover<T>(&self, ask: impl FnOnce(Prover<'_>) -> T) -> T {
+        ask(Prover { known: Some(&self.known), memo: Some(&self.memo()) })
     }
 
     /// Indexes a simplified fact, and returns what follows from it.
@@ -114,7 +134,7 @@ impl Facts {
 
     fn narrow(&mut self, within: &Within) -> Vec<Consequence> {
         let subject = within.subject.polynomial();
-        let values = self.prover().values(&subject).intersect(&within.set);
+        let values = self.with_prover(|prover| prover.values(&subject)).intersect(&within.set);
         if values.is_empty() {
             return Vec::new();
         }
@@ -147,7 +167,8 @@ impl Facts {
     /// Turns `zero == 0` into a substitution, or failing that a rule.
     fn equate(&mut self, zero: &Polynomial) -> Vec<Consequence> {
         if let Some((symbol, value)) = self.solve_for_symbol(zero) {
-            let mut consequences: Vec<_> = self.known.mentions(&symbol).map(restated).collect();
+            let mut consequences: Vec<_> =
+                self.known.mentions(&symbol).take(steps_left()).map(restated).collect();
             if symbol.is_size() {
                 consequences.push((value.ge(0), None));
             }
@@ -188,6 +209,7 @@ impl Facts {
         let epoch = zero.epoch();
         let candidates = zero.linear_terms().filter_map(|(coefficient, atom)| {
             let symbol = atom.as_symbol().filter(|s| coefficient.abs() == 1 && s.epoch() == epoch)?;
+            spend(zero.steps()).then_some(())?;
             let value = Dim::new(Polynomial::from(atom.clone()).plus_scaled(-coefficient, zero));
             let mut circular = false;
             value.for_each_symbol(&mut |other| circular |= other == symbol);

@@ -83,6 +83,11 @@ impl Span {
     }
 
     pub fn times(self, other: Self) -> Self {
+        match self.as_point() {
+            Some(1) => return Self::new(other.low, other.high),
+            Some(-1) => return Self::new(-other.high, -other.low),
+            _ => {}
+        }
         let [a, b, c, d] =
             [(self.low, other.low), (self.low, other.high), (self.high, other.low), (self.high, other.high)]
                 .map(|(x, y)| x.saturating_mul(y));

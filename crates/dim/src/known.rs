@@ -1,10 +1,11 @@
 //! The indexes behind [`Facts`](crate::Facts). All are persistent, so a copy costs nothing.
 
-use rpds::{HashTrieMapSync, HashTrieSetSync, ListSync};
+use rpds::{HashTrieMapSync, ListSync};
 
 use crate::atom::Atom;
 use crate::interval::{INFINITY, Set, Span};
-use crate::polynomial::{Monomial, Polynomial, Term};
+use crate::polynomial::{Monomial, Polynomial, Term, gcd};
+use crate::summary::mix;
 use crate::{Cond, Dim, Symbol};
 
 /// How many of the newest rules are tried for each atom.
@@ -21,25 +22,35 @@ pub(crate) struct Rule {
 
 #[derive(Clone, Default)]
 pub(crate) struct Known {
-    /// Conditions that hold, as they were given.
-    truths: HashTrieSetSync<Cond>,
-    /// The values that primitive polynomials may take.
-    sets: HashTrieMapSync<Polynomial, Set>,
+    /// Conditions that hold, as they were given, and their negations.
+    truths: Map<Cond, bool>,
+    /// The values that primitive polynomials may take, by [`fingerprint`], so that looking up builds nothing.
+    sets: Map<u64, (Polynomial, Set)>,
     /// Formulas that are not negative, under each of their monomials and whether it is added.
     slacks: Index<(Monomial, bool), Dim>,
     /// Rules under the last atom of their pattern.
     rules: Index<Atom, Rule>,
     /// The largest number that each polynomial is known to be a multiple of.
-    moduli: HashTrieMapSync<Polynomial, i128>,
-    substitutions: HashTrieMapSync<Symbol, Dim>,
+    moduli: Map<Polynomial, i128>,
+    substitutions: Map<Symbol, Dim>,
     /// The longest chain of substitutions that ends in each symbol.
-    heights: HashTrieMapSync<Symbol, u32>,
+    heights: Map<Symbol, u32>,
     /// The facts to restate when a symbol is substituted.
     mentions: Index<Symbol, Cond>,
 }
 
+type Map<K, V> = HashTrieMapSync<K, V, foldhash::fast::RandomState>;
+
 /// Lists by key, newest first.
-type Index<K, V> = HashTrieMapSync<K, ListSync<V>>;
+type Index<K, V> = Map<K, ListSync<V>>;
+
+/// A hash of the monomials and of the coefficients divided by `scale`.
+fn fingerprint(terms: &[Term], scale: i128) -> u64 {
+    terms.iter().fold(0, |hash, term| {
+        let coefficient = if scale.abs() == 1 { term.coefficient * scale } else { term.coefficient / scale };
+        term.factors.iter().fold(mix(hash, coefficient as u64), |hash, atom| mix(hash, atom.summary().hash))
+    })
+}
 
 fn push<K: Clone + Eq + std::hash::Hash, V>(index: &mut Index<K, V>, key: K, value: V) {
     let list = index.get(&key).cloned().unwrap_or_else(ListSync::new_sync);
@@ -53,26 +64,37 @@ impl Known {
 
     /// Whether this very condition, or its negation, was recorded.
     pub fn recalls(&self, cond: &Cond) -> Option<bool> {
-        if self.truths.contains(cond) { Some(true) } else { self.truths.contains(&!cond).then_some(false) }
+        self.truths.get(cond).copied()
     }
 
     /// Records a condition, and tells whether it is new.
     pub fn add_truth(&mut self, cond: &Cond) -> bool {
-        let new = !self.truths.contains(cond);
-        self.truths.insert_mut(cond.clone());
+        let new = self.recalls(cond) != Some(true);
+        if new {
+            self.truths.insert_mut(cond.clone(), true);
+            let negation = !cond;
+            if negation.is_valid() && !self.truths.contains_key(&negation) {
+                self.truths.insert_mut(negation, false);
+            }
+        }
         new
     }
 
-    /// What facts about `p` itself, up to scale and offset, say of its values.
-    pub fn values(&self, p: &Polynomial) -> Option<Set> {
-        let (scale, primitive) = p.primitive()?;
-        let set = self.sets.get(&primitive)?;
-        Some(set.map(|span| span.times(Span::point(scale)).plus(Span::point(p.constant))))
+    /// What facts about that very sum, up to scale and offset, say of the values of `terms + constant`.
+    pub fn values(&self, terms: &[Term], constant: i128) -> Option<Set> {
+        let content = terms.iter().fold(0, |divisor, term| gcd(divisor, term.coefficient));
+        let scale = terms.first()?.coefficient.signum() * content;
+        let (primitive, set) = self.sets.get(&fingerprint(terms, scale))?;
+        let is_same = |(own, term): (&Term, &Term)| {
+            own.factors == term.factors && own.coefficient.checked_mul(scale) == Some(term.coefficient)
+        };
+        (primitive.terms.len() == terms.len() && primitive.terms.iter().zip(terms).all(is_same))
+            .then(|| set.map(|span| Span::point(scale).times(span).plus(Span::point(constant))))
     }
 
     /// Records the values of a primitive polynomial, of which `news` is the part just learned.
     pub fn set_values(&mut self, subject: &Polynomial, values: Set, news: Span) {
-        self.sets.insert_mut(subject.clone(), values);
+        self.sets.insert_mut(fingerprint(&subject.terms, 1), (subject.clone(), values));
         if subject.terms.len() < 2 {
             return;
         }

@@ -4,7 +4,8 @@
 //!
 //! A [`Dim`] is a formula over [`Symbol`]s and a [`Cond`] is a statement about such formulas. Both are
 //! simplified as they are built. [`Facts`] simplifies them further with what is known to hold, and a
-//! [`Tape`] evaluates many of them in one pass.
+//! [`Tape`] evaluates many of them in one pass. Simplifying and proving take a bounded number of steps, and a
+//! [`Budget`] bounds their total.
 //!
 //! ```
 //! use sardonyx_dim::{Dim, Facts, Symbol};
@@ -30,6 +31,7 @@
 
 mod atom;
 mod bounds;
+mod budget;
 mod compare;
 mod cond;
 mod dim;
@@ -37,6 +39,7 @@ mod evaluate;
 mod facts;
 mod interval;
 mod known;
+mod memo;
 mod parse;
 mod periodic;
 mod polynomial;
@@ -47,6 +50,7 @@ mod symbol;
 mod tape;
 mod text;
 
+pub use budget::Budget;
 pub use cond::Cond;
 pub use dim::Dim;
 pub use facts::Facts;

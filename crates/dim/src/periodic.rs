@@ -1,5 +1,6 @@
 //! Conditions on one size that repeat, as those of strided layers do. A finite table decides them exactly.
 
+use crate::budget::{Question, spend};
 use crate::cond::{Clause, Within};
 use crate::interval::INFINITY;
 use crate::polynomial::gcd;
@@ -7,6 +8,11 @@ use crate::{Cond, Dim, Symbol};
 
 /// The most sizes that are tried.
 const MAX_TABLE: i128 = 1 << 13;
+
+/// Whether `cond` may be evaluated at this many sizes. Arithmetic on numbers is far cheaper than on terms.
+fn may_evaluate(cond: &Cond, sizes: i128) -> bool {
+    spend(sizes as usize * cond.summary().size as usize / 64)
+}
 
 fn lcm(a: i128, b: i128) -> Option<i128> {
     Some(a / gcd(a, b) * b).filter(|&multiple| multiple <= MAX_TABLE)
@@ -35,7 +41,7 @@ fn repetition(cond: &Cond) -> Option<(i128, i128)> {
             Some((start.max(own.0), lcm(period, own.1)?))
         }),
         Clause::Within(Within { subject, set, domain }) => {
-            let period = period(subject)?;
+            let period = period(subject).filter(|&period| may_evaluate(cond, period))?;
             let step = (value_at(subject, period)? - value_at(subject, 0)?).abs();
             if step == 0 {
                 return Some((0, period));
@@ -62,7 +68,9 @@ impl Cond {
     /// The truth at each size from 0 until it has begun to repeat and gone round once, and where it begins.
     fn table(&self) -> Option<(Vec<bool>, i128)> {
         self.only_size()?;
-        let (start, period) = repetition(self).filter(|(start, _)| *start <= MAX_TABLE)?;
+        let _question = Question::begin();
+        let (start, period) = repetition(self)
+            .filter(|(start, period)| *start <= MAX_TABLE && may_evaluate(self, start + period))?;
         let truths = (0..start + period).map(|size| self.evaluate(&|_| Some(size as i64)));
         Some((truths.collect::<Option<_>>()?, start))
     }

@@ -34,7 +34,9 @@ impl Term {
 
     /// The quotient, if it is exact.
     pub fn divided(&self, divisor: &Self) -> Option<Self> {
-        if self.coefficient % divisor.coefficient != 0 {
+        if !divisor.factors.iter().all(|factor| self.factors.contains(factor))
+            || self.coefficient % divisor.coefficient != 0
+        {
             return None;
         }
         let mut factors = self.factors.clone();
@@ -119,7 +121,7 @@ impl Polynomial {
         self.terms.iter().cloned().chain((self.constant != 0).then_some(constant))
     }
 
-    pub fn atoms(&self) -> impl Iterator<Item = &Atom> {
+    pub fn atoms(&self) -> impl Iterator<Item = &Atom> + Clone {
         self.terms.iter().flat_map(|term| &term.factors)
     }
 
@@ -139,6 +141,11 @@ impl Polynomial {
         }
     }
 
+    /// The steps that handling this once counts as.
+    pub fn steps(&self) -> usize {
+        1 + self.terms.len()
+    }
+
     pub fn epoch(&self) -> u32 {
         self.atoms().map(|atom| atom.summary().epoch).max().unwrap_or(0)
     }
@@ -148,12 +155,22 @@ impl Polynomial {
         if self.overflowed || other.overflowed {
             return Self::OVERFLOWED;
         }
-        let scaled = other.terms.iter().map(|term| Term {
-            coefficient: term.coefficient.saturating_mul(scale),
-            factors: term.factors.clone(),
-        });
         let constant = self.constant.saturating_add(other.constant.saturating_mul(scale));
-        Self::collect(self.terms.iter().cloned().chain(scaled).collect(), constant)
+        // Both lists are in order, so they merge.
+        let mut terms = Vec::with_capacity(self.terms.len() + other.terms.len());
+        let mut own = self.terms.iter().peekable();
+        for term in &other.terms {
+            while let Some(earlier) = own.next_if(|own| own.order(term).is_lt()) {
+                terms.push(earlier.clone());
+            }
+            let alike = own.next_if(|own| own.factors == term.factors).map_or(0, |own| own.coefficient);
+            let coefficient = term.coefficient.saturating_mul(scale).saturating_add(alike);
+            if coefficient != 0 {
+                terms.push(Term { coefficient, factors: term.factors.clone() });
+            }
+        }
+        terms.extend(own.cloned());
+        Self { terms, constant, overflowed: false }.checked()
     }
 
     pub fn plus(&self, other: &Self) -> Self {
@@ -175,6 +192,11 @@ impl Polynomial {
     pub fn times(&self, other: &Self) -> Self {
         if self.overflowed || other.overflowed || self.terms.len() * other.terms.len() > MAX_PRODUCT_TERMS {
             return Self::OVERFLOWED;
+        }
+        match (self.as_const(), other.as_const()) {
+            (Some(scale), _) => return other.scaled(scale),
+            (_, Some(scale)) => return self.scaled(scale),
+            (None, None) => {}
         }
         let mut terms = Vec::new();
         for left in self.all_terms() {
@@ -236,6 +258,9 @@ impl Polynomial {
     /// Divides by a divisor of all the coefficients, rounding the constant down if it is positive.
     pub fn reduced(&self, divisor: i128) -> Self {
         let mut result = self.clone();
+        if divisor == 1 {
+            return result;
+        }
         result.terms.iter_mut().for_each(|term| term.coefficient /= divisor);
         result.constant = result.constant.div_euclid(divisor);
         result
@@ -250,6 +275,10 @@ impl Polynomial {
 }
 
 pub(crate) fn gcd(mut a: i128, mut b: i128) -> i128 {
+    // Most coefficients are 1, and division of this width is slow.
+    if a.abs() == 1 || b.abs() == 1 {
+        return 1;
+    }
     while b != 0 {
         (a, b) = (b, a % b);
     }

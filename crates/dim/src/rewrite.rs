@@ -1,10 +1,11 @@
 //! Rebuilding expressions from the leaves up, with symbols replaced or facts applied.
 
-use std::collections::HashMap;
-
 use crate::atom::{Atom, Kind};
+use crate::bounds::Prover;
+use crate::budget::{Question, spend};
 use crate::cond::Clause;
 use crate::known::Known;
+use crate::memo::Memo;
 use crate::polynomial::Polynomial;
 use crate::simplify::Simplifier;
 use crate::summary::MAX_DEPTH;
@@ -17,19 +18,16 @@ impl Dim {
     /// Replaces, all at once, the symbols for which `replacement` gives a dim. The replacement of a size
     /// must not be negative.
     pub fn substitute(&self, replacement: &dyn Fn(&Symbol) -> Option<Dim>) -> Dim {
-        Rewriter::new(Source::Replacement(replacement), &mut Memo::new()).dim(self)
+        Rewriter::new(Source::Replacement(replacement), &Memo::default()).dim(self)
     }
 }
 
 impl Cond {
     /// As [`Dim::substitute`].
     pub fn substitute(&self, replacement: &dyn Fn(&Symbol) -> Option<Dim>) -> Cond {
-        Rewriter::new(Source::Replacement(replacement), &mut Memo::new()).cond(self)
+        Rewriter::new(Source::Replacement(replacement), &Memo::default()).cond(self)
     }
 }
-
-/// The results so far for one source.
-pub(crate) type Memo = HashMap<Dim, Dim>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Source<'a> {
@@ -39,18 +37,28 @@ pub(crate) enum Source<'a> {
 
 pub(crate) struct Rewriter<'a> {
     source: Source<'a>,
-    memo: &'a mut Memo,
+    memo: &'a Memo,
     depth: u32,
     rule_uses: u32,
+    _question: Question,
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(source: Source<'a>, memo: &'a mut Memo) -> Self {
-        Self { source, memo, depth: 0, rule_uses: 0 }
+    pub fn new(source: Source<'a>, memo: &'a Memo) -> Self {
+        Self { source, memo, depth: 0, rule_uses: 0, _question: Question::begin() }
     }
 
     fn known(&self) -> Option<&'a Known> {
         if let Source::Facts(known) = self.source { Some(known) } else { None }
+    }
+
+    fn simplifier(&self) -> Simplifier<'a> {
+        Simplifier::new(Prover { known: self.known(), memo: self.known().and(Some(self.memo)) })
+    }
+
+    /// Whether to do work of this many steps. Symbols must be replaced whatever that costs.
+    fn affords(&self, steps: usize) -> bool {
+        spend(steps) || self.known().is_none()
     }
 
     pub fn dim(&mut self, dim: &Dim) -> Dim {
@@ -58,28 +66,33 @@ impl<'a> Rewriter<'a> {
         if dim.as_const().is_some() || self.depth > MAX_DEPTH {
             return dim.clone();
         }
-        if let Some(result) = self.memo.get(dim) {
-            return result.clone();
-        }
-        if self.known().is_some_and(|known| !known.concerns(dim)) {
-            return dim.clone();
-        }
-        self.depth += 1;
-        let mut result = Dim::new(self.polynomial(&dim.polynomial()));
-        self.depth -= 1;
-        if result == *dim || (!result.is_valid() && self.known().is_some()) {
-            result = dim.clone();
-        }
-        self.memo.insert(dim.clone(), result.clone());
-        result
+        self.memo.get_or(
+            |tables| &mut tables.dims,
+            (dim, dim.epoch()),
+            || {
+                let p = dim.polynomial();
+                if !self.affords(p.steps()) || self.known().is_some_and(|known| !known.concerns(dim)) {
+                    return dim.clone();
+                }
+                self.depth += 1;
+                let result = self.polynomial(&p);
+                self.depth -= 1;
+                let changed = (result != *p).then(|| Dim::new(result));
+                changed
+                    .filter(|result| result.is_valid() || self.known().is_none())
+                    .unwrap_or_else(|| dim.clone())
+            },
+        )
     }
 
     fn polynomial(&mut self, p: &Polynomial) -> Polynomial {
         let (mut terms, mut constant) = (Vec::new(), p.constant);
         for term in &p.terms {
             let start = Polynomial::from(term.coefficient);
-            let product =
-                term.factors.iter().fold(start, |product, factor| product.times(&self.atom(factor)));
+            let product = term
+                .factors
+                .iter()
+                .fold(start, |product, factor| product.times(&self.atom(factor).polynomial()));
             if product.overflowed {
                 return product;
             }
@@ -90,6 +103,7 @@ impl<'a> Rewriter<'a> {
             if p.overflowed { Polynomial::OVERFLOWED } else { Polynomial::collect(terms, constant) };
         while self.rule_uses < MAX_RULE_USES
             && let Some(rule) = self.known().and_then(|known| known.rule_for(&result))
+            && spend(result.steps())
         {
             self.rule_uses += 1;
             let (multiple, rest) = result.partition(&rule.pattern);
@@ -98,17 +112,23 @@ impl<'a> Rewriter<'a> {
         result
     }
 
-    fn atom(&mut self, atom: &Atom) -> Polynomial {
-        let simplifier = Simplifier::new(self.known());
-        let rebuilt = match atom.kind() {
-            Kind::Symbol(symbol) => {
-                let replacement = match self.source {
-                    Source::Replacement(replacement) => replacement(symbol),
-                    Source::Facts(known) => known.substitution(symbol).map(|value| self.dim(value)),
-                };
-                let Some(replacement) = replacement else { return atom.clone().into() };
-                replacement
+    fn atom(&mut self, atom: &Atom) -> Dim {
+        self.memo.get_or(|tables| &mut tables.atoms, (atom, atom.summary().epoch), || self.rebuild_atom(atom))
+    }
+
+    fn rebuild_atom(&mut self, atom: &Atom) -> Dim {
+        let unchanged = || Dim::new(atom.clone().into());
+        if !self.affords(1 + atom.kind().operands().len()) {
+            return unchanged();
+        }
+        let mut simplifier = self.simplifier();
+        simplifier.original = Some(atom);
+        match atom.kind() {
+            Kind::Symbol(symbol) => match self.source {
+                Source::Replacement(replacement) => replacement(symbol),
+                Source::Facts(known) => known.substitution(symbol).map(|value| self.dim(value)),
             }
+            .unwrap_or_else(unchanged),
             Kind::Div([numerator, divisor]) => simplifier.floor_div(&self.dim(numerator), &self.dim(divisor)),
             Kind::Extreme(which, operands) => simplifier.extreme(*which, &self.dims(operands)),
             Kind::Broadcast(operands) => simplifier.broadcast(&self.dims(operands)),
@@ -119,8 +139,7 @@ impl<'a> Rewriter<'a> {
                     None => simplifier.select(&cond, &self.dim(then), &self.dim(otherwise)),
                 }
             }
-        };
-        rebuilt.polynomial().into_owned()
+        }
     }
 
     fn dims(&mut self, dims: &[Dim]) -> Vec<Dim> {
@@ -132,14 +151,23 @@ impl<'a> Rewriter<'a> {
         let Some(known) = self.known() else { return self.rebuild(cond) };
         let truth = known.recalls(cond).map(Cond::from);
         truth.unwrap_or_else(|| {
-            let rebuilt = self.rebuild(cond);
-            let truth = if rebuilt == *cond { None } else { known.recalls(&rebuilt) };
-            truth.map_or(rebuilt, Cond::from)
+            self.memo.get_or(
+                |tables| &mut tables.conds,
+                (cond, cond.epoch()),
+                || {
+                    let rebuilt = self.rebuild(cond);
+                    let truth = if rebuilt == *cond { None } else { known.recalls(&rebuilt) };
+                    truth.map_or(rebuilt, Cond::from)
+                },
+            )
         })
     }
 
     /// Rebuilds a condition from its parts, whether or not it is itself among the facts.
     pub fn rebuild(&mut self, cond: &Cond) -> Cond {
+        if !self.affords(4) {
+            return cond.clone();
+        }
         let mut parts = |parts: &[Cond]| parts.iter().map(|part| self.cond(part)).collect::<Vec<_>>();
         let result = match cond.clause() {
             Some(Clause::All(inner)) => Cond::all(&parts(inner)),
@@ -156,7 +184,7 @@ impl<'a> Rewriter<'a> {
                 } else {
                     within.set.opened(within.domain)
                 };
-                Simplifier::new(self.known()).within(&subject, &set)
+                self.simplifier().within(&subject, &set)
             }
             None => cond.clone(),
         };

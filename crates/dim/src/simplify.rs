@@ -4,9 +4,9 @@ use std::cell::Cell;
 
 use crate::atom::{Atom, Extreme, Kind};
 use crate::bounds::Prover;
+use crate::budget::{Question, spend};
 use crate::cond::Clause;
 use crate::interval::Span;
-use crate::known::Known;
 use crate::polynomial::{Monomial, Polynomial, Term, floor_div, gcd};
 use crate::{Cond, Dim};
 
@@ -18,15 +18,18 @@ pub(crate) struct Simplifier<'a> {
     pub prover: Prover<'a>,
     /// How many more case splits the comparisons may make.
     pub splits: Cell<u32>,
+    /// The atom that is being rebuilt. Most come out as they were, and need not be made again.
+    pub original: Option<&'a Atom>,
+    _question: Question,
 }
 
 impl<'a> Simplifier<'a> {
-    pub fn new(known: Option<&'a Known>) -> Self {
-        Self { prover: Prover { known }, splits: Cell::new(12) }
+    pub fn new(prover: Prover<'a>) -> Self {
+        Self { prover, splits: Cell::new(12), original: None, _question: Question::begin() }
     }
 
     pub fn context_free() -> Self {
-        Self::new(None)
+        Self::new(Prover::CONTEXT_FREE)
     }
 
     /// The atom, or its value if it can have only one.
@@ -34,7 +37,8 @@ impl<'a> Simplifier<'a> {
         if !kind.operands().iter().all(Dim::is_valid) {
             return Polynomial::OVERFLOWED;
         }
-        let atom = Atom::new(kind);
+        let atom =
+            self.original.filter(|atom| *atom.kind() == kind).cloned().unwrap_or_else(|| Atom::new(kind));
         self.prover.atom_span(&atom).as_point().map_or_else(|| atom.into(), Polynomial::from)
     }
 
@@ -137,6 +141,9 @@ impl<'a> Simplifier<'a> {
     fn undominated(&self, which: Extreme, mut operands: Vec<Dim>) -> Vec<Dim> {
         operands.sort_by(Dim::order);
         operands.dedup();
+        if !spend(operands.len().pow(2) / 4) {
+            return operands;
+        }
         let search = operands.len() <= MAX_COMPARED_OPERANDS;
         let beats = |a: &Dim, b: &Dim| {
             let (large, small) = if which == Extreme::Max { (a, b) } else { (b, a) };
@@ -170,7 +177,10 @@ impl<'a> Simplifier<'a> {
         if flat.len() < 2 {
             return flat.pop().unwrap_or(Dim::ONE);
         }
-        let never_one = flat.iter().filter(|operand| self.prover.is_never(&operand.polynomial(), 1));
+        let never_one = flat
+            .iter()
+            .take_while(|_| spend(1))
+            .filter(|operand| self.prover.is_never(&operand.polynomial(), 1));
         match never_one.min_by_key(|operand| (operand.epoch(), operand.summary().size)) {
             Some(operand) => operand.clone(),
             None => Dim::new(self.atom(Kind::Broadcast(flat))),

@@ -46,7 +46,7 @@ pub(crate) fn is_moderate(number: i128) -> bool {
     number.unsigned_abs() <= 1 << 32
 }
 
-fn mix(hash: u64, word: u64) -> u64 {
+pub(crate) fn mix(hash: u64, word: u64) -> u64 {
     let product = (hash.rotate_left(23) ^ word).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     product ^ (product >> 32)
 }

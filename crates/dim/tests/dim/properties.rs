@@ -2,7 +2,7 @@
 //!
 //! `SARDONYX_DIM_SEEDS` sets how many seeds each test tries.
 
-use sardonyx_dim::{Cond, Dim, Facts, Interval, TapeBuilder};
+use sardonyx_dim::{Budget, Cond, Dim, Facts, Interval, TapeBuilder};
 
 use crate::naive::{Generator, NAMES, Point, Sample, value_at};
 use crate::symbol;
@@ -125,6 +125,19 @@ fn extreme_numbers_give_no_wrong_value() {
 
 #[test]
 fn facts_lead_only_to_truths() {
+    check_facts(&mut || {});
+}
+
+/// The steps run out at every point of building, learning and proving.
+#[test]
+fn giving_up_leads_only_to_truths() {
+    let (budget, mut random) = (Budget::new(0, || false), fastrand::Rng::with_seed(0));
+    budget
+        .during(|| check_facts(&mut || budget.grant(random.usize(..300).saturating_sub(budget.remaining()))));
+}
+
+/// `before_call` comes before each use of the facts.
+fn check_facts(before_call: &mut dyn FnMut()) {
     for seed in seeds() {
         let mut generator = Generator::new(seed, seed % 4 == 3);
         let mut facts = Facts::default();
@@ -138,6 +151,7 @@ fn facts_lead_only_to_truths() {
                 fact.expression = !fact.expression;
                 fact.values.iter_mut().flatten().for_each(|value| *value = !*value);
             }
+            before_call();
             facts.learn(&fact.expression);
             let given = &fact.expression;
             assert_eq!(facts.prove(given), Some(true), "seed {seed}: {given} is forgotten");
@@ -152,7 +166,9 @@ fn facts_lead_only_to_truths() {
                 learned.iter().map(|f| &f.expression).collect::<Vec<_>>()
             );
             let (dim, cond) = (generator.dim(2), generator.cond(depth));
+            before_call();
             let (simple_dim, range) = (facts.simplify(&dim.expression), facts.range(&dim.expression));
+            before_call();
             let simple_cond = facts.simplify_cond(&cond.expression);
             assert!(
                 simple_dim.epoch() <= dim.expression.epoch(),
