@@ -9,6 +9,7 @@ use crate::atom::Atom;
 use crate::bounds::Prover;
 use crate::budget::{Question, spend, steps_left};
 use crate::cond::{Clause, Within};
+use crate::interval::Span;
 use crate::known::Known;
 use crate::memo::Memo;
 use crate::polynomial::{Polynomial, Term, gcd};
@@ -139,7 +140,13 @@ impl Facts {
             return Vec::new();
         }
         let open = within.set.opened(within.domain);
-        self.known.set_values(&subject, values.clone(), open.hull());
+        let solution = values.as_point().and_then(|value| self.solve_for_symbol(&subject.offset(-value)));
+        // A substitution says all that an equality does; as two bounds, it would only lead searches astray.
+        self.known.set_values(
+            &subject,
+            values.clone(),
+            if solution.is_some() { Span::ALL } else { open.hull() },
+        );
 
         let mut implied = Vec::new();
         let split = Simplifier::context_free().split_extreme(&subject, &open);
@@ -151,7 +158,9 @@ impl Facts {
             implied.extend([atom.clone().into(), subject.factor_out(atom).0].map(|f| Dim::new(f).differs(0)));
         }
         let mut consequences: Vec<_> = implied.into_iter().map(|cond| (cond, None)).collect();
-        if let Some(value) = values.as_point() {
+        if let Some((symbol, value)) = solution {
+            consequences.extend(self.eliminate(&symbol, value));
+        } else if let Some(value) = values.as_point() {
             consequences.extend(self.equate(&subject.offset(-value)));
         } else if let Some(symbol) = within.subject.as_symbol() {
             let recent = self.known.mentions(symbol).take(REVISITED_FACTS);
@@ -164,17 +173,18 @@ impl Facts {
         consequences
     }
 
-    /// Turns `zero == 0` into a substitution, or failing that a rule.
-    fn equate(&mut self, zero: &Polynomial) -> Vec<Consequence> {
-        if let Some((symbol, value)) = self.solve_for_symbol(zero) {
-            let mut consequences: Vec<_> =
-                self.known.mentions(&symbol).take(steps_left()).map(restated).collect();
-            if symbol.is_size() {
-                consequences.push((value.ge(0), None));
-            }
-            self.known.add_substitution(&symbol, value);
-            return consequences;
+    /// Substitutes `value` for `symbol` from now on.
+    fn eliminate(&mut self, symbol: &Symbol, value: Dim) -> Vec<Consequence> {
+        let mut consequences: Vec<_> = self.known.mentions(symbol).take(steps_left()).map(restated).collect();
+        if symbol.is_size() {
+            consequences.push((value.ge(0), None));
         }
+        self.known.add_substitution(symbol, value);
+        consequences
+    }
+
+    /// Turns `zero == 0` into a rule.
+    fn equate(&mut self, zero: &Polynomial) -> Vec<Consequence> {
         let weight = |term: &&Term| {
             let summary = term.summarize(Summary::leaf(0));
             (summary.epoch, summary.size, Reverse(term.coefficient.abs()))

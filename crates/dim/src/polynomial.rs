@@ -143,7 +143,7 @@ impl Polynomial {
 
     /// The steps that handling this once counts as.
     pub fn steps(&self) -> usize {
-        1 + self.terms.len()
+        1 + self.atoms().count()
     }
 
     pub fn epoch(&self) -> u32 {

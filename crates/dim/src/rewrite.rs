@@ -6,7 +6,7 @@ use crate::budget::{Question, spend};
 use crate::cond::Clause;
 use crate::known::Known;
 use crate::memo::Memo;
-use crate::polynomial::Polynomial;
+use crate::polynomial::{Monomial, Polynomial, Term};
 use crate::simplify::Simplifier;
 use crate::summary::MAX_DEPTH;
 use crate::{Cond, Dim, Symbol};
@@ -88,11 +88,19 @@ impl<'a> Rewriter<'a> {
     fn polynomial(&mut self, p: &Polynomial) -> Polynomial {
         let (mut terms, mut constant) = (Vec::new(), p.constant);
         for term in &p.terms {
-            let start = Polynomial::from(term.coefficient);
-            let product = term
-                .factors
-                .iter()
-                .fold(start, |product, factor| product.times(&self.atom(factor).polynomial()));
+            let (mut kept, mut product) = (Monomial::new(), Polynomial::from(1));
+            for factor in &term.factors {
+                match self.atom(factor) {
+                    same if same.as_atom() == Some(factor) => kept.push(factor.clone()),
+                    other => product = product.times(&other.polynomial()),
+                }
+            }
+            let kept = Term { coefficient: term.coefficient, factors: kept };
+            if product.as_const() == Some(1) {
+                terms.push(kept);
+                continue;
+            }
+            let product = product.times(&kept.into());
             if product.overflowed {
                 return product;
             }

@@ -154,7 +154,8 @@ fn check_facts(before_call: &mut dyn FnMut()) {
             before_call();
             facts.learn(&fact.expression);
             let given = &fact.expression;
-            assert_eq!(facts.prove(given), Some(true), "seed {seed}: {given} is forgotten");
+            let recalled = Budget::new(usize::MAX, || false).during(|| facts.prove(given));
+            assert_eq!(recalled, Some(true), "seed {seed}: {given} is forgotten");
             learned.push(fact);
 
             // Only the facts up to an expression's epoch may have been relied on.
