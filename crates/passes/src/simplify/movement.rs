@@ -4,6 +4,7 @@ use sardonyx_dim::Dim;
 use sardonyx_ir::elements::to_ints;
 use sardonyx_ir::model::AttributeValue;
 use sardonyx_ir::{Builder, NodeRef, Rule, Val};
+use sardonyx_ops::standard::movement::Concat;
 
 use crate::matching::{is_reshape, replace_with, reshaped};
 
@@ -115,13 +116,19 @@ fn merge_slices(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     replace_with(b, &b.apply("Slice", &[first.input(0)?.name(), &starts, &ends, &axes, &steps]))
 }
 
-fn merge_concats(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let axis = root.only("Concat")?.node().attribute("axis");
-    let mut inputs = Vec::new();
-    for input in (0..root.node().inputs.len()).filter_map(|index| root.input(index)) {
-        match input.single_use().and_then(|own| own.made_by("Concat")) {
-            Some(inner) if inner.node().attribute("axis") == axis => inputs.extend(&inner.node().inputs),
-            _ => inputs.push(input.name()),
+/// A tree of Concats along one axis is one. It is merged once, from its last node, so that the work is linear.
+fn merge_concats<'g>(root: NodeRef<'g>, b: &Builder<'_>) -> Option<()> {
+    let axis = root.geometry::<Concat>()?;
+    let is_alike = |node: &NodeRef<'_>| node.geometry::<Concat>() == Some(axis);
+    let is_inner = root.output(0)?.single_use().is_some_and(|own| own.users().all(|user| is_alike(&user)));
+    (!is_inner).then_some(())?;
+    let last_first =
+        |node: NodeRef<'g>| (0..node.node().inputs.len()).rev().filter_map(move |index| node.input(index));
+    let (mut pending, mut inputs) = (Vec::from_iter(last_first(root)), Vec::new());
+    while let Some(input) = pending.pop() {
+        match input.single_use().and_then(Val::producer).filter(is_alike) {
+            Some(inner) => pending.extend(last_first(inner)),
+            None => inputs.push(input.name()),
         }
     }
     (inputs.len() > root.node().inputs.len()).then_some(())?;
