@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use sardonyx_dim::Dim;
+
 use crate::model::{Function, Node};
 use crate::{Constant, ConstantId, Result, bail, ensure};
 
@@ -14,8 +16,35 @@ pub const MAX_NESTING: usize = 48;
 /// The most nodes that a model's function calls may stand for.
 pub const MAX_INLINED_NODES: usize = 1_000_000;
 
-/// The most nodes that one inference may visit, counting a body each time that it is inferred.
+/// The most nodes that a model may have once its functions and composite operators are expanded.
 pub const MAX_NODES: usize = 4_000_000;
+
+/// The steps of proving and simplifying that the analysis of a model starts with, and so does lowering a node.
+pub(crate) const PROOF_STEPS: usize = 200_000;
+
+/// The steps that each node adds when it is inferred, and again when its graph is rewritten. A part of a model that
+/// uses up the budget therefore leaves some for the rest.
+pub(crate) const PROOF_STEPS_PER_NODE: usize = 100;
+
+/// The further steps that each of its inputs and outputs adds when it is inferred.
+pub(crate) const PROOF_STEPS_PER_OPERAND: usize = 50;
+
+/// How many nodes may be inferred again while loops are solved, whatever the size of the model.
+pub(crate) const FREE_REPEATS: usize = 512;
+
+/// Beyond [`FREE_REPEATS`], the average repeats of a node after which loops keep only the ranks of carried values.
+pub(crate) const EXACT_REPEATS: usize = 16;
+
+/// The same, after which nothing is known of carried values.
+pub(crate) const RANKED_REPEATS: usize = 128;
+
+/// Whether a size had better be a symbol that a run reads off its tensor, because its formula is invalid or
+/// would slow down every later node. A formula of the inputs alone may be longer, since it serves forecasts and limits.
+pub fn is_unwieldy(size: &Dim) -> bool {
+    let mut symbols = 0;
+    size.for_each_symbol(&mut |_| symbols += 1);
+    !size.is_valid() || symbols > if size.epoch() == 0 { 256 } else { 32 }
+}
 
 /// One fold may produce a tensor of this size.
 pub const FOLD_BYTES: usize = 16 << 20;

@@ -8,9 +8,10 @@ use sardonyx_tensor::{DType, try_collect};
 
 use super::Operands;
 use crate::model::AttributeValue;
-use crate::shapes::{Body, Requirement};
+use crate::shapes::{Body, Precision, Requirement};
 use crate::{
-    Content, Descriptor, ErrorKind, Name, Result, ShapesContext, TensorDescriptor, bail, ensure, mentions,
+    Content, Descriptor, ErrorKind, Name, Result, SequenceDescriptor, ShapesContext, TensorDescriptor, bail,
+    ensure, mentions,
 };
 
 /// What a shape rule reads its inputs from and writes its outputs to.
@@ -134,6 +135,12 @@ impl<'a> Infer<'a> {
                 *a = b.clone();
                 continue;
             }
+            // Where the requirement could not make two symbols equal, an assumption that they are stands for both.
+            let may_be_one = |size: &Dim| size.as_symbol().is_some() && self.prove(&size.equals(1)).is_none();
+            if may_be_one(a) && may_be_one(b) && self.assume(a.equals(b)) {
+                *a = self.simplify(a);
+                continue;
+            }
             self.require(Cond::broadcastable(a, b), format_args!("sizes {a} and {b} must broadcast"))?;
             let joined = if self.assume(a.equals(b)) { a.clone() } else { a.broadcast(b) };
             *a = self.simplify(&joined);
@@ -165,7 +172,13 @@ impl<'a> Infer<'a> {
 
     /// Whether `dim` depends on a symbol that this rule made with [`fresh`](Self::fresh).
     pub fn is_fresh(&self, dim: &Dim) -> bool {
-        mentions(dim, |symbol| self.result.fresh.iter().any(|(own, _)| own == symbol))
+        let fresh = &self.result.fresh;
+        // Each symbol has a later epoch than the one before.
+        mentions(dim, |symbol| {
+            fresh
+                .binary_search_by_key(&symbol.epoch(), |(own, _)| own.epoch())
+                .is_ok_and(|at| fresh[at].0 == *symbol)
+        })
     }
 
     /// Describes an output as a tensor. An output that the node does not have is ignored.
@@ -218,7 +231,15 @@ impl<'a> Infer<'a> {
         let captured =
             self.captures.iter().cloned().zip(self.descriptors[self.input_count()..].iter().cloned());
         let varying: Vec<Symbol> = self.result.fresh.iter().map(|(symbol, _)| symbol.clone()).collect();
-        let body = self.shapes.infer_body(attribute.into(), graph, inputs, captured.collect(), &varying)?;
+        let is_repeat = self.result.bodies.iter().any(|body| body.attribute == attribute);
+        let body = self.shapes.infer_body(
+            attribute.into(),
+            graph,
+            inputs,
+            captured.collect(),
+            &varying,
+            is_repeat,
+        )?;
         let outputs =
             body.graph.as_ref().ok().filter(|graph| graph.shapes.faults().is_empty()).map(|graph| {
                 let inner = graph.shapes.own_symbols();
@@ -228,6 +249,26 @@ impl<'a> Infer<'a> {
         self.result.bodies.retain(|old| old.attribute != attribute);
         self.result.bodies.push(body);
         Ok(outputs)
+    }
+
+    /// What the next pass over a loop's [body](Self::subgraph) should take a `carried` value to be. That is `carried`
+    /// itself, until passes have taken too much work for the size of the model. Then it says less, with
+    /// [`fresh`](Self::fresh) symbols named after `hint`, so that nested loops do not multiply their passes.
+    pub fn loosened(&mut self, carried: &Descriptor, hint: &str) -> Descriptor {
+        match (self.shapes.loop_precision(), carried) {
+            (Precision::Nothing, _) => Descriptor::Unknown,
+            (Precision::Ranks, Descriptor::Tensor(tensor)) => {
+                let open =
+                    |size: &Dim| if self.is_fresh(size) { size.clone() } else { self.fresh(hint, None) };
+                let shape = carried.shape().map(|shape| shape.iter().map(open).collect());
+                TensorDescriptor { shape, ..TensorDescriptor::unranked(tensor.dtype) }.into()
+            }
+            (Precision::Ranks, Descriptor::Sequence(sequence)) => {
+                let shape = sequence.shape.as_ref().map(|shape| vec![None; shape.len()]);
+                SequenceDescriptor { dtype: sequence.dtype, shape, ..Default::default() }.into()
+            }
+            _ => carried.clone(),
+        }
     }
 
     /// What an inferred subgraph requires of the sizes outside it. `FALSE` means that it never runs well.

@@ -9,7 +9,7 @@ use crate::claims::claim_nodes;
 use crate::elements::MAX_VALUES;
 use crate::model::Node;
 use crate::{ActionKind, Builder, Form, Name, NameMap, NameSet, Result, Severity, ShapedGraph, ShapedNode};
-use crate::{ShapesContext, ensure, error};
+use crate::{Origin, ShapesContext, check_cancelled, ensure, error};
 
 pub(super) type NodeId = usize;
 
@@ -54,10 +54,11 @@ pub fn rewrite_for(goal: Goal, graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -
     // Rules that undo each other must not run for ever.
     let most_nodes = 32 * order.len() + 1024;
     let mut exhausted: &[&dyn Rewrite] = &[];
+    let proofs = editor.shapes.proofs_for(order.len(), 0);
     for &rules in stages {
         for _ in 0..MAX_SWEEPS {
             let count = editor.nodes.len();
-            order = editor.sweep(order, rules, std::mem::take(&mut exhausted), most_nodes);
+            order = proofs.during(|| editor.sweep(order, rules, std::mem::take(&mut exhausted), most_nodes));
             if editor.nodes.len() == count {
                 exhausted = rules;
                 break;
@@ -181,9 +182,7 @@ impl Editor {
             if self.bypass_identity(id) || self.fold(id) {
                 continue;
             }
-            let is_settled = |name| !self.goal.is_file() && self.shapes.is_known(name);
-            let is_open = self.nodes.len() < most_nodes
-                && self.node(id).is_some_and(|root| !root.shaped.results().all(is_settled));
+            let is_open = self.nodes.len() < most_nodes && self.is_open(id) && check_cancelled().is_ok();
             let offered = if self.nodes.len() == count { &untried } else { rules };
             let offer = |rule: &&dyn Rewrite| {
                 let replacements = self.try_rule(*rule, id);
@@ -200,6 +199,17 @@ impl Editor {
         }
         done.retain(|&id| self.nodes[id].is_some());
         done
+    }
+
+    /// Whether rules are offered a node.
+    fn is_open(&self, id: NodeId) -> bool {
+        let Some(node) = &self.nodes[id] else { return false };
+        let is_settled = |name| self.shapes.is_known(name);
+        // A size that is read off the node's output is not there yet for the nodes that would replace it.
+        let is_measured =
+            |name| self.shapes.origins(name).iter().any(|(_, at)| matches!(at, Origin::Axis(_)));
+        let gives_size = matches!(node.form, Form::Late) && node.results().any(is_measured);
+        self.goal.is_file() || !(gives_size || node.results().all(is_settled))
     }
 
     /// Removes a node whose outputs a file will hold as constants.

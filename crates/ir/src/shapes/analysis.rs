@@ -48,6 +48,9 @@ impl ShapesContext {
             Err(error) => return Err(with_inputs(error, operands)),
             Ok(()) => {}
         }
+        if operands.runtime.is_empty() && analysis.expansion.is_none() && !self.on_trial {
+            self.measure_unwieldy_sizes(operands, &mut analysis);
+        }
         Ok(analysis)
     }
 

@@ -7,7 +7,7 @@ use sardonyx_dim::{Cond, Symbol};
 
 use super::ShapesContext;
 use crate::model::Node;
-use crate::{Error, Name, Result, bail, ensure};
+use crate::{Error, Name, Result, bail, check_cancelled, ensure};
 
 /// Something that must hold for a node to run.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,6 +80,8 @@ impl ShapesContext {
             None => {}
         }
         ensure!(!self.on_trial, InvalidModel, "it cannot be proved that {simplest}: {reason}");
+        // One node can have any number of requirements.
+        check_cancelled()?;
         self.facts.learn(&simplest);
         if self.inspection.is_some() {
             self.list_requirement(&simplest);

@@ -132,6 +132,7 @@ impl ShapesContext {
     }
 
     /// Infers a subgraph. The `varying` symbols are read off the inputs each time that it runs.
+    /// `is_repeat` says that the same node has had it inferred before.
     pub(crate) fn infer_body(
         &self,
         attribute: Name,
@@ -139,6 +140,7 @@ impl ShapesContext {
         inputs: Vec<Descriptor>,
         captured: Vec<(Name, Descriptor)>,
         varying: &[Symbol],
+        is_repeat: bool,
     ) -> Result<Body> {
         let (declared, given) = (graph.inputs.len(), inputs.len());
         let with_default =
@@ -148,7 +150,7 @@ impl ShapesContext {
 
         let own_inputs: Vec<Name> = graph.inputs[..given].iter().map(|input| input.name.clone()).collect();
         let local: NameSet = graph.defined_names().cloned().collect();
-        let mut child = self.child(&attribute);
+        let mut child = self.child(&attribute, is_repeat);
         child.locate(Some(Event::GRAPH_INPUT));
         let varying: Vec<_> = varying.iter().map(|symbol| (symbol.clone(), None)).collect();
         child.set_with_origins(own_inputs.iter().cloned().zip(inputs).collect(), &varying);
@@ -160,7 +162,14 @@ impl ShapesContext {
             all_inputs.push(name);
         }
         match child.infer_graph(graph, all_inputs, self.faults.is_none()) {
-            Err(error) if matches!(error.kind(), ErrorKind::Limit | ErrorKind::OutOfMemory) => Err(error),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Limit | ErrorKind::OutOfMemory | ErrorKind::Cancelled
+                ) =>
+            {
+                Err(error)
+            }
             graph => Ok(Body { attribute, graph }),
         }
     }

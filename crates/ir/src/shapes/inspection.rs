@@ -117,7 +117,8 @@ impl ShapesContext {
             _ => Vec::from_iter(shaped.node.attributes.iter().filter_map(|attribute| {
                 let AttributeValue::Graph(graph) = &attribute.value else { return None };
                 let captured = shaped.captures.iter().map(|name| (name.clone(), self.describe(name).clone()));
-                self.infer_body(attribute.name.clone(), graph, Vec::new(), captured.collect(), &[]).ok()
+                self.infer_body(attribute.name.clone(), graph, Vec::new(), captured.collect(), &[], false)
+                    .ok()
             })),
         };
         for body in bodies {

@@ -3,6 +3,7 @@
 mod analysis;
 mod conditions;
 mod constraints;
+mod effort;
 mod events;
 mod faults;
 mod fold;
@@ -20,6 +21,7 @@ use analysis::Analysis;
 pub use analysis::is_narrowing_back;
 pub use conditions::{Assume, Requirement};
 use constraints::Pairs;
+pub(crate) use effort::Precision;
 pub use events::{Event, EventCallback, EventKind, EventLog};
 pub use graph::{declared_descriptor, declared_shape};
 pub use inspection::{Inspection, ShapeFunction, is_internal};
@@ -49,6 +51,8 @@ pub struct ShapesContext {
     depth: usize,
     /// Set while a rewrite's nodes are inferred: they may rely only on what is already known.
     on_trial: bool,
+    /// Whether this subgraph, or one around it, has been inferred before.
+    is_repeat: bool,
     shared: Arc<Mutex<Shared>>,
 }
 
@@ -58,7 +62,7 @@ struct Shared {
     policy: Assume,
     assumptions: Vec<Cond>,
     symbol_names: symbols::SymbolNames,
-    nodes_visited: usize,
+    effort: effort::Effort,
 }
 
 impl ShapesContext {
@@ -88,6 +92,7 @@ impl ShapesContext {
             origins,
             depth,
             on_trial: false,
+            is_repeat: false,
             shared,
         }
     }
@@ -98,10 +103,11 @@ impl ShapesContext {
     }
 
     /// A context for a subgraph. It starts from this one's facts, and what it learns stays in it.
-    fn child(&self, attribute: &Name) -> Self {
+    fn child(&self, attribute: &Name, is_repeat: bool) -> Self {
         let inspection = self.inspection().map(|own| Box::new(own.for_subgraph(attribute)));
         Self {
             inspection,
+            is_repeat: self.is_repeat || is_repeat,
             faults: self.faults.as_ref().map(|_| Vec::new()),
             ..Self::sharing(&self.scope, self.facts.clone(), self.depth + 1, self.shared.clone())
         }
@@ -167,14 +173,16 @@ impl ShapesContext {
 
     /// Restates every descriptor under all that has been learned since it was made.
     pub fn simplify_all(&mut self) {
-        self.restate(&Self::simplified);
+        self.proofs_for(0, self.values.len()).during(|| self.restate(&Self::simplified));
     }
 
     fn restate(&mut self, change: &dyn Fn(&Self, &Descriptor) -> Descriptor) {
-        let restated = self.values.iter().map(|(name, old)| (name, old, change(self, old)));
-        let mut changed: Vec<_> =
+        // The order is fixed, since it decides what is left as it is if the steps run out.
+        let mut symbolic = Vec::from_iter(self.values.iter().filter(|(_, old)| old.constant().is_none()));
+        symbolic.sort_unstable_by_key(|&(name, _)| name);
+        let restated = symbolic.into_iter().map(|(name, old)| (name, old, change(self, old)));
+        let changed: Vec<_> =
             restated.filter(|(_, old, new)| *old != new).map(|(name, _, new)| (name.clone(), new)).collect();
-        changed.sort_by(|(a, _), (b, _)| a.cmp(b));
         changed.into_iter().for_each(|(name, descriptor)| self.set(name, descriptor));
     }
 }

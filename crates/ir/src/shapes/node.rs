@@ -5,17 +5,16 @@ use sardonyx_tensor::catch_refusal;
 
 use super::{Analysis, Form, ShapedNode, ShapesContext};
 use crate::builder::Patch;
-use crate::claims::claim_nodes;
-use crate::limits::MAX_NODES;
 use crate::model::Node;
-use crate::{Descriptor, Name, Operands, Result, captures, check_cancelled, ensure, error};
+use crate::{Descriptor, Name, Operands, Result, captures, error};
 
 impl ShapesContext {
     /// Describes the outputs of a node whose inputs are described.
     pub fn infer_node(&mut self, mut node: Node) -> Result<ShapedNode> {
         self.default_opset(&mut node);
         let captures = captures(&node);
-        let (form, operator) = catch_refusal(|| self.infer_form(&node, &captures))
+        let proofs = self.proofs_for(1, node.inputs.len() + captures.len() + node.outputs.len());
+        let (form, operator) = catch_refusal(|| proofs.during(|| self.infer_form(&node, &captures)))
             .map(|(form, rest)| (form, rest.operator))
             .map_err(|e| e.at(&node))?;
         Ok(ShapedNode { node, captures, form, operator })
@@ -49,16 +48,6 @@ impl ShapesContext {
             self.remember(node, &inputs, !analysis.fresh.is_empty());
         }
         Ok((analysis.direct.take().map_or(Form::Late, Form::Direct), analysis))
-    }
-
-    fn count_node(&self) -> Result<()> {
-        let mut shared = self.shared();
-        shared.nodes_visited += 1;
-        ensure!(shared.nodes_visited <= MAX_NODES, Limit, "the model expands to more than {MAX_NODES} nodes");
-        // Now and then, room for the tables to double.
-        claim_nodes(if shared.nodes_visited.is_multiple_of(1024) { self.values().len() } else { 2 });
-        drop(shared);
-        check_cancelled()
     }
 
     fn operand_descriptors(&self, node: &Node, captures: &[Name]) -> Result<Vec<Descriptor>> {
@@ -110,24 +99,5 @@ impl ShapesContext {
         let Some((a, b)) = old.shape().zip(new.shape()) else { return old == new };
         let equal = |(a, b): (&Dim, &Dim)| a == b || self.facts.prove(&a.equals(b)) == Some(true);
         old.dtype() == new.dtype() && a.len() == b.len() && a.iter().zip(b).all(equal)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use sardonyx_cpu::Executor;
-
-    use super::*;
-    use crate::{ContextBuilder, ErrorKind, Scope};
-
-    #[test]
-    fn subgraphs_count_towards_the_limit_on_nodes() {
-        let outer =
-            ShapesContext::nested(&Scope::new(&ContextBuilder::default().build(), Executor::serial()), 0);
-        outer.shared().nodes_visited = MAX_NODES - 1;
-        assert!(outer.child(&"body".into()).count_node().is_ok());
-        let refusal = outer.count_node().unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::Limit);
-        assert!(refusal.to_string().contains("more than 4000000 nodes"));
     }
 }

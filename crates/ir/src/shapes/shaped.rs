@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sardonyx_dim::{Dim, Facts};
 
 use super::ShapesContext;
+use super::effort::proof_budget;
 use crate::context::Definition;
 use crate::model::Node;
 use crate::op::{Geometry, Instance};
@@ -103,7 +104,9 @@ impl Direct {
         let describe =
             |names: &[Name]| names.iter().map(|name| shapes.describe(name).clone()).collect::<Vec<_>>();
         let operands = Operands { node, descriptors: &describe(&node.inputs), runtime: &[] };
-        self.lower_with(operands, &describe(&node.outputs), shapes.facts(), shapes.scope())
+        // Nodes are lowered in parallel, so they share no steps and no answers: the order would change the plan.
+        let (outputs, facts) = (describe(&node.outputs), shapes.facts().detached());
+        proof_budget().during(|| self.lower_with(operands, &outputs, &facts, shapes.scope()))
     }
 
     pub(crate) fn lower_with(

@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use sardonyx_dim::{Dim, Symbol};
 use sardonyx_tensor::ValueRef;
 
-use super::ShapesContext;
-use crate::{Content, Descriptor, Name, mentions};
+use super::{Analysis, ShapesContext};
+use crate::limits::is_unwieldy;
+use crate::{Content, Descriptor, Error, Name, Operands, mentions};
 
 /// The part of a value that gives a symbol its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +118,37 @@ impl ShapesContext {
         Some(values)
     }
 
+    /// Gives a symbol to each [unwieldy](is_unwieldy) size that a node brings in, so that formulas start afresh after
+    /// it. The node takes the late path, and a run reads the size off its output.
+    pub(super) fn measure_unwieldy_sizes(&mut self, operands: Operands<'_>, analysis: &mut Analysis) {
+        // The late path would take the node's subgraphs with it.
+        if analysis.direct.as_ref().is_some_and(|direct| !direct.bodies.is_empty()) {
+            return;
+        }
+        let is_given =
+            |size: &Dim| operands.descriptors.iter().any(|x| x.shape().is_some_and(|x| x.contains(size)));
+        let is_measured = |size: &Dim| is_unwieldy(size) && !is_given(size);
+        for output in &mut analysis.outputs {
+            let Descriptor::Tensor(tensor) = output else { continue };
+            let Some(shape) = tensor.shape.as_mut().filter(|shape| shape.iter().any(is_measured)) else {
+                continue;
+            };
+            let mut measured = |size: &Dim| {
+                let symbol = self.fresh_size(&format!("{}_n", operands.node.op_type));
+                analysis.fresh.push((symbol.clone(), Some(size.clone())));
+                Dim::from(symbol)
+            };
+            *shape = shape
+                .iter()
+                .map(|size| if is_measured(size) { measured(size) } else { size.clone() })
+                .collect();
+            analysis.direct = None;
+            analysis
+                .deferral
+                .get_or_insert_with(|| Error::deferred("a size too large or intricate to follow"));
+        }
+    }
+
     /// Sets the descriptors of `values`, and has each of the `fresh` symbols read off the first axis that
     /// it is. One that is no axis cannot be read, so whatever mentions it becomes unknown.
     pub(super) fn set_with_origins(
@@ -124,20 +156,19 @@ impl ShapesContext {
         values: Vec<(Name, Descriptor)>,
         fresh: &[(Symbol, Option<Dim>)],
     ) {
-        let mut unread: Vec<&(Symbol, Option<Dim>)> = fresh.iter().collect();
+        let mut unread: HashMap<_, _> = fresh.iter().map(|(symbol, bound)| (symbol, bound)).collect();
         for (name, descriptor) in values.into_iter().filter(|(name, _)| !name.is_empty()) {
             for (axis, dim) in descriptor.shape().unwrap_or_default().iter().enumerate() {
-                let Some(found) = unread.iter().position(|(symbol, _)| Some(symbol) == dim.as_symbol())
+                let Some((symbol, bound)) = dim.as_symbol().and_then(|symbol| unread.remove_entry(symbol))
                 else {
                     continue;
                 };
-                let (symbol, bound) = unread.swap_remove(found);
                 self.add_origin(&name, symbol.clone(), Origin::Axis(axis));
                 if let Some(bound) = bound {
                     self.add_upper_bound(dim, bound);
                 }
             }
-            let is_unread = |symbol: &Symbol| unread.iter().any(|(other, _)| other == symbol);
+            let is_unread = |symbol: &Symbol| unread.contains_key(symbol);
             let readable = descriptor.map_dims(&mut |dim| (!mentions(dim, is_unread)).then(|| dim.clone()));
             self.set(name, self.simplified(&readable));
         }

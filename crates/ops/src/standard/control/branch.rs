@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sardonyx_ir::limits::is_unwieldy;
 use sardonyx_ir::model::Graph;
 
 use super::join::join;
@@ -73,7 +74,10 @@ impl Op for If {
 fn either(cx: &mut Infer, condition: Option<&Cond>, then: &Descriptor, otherwise: &Descriptor) -> Descriptor {
     join(then, otherwise, &mut |a, b| match condition {
         _ if cx.is_fresh(a) || cx.is_fresh(b) => cx.fresh("If_n", None),
-        Some(condition) => cx.simplify(&Dim::select(condition, a, b)),
+        Some(condition) => match cx.simplify(&Dim::select(condition, a, b)) {
+            size if is_unwieldy(&size) => cx.fresh("If_n", Some(a.max(b))),
+            size => size,
+        },
         None => cx.fresh("If_n", Some(a.max(b))),
     })
 }

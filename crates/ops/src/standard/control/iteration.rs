@@ -31,6 +31,7 @@ pub fn solve(
     }
     let hint = format!("{}_n", cx.node().op_type);
     let outputs = loop {
+        inputs[carried.clone()].iter_mut().for_each(|input| *input = cx.loosened(input, &hint));
         let Some(outputs) = cx.subgraph(BODY, inputs.clone())? else { break None };
         let mut is_stable = true;
         for (input, next) in inputs[carried.clone()].iter_mut().zip(&outputs[first_next..]) {
