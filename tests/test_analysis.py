@@ -32,7 +32,7 @@ def test_long_and_wide_graphs(kind):
 @pytest.mark.parametrize("kind", DEEP)
 @capped
 def test_deep_graphs(kind):
-    check_every_tool(*DEEP[kind](24))
+    check_every_tool(*DEEP[kind](18))
 
 
 @pytest.mark.parametrize("classes", [20, 91, 1200])

@@ -36,7 +36,7 @@ pub(crate) const FREE_REPEATS: usize = 512;
 pub(crate) const EXACT_REPEATS: usize = 16;
 
 /// The same, after which nothing is known of carried values.
-pub(crate) const RANKED_REPEATS: usize = 128;
+pub(crate) const RANKED_REPEATS: usize = 64;
 
 /// Whether a size had better be a symbol that a run reads off its tensor, because its formula is invalid or
 /// would slow down every later node. A formula of the inputs alone may be longer, since it serves forecasts and limits.

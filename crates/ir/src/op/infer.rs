@@ -6,7 +6,7 @@ use std::ops::Deref;
 use sardonyx_dim::{Cond, Dim, Symbol};
 use sardonyx_tensor::{DType, try_collect};
 
-use super::Operands;
+use super::{Operands, check_cancelled};
 use crate::model::AttributeValue;
 use crate::shapes::{Body, Precision, Requirement};
 use crate::{
@@ -135,6 +135,8 @@ impl<'a> Infer<'a> {
                 *a = b.clone();
                 continue;
             }
+            // One node can have any number of inputs.
+            check_cancelled()?;
             // Where the requirement could not make two symbols equal, an assumption that they are stands for both.
             let may_be_one = |size: &Dim| size.as_symbol().is_some() && self.prove(&size.equals(1)).is_none();
             if may_be_one(a) && may_be_one(b) && self.assume(a.equals(b)) {

@@ -11,8 +11,8 @@ use crate::claims::claim_nodes;
 use crate::limits::MAX_RANK;
 use crate::model::{DeclaredDim, Graph, TensorType, Type, ValueInfo};
 use crate::{
-    Descriptor, ErrorKind, Name, NameSet, Result, SequenceDescriptor, TensorDescriptor, ensure,
-    execution_order, unknown_name,
+    Descriptor, ErrorKind, Name, NameSet, Result, SequenceDescriptor, TensorDescriptor, check_cancelled,
+    ensure, execution_order, unknown_name,
 };
 
 impl ShapesContext {
@@ -27,6 +27,7 @@ impl ShapesContext {
         self.locate(Some(Event::GRAPH_INPUT));
         let (mut seen, mut named) = (NameSet::default(), HashMap::new());
         for input in inputs {
+            check_cancelled()?;
             ensure!(
                 seen.insert(input.name.clone()),
                 InvalidModel,
