@@ -5,7 +5,7 @@ use std::path::Path;
 use sardonyx::model::{Type, ValueInfo};
 use sardonyx::{DType, Executor, Outputs, Result, Session, Tensor};
 
-use sardonyx_ir::{Assume, Scope, ShapesContext, bail, ensure, error};
+use sardonyx_ir::{Assume, Inference, Scope, bail, ensure, error};
 use sardonyx_tensor::TensorBuf;
 
 use crate::report::note;
@@ -62,7 +62,7 @@ impl Feed {
     /// Adds a tensor for each input that has none: random floats, or ones. `dims` gives the open sizes.
     pub fn make_up_the_rest(&mut self, session: &Session, dims: &[(String, usize)]) -> Result<()> {
         let mut shapes =
-            ShapesContext::new(&Scope::new(&sardonyx::context().build(), Executor::serial()), Assume::Names);
+            Inference::new(&Scope::new(&sardonyx::context().build(), Executor::serial()), Assume::Names);
         shapes.declare_inputs(session.inputs())?;
         shapes.require_dims(session.inputs(), dims.iter().map(|(name, _)| name.as_str()))?;
         let given = self.0.iter().map(|(name, tensor)| Ok((&session.input(name)?.name, tensor.into())));

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::{Mutex, PoisonError};
 
-use sardonyx_ir::{Direct, Form, Lowered, Prepared, Result, ShapedNode, ShapesContext, check_cancelled};
+use sardonyx_ir::{Direct, Form, Inference, Lowered, Prepared, Result, ShapedNode, check_cancelled};
 use sardonyx_tensor::BufferPool;
 
 /// Fewer bytes of weights than this are not worth starting the threads for.
@@ -25,7 +25,7 @@ impl<'g> Task<'g> {
         if let Form::Direct(direct) = &self.shaped.form { Some(direct) } else { None }
     }
 
-    fn weight_bytes(&self, context: &ShapesContext) -> usize {
+    fn weight_bytes(&self, context: &Inference) -> usize {
         let weights = self.shaped.node.inputs.iter().filter_map(|name| context.describe(name).constant());
         weights.fold(0, |sum, weight| sum.saturating_add(weight.len() * weight.dtype().size()))
     }
@@ -34,7 +34,7 @@ impl<'g> Task<'g> {
 fn list<'g>(
     nodes: &'g [ShapedNode],
     within: &[&'g ShapedNode],
-    context: &ShapesContext,
+    context: &Inference,
     tasks: &mut Vec<Task<'g>>,
 ) {
     for shaped in nodes.iter().filter(|shaped| !shaped.results().all(|name| context.is_known(name))) {
@@ -49,7 +49,7 @@ fn list<'g>(
 ///
 /// Each thread takes whole nodes, so that reading, folding and page faults are parallel too. Only the largest
 /// weights are packed one at a time, by all threads, which bounds the memory of their temporary forms.
-pub(crate) fn lower_all<'g>(nodes: &'g [ShapedNode], context: &ShapesContext) -> Result<Vec<Task<'g>>> {
+pub(crate) fn lower_all<'g>(nodes: &'g [ShapedNode], context: &Inference) -> Result<Vec<Task<'g>>> {
     let (executor, temporaries, mut tasks) = (context.scope().executor(), BufferPool::default(), Vec::new());
     list(nodes, &[], context, &mut tasks);
     let lower = |task: &mut Task<'_>| {

@@ -9,7 +9,7 @@ use sardonyx_ir::model::{AttributeValue, Node};
 use sardonyx_ir::{
     Body, Constant, Content, Direct, ErrorKind, Form, Io, Kernel, Lowered, Name, NameMap, Origin,
 };
-use sardonyx_ir::{Prepared, Result, ShapedGraph, ShapedNode, ShapesContext, TensorDescriptor, bail};
+use sardonyx_ir::{Inference, Prepared, Result, ShapedGraph, ShapedNode, TensorDescriptor, bail};
 use sardonyx_target::KernelId;
 use sardonyx_tensor::DType;
 
@@ -26,7 +26,7 @@ impl Plan {
 }
 
 struct Planner<'g> {
-    context: &'g ShapesContext,
+    context: &'g Inference,
     schedule: ScheduleBuilder<'g>,
     slot_ids: NameMap<SlotId>,
     slots: Vec<Slot>,

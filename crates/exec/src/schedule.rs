@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use sardonyx_dim::{Cond, Dim, Register, Symbol, TapeBuilder};
-use sardonyx_ir::{Name, Origin, ShapesContext, mentions};
+use sardonyx_ir::{Inference, Name, Origin, mentions};
 
 use crate::plan::{Binding, Schedule, Segment, ShapeId, SlotId};
 
 pub(crate) struct ScheduleBuilder<'g> {
-    context: &'g ShapesContext,
+    context: &'g Inference,
     tape: TapeBuilder,
     closed: Vec<Segment>,
     open: Segment,
@@ -27,7 +27,7 @@ pub(crate) struct ScheduleBuilder<'g> {
 }
 
 impl<'g> ScheduleBuilder<'g> {
-    pub fn new(context: &'g ShapesContext) -> Self {
+    pub fn new(context: &'g Inference) -> Self {
         let own = context.own_symbols();
         let mut unbound: HashMap<_, Vec<usize>> =
             own.iter().map(|symbol| (symbol.clone(), Vec::new())).collect();

@@ -7,7 +7,7 @@ use crate::model::{AttributeValue, Graph, Node};
 use crate::{
     Bodies, Constant, Descriptor, Direct, ErrorKind, Io, Lowered, Name, NameMap, Operands, Output, Result,
 };
-use crate::{Scope, ShapesContext, bail, captures, error, execution_order};
+use crate::{Inference, Scope, bail, captures, error, execution_order};
 
 /// A value on the late path.
 #[derive(Clone)]
@@ -87,7 +87,7 @@ impl<'s> Evaluator<'s> {
         let descriptors: Vec<Descriptor> = inputs.iter().map(Operand::describe).collect();
         let runtime: Vec<ValueRef<'_>> = inputs.iter().map(Operand::view).collect();
         let operands = Operands { node, descriptors: &descriptors, runtime: &runtime };
-        let analysis = ShapesContext::nested(self.scope, self.depth).analyse(operands, &captures)?;
+        let analysis = Inference::nested(self.scope, self.depth).analyse(operands, &captures)?;
         let mut values: Values<'a> =
             node.inputs.iter().chain(&captures).cloned().zip(inputs.iter().cloned()).collect();
         let nested = Self { depth: self.depth + 1, ..*self };

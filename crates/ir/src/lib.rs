@@ -1,6 +1,6 @@
 //! Graphs, operators and shape inference.
 //!
-//! A [`model::Model`] is what a file says. [`ShapesContext`] takes it through the shape rule of each [`Op`] to
+//! A [`model::Model`] is what a file says. [`Inference`] takes it through the shape rule of each [`Op`] to
 //! a [`ShapedGraph`], which [`apply_rewrites`] improves and a planner or the [`Evaluator`] runs.
 //!
 //! This crate is internal to Sardonyx: depend on `sardonyx` instead.

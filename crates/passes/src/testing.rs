@@ -16,7 +16,7 @@ use sardonyx_cpu::Executor;
 use sardonyx_exec::{Arena, Frame, Plan, Resources};
 use sardonyx_ir::elements::to_floats;
 use sardonyx_ir::model::{DeclaredDim, Initializer, Model, Type, ValueInfo};
-use sardonyx_ir::{ActionKind, Assume, ContextBuilder, Scope, ShapedGraph, ShapesContext};
+use sardonyx_ir::{ActionKind, Assume, ContextBuilder, Inference, Scope, ShapedGraph};
 use sardonyx_ops::fused::Carried;
 use sardonyx_tensor::{BufferPool, DType, Tensor, Value, f16};
 
@@ -131,7 +131,7 @@ fn random_tensor(input: &ValueInfo, random: &mut fastrand::Rng) -> Tensor {
 fn plan(model: &Model, scope: &Scope, passes: fn(ShapedGraph) -> ShapedGraph) -> Plan {
     let mut scope = scope.clone();
     scope.import(model);
-    let mut shapes = ShapesContext::new(&scope, Assume::Typical(Default::default()));
+    let mut shapes = Inference::new(&scope, Assume::Typical(Default::default()));
     shapes.declare_inputs(&model.graph.inputs).unwrap();
     let inputs = model.graph.inputs.iter().map(|input| input.name.clone()).collect();
     Plan::new(&passes(shapes.infer_graph(&model.graph, inputs, true).unwrap())).unwrap()

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use sardonyx_cpu::Executor;
-use sardonyx_ir::{Assume, ContextBuilder, Evaluator, NameMap, Operand, Scope, ShapesContext};
+use sardonyx_ir::{Assume, ContextBuilder, Evaluator, Inference, NameMap, Operand, Scope};
 use sardonyx_tensor::{BufferPool, Tensor, Value};
 
 use crate::plan::{Plan, SlotId, Store};
@@ -19,7 +19,7 @@ fn checked_plan(outputs: &str, nodes: &str) -> Plan {
     let mut scope =
         Scope::new(&sardonyx_ops::register(ContextBuilder::default()).build(), Executor::serial());
     scope.import(&model);
-    let mut shapes = ShapesContext::new(&scope, Assume::Nothing);
+    let mut shapes = Inference::new(&scope, Assume::Nothing);
     shapes.declare_inputs(&model.graph.inputs).unwrap();
     let plan = Plan::new(&shapes.infer_graph(&model.graph, vec!["v0".into()], true).unwrap()).unwrap();
     let (mut frame, arena, pool) = (Frame::new(&plan), &mut Arena::default(), &BufferPool::default());

@@ -10,7 +10,7 @@ use super::{Operands, check_cancelled};
 use crate::model::AttributeValue;
 use crate::shapes::{Body, Precision, Requirement};
 use crate::{
-    Content, Descriptor, ErrorKind, Name, Result, SequenceDescriptor, ShapesContext, TensorDescriptor, bail,
+    Content, Descriptor, ErrorKind, Inference, Name, Result, SequenceDescriptor, TensorDescriptor, bail,
     ensure, mentions,
 };
 
@@ -18,7 +18,7 @@ use crate::{
 pub struct Infer<'a> {
     operands: Operands<'a>,
     captures: &'a [Name],
-    shapes: &'a mut ShapesContext,
+    shapes: &'a mut Inference,
     result: Inferred,
 }
 
@@ -42,7 +42,7 @@ impl<'a> Deref for Infer<'a> {
 }
 
 impl<'a> Infer<'a> {
-    pub(crate) fn new(operands: Operands<'a>, captures: &'a [Name], shapes: &'a mut ShapesContext) -> Self {
+    pub(crate) fn new(operands: Operands<'a>, captures: &'a [Name], shapes: &'a mut Inference) -> Self {
         let outputs = vec![Descriptor::Unknown; operands.output_count()];
         Self { operands, captures, shapes, result: Inferred { outputs, ..Inferred::default() } }
     }

@@ -9,7 +9,7 @@ use crate::claims::claim_nodes;
 use crate::elements::MAX_VALUES;
 use crate::model::Node;
 use crate::{ActionKind, Builder, Form, Name, NameMap, NameSet, Result, Severity, ShapedGraph, ShapedNode};
-use crate::{Origin, ShapesContext, check_cancelled, ensure, error};
+use crate::{Inference, Origin, check_cancelled, ensure, error};
 
 pub(super) type NodeId = usize;
 
@@ -18,7 +18,7 @@ const MAX_SWEEPS: usize = 8;
 
 /// A graph with the indexes that rules need.
 pub(super) struct Editor {
-    pub shapes: ShapesContext,
+    pub shapes: Inference,
     pub producers: NameMap<NodeId>,
     pub users: NameMap<Vec<NodeId>>,
     /// Every node that there has been; a removed one leaves `None`, and its memory to the next.

@@ -1,7 +1,7 @@
 //! What a graph is being rewritten for.
 
 use super::NodeRef;
-use crate::{Form, LATEST_OPSET, ShapedNode, ShapesContext};
+use crate::{Form, Inference, LATEST_OPSET, ShapedNode};
 
 /// Decides which nodes the rules see, and which they may emit.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ impl Goal {
 
     /// `nodes` with those replaced by their expansions that rules should not see whole.
     #[expect(clippy::vec_box, reason = "nodes are large, and the editor keeps them boxed")]
-    pub(super) fn opened(self, nodes: Vec<ShapedNode>, shapes: &ShapesContext) -> Vec<Box<ShapedNode>> {
+    pub(super) fn opened(self, nodes: Vec<ShapedNode>, shapes: &Inference) -> Vec<Box<ShapedNode>> {
         let mut opened = Vec::with_capacity(nodes.len());
         for node in nodes {
             let opens = self.opens(&node, shapes);
@@ -36,7 +36,7 @@ impl Goal {
         opened
     }
 
-    fn opens(self, node: &ShapedNode, shapes: &ShapesContext) -> bool {
+    fn opens(self, node: &ShapedNode, shapes: &Inference) -> bool {
         let Form::Expanded(parts) = &node.form else { return false };
         let is_inlining = node.operator.is_none() || node.node.op_type == "If";
         let keeps_meaning = |part: &ShapedNode| {
@@ -52,7 +52,7 @@ impl Goal {
 }
 
 /// Whether a run reads a size off one of the node's values, which must then not be hidden in it.
-fn binds_symbols(node: &ShapedNode, shapes: &ShapesContext) -> bool {
+fn binds_symbols(node: &ShapedNode, shapes: &Inference) -> bool {
     match &node.form {
         Form::Expanded(parts) => parts.iter().any(|part| binds_symbols(part, shapes)),
         _ => node.results().any(|name| !shapes.origins(name).is_empty()) || !node.captures.is_empty(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sardonyx_dim::{Dim, Symbol};
 use sardonyx_tensor::DType;
 
-use super::{Direct, ShapesContext};
+use super::{Direct, Inference};
 use crate::builder::Patch;
 use crate::claims::claim_attributes;
 use crate::context::Definition;
@@ -28,7 +28,7 @@ pub(crate) struct Analysis {
     pub deferral: Option<Error>,
 }
 
-impl ShapesContext {
+impl Inference {
     pub(crate) fn analyse(&mut self, operands: Operands<'_>, captures: &[Name]) -> Result<Analysis> {
         ensure!(
             self.depth <= MAX_NESTING,

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use sardonyx_dim::{Cond, Symbol};
 
-use super::ShapesContext;
+use super::Inference;
 use crate::model::Node;
 use crate::{Error, Name, Result, bail, check_cancelled, ensure};
 
@@ -47,7 +47,7 @@ impl Assume {
     }
 }
 
-impl ShapesContext {
+impl Inference {
     /// What must be checked before the graph's nodes run, in the order in which they asked.
     pub fn requirements(&self) -> &[Requirement] {
         &self.requirements

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use sardonyx_dim::{Cond, Dim, Facts, Symbol};
 
-use super::{EventKind, ShapesContext};
+use super::{EventKind, Inference};
 
 /// Distinct pairs, in the order in which they were added.
 #[derive(Clone, Default)]
@@ -25,7 +25,7 @@ impl Pairs {
     }
 }
 
-impl ShapesContext {
+impl Inference {
     /// The pairs of sizes that are equal. Only a context that inspects lists those that nodes require.
     pub fn equalities(&self) -> &[(Dim, Dim)] {
         &self.equalities.list

@@ -4,7 +4,7 @@
 
 use sardonyx_dim::Budget;
 
-use super::ShapesContext;
+use super::Inference;
 use crate::claims::claim_nodes;
 use crate::limits::{
     EXACT_REPEATS, FREE_REPEATS, MAX_NODES, PROOF_STEPS, PROOF_STEPS_PER_NODE, PROOF_STEPS_PER_OPERAND,
@@ -44,7 +44,7 @@ pub(crate) enum Precision {
     Nothing,
 }
 
-impl ShapesContext {
+impl Inference {
     /// The steps that are left for proving, after adding the share of `nodes` with `operands` among them.
     pub(crate) fn proofs_for(&self, nodes: usize, operands: usize) -> Budget {
         let budget = self.shared().effort.proofs.clone();
@@ -81,8 +81,8 @@ mod tests {
     use super::*;
     use crate::{ContextBuilder, ErrorKind, Scope};
 
-    fn context() -> ShapesContext {
-        ShapesContext::nested(&Scope::new(&ContextBuilder::default().build(), Executor::serial()), 0)
+    fn context() -> Inference {
+        Inference::nested(&Scope::new(&ContextBuilder::default().build(), Executor::serial()), 0)
     }
 
     #[test]

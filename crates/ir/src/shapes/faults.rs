@@ -1,10 +1,10 @@
 //! Going on after a node that cannot run, so that a check finds every fault.
 
-use super::{Form, ShapedNode, ShapesContext};
+use super::{Form, Inference, ShapedNode};
 use crate::model::Node;
 use crate::{Descriptor, Error, ErrorKind, Result, captures};
 
-impl ShapesContext {
+impl Inference {
     /// From now on, a node that cannot run in a subgraph or a function leaves its outputs unknown and is
     /// listed among the [`faults`](Self::faults) of its graph. The results cannot be run.
     pub fn collect_faults(&mut self) {

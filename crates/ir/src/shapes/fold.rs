@@ -4,7 +4,7 @@ use once_cell::race::OnceBox;
 use sardonyx_dim::Dim;
 use sardonyx_tensor::{DType, Tensor, Value, byte_count};
 
-use super::ShapesContext;
+use super::Inference;
 use crate::elements::MAX_VALUES;
 use crate::limits::{FOLD_BYTES, FOLD_GROWTH};
 use crate::model::Node;
@@ -63,7 +63,7 @@ fn data_inputs(moves: Moves, node: &Node) -> usize {
     }
 }
 
-impl ShapesContext {
+impl Inference {
     /// Before small vectors are joined, gives the unknown ones symbols so that the known ones stay known.
     /// Returns whether it did.
     pub(super) fn read_moved_values(&mut self, node: &Node, inputs: &[Descriptor]) -> bool {

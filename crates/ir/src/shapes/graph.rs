@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use sardonyx_dim::{Dim, Symbol};
 
-use super::{Assume, Body, Event, Origin, ShapedGraph, ShapesContext};
+use super::{Assume, Body, Event, Inference, Origin, ShapedGraph};
 use crate::claims::claim_nodes;
 use crate::limits::MAX_RANK;
 use crate::model::{DeclaredDim, Graph, TensorType, Type, ValueInfo};
@@ -15,7 +15,7 @@ use crate::{
     ensure, execution_order, unknown_name,
 };
 
-impl ShapesContext {
+impl Inference {
     /// Describes the graph inputs by their declared types, and gives the symbol of each open axis.
     ///
     /// Every such axis has a symbol of its own. Axes that share a name share the first one's symbol only as

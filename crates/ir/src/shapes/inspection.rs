@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::repeats::Repeats;
-use super::{Assume, Event, EventKind, EventLog, Form, ShapedNode, ShapesContext};
+use super::{Assume, Event, EventKind, EventLog, Form, Inference, ShapedNode};
 use crate::model::{AttributeValue, Function, Node, canonical_domain, domain_name};
 use crate::{Descriptor, Error, ErrorKind, LATEST_OPSET, Name, Result, Scope, ensure};
 
 /// Describes a node's outputs from its inputs, in place of any built-in rule.
 pub type ShapeFunction = Arc<dyn Fn(&Node, &[Descriptor]) -> Result<Vec<Descriptor>> + Send + Sync>;
 
-/// The settings and extra results of a context that [inspects](ShapesContext::inspecting).
+/// The settings and extra results of a context that [inspects](Inference::inspecting).
 #[derive(Clone, Default)]
 pub struct Inspection {
     /// By canonical domain and operator.
@@ -19,7 +19,7 @@ pub struct Inspection {
     /// Where events go.
     pub log: EventLog,
     /// The contexts of subgraphs, by node index and attribute.
-    pub children: BTreeMap<(usize, Name), ShapesContext>,
+    pub children: BTreeMap<(usize, Name), Inference>,
     /// Why nodes were left without shapes.
     pub skipped: Vec<Error>,
     pub(super) repeats: Repeats,
@@ -44,7 +44,7 @@ pub fn is_internal(name: &str) -> bool {
     name.rsplit_once('·').is_some_and(|(_, number)| number.parse::<usize>().is_ok())
 }
 
-impl ShapesContext {
+impl Inference {
     /// A context whose results cannot be run: it assumes only that equal names are equal sizes, and leaves
     /// unknown the outputs of a node that it does not support or whose constants are missing.
     pub fn inspecting(scope: &Scope) -> Self {

@@ -32,7 +32,7 @@ use crate::{Descriptor, Error, Name, NameMap, Scope};
 
 /// The descriptors of one graph's values, and what has been learned about the sizes in them.
 #[derive(Clone)]
-pub struct ShapesContext {
+pub struct Inference {
     scope: Scope,
     values: NameMap<Descriptor>,
     facts: Facts,
@@ -64,7 +64,7 @@ struct Shared {
     effort: effort::Effort,
 }
 
-impl ShapesContext {
+impl Inference {
     /// A context that knows no value yet.
     pub fn new(scope: &Scope, policy: Assume) -> Self {
         Self::sharing(

@@ -3,12 +3,12 @@
 use sardonyx_dim::Dim;
 use sardonyx_tensor::catch_refusal;
 
-use super::{Analysis, Form, ShapedNode, ShapesContext};
+use super::{Analysis, Form, Inference, ShapedNode};
 use crate::builder::Patch;
 use crate::model::Node;
 use crate::{Descriptor, Name, Operands, Result, captures, error};
 
-impl ShapesContext {
+impl Inference {
     /// Describes the outputs of a node whose inputs are described.
     pub fn infer_node(&mut self, mut node: Node) -> Result<ShapedNode> {
         self.default_opset(&mut node);

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use sardonyx_tensor::DType;
 
-use super::ShapesContext;
+use super::Inference;
 use crate::model::Node;
 use crate::{ConstantId, Descriptor, Name, NameMap, NameSet, Operation};
 
@@ -34,7 +34,7 @@ impl Repeats {
     }
 }
 
-impl ShapesContext {
+impl Inference {
     /// The outputs of an earlier node that computes what `node` does.
     pub(super) fn repeated_outputs(&mut self, node: &Node, inputs: &[Descriptor]) -> Option<Vec<Descriptor>> {
         let repeats = &mut self.inspection.as_mut()?.repeats;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sardonyx_dim::{Dim, Facts};
 
-use super::ShapesContext;
+use super::Inference;
 use super::effort::proof_budget;
 use crate::context::Definition;
 use crate::model::Node;
@@ -21,7 +21,7 @@ pub struct ShapedGraph {
     /// The nodes. Constants and formulas need none.
     pub nodes: Vec<ShapedNode>,
     /// The descriptors and conditions.
-    pub shapes: ShapesContext,
+    pub shapes: Inference,
 }
 
 /// A node, and what inference made of it.
@@ -105,7 +105,7 @@ impl ShapedNode {
 
 impl Direct {
     /// Has the operator of `node` choose its kernel.
-    pub fn lower(&self, node: &Node, shapes: &ShapesContext) -> Result<(Lowered, Prepared)> {
+    pub fn lower(&self, node: &Node, shapes: &Inference) -> Result<(Lowered, Prepared)> {
         let describe =
             |names: &[Name]| names.iter().map(|name| shapes.describe(name).clone()).collect::<Vec<_>>();
         let operands = Operands { node, descriptors: &describe(&node.inputs), runtime: &[] };

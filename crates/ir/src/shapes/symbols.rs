@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use sardonyx_dim::{Dim, Symbol};
 use sardonyx_tensor::ValueRef;
 
-use super::{Analysis, ShapesContext};
+use super::{Analysis, Inference};
 use crate::limits::is_unwieldy;
 use crate::{Content, Descriptor, Error, Name, Operands, mentions};
 
@@ -55,7 +55,7 @@ impl SymbolNames {
     }
 }
 
-impl ShapesContext {
+impl Inference {
     /// The symbols that a run reads off a value.
     pub fn origins(&self, name: &Name) -> &[(Symbol, Origin)] {
         self.origins.get(name).map_or(&[], Vec::as_slice)

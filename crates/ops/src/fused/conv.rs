@@ -266,7 +266,7 @@ impl Filter {
         io.executor().parallel_chunks("conv", y, image_out, 1, |first, images| {
             for (image, y) in (first..).zip(images.chunks_exact_mut(image_out)) {
                 y.fill(T::zero());
-                for pixel in Patience::default()
+                for pixel in CancelCheck::default()
                     .during(weights.len(), 0..window.iter().map(|axis| axis.output).product())
                 {
                     for_each_tap(&window, pixel, |tap, place| {

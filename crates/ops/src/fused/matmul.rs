@@ -129,7 +129,7 @@ impl MatMul {
             b.columns,
             grain.max(1),
             |first, rows| {
-                for (row, sums) in Patience::default()
+                for (row, sums) in CancelCheck::default()
                     .during(a.columns * b.columns, (first..).zip(rows.chunks_exact_mut(b.columns)))
                 {
                     let (mut index, mut a_start, mut b_start) =

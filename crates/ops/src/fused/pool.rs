@@ -93,7 +93,7 @@ fn pool_plainly<T: Number>(
             .0
     };
     let cost = window.iter().fold(channels, |cost, axis| cost.saturating_mul(axis.kernel));
-    for (index, results) in Patience::default().during(cost, y.chunks_exact_mut(channels)).enumerate() {
+    for (index, results) in CancelCheck::default().during(cost, y.chunks_exact_mut(channels)).enumerate() {
         let image = index / output_pixels;
         let mut positions = positions.as_mut().map(|all| &mut all[index * channels..][..channels]);
         positions.iter_mut().for_each(|positions| positions.fill(-1));

@@ -23,14 +23,14 @@ impl Op for Inverse {
         let (scratch, side) = (cx.scratch(DType::F64, side * side * 2), cx.param(side));
         by_real!(cx.dtype(0)?, T => cx.kernel(move |io| {
             let (side, x, y) = (io.param(side) as usize, io.read::<T>(0)?, io.write::<T>(0)?);
-            let (pair, mut patience) = (io.scratch::<f64>(scratch)?, Patience::default());
+            let (pair, mut cancel_check) = (io.scratch::<f64>(scratch)?, CancelCheck::default());
             for (x, y) in x.chunks_exact(side * side).zip(y.chunks_exact_mut(side * side)) {
                 pair.fill(0.0);
                 for (index, (row, x)) in pair.chunks_exact_mut(2 * side).zip(x.chunks_exact(side)).enumerate() {
                     row.iter_mut().zip(x).for_each(|(to, from)| *to = from.as_f64());
                     row[side + index] = 1.0;
                 }
-                eliminate(pair, side, &mut patience);
+                eliminate(pair, side, &mut cancel_check);
                 for (row, y) in pair.chunks_exact(2 * side).zip(y.chunks_exact_mut(side)) {
                     y.iter_mut().zip(&row[side..]).for_each(|(to, &from)| *to = T::from_f64(from));
                 }
@@ -41,9 +41,9 @@ impl Op for Inverse {
 }
 
 /// Gauss-Jordan elimination with partial pivoting: turns the rows `[A | I]` into `[I | A⁻¹]`.
-fn eliminate(pair: &mut [f64], side: usize, patience: &mut Patience) {
+fn eliminate(pair: &mut [f64], side: usize, cancel_check: &mut CancelCheck) {
     let width = 2 * side;
-    for column in patience.during(side * width, 0..side) {
+    for column in cancel_check.during(side * width, 0..side) {
         choose_pivot(pair, width, column);
         let (above, rest) = pair.split_at_mut(column * width);
         let (pivot_row, below) = rest.split_at_mut(width);

@@ -45,7 +45,7 @@ impl Op for MaskedPool {
             let (pixels, outputs) = (count(|axis| axis.input), count(|axis| axis.output));
             let mask_planes = Spread::new(&mask.shape()[..2], &x.shape()[..2]);
             let (x, mask, y) = (x.as_slice::<f32>()?, mask.as_slice::<i32>()?, io.write::<f32>(0)?);
-            for (index, y) in Patience::default().during(count(|axis| axis.kernel), y).enumerate() {
+            for (index, y) in CancelCheck::default().during(count(|axis| axis.kernel), y).enumerate() {
                 let plane = index / outputs;
                 *y = largest(
                     &window,

@@ -2,12 +2,12 @@
 
 pub mod axes;
 pub mod broadcast;
+pub mod cancel;
 pub mod emit;
 pub mod formulas;
 pub mod indexed;
 pub mod narrow;
 pub mod number;
-pub mod patience;
 pub mod prelude;
 pub mod quantized;
 pub mod random;

@@ -12,6 +12,6 @@ pub use sardonyx_tensor::{
 };
 
 pub use super::axes::{around_axis, resolve_axes, resolve_axis};
+pub use super::cancel::CancelCheck;
 pub use super::number::{Number, Real};
 pub(crate) use super::number::{by_number, by_real};
-pub use super::patience::Patience;

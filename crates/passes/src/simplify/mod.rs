@@ -9,8 +9,7 @@ mod names;
 
 use sardonyx_ir::model::{Model, Node, Opset, canonical_domain};
 use sardonyx_ir::{
-    Assume, Context, Dialect, Goal, Name, NameSet, Result, Rewrite, Scope, ShapesContext, rewrite_for,
-    run_pass,
+    Assume, Context, Dialect, Goal, Inference, Name, NameSet, Result, Rewrite, Scope, rewrite_for, run_pass,
 };
 
 use crate::{activation, duplicates, reshaping, trivial};
@@ -72,7 +71,7 @@ fn import_for_rewrites(model: &mut Model, context: &Context) {
 }
 
 fn round(model: &mut Model, scope: &Scope) -> Result<()> {
-    let mut shapes = ShapesContext::new(scope, Assume::Nothing);
+    let mut shapes = Inference::new(scope, Assume::Nothing);
     shapes.declare_inputs(&model.graph.inputs)?;
     let inputs = model.graph.inputs.iter().map(|input| input.name.clone()).collect();
     let shaped = shapes.infer_graph(&model.graph, inputs, true)?;

@@ -271,31 +271,3 @@ impl std::fmt::Debug for Session {
             .finish_non_exhaustive()
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::ErrorKind;
-
-    #[test]
-    fn a_session_keeps_the_tuning_that_it_was_loaded_with() {
-        let load = || {
-            let text = r#"<opset_import: ["" : 21]> g (float[n] x) => (y) { y = Relu(x) }"#;
-            SessionOptions::new().load_model(crate::tools::from_text(text, None).unwrap()).unwrap()
-        };
-        let (usual, earlier, mut other) = (Tuning::current(), load(), Tuning::current());
-        other.parallel_elements += 1;
-        other.install();
-        let later = load();
-        usual.install();
-        let stored = crate::profile::tuning::stored(earlier.threads());
-        let tunings = [earlier, later].map(|session| session.plans.scope.target().tuning());
-        assert_eq!(tunings, [usual, other].map(|default| stored.unwrap_or(default)));
-    }
-
-    #[test]
-    fn a_kernels_refused_memory_is_no_internal_error() {
-        let refused = contained::<()>(|| sardonyx_tensor::refuse(sardonyx_tensor::OutOfMemory { bytes: 7 }));
-        assert_eq!(refused.unwrap_err().kind(), ErrorKind::OutOfMemory);
-    }
-}

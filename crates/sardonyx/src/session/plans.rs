@@ -8,7 +8,7 @@ use sardonyx_dim::Symbol;
 use sardonyx_exec::Plan;
 use sardonyx_ir::model::{DeclaredDim, Model, Type, ValueInfo};
 use sardonyx_ir::{
-    Assume, ErrorKind, Result, Scope, ShapedGraph, ShapesContext, check_cancelled, declared_shape,
+    Assume, ErrorKind, Inference, Result, Scope, ShapedGraph, check_cancelled, declared_shape,
 };
 use sardonyx_tensor::{Budget, DType, ValueRef};
 
@@ -22,7 +22,7 @@ const MAX_TYPICAL_PLANS: usize = 8;
 /// After this many, the oldest makes room.
 const MAX_PLANS: usize = 32;
 
-type Sampler<'a> = dyn Fn(&ShapesContext, &[ValueInfo]) -> HashMap<Symbol, i64> + 'a;
+type Sampler<'a> = dyn Fn(&Inference, &[ValueInfo]) -> HashMap<Symbol, i64> + 'a;
 
 /// What a run must have in common with another for them to share a plan, whatever their sizes.
 #[derive(Clone, Default)]
@@ -157,7 +157,7 @@ impl Plans {
         let declared = signature.declarations(inputs);
         let mut policy = Assume::Nothing;
         if self.made.lock().len() < MAX_TYPICAL_PLANS {
-            let mut context = ShapesContext::new(&self.scope, Assume::Nothing);
+            let mut context = Inference::new(&self.scope, Assume::Nothing);
             context.declare_inputs(&declared)?;
             policy = Assume::Typical(sample(&context, &declared));
         }
@@ -177,7 +177,7 @@ impl Plans {
 
     pub fn infer(&self, inputs: &[ValueInfo], policy: Assume) -> Result<ShapedGraph> {
         let assumes = !matches!(policy, Assume::Nothing);
-        let mut context = ShapesContext::new(&self.scope, policy);
+        let mut context = Inference::new(&self.scope, policy);
         context.declare_inputs(inputs)?;
         match context.infer_graph(
             &self.model.graph,

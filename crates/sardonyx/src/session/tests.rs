@@ -4,15 +4,16 @@ use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use super::*;
-use crate::Tensor;
 use crate::model::Initializer;
 use crate::tools::{from_text, save};
+use crate::{ErrorKind, Tensor};
 
 fn model() -> Model {
     let mut model = from_text(
         r#"<ir_version: 10, opset_import: ["": 21]> test (float[n, 32] x) => (y) {
             t = Transpose(w)  p = MatMul(x, t)  y = Relu(p)
         }"#,
+        None,
     )
     .unwrap();
     let weights = Tensor::new(&[32, 32], Vec::from_iter((0..1024).map(|i| i as f32))).unwrap();
@@ -35,7 +36,7 @@ fn packed_weights_have_the_same_keys_in_another_process_until_the_file_changes()
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.onnx");
     let write = |time| {
-        save(&model(), &path).unwrap();
+        save(&model(), &path, &Default::default()).unwrap();
         std::fs::File::options().write(true).open(&path).unwrap().set_modified(time).unwrap();
     };
     write(SystemTime::now() + Duration::from_secs(60));
@@ -60,6 +61,7 @@ fn sessions_of_one_context_share_its_copy_of_each_operator_name() {
     let name = context.uniquer().name("Transpose");
     let model = from_text(
         r#"<ir_version: 10, opset_import: ["": 21]> test (float[2, 3] x) => (y) { y = Transpose(x) }"#,
+        None,
     );
     let session = SessionOptions::new().context(&context).load_model(model.unwrap()).unwrap();
     let plan = session.plans.find(&Default::default(), &|_| false).unwrap();
@@ -67,11 +69,23 @@ fn sessions_of_one_context_share_its_copy_of_each_operator_name() {
 }
 
 #[test]
-fn retuning_one_session_leaves_another_as_it_was() {
-    let session = SessionOptions::new().load_model(model()).unwrap();
-    let tuning = |session: &Session| session.plans.scope.target().tuning();
-    let (before, mut other) = (tuning(&session), tuning(&session));
-    other.depth_block = 48;
-    let retuned = session.retuned(other).unwrap();
-    assert_eq!([tuning(&session), tuning(&retuned)], [before, other]);
+fn a_session_keeps_the_tuning_that_it_was_loaded_with() {
+    let load = || {
+        let text = r#"<opset_import: ["" : 21]> g (float[n] x) => (y) { y = Relu(x) }"#;
+        SessionOptions::new().load_model(crate::tools::from_text(text, None).unwrap()).unwrap()
+    };
+    let (usual, earlier, mut other) = (Tuning::current(), load(), Tuning::current());
+    other.parallel_elements += 1;
+    other.install();
+    let later = load();
+    usual.install();
+    let stored = crate::profile::tuning::stored(earlier.threads());
+    let tunings = [earlier, later].map(|session| session.plans.scope.target().tuning());
+    assert_eq!(tunings, [usual, other].map(|default| stored.unwrap_or(default)));
+}
+
+#[test]
+fn a_kernels_refused_memory_is_no_internal_error() {
+    let refused = contained::<()>(|| sardonyx_tensor::refuse(sardonyx_tensor::OutOfMemory { bytes: 7 }));
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::OutOfMemory);
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sardonyx_dim::Dim;
 use sardonyx_ir::model::{Function, Node, canonical_domain, domain_name};
 use sardonyx_ir::{Context, Descriptor, Error, Event, Inspection, Name, Result, Scope};
-use sardonyx_ir::{ShapeFunction, ShapesContext as Engine, is_internal};
+use sardonyx_ir::{Inference, ShapeFunction, is_internal};
 
 /// What is known about the values of a graph: their types and symbolic shapes, and how sizes are related.
 ///
@@ -14,7 +14,7 @@ use sardonyx_ir::{ShapeFunction, ShapesContext as Engine, is_internal};
 /// one size, and assumes nothing else. The empty domain and `ai.onnx` are the same throughout.
 #[derive(Clone)]
 pub struct ShapesContext {
-    pub(super) engine: Engine,
+    pub(super) engine: Inference,
     pub(super) children: BTreeMap<(usize, Name), ShapesContext>,
     /// The index of the next node that is inferred on its own.
     pub(super) next_index: usize,
@@ -40,10 +40,10 @@ impl ShapesContext {
 
     /// An empty context with the operators of `context`.
     pub fn with_operators(context: &Context) -> Self {
-        Self::around(Engine::inspecting(&Scope::new(context, context.executor_or_serial())))
+        Self::around(Inference::inspecting(&Scope::new(context, context.executor_or_serial())))
     }
 
-    fn around(engine: Engine) -> Self {
+    fn around(engine: Inference) -> Self {
         let mut context = Self { engine, children: BTreeMap::new(), next_index: 0, inputs: Vec::new() };
         context.adopt_children();
         context

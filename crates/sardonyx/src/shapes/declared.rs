@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sardonyx_dim::{Dim, Symbol};
 use sardonyx_ir::model::{AttributeValue, DeclaredDim, Graph, Model, Node, TensorType, Type, ValueInfo};
-use sardonyx_ir::{Descriptor, Name, NameMap, NameSet, Origin, ShapesContext as Engine};
+use sardonyx_ir::{Descriptor, Inference, Name, NameMap, NameSet, Origin};
 use sardonyx_ir::{declared_descriptor, declared_shape};
 
 use super::ShapesContext;
@@ -29,7 +29,7 @@ impl<'a> Declarations<'a> {
     }
 
     /// Gives the outputs of `node` that have no shape their declared one.
-    pub fn fill_in(&mut self, engine: &mut Engine, index: usize, node: &Node) {
+    pub fn fill_in(&mut self, engine: &mut Inference, index: usize, node: &Node) {
         for name in &node.outputs {
             let inferred = engine.describe(name);
             let is_open =
@@ -48,7 +48,7 @@ impl<'a> Declarations<'a> {
         }
     }
 
-    fn size(&mut self, engine: &mut Engine, declared: &DeclaredDim, value: &Name) -> Dim {
+    fn size(&mut self, engine: &mut Inference, declared: &DeclaredDim, value: &Name) -> Dim {
         match (declared, declared.name()) {
             (DeclaredDim::Size(size @ 0..), _) => Dim::from(*size),
             (_, Some(name)) => {
@@ -59,7 +59,7 @@ impl<'a> Declarations<'a> {
     }
 
     /// Renames each symbol that inference made after the first unused name that is declared for it.
-    pub fn lend_names(&self, engine: &mut Engine) {
+    pub fn lend_names(&self, engine: &mut Inference) {
         let mut names = HashMap::new();
         for value in &self.in_order {
             let inferred = engine.describe(&value.name).shape().unwrap_or_default().to_vec();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sardonyx_dim::{Dim, Symbol};
 use sardonyx_exec::{Plan, Usage, byte_formula};
 use sardonyx_ir::model::ValueInfo;
-use sardonyx_ir::{Assume, Descriptor, ErrorKind, Name, Origin, Result, ShapesContext as Engine, name_stem};
+use sardonyx_ir::{Assume, Descriptor, ErrorKind, Inference, Name, Origin, Result, name_stem};
 use sardonyx_ir::{bail, ensure, error, is_internal, quoted, unknown_name};
 
 use crate::Session;
@@ -129,7 +129,7 @@ impl Session {
     }
 
     fn open_inputs(&self, dims: &[(&str, usize)]) -> Result<(OpenInputs, HashMap<String, i64>)> {
-        let mut engine = Engine::new(&self.plans.scope, Assume::Names);
+        let mut engine = Inference::new(&self.plans.scope, Assume::Names);
         engine.declare_inputs(self.inputs())?;
         let mut inputs = OpenInputs { shapes: Vec::new(), dims: Vec::new() };
         for ValueInfo { name, .. } in self.inputs() {
@@ -194,7 +194,7 @@ impl Session {
 
     /// Finds or makes the plan that a run on these shapes would use, and lays that run out.
     fn lay_out(&self, shapes: &[Vec<i64>], given: &HashMap<String, i64>) -> Result<(Arc<Plan>, Usage)> {
-        let sample = |engine: &Engine, declared: &[ValueInfo]| {
+        let sample = |engine: &Inference, declared: &[ValueInfo]| {
             let axes = declared.iter().zip(shapes).flat_map(|(input, shape)| {
                 engine.origins(&input.name).iter().filter_map(move |(symbol, origin)| match origin {
                     Origin::Axis(axis) => Some((symbol.clone(), shape[*axis])),

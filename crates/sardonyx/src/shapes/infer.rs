@@ -2,7 +2,7 @@
 
 use sardonyx_ir::claims::try_claim_model;
 use sardonyx_ir::model::{Graph, Model, Node, ValueInfo};
-use sardonyx_ir::{Descriptor, ErrorKind, Name, Result, ShapesContext as Engine, execution_order};
+use sardonyx_ir::{Descriptor, ErrorKind, Inference, Name, Result, execution_order};
 
 use super::ShapesContext;
 use super::declared::Declarations;
@@ -76,7 +76,7 @@ impl ShapesContext {
 
         let mut declarations =
             if options.use_declared { Declarations::of(graph) } else { Default::default() };
-        let mut infer = |engine: &mut Engine, order: &[usize], keep_going: bool| {
+        let mut infer = |engine: &mut Inference, order: &[usize], keep_going: bool| {
             order.iter().try_for_each(|&index| {
                 infer_or_skip(engine, index, &graph.nodes[index], keep_going)?;
                 declarations.fill_in(engine, index, &graph.nodes[index]);
@@ -105,7 +105,7 @@ impl ShapesContext {
     }
 }
 
-fn infer_or_skip(engine: &mut Engine, index: usize, node: &Node, keep_going: bool) -> Result<()> {
+fn infer_or_skip(engine: &mut Inference, index: usize, node: &Node, keep_going: bool) -> Result<()> {
     match engine.infer_node_at(index, node) {
         Err(error) if keep_going && error.kind() == ErrorKind::InvalidModel => {
             engine.inspection_mut().skipped.push(error);

@@ -6,7 +6,7 @@ use sardonyx_dim::Dim;
 use sardonyx_ir::claims::try_claim_model;
 use sardonyx_ir::model::{DeclaredDim, Graph, Model, Node, Type, ValueInfo};
 use sardonyx_ir::{Assume, Context, Descriptor, Diagnostic, Error, ErrorKind, Form, Name, NameSet, Scope};
-use sardonyx_ir::{Severity, ShapedNode, ShapesContext, error, execution_order, reads};
+use sardonyx_ir::{Inference, Severity, ShapedNode, error, execution_order, reads};
 
 use super::conformity::{Scrutiny, missing_imports, opset_conflicts, unknown_attributes};
 use crate::session::{contained, require_opsets};
@@ -17,7 +17,7 @@ use crate::session::{contained, require_opsets};
 pub fn check(model: &Model, context: &Context) -> Vec<Diagnostic> {
     let mut scope = Scope::new(context, context.executor_or_serial());
     let room = try_claim_model(model).map(|()| scope.import(model));
-    let shapes = ShapesContext::new(&scope, Assume::Nothing);
+    let shapes = Inference::new(&scope, Assume::Nothing);
     let mut checker = Checker { context, shapes, found: Vec::new() };
     if let Err(error) = room.and_then(|()| require_opsets(model)) {
         checker.report(Severity::Error, error);
@@ -61,7 +61,7 @@ pub(super) fn located(error: Error, path: &Path) -> Error {
 
 struct Checker<'a> {
     context: &'a Context,
-    shapes: ShapesContext,
+    shapes: Inference,
     found: Vec<Diagnostic>,
 }
 
@@ -226,7 +226,7 @@ impl Checker<'_> {
     }
 }
 
-fn computed_as_unknown(nodes: &[Node], shapes: &mut ShapesContext) {
+fn computed_as_unknown(nodes: &[Node], shapes: &mut Inference) {
     nodes
         .iter()
         .flat_map(|node| &node.outputs)

@@ -3,7 +3,7 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::claims::{try_claim_model, try_copy};
 use sardonyx_ir::model::{DeclaredDim, Graph, Model, TensorType, Type, ValueInfo};
-use sardonyx_ir::{Assume, Context, Name, NameSet, Result, Scope, ShapesContext, error, reads, unknown_name};
+use sardonyx_ir::{Assume, Context, Inference, Name, NameSet, Result, Scope, error, reads, unknown_name};
 
 /// Fails, with the nearest name, unless the graph defines `name`.
 pub(crate) fn require_value(graph: &Graph, name: &str) -> Result<()> {
@@ -23,7 +23,7 @@ pub fn extract(model: &Model, inputs: &[&str], outputs: &[&str], context: &Conte
     inputs.iter().chain(outputs).try_for_each(|name| require_value(whole, name))?;
     let mut scope = Scope::new(context, context.executor_or_serial());
     scope.import(model);
-    let mut shapes = ShapesContext::new(&scope, Assume::Names);
+    let mut shapes = Inference::new(&scope, Assume::Names);
     shapes.declare_inputs(&whole.inputs)?;
     let shapes = contained(|| {
         shapes.infer_graph(whole, whole.inputs.iter().map(|x| x.name.clone()).collect(), false)

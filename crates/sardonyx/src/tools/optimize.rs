@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use sardonyx_ir::claims::try_copy;
 use sardonyx_ir::model::{DeclaredDim, Model, Type};
-use sardonyx_ir::{Action, ActionHandler, ActionKind, Assume, Context, Result, Scope, ShapesContext};
+use sardonyx_ir::{Action, ActionHandler, ActionKind, Assume, Context, Inference, Result, Scope};
 
 use crate::SessionOptions;
 use crate::session::{contained, require_opsets};
@@ -77,7 +77,7 @@ pub fn optimize(model: &Model, options: &OptimizeOptions) -> Result<Optimized> {
 }
 
 fn fix_dims(model: &mut Model, dims: &[(String, usize)], scope: &Scope) -> Result<()> {
-    let (graph, mut shapes) = (&mut model.graph, ShapesContext::new(scope, Assume::Names));
+    let (graph, mut shapes) = (&mut model.graph, Inference::new(scope, Assume::Names));
     shapes.declare_inputs(&graph.inputs)?;
     shapes.require_dims(&graph.inputs, dims.iter().map(|(name, _)| name.as_str()))?;
     for info in graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.value_info) {

@@ -28,10 +28,10 @@ struct Bifurcation {
 impl Bifurcation {
     /// The place in `source` after the last few `tokens`, or -1 if they are not there exactly once.
     fn next_match(self, source: &[i64], tokens: &[i64]) -> i64 {
-        let (mut patience, mut found) = (Patience::default(), -1);
+        let (mut cancel_check, mut found) = (CancelCheck::default(), -1);
         for len in self.shortest..=self.longest.min(tokens.len()) {
             let suffix = &tokens[tokens.len() - len..];
-            let windows = patience.during(len, source.windows(len).zip(len..));
+            let windows = cancel_check.during(len, source.windows(len).zip(len..));
             let mut ends = windows.filter(|(window, _)| *window == suffix).map(|(_, end)| end);
             let Some(end) = ends.next() else { break };
             found = if ends.next().is_some() { -1 } else { end as i64 };

@@ -122,7 +122,8 @@ impl RoiAlign {
             unit,
             copy_grain(16 * unit),
             |first, y| {
-                let (mut down, mut across, mut patience) = (Vec::new(), Vec::new(), Patience::default());
+                let (mut down, mut across, mut cancel_check) =
+                    (Vec::new(), Vec::new(), CancelCheck::default());
                 for (index, y) in (first..).zip(y.chunks_exact_mut(unit)) {
                     let region = &regions[4 * index..];
                     let (tall, wide) = (
@@ -132,7 +133,7 @@ impl RoiAlign {
                     let planes = x[images[index] as usize * shape[1] * plane..].chunks_exact(plane);
                     for (plane, y) in planes.zip(y.chunks_exact_mut(bins)) {
                         for (row, y) in y.chunks_exact_mut(self.bins[1]).enumerate() {
-                            for (column, y) in patience.during(8 * tall * wide, y).enumerate() {
+                            for (column, y) in cancel_check.during(8 * tall * wide, y).enumerate() {
                                 *y = self.pool(
                                     plane,
                                     shape[3],
@@ -198,7 +199,7 @@ impl MaxRoiPool {
             copy_grain(16 * bins),
             |first, y| {
                 for (index, y) in
-                    Patience::default().during(plane + bins, (first..).zip(y.chunks_exact_mut(bins)))
+                    CancelCheck::default().during(plane + bins, (first..).zip(y.chunks_exact_mut(bins)))
                 {
                     let region = &regions[index / shape[1] * 5..];
                     let x = &x[(region[0].as_f64() as usize * shape[1] + index % shape[1]) * plane..];

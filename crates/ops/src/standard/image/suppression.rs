@@ -97,9 +97,9 @@ impl Limits {
         let mut candidates =
             BinaryHeap::from(try_collect(passes.map(|(at, &score)| (rank(score), Reverse(at))))?);
         let (mut picked, mut extents) = (Vec::new(), Vec::new());
-        let mut patience = Patience::default();
+        let mut cancel_check = CancelCheck::default();
         while picked.len() < self.most
-            && patience.allows(8 * picked.len())
+            && cancel_check.allows(8 * picked.len())
             && let Some((_, Reverse(at))) = candidates.pop()
         {
             let extent = self.extent(boxes[at]);

@@ -18,10 +18,10 @@ impl Op for Det {
         let (scratch, side) = (cx.scratch(DType::F64, side * side), cx.param(side));
         by_real!(cx.dtype(0)?, T => cx.kernel(move |io| {
             let (mut matrices, matrix) = (io.read::<T>(0)?.iter(), io.scratch::<f64>(scratch)?);
-            let mut patience = Patience::default();
+            let mut cancel_check = CancelCheck::default();
             for result in io.write::<T>(0)? {
                 matrix.iter_mut().zip(&mut matrices).for_each(|(to, from)| *to = from.as_f64());
-                *result = T::from_f64(eliminate(matrix, io.param(side) as usize, &mut patience));
+                *result = T::from_f64(eliminate(matrix, io.param(side) as usize, &mut cancel_check));
             }
             Ok(())
         }))
@@ -47,9 +47,9 @@ pub(crate) fn choose_pivot(matrix: &mut [f64], width: usize, column: usize) -> b
 }
 
 /// The determinant by Gaussian elimination with partial pivoting, which destroys `matrix`.
-fn eliminate(matrix: &mut [f64], side: usize, patience: &mut Patience) -> f64 {
+fn eliminate(matrix: &mut [f64], side: usize, cancel_check: &mut CancelCheck) -> f64 {
     let mut determinant = 1.0;
-    for column in patience.during(side * side, 0..side) {
+    for column in cancel_check.during(side * side, 0..side) {
         if choose_pivot(matrix, side, column) {
             determinant = -determinant;
         }

@@ -31,7 +31,7 @@ impl LocalResponse {
             [f64::from(self.alpha) / self.size as f64, self.beta.into(), self.bias.into()].map(T::from_f64);
         let cost = plane * self.size.min(channels);
         io.executor().parallel_chunks("lrn", io.write::<T>(0)?, plane, GRAIN / 8 / plane, |first, chunk| {
-            for (index, y) in Patience::default().during(cost, (first..).zip(chunk.chunks_mut(plane))) {
+            for (index, y) in CancelCheck::default().during(cost, (first..).zip(chunk.chunks_mut(plane))) {
                 let channel = index % channels;
                 let (below, above) =
                     (channel.min((self.size - 1) / 2), (channels - 1 - channel).min(self.size / 2));

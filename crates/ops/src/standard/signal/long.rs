@@ -116,7 +116,7 @@ pub(super) enum Long<T> {
 
 /// Calls `change` with each of `values` and its index, unless the run is cancelled.
 fn update<T>(values: &mut [T], mut change: impl FnMut(usize, &mut T)) -> Result<()> {
-    Patience::default()
+    CancelCheck::default()
         .during(8, values.iter_mut().enumerate())
         .for_each(|(index, value)| change(index, value));
     check_cancelled()

@@ -150,9 +150,9 @@ impl<T: Precision> Transform<T> {
             let mut buffer = try_filled(Complex::default(), length + plan.get_inplace_scratch_len())
                 .unwrap_or_else(refuse);
             let ((line, scratch), mut precise) = (buffer.split_at_mut(length), Vec::new());
-            let mut patience = Patience::default();
+            let mut cancel_check = CancelCheck::default();
             for (outer, y) in (first..).zip(chunk.chunks_mut(block)) {
-                for column in patience.during(16 * length, 0..lines.inner) {
+                for column in cancel_check.during(16 * length, 0..lines.inner) {
                     line.fill(Complex::default());
                     signal.load(outer, column, line);
                     plan.process_with_scratch(line, scratch);

@@ -49,7 +49,11 @@ impl Pattern {
 
     /// Starts a series of searches.
     pub fn searcher(&self) -> Searcher<'_> {
-        Searcher { automaton: &self.automaton, cache: self.caches.get(), patience: Patience::default() }
+        Searcher {
+            automaton: &self.automaton,
+            cache: self.caches.get(),
+            cancel_check: CancelCheck::default(),
+        }
     }
 }
 
@@ -57,7 +61,7 @@ impl Pattern {
 pub(crate) struct Searcher<'a> {
     automaton: &'a DFA,
     cache: PoolGuard<'a, Cache, NewCache>,
-    patience: Patience,
+    cancel_check: CancelCheck,
 }
 
 impl Searcher<'_> {
@@ -84,7 +88,7 @@ impl Searcher<'_> {
         // A byte that leads to a new state may visit the whole pattern.
         let most_work = automaton.get_nfa().states().len();
         for (position, byte) in (start..).zip(text[start..].bytes()) {
-            if !self.patience.allows(most_work) {
+            if !self.cancel_check.allows(most_work) {
                 check_cancelled()?;
             }
             state = automaton.next_state(cache, state, byte).map_err(failure)?;

@@ -81,9 +81,9 @@ impl TfIdfVectorizer {
 }
 
 impl Vocabulary {
-    fn count(&self, tokens: &[i64], counts: &mut [f32], patience: &mut Patience) {
+    fn count(&self, tokens: &[i64], counts: &mut [f32], cancel_check: &mut CancelCheck) {
         let cost = (self.most_skipped.min(tokens.len()) + 1).saturating_mul(self.longest);
-        for start in patience.during(cost, 0..tokens.len()) {
+        for start in cancel_check.during(cost, 0..tokens.len()) {
             for step in 1..=self.most_skipped.min(tokens.len() - start - 1) + 1 {
                 let mut node = 0;
                 for (index, &token) in tokens[start..].iter().step_by(step).take(self.longest).enumerate() {
@@ -124,10 +124,10 @@ impl Op for TfIdfVectorizer {
                 None => to_ints(x)?,
             };
             y.fill(0.0);
-            let mut patience = Patience::default();
+            let mut cancel_check = CancelCheck::default();
             let rows = tokens.chunks(x.shape().last().map_or(1, |&length| length.max(1)));
             rows.zip(y.chunks_exact_mut(vocabulary.width))
-                .for_each(|(tokens, counts)| vocabulary.count(tokens, counts, &mut patience));
+                .for_each(|(tokens, counts)| vocabulary.count(tokens, counts, &mut cancel_check));
             Ok(())
         })
     }

@@ -24,7 +24,7 @@ pub(super) fn register(dialect: &mut Dialect) {
 /// The tokens that would make the last `size` tokens of a sequence repeat earlier ones.
 fn repeating<T: Copy + PartialEq>(sequence: &[T], size: usize, mut forbid: impl FnMut(T)) {
     let Some(start) = sequence.len().checked_sub(size).filter(|_| size > 0) else { return };
-    for run in Patience::default().during(size, sequence.windows(size)) {
+    for run in CancelCheck::default().during(size, sequence.windows(size)) {
         if run[..size - 1] == sequence[start + 1..] {
             forbid(run[size - 1]);
         }

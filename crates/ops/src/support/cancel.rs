@@ -5,12 +5,12 @@ use sardonyx_cpu::Cancel;
 /// Looks for a cancellation about once per millisecond of work. A kernel that it stops may simply return,
 /// since the runner checks again and discards the outputs.
 #[derive(Default)]
-pub struct Patience {
+pub struct CancelCheck {
     spent: usize,
     has_ended: bool,
 }
 
-impl Patience {
+impl CancelCheck {
     /// Whether to go on and do about `operations` more.
     #[inline]
     pub fn allows(&mut self, operations: usize) -> bool {
