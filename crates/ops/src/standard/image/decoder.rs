@@ -2,6 +2,7 @@
 
 use std::io::Cursor;
 
+use image::buffer::ConvertBuffer;
 use image::{DynamicImage, ImageDecoder as _, ImageReader, ImageResult, Limits, RgbImage};
 
 use crate::support::prelude::*;
@@ -64,7 +65,13 @@ fn decode(file: &[u8]) -> ImageResult<RgbImage> {
     limits.reserve(decoder.total_bytes())?;
     // Beside its result, a decoder may hold wider coefficients, and the conversion a copy.
     claim(4 * decoder.total_bytes() as usize);
-    Ok(DynamicImage::from_decoder(decoder)?.into_rgb8())
+    // `into_rgb8` would do for all, but it is compiled with the `image` crate, which release builds do not optimise.
+    Ok(match DynamicImage::from_decoder(decoder)? {
+        DynamicImage::ImageLuma8(image) => image.convert(),
+        DynamicImage::ImageLumaA8(image) => image.convert(),
+        DynamicImage::ImageRgba8(image) => image.convert(),
+        other => other.into_rgb8(),
+    })
 }
 
 /// The brightness by ITU-R BT.601.
