@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Tries to break Sardonyx, and measures how it shares a machine: `stress.py [CHECK[=COUNT]...]`.
 
-By default it makes every check but `graphs`. The last three are timed, so they need a release build and a
+By default it makes every check but `graphs`. `overruns` and the last three are timed, so they need a release build and a
 quiet machine. The exit status is 1 unless every check meets its target.
 """
 
@@ -48,6 +48,15 @@ def mutants(count=20_000):
     with contextlib.redirect_stdout(sys.stderr):
         groups = by_operator(all_examples())
     return on_every_core(lambda seed: exercise(seed, groups), count)
+
+
+def overruns(count=20_000):
+    from inflation import keep_limits
+    from mutations import all_examples, by_operator
+
+    with contextlib.redirect_stdout(sys.stderr):
+        groups = by_operator(all_examples())
+    return on_every_core(lambda seed: keep_limits(seed, groups), count)
 
 
 def graphs(count=50_000):
@@ -146,7 +155,10 @@ def contention(count=5):
 
 
 def main():
-    checks = {check.__name__: check for check in [mutants, graphs, threads, cancellation, idle, contention]}
+    checks = {
+        check.__name__: check
+        for check in [mutants, overruns, graphs, threads, cancellation, idle, contention]
+    }
     asked = [
         argument.partition("=") for argument in sys.argv[1:] or [name for name in checks if name != "graphs"]
     ]

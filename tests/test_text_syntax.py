@@ -47,7 +47,10 @@ def test_the_standards_models_survive_printing_and_either_parser(batch):
 def test_what_the_standard_prints_is_read():
     model, feed = one_node("Gemm", normal(2, 3), normal(4, 3), constant=[1], transB=1, alpha=0.5)
     parsed = models.from_text(onnx.printer.to_text(model))
-    assert_same(session(onnx.load_from_string(parsed.SerializeToString())).run(None, feed), session(model).run(None, feed))
+    assert_same(
+        session(onnx.load_from_string(parsed.SerializeToString())).run(None, feed),
+        session(model).run(None, feed),
+    )
 
 
 def test_text_files_serve_wherever_models_do(tmp_path):
@@ -75,5 +78,7 @@ def test_a_given_format_counts_over_the_extension(name, format, tmp_path):
 
 def test_bad_text_is_located(tmp_path):
     (path := tmp_path / "model.onnxtxt").write_text("g (float x) => (y) {\n  y = Relu(x\n}")
-    with pytest.raises(errors.InvalidProtobuf, match="model.onnxtxt: line 3, column 1: expected `,` or `\\)`"):
+    with pytest.raises(
+        errors.InvalidProtobuf, match="model.onnxtxt: line 3, column 1: expected `,` or `\\)`"
+    ):
         session(path)

@@ -60,7 +60,9 @@ def _onnx() -> Any:
     try:
         return import_module("onnx")
     except ImportError:
-        raise InvalidArgument("this format needs the `onnx` package; 'protobuf' and 'onnxtxt' do not") from None
+        raise InvalidArgument(
+            "this format needs the `onnx` package; 'protobuf' and 'onnxtxt' do not"
+        ) from None
 
 
 def load(
@@ -79,7 +81,9 @@ def load(
         model = Model._load(f)
     else:
         data = Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read()
-        model = Model._parse(data, folder) if format == "protobuf" else Model._from_text(data.decode(), folder)
+        model = (
+            Model._parse(data, folder) if format == "protobuf" else Model._from_text(data.decode(), folder)
+        )
     model._take_external_data(load_external_data and folder is not None)
     return model
 
