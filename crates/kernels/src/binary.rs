@@ -53,7 +53,11 @@ impl Side {
 }
 
 vectorized! {
-    /// Applies a function to a block. The grids must hold it; each input is `to` or disjoint from it.
+    /// Applies a function to a block.
+    ///
+    /// # Safety
+    /// Each grid must hold `rows` by `columns` elements, or one for each row if it is a splat. Each input must be `to`
+    /// itself or disjoint from it, and no other thread may touch the block of `to`.
     pub(crate) unsafe fn zip_rows<V>(function: Binary, a: &Side, b: &Side, to: Grid, rows: usize, columns: usize) {
         let (a, b) = (*a, *b);
         macro_rules! zip {
@@ -140,7 +144,10 @@ impl Broadcast {
         body(&Self { function, sides, output });
     }
 
-    /// Computes some elements. They must be within the output, and no other thread may be at them.
+    /// Computes some elements.
+    ///
+    /// # Safety
+    /// The elements must be within the output, and no other thread may touch them.
     pub unsafe fn compute(&self, cpu: Cpu, mut elements: Range<usize>) {
         let width = self.output.stride;
         while !elements.is_empty() {

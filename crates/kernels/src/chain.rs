@@ -160,7 +160,11 @@ impl Elementwise {
 }
 
 impl Call<'_> {
-    /// Computes some elements of the output, which no other thread is at.
+    /// Computes some elements of the output.
+    ///
+    /// # Safety
+    /// The operands must have passed [`Chain::check`]. The elements must be within the output, and no other thread may
+    /// touch them.
     unsafe fn run(&self, mut elements: Range<usize>) {
         let ([_, height, width], Chain { links, slots }) = (self.sizes, self.chain);
         let memory = Scratch::<f32>::new(slots.iter().max().map_or(0, |most| most + 1) * BLOCK);

@@ -117,6 +117,9 @@ impl Elementwise {
 
 vectorized! {
     /// Fills `to` from as many `f16`, or with `brain` as many `bf16`.
+    ///
+    /// # Safety
+    /// `from` must be aligned and readable for `to.len()` elements.
     pub(crate) unsafe fn widen<V>(brain: bool, from: *const u16, to: &mut [f32]) {
         let mut tail = [0; MAX_LANES];
         // SAFETY: the caller vouches for `from`; a partial vector is read through `tail`.
@@ -134,6 +137,9 @@ vectorized! {
 
 vectorized! {
     /// Writes `from` as so many `f16`, or with `brain` as `bf16`.
+    ///
+    /// # Safety
+    /// `to` must be aligned and writable for `from.len()` elements.
     pub(crate) unsafe fn narrow<V>(brain: bool, from: &[f32], to: *mut u16) {
         if brain {
             for (i, value) in from.iter().enumerate() {

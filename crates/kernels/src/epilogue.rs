@@ -98,7 +98,9 @@ impl CheckedEpilogue {
     }
 
     /// Applies the head to a tile of sums at the given element, which has `columns` [live](live_lanes) columns.
-    /// The tile must be within the checked extent.
+    ///
+    /// # Safety
+    /// The live columns must be within the checked extent, and so must all `R` rows if there is a residual.
     #[inline(always)]
     pub unsafe fn head<V: Vector, const R: usize, const W: usize>(
         &self,
@@ -137,6 +139,10 @@ impl CheckedEpilogue {
     }
 
     /// Applies the head to the first `rows` rows of a tile one vector wide, and stores them from the origin of `to`.
+    ///
+    /// # Safety
+    /// `rows` must be at most `R`, and `count` at most a vector. That block must be writable at the origin of `to`, and
+    /// be within the checked extent when placed at row `top` and column `first`.
     #[inline(always)]
     pub unsafe fn store_line<V: Vector, const R: usize>(
         &self,
@@ -164,7 +170,10 @@ impl CheckedEpilogue {
         }
     }
 
-    /// Finishes a block of sums into the output, which may be the same memory.
+    /// Applies the whole epilogue to a block of sums, into the output.
+    ///
+    /// # Safety
+    /// That of [`head_rows`].
     pub unsafe fn apply(&self, cpu: Cpu, sums: Grid, to: Grid, rows: usize, columns: usize) {
         // SAFETY: the caller vouches for both blocks.
         unsafe {
@@ -179,6 +188,10 @@ impl CheckedEpilogue {
     }
 
     /// Applies the tail in place to a block of the output, whose origin is that of `self`.
+    ///
+    /// # Safety
+    /// `block` must be readable and writable for `rows` by `columns` elements, which must be within the checked extent.
+    /// No other thread may touch them, and they must not overlap the epilogue's operands.
     #[inline(always)]
     pub unsafe fn tail(&self, cpu: Cpu, block: Grid, rows: usize, columns: usize) {
         // SAFETY: the caller's contract.
@@ -186,6 +199,9 @@ impl CheckedEpilogue {
     }
 
     /// Like [`Self::tail`], for the block at the given element of `output`.
+    ///
+    /// # Safety
+    /// That of [`Self::tail`], for the block at row `top` and column `first` of both `output` and the epilogue.
     #[inline(always)]
     pub unsafe fn tail_at(
         &self,
@@ -202,6 +218,8 @@ impl CheckedEpilogue {
         }
     }
 
+    /// # Safety
+    /// That of [`Self::tail_at`], but the origin of `block` is already at row `top` and column `first`.
     unsafe fn run_tail(&self, cpu: Cpu, [top, first]: [usize; 2], block: Grid, rows: usize, columns: usize) {
         // SAFETY: the caller vouches for the block, and the operands cover it.
         unsafe {
@@ -226,7 +244,11 @@ impl CheckedEpilogue {
 }
 
 vectorized! {
-    /// Applies the head to a block of sums. The grids must hold it, and be the same or disjoint.
+    /// Applies the head to a block of sums.
+    ///
+    /// # Safety
+    /// Both grids must hold `rows` by `columns` elements, within the epilogue's checked extent, and be the same or
+    /// disjoint. No other thread may touch the block of `to`.
     pub(crate) unsafe fn head_rows<V>(epilogue: &CheckedEpilogue, sums: Grid, to: Grid, rows: usize, columns: usize) {
         let epilogue = *epilogue;
         let whole = columns / (4 * V::LANES) * (4 * V::LANES);

@@ -93,6 +93,10 @@ impl Normalize {
 
 vectorized! {
     /// Writes the mean of each column of a block, and then the sum of its squared deviations.
+    ///
+    /// # Safety
+    /// `block` must be readable for `rows` by `columns` elements, with at least one row. `to` must be writable for
+    /// `2 * columns` elements, which no other thread touches.
     unsafe fn column_moments<V>(block: Grid, rows: usize, columns: usize, to: *mut f32) {
         // SAFETY: the caller vouches for the block and for the room.
         each_vector!(V, columns, |at, count| unsafe {

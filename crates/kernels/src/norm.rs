@@ -96,6 +96,9 @@ impl Normalize {
 }
 
 vectorized! {
+    /// # Safety
+    /// The call must have been checked, and `rows` must be among its own. No other thread may touch those rows of its
+    /// outputs.
     unsafe fn normalize_rows<V>(call: &Call, rows: std::ops::Range<usize>) {
         let Call { len, residual, scale, bias, .. } = *call;
         for row in rows {

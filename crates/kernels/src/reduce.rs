@@ -166,7 +166,11 @@ vectorized! {
 }
 
 vectorized! {
-    /// Reduces up to `WAYS` vectors of columns. The pointers must be valid for them.
+    /// Reduces up to `WAYS` vectors of columns.
+    ///
+    /// # Safety
+    /// `from` must be readable for `rows` by `columns` elements. `to` must be writable for `columns` elements, which no
+    /// other thread touches.
     unsafe fn reduce_columns<V>(reduction: Reduction, from: Grid, rows: usize, columns: usize, to: *mut f32) {
         let mut counts = [0; WAYS];
         for (way, count) in counts.iter_mut().enumerate() {

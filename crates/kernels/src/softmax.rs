@@ -59,6 +59,9 @@ impl Softmax {
 }
 
 /// The largest element of a row. A NaN may be overlooked; it spoils the sum of exponentials anyway.
+///
+/// # Safety
+/// `row` must be readable for `len` elements.
 #[inline(always)]
 pub(crate) unsafe fn row_peak<V: Vector>(row: *const f32, len: usize) -> f32 {
     let lowest = V::splat(f32::NEG_INFINITY);
@@ -77,6 +80,9 @@ pub(crate) unsafe fn row_peak<V: Vector>(row: *const f32, len: usize) -> f32 {
 }
 
 /// Writes `exp(x − peak)` for a row, and returns the sum.
+///
+/// # Safety
+/// `from` must be readable and `to` writable for `len` elements, and the two must be the same or disjoint.
 #[inline(always)]
 unsafe fn exponentiate<V: Vector>(from: *const f32, to: *mut f32, len: usize, peak: f32) -> f32 {
     Reduction::Sum.over(
@@ -93,6 +99,9 @@ unsafe fn exponentiate<V: Vector>(from: *const f32, to: *mut f32, len: usize, pe
 
 /// The logarithm of the sum of `exp(x − peak)` over a row. Terms of 1 are counted apart, so that they do
 /// not swallow the small ones, which are all that the peak's own log-probability consists of.
+///
+/// # Safety
+/// `row` must be readable for `len` elements.
 #[inline(always)]
 unsafe fn log_sum<V: Vector>(row: *const f32, len: usize, peak: f32) -> f32 {
     let (one, mut ones) = (V::splat(1.0), V::zero());
@@ -111,7 +120,10 @@ unsafe fn log_sum<V: Vector>(row: *const f32, len: usize, peak: f32) -> f32 {
 }
 
 vectorized! {
-    /// The pointers must hold the rows, and be the same or disjoint.
+    /// Takes the softmax, or its logarithm, of dense rows.
+    ///
+    /// # Safety
+    /// `from` must be readable and `to` writable for `rows * len` elements, and the two must be the same or disjoint.
     unsafe fn softmax_rows<V>(logarithm: bool, from: *const f32, to: *mut f32, rows: usize, len: usize) {
         for row in 0..rows {
             // SAFETY: the caller's contract.

@@ -166,7 +166,11 @@ fn simplify<'a>(given: &mut dyn Iterator<Item = CopyAxis>, axes: &'a mut [CopyAx
     &mut axes[..kept]
 }
 
-/// Copies a plane element by element, or row by row. Both pointers must be valid for it.
+/// Copies a plane element by element, or row by row.
+///
+/// # Safety
+/// Both pointers must be aligned, and valid for every element that the axes reach. The source and the destination must
+/// not overlap, and no other thread may touch the destination's elements.
 #[inline(always)]
 unsafe fn copy_plane<T: Copy>(from: *const T, to: *mut T, rows: CopyAxis, columns: CopyAxis) {
     let (rows, columns) =
@@ -187,6 +191,9 @@ unsafe fn copy_plane<T: Copy>(from: *const T, to: *mut T, rows: CopyAxis, column
 
 vectorized! {
     /// [`copy_plane`] for 32-bit elements, in vectors where the strides allow.
+    ///
+    /// # Safety
+    /// That of [`copy_plane`].
     unsafe fn copy_words<V>(from: *const f32, to: *mut f32, rows: &CopyAxis, columns: &CopyAxis) {
         let (rows, columns) = (*rows, *columns);
         // SAFETY: every access is to an element of the plane.
@@ -215,7 +222,11 @@ vectorized! {
     }
 }
 
-/// Copies a matrix whose columns are `column_stride` apart into rows. Both must be valid and disjoint.
+/// Copies a matrix whose columns are `column_stride` apart into rows.
+///
+/// # Safety
+/// `from` must be readable and `to` writable for `rows` by `columns` elements at their strides. The two must not
+/// overlap, and no other thread may touch those of `to`.
 pub(crate) unsafe fn copy_matrix(
     cpu: Cpu,
     from: Grid,

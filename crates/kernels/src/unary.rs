@@ -85,7 +85,11 @@ impl Unary {
 }
 
 vectorized! {
-    /// Applies a function to a block. The grids must hold it, and be the same or disjoint.
+    /// Applies a function to a block.
+    ///
+    /// # Safety
+    /// Both grids must hold `rows` by `columns` elements, and be the same or disjoint. No other thread may touch the
+    /// block of `to`.
     pub(crate) unsafe fn map_rows<V>(function: Unary, from: Grid, to: Grid, rows: usize, columns: usize) {
         let dense = from.stride == columns && to.stride == columns;
         let (rows, columns) = if dense { (1, rows * columns) } else { (rows, columns) };

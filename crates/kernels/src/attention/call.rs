@@ -67,7 +67,11 @@ impl Call<'_> {
         self.spec.value_size.next_multiple_of(self.cpu.panel_width())
     }
 
-    /// Computes the output, which must not be empty. The operands must have been checked.
+    /// Computes the whole output.
+    ///
+    /// # Safety
+    /// The operands, the masks and the output must have been checked against `spec`, as `Attention::attend` does, and
+    /// the output must not be empty.
     pub unsafe fn run(&self, executor: &Executor) {
         let (spec, padded) = (self.spec, self.padded());
         let (heads, rows) = (spec.batch * spec.key_heads, spec.queries * self.group());
@@ -169,7 +173,11 @@ impl Call<'_> {
         [block, block.wrapping_add(self.blocks().1 * self.spec.head_size)]
     }
 
-    /// Packs the sides of a block at `to`, which must have room.
+    /// Packs the two sides of a block of keys at `to`.
+    ///
+    /// # Safety
+    /// The sides must be those that [`Self::sides`] gives for at most one block of a checked call. `to` must be
+    /// writable for `room * (head_size + padded)` elements, where `room` is the second result of [`Self::blocks`].
     unsafe fn pack(&self, [key, value]: [Matrix; 2], to: *mut f32) {
         let (to, width) = (self.packed_sides(to), self.cpu.panel_width());
         // A few rows at a time, so that each is fetched once.
@@ -191,6 +199,9 @@ impl Call<'_> {
     }
 
     /// Attends to each span of keys separately, and then merges the softmaxes.
+    ///
+    /// # Safety
+    /// That of [`Self::run`]. `rows` must be the number of rows of one key head, and at most [`BAND`].
     unsafe fn run_in_spans(&self, executor: &Executor, rows: usize, span: usize, grain: usize) {
         let (spec, padded) = (self.spec, self.padded());
         let (heads, spans) = (spec.batch * spec.key_heads, spec.keys.div_ceil(span));
@@ -241,6 +252,11 @@ impl Call<'_> {
     }
 
     /// Attends with whole bands of the rows of one key head of the batch to the keys in `span`.
+    ///
+    /// # Safety
+    /// That of [`Self::run`]. `head` and `range` must be the call's, `range` not empty, and `band` at most [`BAND`].
+    /// The workspace must have a state and a padded row of totals for each row, which no other thread touches. If it
+    /// has prepacked blocks, they must be all of this head's, and `span` must start at zero.
     unsafe fn attend(
         &self,
         head: usize,
@@ -289,6 +305,11 @@ impl Call<'_> {
     }
 
     /// Adds a block of keys to the softmax and the weighted values of a band.
+    ///
+    /// # Safety
+    /// That of [`Self::run`]. `band` must be 1 to [`BAND`] of the call's rows, and the sides must hold the block
+    /// `keys`. For each row, `scores` must have room for the block in whole panels and a vector more, and `totals` must
+    /// hold a padded row.
     unsafe fn absorb(
         &self,
         band: &mut [Row],

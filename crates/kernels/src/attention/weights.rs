@@ -24,6 +24,10 @@ pub(super) fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
 }
 
 /// Applies the cap and the mask to `len` scores, the first of which has the given index in the mask.
+///
+/// # Safety
+/// `line` must be readable and writable for `len` scores. The call must have been checked, and the `len` keys from
+/// `first` on must be within its shape.
 #[inline(always)]
 unsafe fn adjust<V: Vector>(call: &Call, line: *mut f32, len: usize, first: [usize; 4]) {
     // SAFETY: the caller vouches for the scores, and the mask was checked.
@@ -57,6 +61,9 @@ unsafe fn adjust<V: Vector>(call: &Call, line: *mut f32, len: usize, first: [usi
 }
 
 /// Puts `filler` in place of those of `len` scores whose flag is zero. The first has the given index in `flags`.
+///
+/// # Safety
+/// `line` must be readable and writable for `len` scores, and `flags` must hold `len` columns from `first` on.
 #[inline(always)]
 unsafe fn replace<V: Vector>(line: *mut f32, len: usize, flags: Heads<u8>, first: [usize; 4], filler: f32) {
     let (flags, step, mut gathered) = (flags.at(first), flags.strides[3], [0; MAX_LANES]);
@@ -72,7 +79,10 @@ unsafe fn replace<V: Vector>(line: *mut f32, len: usize, flags: Heads<u8>, first
     });
 }
 
-/// Replaces `len` scores by their weights, and returns the sum. The scores must be followed by a vector's room.
+/// Replaces `len` scores by their weights, and returns the sum.
+///
+/// # Safety
+/// `line` must be readable and writable for `len` rounded up to whole vectors. The excess is overwritten.
 #[inline(always)]
 unsafe fn exponentiate<V: Vector>(line: *mut f32, len: usize, peak: f32) -> f32 {
     let mut sum = V::zero();
@@ -91,6 +101,11 @@ vectorized! {
     /// `scores` is the key `origin`, and its rows are padded by a vector.
     ///
     /// Each stage takes all the rows before the next begins, so that no row waits for its own results.
+    ///
+    /// # Safety
+    /// The call must have been checked, and `band` and `seen` must be among its rows and keys, with
+    /// `origin <= seen.start`. For each row, `scores` must hold the scores of `seen` and room for a vector more, and
+    /// `totals` a whole stride, which must be a multiple of the lanes.
     pub(super) unsafe fn weigh<V>(call: &Call, band: &mut [Row], origin: usize, seen: Range<usize>, scores: Grid, totals: Grid) {
         let own_scores = |index: usize, row: &Row| {
             let own = overlap(&row.visible, &seen);
@@ -129,6 +144,10 @@ vectorized! {
 
 vectorized! {
     /// Divides the totals by the sums of their weights, into the output.
+    ///
+    /// # Safety
+    /// The call must have been checked, and `rows` must be its own, with no other thread at their outputs. For each,
+    /// `totals` must be readable for `value_size` rounded up to whole vectors.
     pub(super) unsafe fn write_rows<V>(call: &Call, rows: &[Row], totals: Grid) {
         for (index, row) in rows.iter().enumerate() {
             let offset = (0..3).map(|axis| row.index[axis] * call.output_strides[axis]).sum();
@@ -146,6 +165,9 @@ vectorized! {
 
 vectorized! {
     /// Adds to some rows' softmaxes those of the same rows over other keys.
+    ///
+    /// # Safety
+    /// Both grids must hold `totals.stride` elements, a multiple of the lanes, for each row, and must not overlap.
     pub(super) unsafe fn merge<V>(rows: &mut [Row], totals: Grid, others: &[Row], other_totals: Grid) {
         for (index, (row, other)) in rows.iter_mut().zip(others).enumerate() {
             let peak = row.peak.max(other.peak).max(f32::MIN);

@@ -129,6 +129,10 @@ impl Pool {
 
 vectorized! {
     /// Writes the maximum of each row of a table of bytes, and with `resume` of what the output holds.
+    ///
+    /// # Safety
+    /// Every segment of the table must be readable for `table.run` bytes. `output` must hold `table.rows` rows of that
+    /// length, which no other thread touches.
     unsafe fn largest_bytes<V>(table: RowTable, least: u8, resume: bool, output: Grid<u8>) {
         let flip = V::splat_byte(least);
         for row in 0..table.rows {

@@ -68,6 +68,11 @@ impl Pointwise {
     }
 
     /// Computes some columns for some pixels. `from` starts at the first pixel, and `to` at its first column.
+    ///
+    /// # Safety
+    /// The stage must have been checked for `cpu` and for these pixels, and `columns` must be among its own and start
+    /// at a panel. For each pixel, `from` must hold the stage's whole depth and `to` those columns, which no other
+    /// thread may touch.
     unsafe fn run(&self, cpu: Cpu, from: Grid, to: Grid, pixels: Range<usize>, columns: Range<usize>) {
         for rows in
             blocks(0..pixels.len(), balanced_block(pixels.len(), 16 * cpu.tile_rows(), cpu.tile_rows()))
@@ -178,7 +183,10 @@ impl Call<'_> {
         ((axis.position(lines - 1, axis.taps - 1) - axis.origin) as usize + 1).min(axis.input).max(1)
     }
 
-    /// Computes the output of a checked call, which is not empty.
+    /// Computes the whole output.
+    ///
+    /// # Safety
+    /// The call must have been checked for so many images and channels, and its output must not be empty.
     unsafe fn divide(&self, executor: &Executor, images: usize, channels: usize) {
         let (axis, [line_in, line_out]) = (self.axes[0], self.line);
         // Channels are divided where both kinds of panel begin.
@@ -255,8 +263,12 @@ impl Call<'_> {
         }
     }
 
-    /// Computes some channels of some output lines, `strip` lines at a time. The channels start at a panel,
-    /// and are all of them if a pointwise convolution follows. No other thread may be at these outputs.
+    /// Computes some channels of some output lines, `strip` lines at a time.
+    ///
+    /// # Safety
+    /// That of [`Self::divide`]. The image, lines and channels must be the call's, and no other thread may touch their
+    /// outputs. The channels must start at a panel of both the stencil and the microkernel, and be all of them if a
+    /// pointwise convolution follows.
     unsafe fn band(&self, image: usize, lines: Range<usize>, channels: Range<usize>, strip: usize) {
         let (cpu, axis, [line_in, line_out], count) = (self.cpu, self.axes[0], self.line, channels.len());
         let (first_input, first_output) = (image * axis.input * line_in, image * axis.outputs * line_out);

@@ -24,7 +24,11 @@ pub(super) fn serves(windows: &Windows) -> bool {
 }
 
 vectorized! {
-    /// Computes some outputs of windows that this [`serves`]. The contract is that of `Stencil::run`.
+    /// Computes some outputs of windows that this [`serves`].
+    ///
+    /// # Safety
+    /// That of [`Stencil::run`](super::stencil::Stencil::run), with `weights` as its panels. [`serves`] must hold for
+    /// the windows, and `same` must be `cpu`.
     pub(super) unsafe fn convolve<V>(same: Cpu, windows: &Windows, weights: Grid, outputs: Range<usize>, output: Grid, epilogue: &CheckedEpilogue) {
         let (axis, tap_rows) = (windows.axes[windows.axes.len() - 1], windows.segments().0 / windows.axes[windows.axes.len() - 1].taps);
         let (mut line, mut x, mut done) = (outputs.start / axis.outputs, outputs.start % axis.outputs, 0);
@@ -80,6 +84,10 @@ struct Tile<'a> {
 }
 
 impl Tile<'_> {
+    /// # Safety
+    /// Each line must be readable for `channels` at the pixels that `inside` marks, and `weights` must hold `TAPS` taps
+    /// at each offset, in padded panels two vectors wide. The output and the epilogue must be valid for `pixels` rows
+    /// from `top` on, and no other thread may touch those outputs.
     #[inline(always)]
     unsafe fn run<V: Vector, const TAPS: usize, const STRIDE: usize>(&self, channels: usize) {
         let (width, start) = (2 * V::LANES, self.position.wrapping_mul(self.pitch as isize));

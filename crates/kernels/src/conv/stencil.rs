@@ -100,6 +100,10 @@ impl Stencil {
 }
 
 vectorized! {
+    /// # Safety
+    /// The table must be valid, and the output and the epilogue must cover its rows by `table.run` channels, which no
+    /// other thread may touch. If `kind` is [`WEIGHTED`], the weights must hold a row for each segment, in panels
+    /// padded to the [`panel_width`] of `cpu`.
     unsafe fn sweep<V>(kind: u8, pass: &Pass) {
         // SAFETY: the contract of `Stencil::run`.
         unsafe {
@@ -113,6 +117,8 @@ vectorized! {
 }
 
 impl Pass {
+    /// # Safety
+    /// That of [`sweep`].
     #[inline(always)]
     unsafe fn all_rows<V: Vector, const KIND: u8>(&self) {
         // Computing some pixels twice is quicker than computing the last ones singly.
@@ -130,6 +136,8 @@ impl Pass {
         }
     }
 
+    /// # Safety
+    /// That of [`sweep`]. The `R` rows from `top` on must be in the table.
     #[inline(always)]
     unsafe fn all_channels<V: Vector, const KIND: u8, const R: usize>(&self, top: usize) {
         let (channels, mut first) = (self.table.run, 0);
@@ -150,6 +158,10 @@ impl Pass {
     }
 
     /// Computes `R` pixels by `W` vectors of `count` channels.
+    ///
+    /// # Safety
+    /// That of [`Self::all_channels`]. The channels from `first` on must be within the run and within one panel, and
+    /// `first` must be a multiple of the lanes. `count` is at most a vector, and a whole one unless `W` is 1.
     #[inline(always)]
     unsafe fn tile<V: Vector, const KIND: u8, const R: usize, const W: usize>(
         &self,

@@ -146,8 +146,11 @@ impl<'a, T> Windows<'a, T> {
         body(table);
     }
 
-    /// Passes `body` tables that between them list the whole windows of some outputs, each with the depth at
-    /// which it starts, until the run is cancelled. The contract is that of [`Self::with_table`].
+    /// Passes `body` tables that between them list the whole windows of some outputs, each with the depth at which it
+    /// starts, until the run is cancelled.
+    ///
+    /// # Safety
+    /// That of [`Self::with_table`].
     pub unsafe fn each_table(&self, cpu: Cpu, outputs: Range<usize>, body: impl Fn(RowTable, usize)) {
         let (segments, run) = self.segments();
         let parts = blocks(0..segments, balanced_block(segments, cpu.tuning.depth_block / run, 1));
@@ -176,6 +179,10 @@ impl<'a, T> Windows<'a, T> {
 }
 
 vectorized! {
+    /// # Safety
+    /// The input must hold the images that the outputs belong to, and `segments` must be among the windows' own.
+    /// `table` must have room for a pointer for each segment of each output. If the windows are merged, the pixels must
+    /// be dense, the filler as long as a segment, and `patches` must have room for a segment for each pointer.
     unsafe fn fill_table<V>(
         windows: &Windows<u8>,
         outputs: Range<usize>,

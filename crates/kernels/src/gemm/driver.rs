@@ -34,7 +34,9 @@ pub(crate) trait RightOperand {
     /// `rows` rows will read. They may be built in `spare`, which has room for a tile's width in `f32`.
     ///
     /// # Safety
-    /// The ranges must be within the matrix, and `columns` start at a multiple of the panel width.
+    /// The matrix must have been checked, or packed for `cpu`. The ranges must be within it, `columns` must start at a
+    /// panel, and for block-quantised weights `depth` at a multiple of 8. `spare` must hold `depth.len()` rows of a
+    /// tile's width, unless the matrix is packed and `rows` is below [`MANY_ROWS`].
     unsafe fn panels(
         &self,
         cpu: Cpu,
@@ -107,13 +109,17 @@ impl Block<'_> {
     /// Adds the terms in `left`, which begin at depth `first`. Calls must cover the depth in order.
     ///
     /// # Safety
-    /// The table, the output and the epilogue must be valid for the block, which is within `right`.
+    /// The table, the output and the epilogue must be valid for the block, and no other thread may touch its outputs.
+    /// Its columns and the table's depth must be ranges that [`RightOperand::panels`] accepts for `cpu`.
     pub unsafe fn accumulate(&self, left: RowTable, first: usize) {
         // SAFETY: the caller's contract.
         unsafe { self.pass(left, first, first > 0) }
     }
 
     /// Like [`Self::accumulate`], but is told whether the output holds sums to be continued.
+    ///
+    /// # Safety
+    /// That of [`Self::accumulate`]. With `resume`, the block of the output must be initialised.
     pub unsafe fn pass(&self, left: RowTable, first: usize, resume: bool) {
         let depth = first..first + left.segments * left.run;
         let last = depth.end == self.right.depth();
@@ -133,7 +139,10 @@ impl Block<'_> {
         }
     }
 
-    /// Computes the block from `rows` contiguous rows. The contract is that of [`Self::accumulate`].
+    /// Computes the block from `rows` contiguous rows.
+    ///
+    /// # Safety
+    /// That of [`Self::accumulate`], with `left` for the table: it must hold `rows` rows of the whole depth.
     pub unsafe fn multiply_rows(&self, left: Grid, rows: usize) {
         let table = Scratch::new(rows);
         let piece = STREAM_BYTES / (4 * self.cpu.tile_width());
@@ -154,6 +163,10 @@ impl Block<'_> {
 
     /// A few tiles of rows are bound by reading packed weights. Taking those in their order in memory, a short
     /// piece at a time, keeps them arriving from the first piece to the last.
+    ///
+    /// # Safety
+    /// That of [`Self::multiply_rows`]. `table` must have room for `rows` pointers. The right-hand side must be packed
+    /// and `rows` below [`MANY_ROWS`], because it is given no spare memory to build panels in.
     unsafe fn stream(&self, table: &Scratch<*const f32>, left: Grid, rows: usize, piece: usize) {
         let (cpu, total) = (self.cpu, self.right.depth());
         for columns in blocks(self.columns.clone(), cpu.tile_width()) {
@@ -191,6 +204,10 @@ impl Block<'_> {
     }
 
     /// Computes the block from some rows of a checked matrix, as [`Self::multiply_rows`] does.
+    ///
+    /// # Safety
+    /// That of [`Self::multiply_rows`]. `left` must have been checked, contain `rows`, and have as many columns as the
+    /// right-hand side has depth.
     pub unsafe fn multiply(&self, left: &Matrix, rows: Range<usize>) {
         let origin = Grid::new(left.data.as_ptr(), left.row_stride).from(rows.start, 0);
         if left.column_stride == 1 || left.columns <= 1 {
@@ -217,7 +234,10 @@ fn depth_blocks(cpu: Cpu, depth: usize) -> impl Iterator<Item = Range<usize>> {
     blocks(0..depth, size).chain((depth == 0).then_some(0..0))
 }
 
-/// Lists evenly spaced rows in `table`, which must have room for them.
+/// Lists evenly spaced rows in `table`.
+///
+/// # Safety
+/// `table` must have room for `rows` pointers.
 unsafe fn table_of(table: &Scratch<*const f32>, left: Grid, rows: usize, run: usize) -> RowTable {
     // SAFETY: the caller's contract.
     (0..rows).for_each(|row| unsafe { table.ptr().add(row).write(left.at(row, 0)) });

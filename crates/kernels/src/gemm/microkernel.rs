@@ -203,6 +203,8 @@ macro_rules! microkernel {
     (@option $value:expr) => { Some($value) };
     (@tiles $vector:ty, $compile:meta, $panel:literal, $format:ident, {$($rows:literal: [$($vectors:literal),+]),+}) => {
         Tiles::new(Format::$format, $panel, &[$($(($rows, $vectors, {
+            /// # Safety
+            /// That of `TileCode`.
             #[$compile]
             unsafe fn code(strip: &mut $crate::gemm::strip::Strip, count: usize) {
                 // SAFETY: the contract of `TileCode`.

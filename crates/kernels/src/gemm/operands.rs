@@ -84,7 +84,10 @@ pub(crate) struct RowTable {
 }
 
 impl RowTable {
-    /// The start of one segment of a row, which must be in a table of bytes.
+    /// The start of one segment of a row, in a table of bytes.
+    ///
+    /// # Safety
+    /// `row` and `segment` must be within the table, whose pointers must have been written and still be alive.
     #[inline(always)]
     pub unsafe fn bytes(&self, row: usize, segment: usize) -> *const u8 {
         // SAFETY: the caller's contract.

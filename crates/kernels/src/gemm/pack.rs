@@ -111,6 +111,10 @@ impl RightOperand for Matrix<'_> {
 }
 
 /// Copies a range of depth of the panel at `column` of a checked matrix to `to`, padded with zeros.
+///
+/// # Safety
+/// The matrix must have been checked, and contain `depth` and `column`. `to` must be writable for `depth.len()` rows of
+/// the panel width of `cpu`, and must not overlap the matrix.
 pub(crate) unsafe fn pack_panel(cpu: Cpu, matrix: &Matrix, depth: Range<usize>, column: usize, to: *mut f32) {
     let width = cpu.panel_width();
     let columns = width.min(matrix.columns - column);
@@ -145,8 +149,8 @@ impl PackedMatrix {
     /// The depth that is packed at a time, which stays in the first-level cache.
     const PIECE: usize = 256;
 
-    /// Packs `matrices` matrices of one size in panels of `width` columns. Every value that `source` writes is among `values`,
-    /// if those are given; without them the matrices stay in `f32`.
+    /// Packs `matrices` matrices of one size in panels of `width` columns. Every value that `source` writes is among
+    /// `values`, if those are given; without them the matrices stay in `f32`.
     pub(crate) fn build(
         executor: &Executor,
         cpu: Cpu,

@@ -136,6 +136,10 @@ fn prefetch_tile<V: Vector, const R: usize, const W: usize>(tile: Grid) {
 }
 
 /// Adds the terms of one depth to a tile's sums.
+///
+/// # Safety
+/// Each row must be readable at `depth`. `panel` must point at that depth of the first of `W.div_ceil(P)` panels in
+/// `FORMAT`, which are `panel_stride` bytes apart and readable at their full width.
 #[inline(always)]
 unsafe fn multiply_add<V: Vector, const FORMAT: u8, const P: usize, const R: usize, const W: usize>(
     sums: &mut [[V; W]; R],
@@ -171,6 +175,9 @@ unsafe fn multiply_add<V: Vector, const FORMAT: u8, const P: usize, const R: usi
 }
 
 /// Adds the terms of two depths of quads, the first of them even, to a tile's sums.
+///
+/// # Safety
+/// That of [`multiply_add`], for both `depth` and the next, with the step and the stride of `panels`.
 #[inline(always)]
 unsafe fn multiply_add_octets<V: Vector, const P: usize, const R: usize, const W: usize>(
     sums: &mut [[V; W]; R],

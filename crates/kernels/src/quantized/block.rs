@@ -78,7 +78,7 @@ impl PackedBlocks {
         self.buffer.len()
     }
 
-    /// Finishes into a checked output the sums that `multiply` writes for some rows and a panel.
+    /// Applies the epilogue, into a checked output, to the sums that `multiply` writes for some rows and a panel.
     /// Its last argument is that part of the output.
     fn by_panels(
         &self,

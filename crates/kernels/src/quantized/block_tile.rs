@@ -73,7 +73,11 @@ pub(super) struct Activations {
 }
 
 vectorized! {
-    /// Writes a range of depth of a panel in `f32`. The range starts at a multiple of 8.
+    /// Writes a range of depth of a panel in `f32`.
+    ///
+    /// # Safety
+    /// `panel` must be a whole panel packed with `layout` for `cpu`, and `depth` must be within it and start at a
+    /// multiple of 8. `to` must be writable for `depth.len()` rows of two vectors.
     pub(super) unsafe fn dequantize_panel<V>(layout: &Layout, panel: *const f32, depth: Range<usize>, to: *mut f32) {
         let (width, nibble, layout) = (2 * V::LANES, V::splat_bits(15), *layout);
         for first in depth.clone().step_by(8) {
@@ -103,6 +107,9 @@ vectorized! {
 
 vectorized! {
     /// Rounds each block of a row to `i8`, with its largest magnitude at 127.
+    ///
+    /// # Safety
+    /// `from` must be readable for `layout.depth` elements, and `to` writable for [`Layout::activation_words`].
     pub(super) unsafe fn quantize_row<V>(layout: &Layout, from: *const f32, to: *mut f32) {
         let (chunk, mut to) = (layout.chunk(), to);
         for first in (0..layout.depth).step_by(layout.block) {
@@ -136,6 +143,10 @@ vectorized! {
 
 vectorized! {
     /// Multiplies rounded rows by a panel, into `sums`, whose rows are a panel wide.
+    ///
+    /// # Safety
+    /// `panel` must be a whole panel packed with `layout` for `cpu`, and the rows must have been written by
+    /// [`quantize_row`] with that layout. `sums` must be writable for `left.count` rows of two vectors.
     pub(super) unsafe fn multiply_panel<V, dot = true>(layout: &Layout, left: &Activations, panel: *const f32, sums: *mut f32) {
         // SAFETY: the caller vouches for the rows, the panel and the sums.
         unsafe {
@@ -159,6 +170,9 @@ vectorized! {
 }
 
 /// Adds to `R` rows of sums. They stay in memory, leaving the registers to the integer sums.
+///
+/// # Safety
+/// That of [`multiply_panel`], for `R` rows. The sums must be initialised.
 #[inline(always)]
 unsafe fn tile<V: Vector, const R: usize>(layout: &Layout, rows: Grid, panel: *const f32, sums: *mut f32) {
     let (layout, width) = (*layout, 2 * V::LANES);
@@ -188,6 +202,10 @@ unsafe fn tile<V: Vector, const R: usize>(layout: &Layout, rows: Grid, panel: *c
 }
 
 /// Adds the products of `8·steps` nibbles of each column, which are `high` ones or carry the zero point.
+///
+/// # Safety
+/// `record` must be a record of a panel packed with `layout` for `V`, and `words` the start of `steps` rows in one of
+/// its planes. `left` must be at the matching chunk of `R` rounded rows, and `sums` hold `R` rows of two vectors.
 #[inline(always)]
 unsafe fn add_chunk<V: Vector, const R: usize>(
     layout: &Layout,
@@ -260,6 +278,10 @@ pub(super) fn prescale_row(layout: &Layout, row: impl Fn(usize) -> f32, to: &mut
 
 vectorized! {
     /// Multiplies a row that [`prescale_row`] wrote by a panel, in `f32`, without dequantising it.
+    ///
+    /// # Safety
+    /// `panel` must be a whole panel packed with `layout` for `cpu`. `row` must be readable for `block + 1` elements
+    /// for each of its blocks, and `sums` writable for two vectors.
     pub(super) unsafe fn multiply_row<V>(layout: &Layout, row: *const f32, panel: *const f32, sums: *mut f32) {
         let (layout, width, mut totals) = (*layout, 2 * V::LANES, [V::zero(); 2]);
         // SAFETY: the caller vouches for every block of the row and of the panel, and for the sums.

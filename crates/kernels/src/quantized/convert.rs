@@ -186,6 +186,9 @@ fn dequantize_run(
 
 impl Codes {
     /// Rounds the lanes of four vectors, which count steps, into `count` consecutive bytes.
+    ///
+    /// # Safety
+    /// `count` must be at most `4 * V::LANES`, and `to` writable for that many bytes.
     #[inline(always)]
     pub(crate) unsafe fn store<V: Vector>(self, steps: [V; 4], to: *mut u8, count: usize) {
         let bytes = V::to_codes(steps, self.zero()) ^ V::splat_byte(self.flip());
@@ -194,6 +197,9 @@ impl Codes {
     }
 
     /// Loads `count <= LANES` codes, as their steps from zero.
+    ///
+    /// # Safety
+    /// `count` must be at most `V::LANES`, and `from` readable for that many bytes.
     #[inline(always)]
     pub(crate) unsafe fn load<V: Vector>(self, from: *const u8, count: usize) -> V {
         // SAFETY: the caller vouches for `count` bytes; a partial vector is read through a whole one.
@@ -208,7 +214,10 @@ impl Codes {
 }
 
 vectorized! {
-    /// Quantises a block. The grids must hold it, and be disjoint.
+    /// Quantises a block.
+    ///
+    /// # Safety
+    /// The grids must be disjoint and hold `rows` by `columns` elements. No other thread may touch those of `to`.
     pub(crate) unsafe fn quantize_rows<V>(codes: Codes, from: Grid, to: Grid<u8>, rows: usize, columns: usize) {
         let (rows, columns) = if from.stride == columns && to.stride == columns { (1, rows * columns) } else { (rows, columns) };
         for row in 0..rows {
@@ -226,7 +235,10 @@ vectorized! {
 }
 
 vectorized! {
-    /// Dequantises a block. The grids must hold it, and be disjoint.
+    /// Dequantises a block.
+    ///
+    /// # Safety
+    /// The grids must be disjoint and hold `rows` by `columns` elements. No other thread may touch those of `to`.
     pub(crate) unsafe fn dequantize_rows<V>(codes: Codes, from: Grid<u8>, to: Grid, rows: usize, columns: usize) {
         let (rows, columns) = if from.stride == columns && to.stride == columns { (1, rows * columns) } else { (rows, columns) };
         for row in 0..rows {

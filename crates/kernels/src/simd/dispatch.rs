@@ -1,7 +1,7 @@
 //! Compiling one source for every instruction set.
 
-/// Compiles a function that is generic over a [`Vector`] once for each instruction set, and defines
-/// a plain function of that name which takes the [`Cpu`] first.
+/// Compiles a function that is generic over a [`Vector`](super::Vector) once for each instruction set, and defines
+/// a plain function of that name which takes the [`Cpu`](crate::cpu::Cpu) first.
 ///
 /// Whatever the body calls with vectors must be `#[inline(always)]`, closures included, or it is
 /// compiled without the instruction set.
@@ -27,12 +27,14 @@ macro_rules! vectorized {
 
             macro_rules! instance {
                 (#[$attribute:meta] $vector:ty) => {{
+                    /// # Safety
+                    /// That of the function being defined, on a processor that has these instructions.
                     #[$attribute]
                     unsafe fn instance($($arg: $type),*) $(-> $output)? {
                         // SAFETY: the contract is that of the function being defined.
                         $($unsafe)? { generic::<$vector>($($arg),*) }
                     }
-                    // SAFETY: an `Cpu` proves that the processor has its instructions.
+                    // SAFETY: a `Cpu` proves that the processor has its instructions.
                     unsafe { instance($($arg),*) }
                 }};
             }

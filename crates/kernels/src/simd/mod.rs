@@ -4,7 +4,7 @@
 //! what those lack (masked loads, `pmaddwd`, half-precision loads, transposition), and one
 //! abstraction that covers everything compiles faster than two.
 //!
-//! A vector type is named only by [`vectorized!`], behind a match on an [`Cpu`], which exists only
+//! A vector type is named only by [`vectorized!`], behind a match on a [`Cpu`](crate::cpu::Cpu), which exists only
 //! for instruction sets that the processor has. That is why arithmetic on vectors is safe.
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
@@ -79,8 +79,11 @@ pub(crate) const MAX_LANES: usize = 16;
 
 /// A vector of 32-bit lanes, read as floats unless a method says otherwise.
 ///
-/// A mask is a vector whose lanes are all ones or all zeros. Unsafe methods require their pointers
-/// to be valid for the elements that they name; pointers to `f32` need not be aligned.
+/// A mask is a vector whose lanes are all ones or all zeros.
+///
+/// # Safety
+/// Unless it says otherwise, a load or a store needs a pointer that is valid for `LANES` elements, or twice as many for
+/// [`Self::load_i8_pairs`]. Pointers to `f32` need not be aligned.
 pub(crate) trait Vector:
     Copy
     + Add<Output = Self>
@@ -179,6 +182,9 @@ pub(crate) trait Vector:
     }
 
     /// Loads `count <= LANES` elements; the other lanes are zero.
+    ///
+    /// # Safety
+    /// `count` must be at most `LANES`, and `from` readable for that many elements.
     #[inline(always)]
     unsafe fn load_partial(from: *const f32, count: usize) -> Self {
         let mut lanes = [0.0; MAX_LANES];
@@ -190,6 +196,9 @@ pub(crate) trait Vector:
     }
 
     /// Stores the first `count <= LANES` lanes.
+    ///
+    /// # Safety
+    /// `count` must be at most `LANES`, and `to` writable for that many elements.
     #[inline(always)]
     unsafe fn store_partial(self, to: *mut f32, count: usize) {
         // SAFETY: the caller vouches for `count` elements.
@@ -197,6 +206,9 @@ pub(crate) trait Vector:
     }
 
     /// Loads `count <= LANES` elements, taking the fast way when that is all of them.
+    ///
+    /// # Safety
+    /// That of [`Self::load_partial`].
     #[inline(always)]
     unsafe fn load_some(from: *const f32, count: usize) -> Self {
         // SAFETY: the caller vouches for `count` elements.
@@ -204,6 +216,9 @@ pub(crate) trait Vector:
     }
 
     /// Stores `count <= LANES` lanes, taking the fast way when that is all of them.
+    ///
+    /// # Safety
+    /// That of [`Self::store_partial`].
     #[inline(always)]
     unsafe fn store_some(self, to: *mut f32, count: usize) {
         // SAFETY: the caller vouches for `count` elements.
@@ -211,6 +226,9 @@ pub(crate) trait Vector:
     }
 
     /// Loads `count <= 4·LANES` consecutive bytes; the others are zero.
+    ///
+    /// # Safety
+    /// `count` must be at most `4 * LANES`, and `from` readable for that many bytes.
     #[inline(always)]
     unsafe fn load_some_bytes(from: *const u8, count: usize) -> Self {
         // SAFETY: the caller vouches for `count` bytes, and `lanes` holds a whole vector.
@@ -225,6 +243,9 @@ pub(crate) trait Vector:
     }
 
     /// Stores the first `count <= 4·LANES` bytes.
+    ///
+    /// # Safety
+    /// `count` must be at most `4 * LANES`, and `to` writable for that many bytes.
     #[inline(always)]
     unsafe fn store_some_bytes(self, to: *mut u8, count: usize) {
         // SAFETY: the caller vouches for `count` bytes.
@@ -237,6 +258,9 @@ pub(crate) trait Vector:
     }
 
     /// Transposes an 8×8 block of 32-bit elements between rows `*_stride` elements apart.
+    ///
+    /// # Safety
+    /// `from` must be readable and `to` writable for eight rows of eight elements, and the blocks must not overlap.
     #[inline(always)]
     unsafe fn transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
         for i in 0..8 {

@@ -20,7 +20,10 @@ macro_rules! halves {
     }};
 }
 
-/// Reads one register type as another. Both must be 128-bit vectors.
+/// Reads one register type as another.
+///
+/// # Safety
+/// Both types must be 128-bit vectors, for which every bit pattern is valid.
 #[inline(always)]
 unsafe fn reinterpret<A: Copy, B: Copy>(register: A) -> B {
     const { assert!(size_of::<A>() == 16 && size_of::<B>() == 16) };
@@ -28,7 +31,10 @@ unsafe fn reinterpret<A: Copy, B: Copy>(register: A) -> B {
     unsafe { std::mem::transmute_copy(&register) }
 }
 
-/// Adds the dot products of four bytes to each lane. The processor must have the extension.
+/// Adds the dot products of four bytes to each lane.
+///
+/// # Safety
+/// The processor must have the `dotprod` extension.
 #[inline(always)]
 unsafe fn sdot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
     // SAFETY: it touches only these registers. Its intrinsic is not stable yet.

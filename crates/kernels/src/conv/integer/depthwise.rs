@@ -60,7 +60,10 @@ impl Depthwise {
         self.weights.len() + self.sums.len()
     }
 
-    /// Computes a call that was checked against these filters.
+    /// Computes the output of a call.
+    ///
+    /// # Safety
+    /// The call must have been checked against these filters, and they must have been packed for its `Cpu`.
     pub unsafe fn convolve(&self, executor: &Executor, call: &Call) {
         let (&Call { cpu, windows, codes, sink, .. }, (taps, channels)) = (call, call.windows.segments());
         let dot_flip = if self.lane_taps == 4 { cpu.dot_flip() } else { 0 };
@@ -100,7 +103,12 @@ impl Depthwise {
 }
 
 vectorized! {
-    /// Writes the raw sums of some rows of a table of bytes, in whole vectors of bytes and so past each row.
+    /// Writes the raw sums of some rows of a table of bytes, from the first row of `sums` on.
+    ///
+    /// # Safety
+    /// `filters` must have been packed for `cpu`. The table must be valid for `rows`, with a segment for each of the
+    /// filters' taps and a run of their channels. `sums` must have a row for each, writable for the channels rounded up
+    /// to 16: a row's excess spills into the next, or past the last.
     unsafe fn weigh<V, dot = true>(filters: &Depthwise, table: RowTable, rows: Range<usize>, flip: u8, sums: Grid) {
         let weights = filters.weights.as_slice::<f32>().as_ptr();
         // SAFETY: the caller's contract.
@@ -113,6 +121,8 @@ vectorized! {
     }
 }
 
+/// # Safety
+/// That of [`weigh`]. `weights` must be the filters' own, packed with `N` taps in a lane.
 #[inline(always)]
 unsafe fn weigh_rows<V: Vector, const N: usize>(
     weights: *const f32,
@@ -146,6 +156,9 @@ unsafe fn weigh_rows<V: Vector, const N: usize>(
     }
 }
 
+/// # Safety
+/// `pixel` must give `channels` readable bytes for each tap, and `weights` must be packed for `V`, `N` and these sizes.
+/// `to` must be writable for `channels` rounded up to 16.
 #[inline(always)]
 unsafe fn weigh_pixel<V: Vector, const N: usize>(
     mut weights: *const f32,
@@ -185,6 +198,9 @@ unsafe fn weigh_pixel<V: Vector, const N: usize>(
 }
 
 /// Adds the terms of two or four taps to the sums of a vector of channels.
+///
+/// # Safety
+/// `weights` must be readable for four vectors.
 #[inline(always)]
 unsafe fn add_taps<V: Vector, const N: usize>(sums: &mut [V; 4], pixels: [V; N], weights: *const f32) {
     let (even, odd) = match N {

@@ -70,7 +70,10 @@ impl Matrices {
         self.groups.iter().map(PackedIntegers::bytes).sum()
     }
 
-    /// Computes a call that was checked against these filters.
+    /// Computes the output of a call.
+    ///
+    /// # Safety
+    /// The call must have been checked against these filters, and they must have been packed for its `Cpu`.
     pub unsafe fn convolve(&self, executor: &Executor, call: &Call) {
         let (&Call { cpu, windows, sink, .. }, groups) = (call, self.groups.len());
         let [channels, columns] = call.channels.map(|all| all / groups);

@@ -64,7 +64,10 @@ impl IntegerWinograd {
         self.0.bytes()
     }
 
-    /// Computes a call that was checked against these filters.
+    /// Computes the output of a call.
+    ///
+    /// # Safety
+    /// The call must have been checked against these filters, and they must have been packed for its `Cpu`.
     pub unsafe fn convolve(&self, executor: &Executor, call: &Call) {
         call.sink.with_tables(0..call.channels[1], None, |tables| {
             // SAFETY: the caller's contract.
@@ -114,6 +117,10 @@ impl Transforms for Stages<'_> {
 
 vectorized! {
     /// Samples the filters of one panel. Row `p` of `points` is that panel of point `p`.
+    ///
+    /// # Safety
+    /// Each of the [`POINTS`] rows of `points` must be writable for a panel two vectors wide, with a row of words for
+    /// each pair of input channels. No other thread may touch those panels.
     unsafe fn transform_filters<V>(filters: &Filters, columns: Range<usize>, points: Grid) {
         const POWERS: [[i16; 3]; INPUTS] = [[1, 0, 0], [1, 1, 1], [1, -1, 1], [1, 2, 4], [1, -2, 4], [0, 0, 1]];
         let (len, mut taps) = (4 * V::LANES, [[0i16; 4 * MAX_LANES]; 9]);
@@ -171,6 +178,9 @@ fn backward<V: Vector>(m: [V; INPUTS]) -> [V; OUTPUTS] {
 
 vectorized! {
     /// A lane holds two channels as the number `low + 2¹⁶·high`, on which the transform is linear.
+    ///
+    /// # Safety
+    /// That of [`Transforms::sample`]. The input's channels must be even in number, and at least twice the lanes.
     unsafe fn transform_inputs<V>(call: &Call, patches: Range<usize>, samples: Grid) {
         let (down, across, codes, channels) = (call.window[0], call.window[1], call.codes, call.channels[0]);
         let both = |half: u32| V::splat_bits(half * 0x1_0001);
@@ -209,6 +219,10 @@ vectorized! {
 
 vectorized! {
     /// Interpolates a patch. Each of its pixels gets a row of `sums`, whose stride is whole vectors.
+    ///
+    /// # Safety
+    /// `sums.stride` must be a multiple of the lanes. `products` must be readable for [`POINTS`] rows of that length,
+    /// and `sums` writable for `OUTPUTS * OUTPUTS` rows.
     unsafe fn transform_output<V>(products: Grid, sums: Grid) {
         let (sign, offset) = (V::splat_bits(1 << 31), V::splat_bits(SUM_LIMIT));
         for at in (0..sums.stride).step_by(V::LANES) {

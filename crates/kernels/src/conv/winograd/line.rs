@@ -91,6 +91,11 @@ impl Line {
     }
 
     /// Samples the filters of one panel, in `f64`. Row `p` of `points` is that panel of point `p`.
+    ///
+    /// # Safety
+    /// `filters` must be those of at most a panel's width of outputs. Each of the [`POINTS`] rows of `points` must be
+    /// writable for a panel whose depth is `pieces` times `inputs` rounded up to whole vectors, which no other thread
+    /// touches.
     pub unsafe fn transform_filters(&self, cpu: Cpu, filters: &[f32], inputs: usize, points: Grid) {
         let kernel = self.kernel;
         let (width, padded) = (cpu.panel_width(), inputs.next_multiple_of(cpu.lanes()));
@@ -130,6 +135,11 @@ fn input_pixel(call: &Call, zeros: Grid, (image, first): (usize, usize), index: 
 vectorized! {
     /// Samples some patches. Row `p` of `samples` gets, for point `p`, a padded row for each piece of each.
     /// `on_leak` is told of those whose rounding would show.
+    ///
+    /// # Safety
+    /// The call must have been checked against the filters of `line`, the patches must be its own, and `zeros` must be
+    /// a whole pixel. Each of the [`POINTS`] rows of `samples` must be writable for the input channels, rounded up to
+    /// whole vectors, for each piece of each patch.
     pub(super) unsafe fn sample_inputs<V>(
         line: &Line,
         call: &Call,
@@ -176,7 +186,11 @@ vectorized! {
 }
 
 vectorized! {
-    /// Interpolates one patch and finishes it. Row `p` of `products` is its padded row for point `p`.
+    /// Interpolates one patch and applies the epilogue. Row `p` of `products` is its padded row for point `p`.
+    ///
+    /// # Safety
+    /// The call must have been checked against the filters of `line`, and the patch must be its own, with no other
+    /// thread at its outputs. `products` must hold [`POINTS`] rows of the output channels, rounded up to whole vectors.
     pub(super) unsafe fn transform_output<V>(line: &Line, call: &Call, patch: usize, products: Grid) {
         let (axis, channels) = (call.window[0], call.weights.channels[1]);
         let (image, first) = line.locate(&axis, patch);

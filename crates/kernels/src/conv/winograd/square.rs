@@ -57,6 +57,10 @@ impl Patch {
 
 /// Samples some patches. Row `p` of `samples` gets their padded rows for point `p`. `on_leak` is told of those
 /// whose rounding would show.
+///
+/// # Safety
+/// The call must be a checked 3×3 one, the patches must be its own, and `zeros` must be a whole pixel. Each of the
+/// [`POINTS`] rows of `samples` must be writable for the input channels, rounded up to whole vectors, for each patch.
 pub(super) unsafe fn sample_inputs(
     call: &Call,
     zeros: Grid,
@@ -102,6 +106,10 @@ fn leaks(energies: &[f32; POINTS], patch: Patch) -> bool {
 
 vectorized! {
     /// Transforms the filters of one panel, in `f64`. Row `p` of `points` is that panel of point `p`.
+    ///
+    /// # Safety
+    /// Each of the [`POINTS`] rows of `points` must be writable for `inputs * width` elements, which no other thread
+    /// touches.
     pub(super) unsafe fn transform_filters<V>(filters: &[f32], inputs: usize, width: usize, points: Grid) {
         let (a, b, width) = (f64::from(A), f64::from(B), width.min(WIDEST_PANEL));
         let sample = |x: f64, other: f64| [1.0, x, x * x].map(|power| power / (2.0 * x * x * (x * x - other * other)));
@@ -178,6 +186,10 @@ vectorized! {
     ///
     /// Gives a bit for each patch that might leak. Every window holds one of the four middle pixels, so a patch
     /// that is even with each of those needs no closer look.
+    ///
+    /// # Safety
+    /// The table must be valid, with [`POINTS`] segments and at most 32 rows. Each of the [`POINTS`] rows of `samples`
+    /// must be writable for `table.run`, rounded up to whole vectors, for each patch.
     unsafe fn transform_inputs<V>(table: &RowTable, samples: Grid) -> u32 {
         let (padded, mut doubtful) = (table.run.next_multiple_of(V::LANES), 0);
         for patch in 0..table.rows {
@@ -214,7 +226,11 @@ vectorized! {
 }
 
 vectorized! {
-    /// Transforms one patch back and finishes it. Row `p` of `products` is its padded row for point `p`.
+    /// Transforms one patch back and applies the epilogue. Row `p` of `products` is its padded row for point `p`.
+    ///
+    /// # Safety
+    /// The call must be a checked 3×3 one, and the patch must be its own, with no other thread at its outputs.
+    /// `products` must hold [`POINTS`] rows of the output channels, rounded up to whole vectors.
     pub(super) unsafe fn transform_output<V>(call: &Call, patch: usize, products: Grid) {
         let (width, channels) = (call.window[1].output, call.weights.channels[1]);
         let Patch { rows, columns, corner, .. } = Patch::locate(call.window, patch);

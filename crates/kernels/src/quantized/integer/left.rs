@@ -76,6 +76,11 @@ impl<'a> Left<'a> {
     }
 
     /// Presents some rows to `body`.
+    ///
+    /// # Safety
+    /// The source must be valid for `rows` at the whole depth, and `form` be made for that depth. If the source is
+    /// windows, their input must hold `len` bytes and their filler be scratch memory, since [`gather`] reads past
+    /// segments.
     pub(super) unsafe fn with_rows(&self, form: LeftForm, rows: Range<usize>, body: impl FnOnce(Grid)) {
         let (cpu, padded) = (form.cpu, self.depth.next_multiple_of(4));
         let is_gathered = matches!(self.source, Source::Windows { .. });
@@ -108,8 +113,12 @@ impl<'a> Left<'a> {
 }
 
 vectorized! {
-    /// Joins the segments of each row of a table of bytes. It reads past a segment, but not past address `end` or
-    /// the slack of scratch memory, and writes up to a vector past the last row.
+    /// Joins the segments of each row of a table of bytes.
+    ///
+    /// # Safety
+    /// The table must be valid. A segment is read in whole vectors, so it must lie either in an allocation that reaches
+    /// address `end` or in scratch memory, which has slack. `rows` must be writable for all the joined rows and a
+    /// vector past the last.
     unsafe fn gather<V>(table: RowTable, end: usize, rows: Grid<u8>) {
         for row in 0..table.rows {
             for segment in 0..table.segments {
@@ -128,6 +137,10 @@ vectorized! {
 
 vectorized! {
     /// Writes rows, given with the distance and the number of their columns, padded with zeros to whole words.
+    ///
+    /// # Safety
+    /// The source must be readable for `rows.len()` rows of those columns, from its origin. `to` must be writable for
+    /// as many rows, and its stride must be exactly the words that the columns take in `form`.
     unsafe fn convert_rows<V>(form: LeftForm, quantization: &Quantization, rows: Range<usize>, from: (Grid<u8>, usize, usize), to: Grid) {
         let ((from, step, columns), flip) = (from, quantization.flip());
         let is_dense = step == 1 && from.stride == columns && columns.is_multiple_of(4) && quantization.zero_points.len() <= 1;
@@ -155,6 +168,9 @@ vectorized! {
 
 vectorized! {
     /// Writes the sum of each row in `rows`, less its zero point. They present the rows of `left` from `first` on.
+    ///
+    /// # Safety
+    /// `rows` must hold `sums.len()` rows of `left.depth` elements in `form`, as [`Left::with_rows`] presents them.
     pub(super) unsafe fn sum_rows<V>(form: LeftForm, left: &Left, rows: Grid, first: usize, sums: &mut [i32]) {
         let flip = form.cpu.dot_flip();
         for (row, sum) in sums.iter_mut().enumerate() {

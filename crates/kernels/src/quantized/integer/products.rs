@@ -52,7 +52,12 @@ struct Part<'a> {
 }
 
 impl Products<'_> {
-    /// Computes the output. The sizes of the operands and the sink must agree.
+    /// Computes the output.
+    ///
+    /// # Safety
+    /// Both sides must have been checked and have one depth, and packed ones must be for `cpu`. Each right-hand side
+    /// must have `columns` columns, and the sink must have been checked for the left's rows by the columns of all the
+    /// products.
     pub unsafe fn run(&self, executor: &Executor) {
         let (cpu, Left { rows, depth, .. }) = (self.cpu, self.left);
         let packed = if let Rights::Packed(all) = self.rights { all } else { &[] };
@@ -81,6 +86,9 @@ impl Products<'_> {
 }
 
 impl Part<'_> {
+    /// # Safety
+    /// That of [`Products::run`]. The rows and columns must be within the product, the columns must start at a panel,
+    /// and no other thread may touch their outputs.
     unsafe fn run(&self, needs_row_sums: bool) {
         let (&Self { left, form, .. }, rows) = (self, &self.rows);
         let has_outliers = self.packed.is_some_and(|b| !b.outliers(&self.columns).is_empty());
@@ -110,6 +118,9 @@ impl Part<'_> {
     }
 
     /// Has `multiply` compute each strip of columns, and delivers the sums.
+    ///
+    /// # Safety
+    /// That of [`Self::run`]. `multiply` must write the sums of all the part's rows to the block that it is given.
     unsafe fn each_strip(&self, multiply: &dyn Fn(&Block, &Range<usize>)) {
         let (&Products { cpu, sink, .. }, rows, quantization) =
             (self.all, &self.rows, self.left.quantization);
@@ -142,6 +153,10 @@ impl Part<'_> {
     }
 
     /// Adds the terms that the panels leave out to `sums`, whose origin is at column zero.
+    ///
+    /// # Safety
+    /// `presented` must hold the part's rows as bytes, at the whole depth. `sums` must hold `columns` for each of those
+    /// rows, and no other thread may touch them.
     unsafe fn add_outliers(&self, presented: Grid, sums: Grid, columns: &Range<usize>) {
         let outliers = self.packed.map_or(&[][..], |b| b.outliers(columns));
         for row in 0..self.rows.len() {
@@ -160,6 +175,9 @@ impl Part<'_> {
 vectorized! {
     /// Takes off `sums`, whose origin is at column zero, the zero points whose share differs from row to row: the
     /// right-hand side's, if there are `row_sums`, and the left-hand side's, if each row has its own.
+    ///
+    /// # Safety
+    /// `sums` must hold `columns` for each of the part's rows, and no other thread may touch them.
     unsafe fn add_row_terms<V>(part: &Part, row_sums: &[i32], sums: Grid, columns: &Range<usize>) {
         let (left, right) = (part.left.quantization, part.all.quantization);
         let (flip, zeros) = (right.flip(), right.zero_points.get(part.origin + columns.start..).filter(|_| right.zero_points.len() > 1));

@@ -72,6 +72,9 @@ impl Requantization {
 
 impl Addition {
     /// Rounds a result's steps, and adds `count` bytes of the shortcut.
+    ///
+    /// # Safety
+    /// `count` must be at most `V::LANES`, and `bytes` readable for that many.
     #[inline(always)]
     unsafe fn apply<V: Vector>(&self, steps: V, bytes: *const u8, count: usize) -> V {
         let (low, rounder) = (V::splat(self.limits.0), V::splat(ROUNDER));
@@ -85,7 +88,11 @@ impl Addition {
 
 vectorized! {
     /// Writes a block of the output: of raw sums, whose steps the tables give and `clip` limits, or without tables of
-    /// floats. Each row of `values` must be readable to the end of a whole vector.
+    /// floats.
+    ///
+    /// # Safety
+    /// A block of `size` must be within the checked extent of `target`, and no other thread may touch it. Each row of
+    /// `values`, and each table, must be readable for the block's columns rounded up to whole vectors.
     pub(super) unsafe fn requantize<V>(target: &Requantization, tables: Option<Tables>, clip: Option<(f32, f32)>, values: Grid, size: [usize; 2]) {
         let ([rows, columns], width) = (size, 4 * V::LANES);
         let other = target.addition.map_or(Grid::new(std::ptr::null(), columns), |addition| addition.rows);
@@ -140,6 +147,10 @@ struct Band<'a, V> {
 
 impl<V: Vector> Band<'_, V> {
     /// Writes `count` bytes of some rows. The usual cases pass constants, which make their loops free of branches.
+    ///
+    /// # Safety
+    /// That of [`requantize`]. `count` must be at most `4 * V::LANES`, and those bytes of `rows` must be within the
+    /// block. `addition` must be the target's.
     #[inline(always)]
     unsafe fn write(&self, has_sums: bool, addition: Option<Addition>, rows: Range<usize>, count: usize) {
         let Requantization { scale, stored, .. } = *self.target;

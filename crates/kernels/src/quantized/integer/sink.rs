@@ -143,6 +143,10 @@ impl<'a> Sink<'a> {
 
 vectorized! {
     /// Fills tables whose origin is the first of `columns`, as is that of `weight_sums`, which may be absent.
+    ///
+    /// # Safety
+    /// `columns` must be within those that the sink was checked for. `weight_sums`, if present, must be readable for as
+    /// many, and each table writable for that number rounded up to whole vectors.
     unsafe fn tabulate<V>(sink: &Sink, columns: Range<usize>, weight_sums: Grid<i32>, zero: i32, tables: Tables) {
         let ([left, right], first) = (sink.quantizations, columns.start);
         let scales = if right.scales.len() > 1 { Grid::new(right.scales[columns.clone()].as_ptr(), 0) } else { Grid::ABSENT };
@@ -168,8 +172,13 @@ vectorized! {
 }
 
 vectorized! {
-    /// Adds the biases to a block of sums. Given the scales of the rows from `top` on, it also makes floats of
-    /// them, and applies the head of the epilogue. The two grids are the same or disjoint.
+    /// Adds the biases to a block of sums. Given the scales of the rows from `top` on, it also makes floats of them,
+    /// and applies the head of the epilogue.
+    ///
+    /// # Safety
+    /// Both grids must hold a block of `size`, within the epilogue's checked extent, and be the same or disjoint. The
+    /// tables must be readable for its columns rounded up to whole vectors. No other thread may touch the block of
+    /// `to`.
     unsafe fn scale_sums<V>(scaling: Option<(&Quantization, &CheckedEpilogue)>, tables: Tables, sums: Grid, to: Grid, top: usize, size: [usize; 2]) {
         let ([rows, columns], epilogue) = (size, scaling.map(|scaling| *scaling.1));
         for row in 0..rows {
