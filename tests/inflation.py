@@ -41,7 +41,10 @@ class Inflator(Mutator):
         old = self.pick(self.pick(self.tensors())[0].shape)
         grown = [(x, replace) for x, replace in self.tensors() if old in x.shape and self.chance(0.9)]
         shape = lambda x: [new if size == old else size for size in x.shape]
-        while any(math.prod(shape(x)) > MOST_ELEMENTS for x, _ in grown):
+        # A string takes about as much memory and time as sixteen numbers.
+        while any(
+            math.prod(shape(x)) * (16 if x.dtype.kind in "OSU" else 1) > MOST_ELEMENTS for x, _ in grown
+        ):
             new //= 2
         for array, replace in grown:
             replace(np.resize(array, shape(array)))
@@ -82,4 +85,5 @@ def keep_limits(seed, groups):
     seconds, grown = time.process_time() - start, status_bytes("VmHWM") - before
     operators = sorted({node.op_type for node in inflator.model.graph.node} - {"Constant"})[:6]
     assert seconds < 2 * TIMEOUT + SPARE_SECONDS, f"{operators} took {seconds:.1f} s"
-    assert grown < MEMORY_LIMIT + SPARE_BYTES + 4 * len(data), f"{operators} took {grown >> 20} MiB"
+    given = len(data) + sum(getattr(x, "nbytes", 0) for x in feed.values())
+    assert grown < MEMORY_LIMIT + SPARE_BYTES + 4 * given, f"{operators} took {grown >> 20} MiB"

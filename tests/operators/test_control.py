@@ -87,6 +87,29 @@ def test_a_loop_that_collects_tensors_of_many_sizes():
     check(model(text), {"count": np.array(3), "x": normal(2, 3)})
 
 
+@pytest.mark.parametrize("count", [0, 1, 4])
+@pytest.mark.parametrize(
+    "step",
+    [
+        "longer = SequenceInsert(list, i)  seen = Identity(i)",
+        "one = SequenceInsert(list, i)  two = SequenceInsert(one, count)  longer = Identity(two)  seen = Identity(i)",
+        "longer = SequenceInsert(list, i)  seen = SequenceLength(list)",
+        "longer = SequenceInsert(list, i)  seen = SequenceLength(longer)",
+        "front = Constant<value_int = 0>()  longer = SequenceInsert(list, i, front)  seen = Identity(i)",
+        "longer = SequenceConstruct(i)  seen = Identity(i)",
+    ],
+)
+def test_a_loop_that_appends_to_a_list_which_it_may_also_read(step, count):
+    text = f"""g (int64 count) => (int64 y, int64 total) {{
+        start = SequenceConstruct(count, count)
+        all, total = Loop(count, "", start, count) <body = b (int64 i, bool c, list, sum) => (go, longer, more) {{
+            go = Identity(c)  {step}  more = Add(sum, seen)
+        }}>
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(all)
+    }}"""
+    check(model(text), {"count": np.array(count)})
+
+
 SUM = "body = b (float[2] s, float[2] row) => (float[2] next, float[2] item) { next = Add(s, row) item = Neg(next) }"
 
 

@@ -12,7 +12,7 @@ import sardonyx
 @pytest.mark.parametrize("constant", [(), (1,)])
 @pytest.mark.parametrize(
     ("left", "right"),
-    [((7,), (7,)), ((7,), (2, 7, 3)), ((2, 5, 7), (7,)), ((2, 1, 5, 7), (3, 7, 17)), ((5, 7), (1, 1, 7, 3)), ((3, 0), (0, 4)), ((0, 3), (3, 4)), ((2, 67, 300), (300, 35))],
+    [((7,), (7,)), ((7,), (2, 7, 3)), ((2, 5, 7), (7,)), ((2, 1, 5, 7), (3, 7, 17)), ((5, 7), (1, 1, 7, 3)), ((3, 0), (0, 4)), ((0, 3), (3, 4)), ((2, 67, 300), (300, 35)), ((2, 67, 300), (300, 1)), ((37,), (37,))],
 )  # fmt: skip
 def test_matmul(left, right, constant, dtype):
     a, b = (normal(*left) * 3).astype(dtype), (normal(*right, seed=1) * 3).astype(dtype)
@@ -56,6 +56,9 @@ CONVOLUTIONS = [
     ("ConvTranspose", (2, 6, 13), (6, 5, 16), {"strides": [8], "pads": [4, 4]}),
     ("ConvTranspose", (1, 4, 5, 6), (4, 3, 3, 2), {"group": 2, "strides": [2, 3], "dilations": [2, 1], "output_padding": [1, 2]}),
     ("ConvTranspose", (1, 2, 4, 5), (2, 3, 3, 4), {"strides": [2, 2], "auto_pad": "SAME_LOWER"}),
+    ("ConvTranspose", (2, 34, 9), (34, 1, 64), {"strides": [16]}),
+    ("ConvTranspose", (1, 9, 3, 4, 5), (9, 2, 2, 3, 3), {"strides": [3, 1, 2], "pads": [0, 2, 1, 1, 0, 2], "output_padding": [2, 0, 1]}),
+    ("ConvTranspose", (1, 8, 6), (8, 3, 8), {"strides": [2], "output_shape": [15]}),
 ]  # fmt: skip
 
 
@@ -81,10 +84,30 @@ def test_convolution_in_each_precision(op_type, image, weights, attributes):
         {"kernel_shape": [2, 3], "strides": [3, 2], "ceil_mode": 1},
         {"kernel_shape": [2, 2], "dilations": [3, 2], "pads": [1, 1, 1, 1]},
         {"kernel_shape": [4, 3], "strides": [3, 1], "auto_pad": "SAME_LOWER"},
+        {"kernel_shape": [40, 31], "strides": [40, 3], "pads": [20, 17, 11, 9]},
     ],
 )
 def test_pooling(op_type, outputs, own, window):
     check(*one_node(op_type, normal(2, 11, 9, 10), outputs=outputs, **own, **window))
+
+
+@pytest.mark.parametrize(
+    ("image", "block", "blocks", "attributes"),
+    [
+        ([7, 9], [3, 3], 63, {"pads": [1, 1, 1, 1]}),
+        ([7, 9], [2, 3], 4 * 5, {"strides": [2, 2], "dilations": [1, 3], "pads": [0, 5, 1, 2]}),
+        ([40], [16], 7, {"strides": [4]}),
+        ([3, 4, 2], [2, 2, 5], 2 * 3 * 2, {"pads": [0, 0, 4, 0, 0, 0]}),
+    ],
+)
+def test_blocks_are_added_up_to_an_image(image, block, blocks, attributes):
+    check(
+        *one_node("Col2Im", normal(2, 3 * np.prod(block), blocks), ints(*image), ints(*block), **attributes)
+    )
+
+
+def test_one_row_is_multiplied_by_a_transposed_input():
+    check(*one_node("Gemm", normal(1, 77), normal(41, 77), normal(41), transB=1, alpha=0.5))
 
 
 @pytest.mark.parametrize("outputs", [1, 2])

@@ -37,8 +37,30 @@ def test_positions_of_ties(op_type, axis, last):
     check(*one_node(op_type, normal(3, 70, 403).round(), axis=axis, select_last_index=last))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(("op_type", "find"), [("ArgMax", np.argmax), ("ArgMin", np.argmin)])
+def test_nan_is_the_extreme_wherever_it_stands(op_type, find, axis):
+    x = np.where(normal(70, 90, seed=1) > 2, np.nan, normal(70, 90))
+    check(*one_node(op_type, x, axis=axis, keepdims=0), want=[find(x, axis)])
+    from_end = x.shape[axis] - 1 - find(np.flip(x, axis), axis)
+    check(*one_node(op_type, x, axis=axis, keepdims=0, select_last_index=1), want=[from_end])
+
+
+@pytest.mark.parametrize("count", [2, 30])
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("threshold", [-2, 2.5])
+def test_top_k_counts_nan_as_the_largest(count, largest, threshold):
+    x = np.where(normal(5, 300, seed=1) > threshold, np.nan, normal(5, 300))
+    keys = np.where(np.isnan(x), np.inf, x)
+    order = np.argsort(-keys if largest else keys, kind="stable")[:, :count]
+    check(
+        *one_node("TopK", x, ints(count), outputs=2, largest=largest),
+        want=[np.take_along_axis(x, order, 1), order],
+    )
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
-@pytest.mark.parametrize(("axis", "count"), [(-1, 1), (-1, 7), (-1, 500), (1, 3), (0, 0)])
+@pytest.mark.parametrize(("axis", "count"), [(-1, 1), (-1, 7), (-1, 50), (-1, 500), (1, 3), (0, 0)])
 @pytest.mark.parametrize("largest", [0, 1])
 def test_top_k(dtype, axis, count, largest):
     x = (normal(3, 40, 500) * 20).round().astype(dtype)

@@ -69,9 +69,11 @@ pub(crate) fn call_kernel(
     values.get_all(&step.inputs, &mut views)?;
 
     let (inputs, captures) = views.split_at(step.node.inputs.len());
-    let (params, executor) = (&sizes.params[step.params.clone()], resources.executor);
+    let (params, executor, pool) =
+        (&sizes.params[step.params.clone()], resources.executor, Some(resources.pool));
     let mut bodies = Subplans { step, plans, frames, captures, params, resources };
-    let mut io = Io { inputs, outputs, params, overwritten: step.overwritten, executor, bodies: &mut bodies };
+    let mut io =
+        Io { inputs, outputs, params, overwritten: step.overwritten, executor, bodies: &mut bodies, pool };
     io.call(kernel, step.node.outputs.len(), &mut spare.results)?;
     (spare.outputs, spare.inputs) = (recycle(io.outputs), recycle(views));
     for (result, buffer) in

@@ -173,6 +173,7 @@ impl<'s> Evaluator<'s> {
             overwritten: None,
             executor,
             bodies,
+            pool: None,
         };
         let mut supplied = Vec::new();
         io.call(&kernel, outputs.len(), &mut supplied)?;

@@ -42,7 +42,10 @@ impl Family {
         };
         match self.members {
             Members::Microkernels(sums) => {
-                let of = |own: &'static Microkernel| member(own.set, own, Some(own.tile()), own.selector());
+                let tile =
+                    |(rows, lanes): (usize, usize)| (rows, if sums == Sums::F64 { lanes / 2 } else { lanes });
+                let of =
+                    |own: &'static Microkernel| member(own.set, own, Some(tile(own.tile())), own.selector());
                 Microkernel::all(sums).into_iter().map(of).collect()
             }
             Members::Sets(extensions, tile) => {

@@ -45,6 +45,7 @@ pub use conv::winograd::WinogradWeights;
 pub use conv::{Conv, ConvShape, ConvWeights};
 pub use elementwise::Elementwise;
 pub use epilogue::Epilogue;
+pub use gemm::double::{DoubleGemm, PackedDoubles};
 pub use gemm::pack::PackedMatrix;
 pub use gemm::{BatchAxis, Gemm};
 pub use moments::Groups;

@@ -4,7 +4,7 @@
 //! small. Except in [`exp`] and [`log`], results below the normal range may become zero. The
 //! polynomials are minimax fits of the relative error.
 
-use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_PI_2, LOG2_E, SQRT_2};
 
 use crate::simd::Vector;
 
@@ -119,6 +119,26 @@ pub(crate) fn sigmoid<V: Vector>(x: V) -> V {
 pub(crate) fn tanh<V: Vector>(x: V) -> V {
     let t = exp_m1_nonpositive((x + x) | V::splat(-0.0));
     (t / (t + V::splat(2.0))).abs() | x.sign()
+}
+
+#[inline(always)]
+pub(crate) fn atan<V: Vector>(x: V) -> V {
+    const SERIES: [f32; 8] = [
+        -0.333_331_53,
+        0.199_937_73,
+        -0.142_110_54,
+        0.106_66,
+        -0.075_522_04,
+        0.043_211_732,
+        -0.016_367_843,
+        0.002_920_669_5,
+    ];
+    let (size, one) = (x.abs(), V::splat(1.0));
+    // Above 1, the angle is a right angle less that of the reciprocal.
+    let is_steep = one.less(size);
+    let t = is_steep.select(one / size, size);
+    let angle = (t * (t * t)).mul_add(polynomial(t * t, SERIES), t);
+    is_steep.select(V::splat(FRAC_PI_2) - angle, angle) | x.sign()
 }
 
 /// The probability that a standard normal variable exceeds `a`, which is between 0 and 14.

@@ -56,6 +56,9 @@ pub enum Unary {
     Abs,
     Sin,
     Cos,
+    Atan,
+    /// `x / (1 + |x|)`.
+    Softsign,
     Floor,
     Ceil,
     /// To the nearest integer, ties to even.
@@ -78,7 +81,7 @@ impl Unary {
         use Unary::*;
         match self {
             Elu { .. } | Sigmoid | Tanh | Gelu | GeluTanh | Silu | Swish { .. } | Softplus => 4,
-            Exp | Log | Erf | Sin | Cos => 4,
+            Exp | Log | Erf | Sin | Cos | Atan => 4,
             _ => 1,
         }
     }
@@ -136,6 +139,8 @@ vectorized! {
             Unary::Abs => map!(|x| x.abs()),
             Unary::Sin => map!(|x| math::sine::<V, false>(x)),
             Unary::Cos => map!(|x| math::sine::<V, true>(x)),
+            Unary::Atan => map!(|x| math::atan(x)),
+            Unary::Softsign => map!(|x| x / (x.abs() + V::splat(1.0))),
             Unary::Floor => map!(|x| math::floor(x)),
             Unary::Ceil => map!(|x| math::floor(x.negate()).negate()),
             Unary::Round => map!(|x| math::round(x)),

@@ -2,7 +2,10 @@
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
-use sardonyx_ops::fused::{Conv, ConvInputs, Filter, Gapped, GappedInputs, MatMul, ProductInputs};
+use sardonyx_kernels::{Link, Source, Unary};
+use sardonyx_ops::fused::{
+    Chain, Conv, ConvInputs, Epilogue, Filter, Gapped, GappedInputs, MatMul, ProductInputs,
+};
 use sardonyx_ops::standard::movement::Concat;
 use sardonyx_ops::support::window::{Window, to_channels_last};
 
@@ -11,6 +14,8 @@ use crate::matching::{f32_result, made_as, replace_with};
 pub const RULES: &[Rule] = &[
     Rule("scaling and shifting channels in one pass", affine_as_depthwise),
     Rule("enlarging by a matrix product", enlargement_as_product),
+    Rule("enlarging by a product and an overlap-add", enlargement_as_overlap_add),
+    Rule("repeating channels for a depthwise convolution", repeat_channels),
 ];
 
 /// For when it is settled which convolutions stand alone.
@@ -80,6 +85,69 @@ fn enlargement_as_product(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     replace_with(b, &b.reshape(&b.transpose(&windows, &perm), shape))
 }
 
+/// Where such windows overlap, as in an inverse STFT, the product gives each input's window and Col2Im adds them up.
+fn enlargement_as_overlap_add(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    const MOST_GROWTH: usize = 16;
+    let (conv, axes, shape) = (root.op::<Conv>()?, root.geometry::<Conv>()?, f32_result(root)?.shape()?);
+    let (own, weights) = (ProductInputs::of(root.node()), root.input(1)?.constant()?.shape());
+    let &[inputs, outputs, ref kernel @ ..] = weights else { return None };
+    let columns = outputs * kernel.iter().product::<usize>();
+    let is_plain = conv.filter.transposed && conv.filter.groups == 1 && !own.has_matrices();
+    (is_plain && outputs < 8 && columns >= 16).then_some(())?;
+    let stored = inputs.max(axes.iter().fold(outputs, |count, axis| count.saturating_mul(axis.stride)));
+    if columns / MOST_GROWTH > stored {
+        return root.decline("the windows would take far more memory than the input and the output");
+    }
+    let pads = axes.iter().map(|axis| &axis.pad_begin).chain(axes.iter().map(|axis| &axis.pad_end));
+    let pads: Vec<i64> = pads.map(|pad| pad.as_const().filter(|&pad| pad >= 0)).collect::<Option<_>>()?;
+    let (batch, pixels) = (shape[0].clone(), Dim::product(axes.iter().map(|axis| &axis.input)));
+
+    let matrix = b.reshape(&own.right, &[inputs.into(), columns.into()]);
+    let product = MatMul {
+        epilogue: Epilogue { alpha: conv.epilogue.alpha, ..Epilogue::NOTHING },
+        ..MatMul::default()
+    };
+    let windows = b
+        .emit(product, ProductInputs::new(&b.reshape(&own.left, &[batch, pixels, inputs.into()]), &matrix))
+        .out();
+    let sizes =
+        [b.dims(&shape[1..shape.len() - 1]), b.ints(&Vec::from_iter(kernel.iter().map(|&size| size as i64)))];
+    let sums = b
+        .op("Col2Im", &[&b.transpose(&windows, &[0, 2, 1]), &sizes[0], &sizes[1]])
+        .attr("strides", Vec::from_iter(axes.iter().map(|axis| axis.stride)))
+        .attr("dilations", Vec::from_iter(axes.iter().map(|axis| axis.dilation)))
+        .attr("pads", pads);
+    // The rest is done with the channels first, so that the last transpose can cancel with the next.
+    let mut y = sums.out();
+    if !own.bias.is_empty() {
+        let per_channel = [vec![outputs.into()], vec![Dim::ONE; kernel.len()]].concat();
+        y = b.apply("Add", &[&y, &b.reshape(&own.bias, &per_channel)]);
+    }
+    if conv.epilogue.activation != Unary::Identity {
+        let activation =
+            sardonyx_kernels::Chain::new(vec![Link::Unary(conv.epilogue.activation, [Source::Input(0)])])?;
+        y = b.emit(Chain(activation), vec![y]).out();
+    }
+    replace_with(b, &b.transpose(&y, &to_channels_last(shape.len())))
+}
+
+/// With a few filters for each channel, a group fills little of a vector. With the channel repeated for each filter,
+/// the convolution is a plain depthwise one.
+fn repeat_channels(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let conv = f32_result(root).and(root.op::<Conv>()).filter(|conv| !conv.filter.transposed)?;
+    let (&[outputs, 1, ..], groups) = (root.input(1)?.constant()?.shape(), conv.filter.groups) else {
+        return None;
+    };
+    (groups >= 4 && (2..8).contains(&(outputs / groups))).then_some(())?;
+    let sources = Vec::from_iter((0..outputs).map(|output| (output / (outputs / groups)) as i64));
+    let mut inputs = ConvInputs::of(root.node());
+    inputs.product.left = b.op("Gather", &[&inputs.product.left, &b.ints(&sources)]).attr("axis", -1).out();
+    replace_with(
+        b,
+        &b.emit(Conv { filter: Filter { groups: outputs, transposed: false }, ..conv.clone() }, inputs).out(),
+    )
+}
+
 /// The convolutions that only a Concat of channels reads write their parts of it themselves.
 fn concat_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let shape = f32_result(root).filter(|output| !output.is_pinned())?.shape()?;
@@ -134,6 +202,29 @@ mod tests {
             .into("Transpose MatMul Transpose Transpose")
             .but_not_with("strides = [2, 2]", "strides = [1, 2]")
             .but_not_with("strides = [2, 2]", "strides = [2, 2], output_padding = [1, 1]");
+    }
+
+    #[test]
+    fn windows_that_overlap_are_added_up_after_a_product() {
+        rule("enlarging by a product and an overlap-add")
+            .turns(
+                "(float[n, 8, h, 5] x, float[8, 3, 4, 3] W, float[3] B) => (y) {
+                    c = ConvTranspose<strides = [2, 3], pads = [1, 0, 2, 1], dilations = [1, 2], output_padding = [1, 0]>(x, W, B)
+                    y = Tanh(c)
+                }",
+            )
+            .into("Transpose MatMul Transpose Col2Im Chain")
+            .but_not_with("3, 4, 3] W, float[3] B", "8, 4, 3] W, float[8] B")
+            .but_not_with("4, 3] W", "40, 30] W");
+    }
+
+    #[test]
+    fn two_filters_for_each_channel_make_a_depthwise_convolution() {
+        rule("repeating channels for a depthwise convolution")
+            .turns("(float[n, 8, 6, 6] x, float[16, 1, 3, 3] W, float[16] B) => (y) { y = Conv<group = 8>(x, W, B) }")
+            .into("Transpose Gather Conv Transpose")
+            .but_not_with("16", "64")
+            .but_not_with("8, 6, 6] x, float[16, 1,", "16, 6, 6] x, float[16, 2,");
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! What a kernel is run with.
 
 use sardonyx_cpu::Executor;
-use sardonyx_tensor::{Budget, DType, Element, TensorView, TensorViewMut, Value, ValueRef};
+use sardonyx_tensor::{
+    Budget, BufferPool, DType, Element, TensorBuf, TensorView, TensorViewMut, Value, ValueRef,
+};
 
 use super::{Kernel, Param, Params, Scratch};
 use crate::{Result, bail, ensure};
@@ -59,6 +61,8 @@ pub struct Io<'a> {
     pub executor: &'a Executor,
     #[doc(hidden)]
     pub bodies: &'a mut dyn Bodies,
+    #[doc(hidden)]
+    pub pool: Option<&'a BufferPool>,
 }
 
 impl<'a> Io<'a> {
@@ -79,6 +83,15 @@ impl<'a> Io<'a> {
             supplied.push(Output::into_supplied(output)?);
         }
         Ok(())
+    }
+
+    /// Memory with unspecified contents for an output that the kernel supplies. The session reuses it once it is dropped.
+    #[doc(hidden)]
+    pub fn buffer(&self, dtype: DType, shape: &[usize]) -> Result<TensorBuf> {
+        Ok(self.pool.map_or_else(
+            || TensorBuf::zeros(dtype, shape),
+            |pool| TensorBuf::from_pool(pool, dtype, shape),
+        )?)
     }
 
     /// The number of inputs, counting any that are skipped or released.

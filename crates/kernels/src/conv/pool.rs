@@ -51,7 +51,7 @@ impl Pool {
         let (input, output) = (input.checked(inputs, channels), output.checked(outputs, channels));
         let (stencil, padding) =
             if pooling == Pooling::Max { (Stencil::Max, f32::NEG_INFINITY) } else { (Stencil::Sum, 0.0) };
-        let axes: SmallVec<[_; 4]> = window.iter().map(WindowAxis::walk).collect();
+        let axes: SmallVec<[_; 4]> = window.iter().map(|axis| axis.trimmed().walk()).collect();
         let filler = Scratch::filled(if outputs > 0 { channels } else { 0 }, padding);
         let windows = Windows::new(&axes, input, channels, Grid::new(filler.ptr(), 0));
         let grain = self
@@ -99,7 +99,7 @@ impl Pool {
         let ((inputs, outputs), least) = (checked_pixels(images, window), if signed { 0x80 } else { 0 });
         let input = Rows::new(input, channels).checked(inputs, channels);
         let output = RowsMut::new(output, channels).checked(outputs, channels);
-        let axes: SmallVec<[_; 4]> = window.iter().map(WindowAxis::walk).collect();
+        let axes: SmallVec<[_; 4]> = window.iter().map(|axis| axis.trimmed().walk()).collect();
         let filler = Scratch::filled(if outputs > 0 { channels } else { 0 }, least);
         let windows = Windows::new(&axes, input, channels, Grid::new(filler.ptr(), 0));
         let taps = windows.segments().0;

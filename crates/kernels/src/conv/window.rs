@@ -46,6 +46,15 @@ impl WindowAxis {
         assert!(spans.iter().all(|&span| span <= isize::MAX as usize / 4), "a window is too large");
     }
 
+    /// This axis without the taps at either end that are in the padding for every output. At least one stays.
+    pub(crate) fn trimmed(&self) -> Self {
+        let last_start = (self.output.saturating_sub(1) * self.stride) as isize - self.pad_begin;
+        let taps_below = |distance: isize| (distance.max(0) as usize).div_ceil(self.dilation);
+        let first = taps_below(-last_start).min(self.kernel - 1);
+        let end = taps_below(self.input as isize + self.pad_begin).clamp(first + 1, self.kernel);
+        Self { kernel: end - first, pad_begin: self.pad_begin - (first * self.dilation) as isize, ..*self }
+    }
+
     pub(crate) fn walk(&self) -> Walk {
         Walk {
             input: self.input,

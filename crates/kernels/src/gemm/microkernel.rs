@@ -27,6 +27,8 @@ pub(crate) type TileCode = unsafe fn(&mut Strip, usize);
 pub(crate) enum Sums {
     F32,
     I32,
+    /// Each takes two lanes, which the driver counts as two columns.
+    F64,
 }
 
 /// The tiles for one format of panels: a full one, smaller ones for edges, and wider ones for few rows.
@@ -179,7 +181,7 @@ macro_rules! microkernel {
             static MICROKERNEL: Microkernel = {
                 assert!($panel * <$vector>::LANES <= WIDEST_PANEL);
                 assert!($panel <= 2 || !<$vector>::HAS_MASKS, "only a tile's last two vectors can be partial");
-                assert!($panel == 2 || matches!(Sums::$sums, Sums::F32), "integers are packed two vectors wide");
+                assert!($panel == 2 || !matches!(Sums::$sums, Sums::I32), "integers are packed two vectors wide");
                 Microkernel {
                     set: sardonyx_target::InstructionSet::$set,
                     sums: Sums::$sums,

@@ -1,5 +1,7 @@
-//! Matrix products in `f32`.
+//! Matrix products in `f32`, and the driver that all products share.
 
+mod dots;
+pub(crate) mod double;
 pub(crate) mod driver;
 pub(crate) mod microkernel;
 mod microkernels;
@@ -74,7 +76,8 @@ impl Gemm {
         epilogue: &Epilogue,
     ) {
         assert_eq!(b.cpu, self.cpu, "the matrix was packed for another kernel");
-        multiply_by(executor, self.cpu, a, &b.view(0), b.columns(), c, epilogue);
+        // SAFETY: it was packed for this kernel.
+        unsafe { multiply_by(executor, self.cpu, a, &b.view(0), b.columns(), c, epilogue) }
     }
 
     /// Computes `c = epilogue(a·b)` for each index of `batch`, which may be empty for a single product.
@@ -119,8 +122,11 @@ impl Gemm {
     }
 }
 
-/// Multiplies by any right-hand side of `columns` columns that was prepared for `cpu`.
-pub(crate) fn multiply_by(
+/// Multiplies by any right-hand side of `columns` columns.
+///
+/// # Safety
+/// `right` must have been checked or packed for `cpu`, and have that many columns.
+pub(crate) unsafe fn multiply_by(
     executor: &Executor,
     cpu: Cpu,
     a: Matrix,

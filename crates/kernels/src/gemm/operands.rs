@@ -18,11 +18,15 @@ pub(crate) enum Format {
     I8Quads,
     /// Quads that are taken two steps at a time, by [`Vector::add_two_dots`].
     I8Octets,
+    /// An `f64` is two columns wide in a panel and in the output, and two steps deep on the left. So a row of a panel
+    /// serves two steps.
+    F64,
 }
 
 impl Format {
+    /// The bytes of one column at one step of depth.
     pub const fn bytes(self) -> usize {
-        if matches!(self, Self::F16 | Self::Bf16 | Self::I8Pairs) { 2 } else { 4 }
+        if matches!(self, Self::F16 | Self::Bf16 | Self::I8Pairs | Self::F64) { 2 } else { 4 }
     }
 }
 

@@ -20,6 +20,7 @@ const I8_PAIRS: u8 = Format::I8Pairs as u8;
 const I16_PAIRS: u8 = Format::I16Pairs as u8;
 const I8_QUADS: u8 = Format::I8Quads as u8;
 const I8_OCTETS: u8 = Format::I8Octets as u8;
+const F64: u8 = Format::F64 as u8;
 
 /// The tiles that go down some columns of a pass.
 #[derive(Clone, Copy)]
@@ -94,7 +95,7 @@ impl Strip<'_> {
                         for index in 0..W.div_ceil(P) {
                             prefetch(ahead.wrapping_add(index * stride));
                             if R < SLOW_ROWS
-                                && (V::LANES * P >= 32 || !matches!(FORMAT, F16 | BF16 | I8_PAIRS))
+                                && (V::LANES * P >= 32 || !matches!(FORMAT, F16 | BF16 | I8_PAIRS | F64))
                             {
                                 prefetch(ahead.wrapping_add(index * stride + advance));
                             }
@@ -103,13 +104,16 @@ impl Strip<'_> {
                         if FORMAT == I8_OCTETS {
                             multiply_add_octets::<V, P, R, W>(&mut sums, &rows, depth, panel, &right);
                             panel = panel.wrapping_add(2 * right.step);
+                        } else if FORMAT == F64 {
+                            multiply_add_doubles::<V, P, R, W>(&mut sums, &rows, depth, panel, right.stride);
+                            panel = panel.wrapping_add(2 * right.step);
                         } else {
                             step!(depth);
                             step!(depth + 1);
                         }
                         depth += 2;
                     }
-                    if depth < left.run {
+                    if FORMAT != F64 && depth < left.run {
                         step!(depth);
                     }
                 }
@@ -199,6 +203,31 @@ unsafe fn multiply_add_octets<V: Vector, const P: usize, const R: usize, const W
             unrolled!(vector in 0..W => {
                 sums[row][vector] = sums[row][vector].add_two_dots(left, right[vector]);
             });
+        });
+    }
+}
+
+/// Adds the terms of one `f64`, which starts at an even depth, to a tile's sums.
+///
+/// # Safety
+/// That of [`multiply_add`], for this depth and the next.
+#[inline(always)]
+unsafe fn multiply_add_doubles<V: Vector, const P: usize, const R: usize, const W: usize>(
+    sums: &mut [[V; W]; R],
+    rows: &[*const f32; R],
+    depth: usize,
+    panel: *const u8,
+    panel_stride: usize,
+) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        let mut right = [V::zero(); W];
+        unrolled!(vector in 0..W => {
+            right[vector] = V::load(panel.add(vector / P * panel_stride).cast::<f32>().add(vector % P * V::LANES));
+        });
+        unrolled!(long row in 0..R => {
+            let left = rows[row].add(depth).cast::<f64>().read_unaligned();
+            unrolled!(vector in 0..W => sums[row][vector] = right[vector].mul_add_f64(left, sums[row][vector]));
         });
     }
 }

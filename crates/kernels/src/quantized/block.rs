@@ -78,17 +78,22 @@ impl PackedBlocks {
         self.buffer.len()
     }
 
-    /// Applies the epilogue, into a checked output, to the sums that `multiply` writes for some rows and a panel.
+    /// Applies the epilogue to the sums that `multiply` writes for some rows and a panel.
     /// Its last argument is that part of the output.
-    fn by_panels(
+    ///
+    /// # Safety
+    /// The output and the epilogue must be valid for `rows` rows of all the columns, and `cpu` be what these were
+    /// packed for.
+    unsafe fn by_panels(
         &self,
+        cpu: Cpu,
         executor: &Executor,
         rows: usize,
         output: Grid,
         epilogue: &CheckedEpilogue,
         multiply: PanelProduct,
     ) {
-        let (cpu, width) = (self.cpu, self.cpu.panel_width());
+        let width = cpu.panel_width();
         let work =
             Work { batches: 1, rows, columns: self.columns, depth: self.layout.depth / 2, prepacked: false };
         work.divide(executor, "block gemm", cpu, &|_, rows, columns| {
@@ -207,7 +212,8 @@ impl BlockGemm {
         assert_eq!(b.cpu, self.cpu, "the weights were packed for another kernel");
         let (cpu, layout) = (self.cpu, &b.layout);
         if a.rows * layout.planes > FEW_ROWS {
-            return multiply_by(executor, cpu, a, b, b.columns, c, epilogue);
+            // SAFETY: `b` was packed for this kernel.
+            return unsafe { multiply_by(executor, cpu, a, b, b.columns, c, epilogue) };
         }
         assert_eq!(a.columns, layout.depth, "the inner dimensions differ");
         a.check([]);
@@ -220,12 +226,14 @@ impl BlockGemm {
             let to = unsafe { std::slice::from_raw_parts_mut(prescaled.at(row, 0), len) };
             prescale_row(layout, |depth| a.data[row * a.row_stride + depth * a.column_stride], to);
         }
-        // SAFETY: the rows were just written, and `sums` has room for them.
-        b.by_panels(executor, a.rows, output, &epilogue, &|rows, panel, sums, _| unsafe {
-            rows.enumerate().for_each(|(index, row)| {
-                multiply_row(cpu, layout, prescaled.at(row, 0), panel, sums.at(index, 0))
+        // SAFETY: the output was checked. The rows were just written, and `sums` has room for them.
+        unsafe {
+            b.by_panels(cpu, executor, a.rows, output, &epilogue, &|rows, panel, sums, _| {
+                rows.enumerate().for_each(|(index, row)| {
+                    multiply_row(cpu, layout, prescaled.at(row, 0), panel, sums.at(index, 0))
+                })
             })
-        });
+        }
     }
 
     /// Like [`Self::multiply`], but first rounds each block of the `rows` rows of `a` to 8 bits, with a
@@ -256,18 +264,15 @@ impl BlockGemm {
                     quantize_row(cpu, layout, a.at(band.start + row, 0), rounded.at(row, 0))
                 })
             });
-            b.by_panels(
-                executor,
-                band.len(),
-                output.from(band.start, 0),
-                &epilogue.from(band.start, 0),
-                &|rows, panel, sums, output| {
+            let (output, epilogue) = (output.from(band.start, 0), &epilogue.from(band.start, 0));
+            // SAFETY: the output was checked. The rows were just written, and `sums` has room for them.
+            unsafe {
+                b.by_panels(cpu, executor, band.len(), output, epilogue, &|rows, panel, sums, output| {
                     let activations =
                         Activations { rows: rounded.from(rows.start, 0), count: rows.len(), output };
-                    // SAFETY: the rows were just written, and `sums` has room for them.
-                    unsafe { multiply_panel(cpu, layout, &activations, panel, sums.ptr) }
-                },
-            );
+                    multiply_panel(cpu, layout, &activations, panel, sums.ptr)
+                })
+            }
         }
     }
 

@@ -92,6 +92,13 @@ impl<const N: usize> Vector for Array<N> {
     methods! {
         splat(value: f32) -> Self = Self::build(|_| value);
         mul_add(self, factor: Self, addend: Self) -> Self = self * factor + addend;
+        mul_add_f64(self, factor: f64, addend: Self) -> Self = {
+            let mut sums = addend.0;
+            for (sum, &term) in sums.as_chunks_mut::<2>().0.iter_mut().zip(self.0.as_chunks::<2>().0) {
+                *sum = bytemuck::cast(bytemuck::cast::<_, f64>(term) * factor + bytemuck::cast::<_, f64>(*sum));
+            }
+            Self(sums)
+        };
         sqrt(self) -> Self = Self::build(|i| self.0[i].sqrt());
         at_least(self, bound: Self) -> Self = self.zip(bound, |x, bound| if bound > x { bound } else { x });
         at_most(self, bound: Self) -> Self = self.zip(bound, |x, bound| if bound < x { bound } else { x });

@@ -93,6 +93,10 @@ impl Vector for Avx2 {
         };
 
         [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
+        [fn] mul_add_f64(self, factor: f64, addend: Self) -> Self = {
+            let (terms, sums) = (_mm256_castps_pd(self.0), _mm256_castps_pd(addend.0));
+            Self(_mm256_castpd_ps(_mm256_fmadd_pd(terms, _mm256_set1_pd(factor), sums)))
+        };
         [fn] sqrt(self) -> Self = Self(_mm256_sqrt_ps(self.0));
         [fn] at_least(self, bound: Self) -> Self = Self(_mm256_max_ps(bound.0, self.0));
         [fn] at_most(self, bound: Self) -> Self = Self(_mm256_min_ps(bound.0, self.0));

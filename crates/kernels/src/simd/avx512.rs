@@ -73,6 +73,10 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
         [unsafe fn] store_some(self, to: *mut f32, count: usize) = self.store_partial(to, count);
 
         [fn] mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
+        [fn] mul_add_f64(self, factor: f64, addend: Self) -> Self = {
+            let (terms, sums) = (_mm512_castps_pd(self.0), _mm512_castps_pd(addend.0));
+            Self(_mm512_castpd_ps(_mm512_fmadd_pd(terms, _mm512_set1_pd(factor), sums)))
+        };
         [fn] sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
         [fn] at_least(self, bound: Self) -> Self = Self(_mm512_max_ps(bound.0, self.0));
         [fn] at_most(self, bound: Self) -> Self = Self(_mm512_min_ps(bound.0, self.0));

@@ -109,6 +109,8 @@ pub(crate) trait Vector:
 
     /// `self * factor + addend`, fused where the hardware can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// The same for the `f64` that each two lanes hold, and one `factor` for all.
+    fn mul_add_f64(self, factor: f64, addend: Self) -> Self;
     fn sqrt(self) -> Self;
     /// The larger of the two. A NaN in `self` is kept; `bound` must hold none.
     fn at_least(self, bound: Self) -> Self;

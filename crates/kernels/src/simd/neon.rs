@@ -108,6 +108,8 @@ impl<const DOT: bool> Vector for Neon<DOT> {
         };
 
         [fn] mul_add(self, b: Self, c: Self) -> Self = halves!(float32x4_t: a = self, b, c => vfmaq_f32(c, a, b));
+        [fn] mul_add_f64(self, factor: f64, c: Self) -> Self =
+            halves!(float64x2_t: a = self, c => vfmaq_n_f64(c, a, factor));
         [fn] sqrt(self) -> Self = Self(vsqrtq_f32(self.0), vsqrtq_f32(self.1));
         [fn] at_least(self, bound: Self) -> Self = self.apply(bound, vmaxq_f32);
         [fn] at_most(self, bound: Self) -> Self = self.apply(bound, vminq_f32);

@@ -1,7 +1,7 @@
 use sardonyx_tensor::{bf16, f16};
 
 use super::*;
-use crate::{BatchAxis, Gemm, Matrix, RowsMut};
+use crate::{BatchAxis, DoubleGemm, Gemm, Matrix, RowsMut};
 
 pub const ROWS: [usize; 14] = [0, 1, 1, 2, 3, 4, 5, 6, 7, 11, 16, 25, 49, 200];
 pub const COLUMNS: [usize; 14] = [0, 1, 3, 7, 8, 9, 16, 17, 24, 33, 57, 64, 100, 131];
@@ -141,4 +141,61 @@ fn a_short_operand_is_refused() {
         RowsMut::new(&mut [0.0; 4], 2),
         &Epilogue::default(),
     );
+}
+
+#[test]
+fn products_of_doubles_keep_their_precision_packed_or_not() {
+    let random = &mut Random(41);
+    for _ in cases(120) {
+        let (m, n, k) = (random.pick(&ROWS), random.pick(&COLUMNS), random.pick(&[0, 1, 2, 5, 19, 70, 601]));
+        let ((a, a_len), (b, b_len)) = (layout::<f64>(random, m, k), layout::<f64>(random, k, n));
+        let [a_data, b_data] = [a_len, b_len]
+            .map(|len| Vec::from_iter(random.values(len).into_iter().map(|x| f64::from(x) / 3.0)));
+        let [a, b] = [(a, &a_data), (b, &b_data)].map(|(own, data)| Matrix {
+            data,
+            rows: own.rows,
+            columns: own.columns,
+            row_stride: own.row_stride,
+            column_stride: own.column_stride,
+        });
+        for kernel in DoubleGemm::supported() {
+            let [plain, packed] = [false, true].map(|packed| {
+                on_any_threads(kernel, |kernel, executor| {
+                    let mut c = vec![f64::from(GAP); m * n];
+                    match packed {
+                        true => {
+                            kernel.multiply_packed(executor, a, &kernel.pack(executor, b).unwrap(), &mut c)
+                        }
+                        false => kernel.multiply(executor, &[], a, b, &mut c),
+                    }
+                    c
+                })
+            });
+            assert_eq!(plain, packed);
+            for (index, sum) in plain.into_iter().enumerate() {
+                let exact: f64 = (0..k).map(|i| element(&a, index / n, i) * element(&b, i, index % n)).sum();
+                assert!((sum - exact).abs() < 1e-13, "{kernel:?} {m} {n} {k}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_single_row_or_column_is_made_of_dot_products() {
+    let random = &mut Random(42);
+    for _ in cases(100) {
+        let (lines, k) = (random.pick(&COLUMNS[1..]), random.pick(&[1, 16, 19, 70, 300]));
+        let (m, n) = if random.flip() { (1, lines) } else { (lines, 1) };
+        let (a, b, epilogue) = (random.values(m * k), random.values(n * k), OwnedEpilogue::new(random, m, n));
+        let (a, b) = (Matrix::new(&a, m, k), Matrix::new(&b, n, k).transposed());
+        let expected = with_gaps(m, n, n, |row, column| epilogue.apply(dot(a, b, row, column), row, column));
+        for kernel in Gemm::supported() {
+            let c = on_any_threads(kernel, |kernel, executor| {
+                let mut c = vec![GAP; m * n];
+                kernel.multiply_by_dots(executor, a, b, &mut c, &epilogue.borrow());
+                c
+            });
+            assert_close(&c, &expected, 2e-5, &(kernel, m, n, k));
+        }
+    }
 }

@@ -11,7 +11,7 @@ use crate::view::Grid;
 /// How many terms a format adds to a sum at each step of depth.
 fn terms(format: Format) -> usize {
     match format {
-        Format::F32 | Format::F16 | Format::Bf16 => 1,
+        Format::F32 | Format::F16 | Format::Bf16 | Format::F64 => 1,
         Format::I8Pairs | Format::I16Pairs => 2,
         Format::I8Quads | Format::I8Octets => 4,
     }
@@ -21,6 +21,7 @@ fn terms(format: Format) -> usize {
 fn encode(format: Format, values: &[i8]) -> Vec<f32> {
     let bytes = |&value: &i8| match format {
         Format::F32 => f32::from(value).to_ne_bytes().to_vec(),
+        Format::F64 => f64::from(value).to_ne_bytes().to_vec(),
         Format::F16 => f16::from(value).to_ne_bytes().to_vec(),
         Format::Bf16 => bf16::from(value).to_ne_bytes().to_vec(),
         Format::I16Pairs => i16::from(value).to_ne_bytes().to_vec(),
@@ -44,7 +45,9 @@ pub(crate) fn check_microkernel(microkernel: &'static Microkernel) {
 }
 
 fn check_product(cpu: Cpu, format: Format, [rows, columns]: [usize; 2], random: &mut Random) {
-    let (width, terms, resume) = (cpu.panel_width(), terms(format), random.flip());
+    // The driver counts an `f64` as two columns and as two steps.
+    let words = if format == Format::F64 { 2 } else { 1 };
+    let (width, terms, resume) = (cpu.panel_width() / words, terms(format), random.flip());
     let depth = if format == Format::I8Octets { 4 } else { random.pick(&[1, 4, 5]) };
     let a = Vec::from_iter((0..rows * depth * terms).map(|_| random.below(8) as i8));
     let b = Vec::from_iter(
@@ -57,29 +60,38 @@ fn check_product(cpu: Cpu, format: Format, [rows, columns]: [usize; 2], random: 
         };
         (0..depth * terms).map(term).sum::<f64>() + if resume { f64::from(GAP) } else { 0.0 }
     };
-    let is_float = cpu.microkernel().sums == Sums::F32;
-    let left = encode([Format::F32, Format::I16Pairs, Format::I8Quads][terms.ilog2() as usize], &a);
-    let (right, step) = (encode(format, &b), width * format.bytes());
-    let pointers = Vec::from_iter(left.chunks(depth).map(<[f32]>::as_ptr));
+    let sums = cpu.microkernel().sums;
+    let left = match sums {
+        Sums::F64 => encode(Format::F64, &a),
+        _ => encode([Format::F32, Format::I16Pairs, Format::I8Quads][terms.ilog2() as usize], &a),
+    };
+    let (right, step, run) = (encode(format, &b), cpu.panel_width() * format.bytes(), depth * words);
+    let pointers = Vec::from_iter(left.chunks(run).map(<[f32]>::as_ptr));
     let expected = with_gaps(rows, columns, columns + 1, sum);
-    let mut output = vec![if is_float { GAP } else { f32::from_bits(GAP as u32) }; expected.len()];
+    let mut output = match sums {
+        Sums::F32 => vec![GAP; expected.len()],
+        Sums::I32 => vec![f32::from_bits(GAP as u32); expected.len()],
+        Sums::F64 => encode(Format::F64, &vec![GAP as i8; expected.len()]),
+    };
+    let (start, columns) = (right.as_ptr().cast(), columns * words);
     let pass = Pass {
-        left: RowTable { pointers: pointers.as_ptr(), rows, segments: 1, run: depth },
-        right: Panels {
-            start: right.as_ptr().cast(),
-            format,
-            step,
-            stride: depth * step,
-            columns,
-            next_source: None,
-        },
-        output: Grid::new(output.as_mut_ptr(), columns + 1),
+        left: RowTable { pointers: pointers.as_ptr(), rows, segments: 1, run },
+        right: Panels { start, format, step, stride: run * step, columns, next_source: None },
+        output: Grid::new(output.as_mut_ptr(), columns + words),
         resume,
         epilogue: None,
     };
     // SAFETY: the rows, the whole panels and the output were all made for this extent.
     unsafe { pass.run(&cpu) };
-    let sums =
-        Vec::from_iter(output.iter().map(|&sum| if is_float { sum } else { sum.to_bits() as i32 as f32 }));
-    assert_close(&sums, &expected, 0.0, &(format, rows, columns, depth));
+    let value = |sum: &[f32]| match sums {
+        Sums::F32 => sum[0],
+        Sums::I32 => sum[0].to_bits() as i32 as f32,
+        Sums::F64 => bytemuck::cast::<_, f64>([sum[0], sum[1]]) as f32,
+    };
+    assert_close(
+        &Vec::from_iter(output.chunks(words).map(value)),
+        &expected,
+        0.0,
+        &(format, rows, columns, depth),
+    );
 }

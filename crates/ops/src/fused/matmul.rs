@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use sardonyx_kernels::{BatchAxis, Gemm, Matrix, PackedMatrix, RowsMut};
+use sardonyx_ir::Packing;
+use sardonyx_kernels::{BatchAxis, DoubleGemm, Gemm, Matrix, PackedMatrix, RowsMut};
 use smallvec::SmallVec;
 
 use super::epilogue::{Epilogue, ProductInputs};
+use crate::support::number::by_integer;
 use crate::support::prelude::*;
 
 /// A batched product of operands of rank 2 or more, either of which may have its last two axes swapped.
@@ -29,8 +31,10 @@ fn matrix<'a, T: Element>(tensor: TensorView<'a>, transposed: bool) -> Result<Ma
     Ok(if transposed { matrix.transposed() } else { matrix })
 }
 
+type Batch = SmallVec<[BatchAxis; 6]>;
+
 /// The batch axes of the output, with each factor's stride along them.
-fn batch_axes(a: &[usize], b: &[usize], output: &[usize]) -> SmallVec<[BatchAxis; 6]> {
+fn batch_axes(a: &[usize], b: &[usize], output: &[usize]) -> Batch {
     let stride = |shape: &[usize], from_end: usize| match shape.len().checked_sub(from_end) {
         Some(axis) if shape[axis] != 1 => shape[axis + 1..].iter().product(),
         _ => 0,
@@ -70,14 +74,21 @@ impl Op for MatMul {
 
     fn lower(&self, (): &(), cx: &mut Lower) -> Result<Lowered> {
         let op = *self;
+        // All the rows of the left factor then make one matrix.
+        let is_one_product = cx.shape(1)?.iter().rev().skip(2).all(|size| *size == 1) && !op.transposed[0];
+        if cx.dtype(0)? == DType::F64 {
+            return op.lower_doubles(cx, is_one_product);
+        }
         if cx.dtype(0)? != DType::F32 {
-            return by_number!(cx.dtype(0)?, T => cx.kernel(move |io| op.multiply_plainly::<T>(io)));
+            return by_integer!(cx.dtype(0)?, T => cx.kernel(move |io| op.multiply_plainly::<T>(io)));
         }
         let gemm = Gemm::select(cx.target());
         cx.uses(gemm.id());
-        let is_one_matrix = cx.shape(1)?.iter().rev().skip(2).all(|size| *size == 1);
-        if is_one_matrix && !op.transposed[0] {
-            let pack = |weights: &sardonyx_ir::Packing| {
+        let makes_dots = |(_, depth, columns): (_, &Dim, &Dim)| {
+            *columns == 1 && depth.as_const().is_some_and(|depth| Gemm::suits_dots(depth as usize))
+        };
+        if is_one_product && !split(cx.shape(1)?, op.transposed[1]).is_some_and(makes_dots) {
+            let pack = |weights: &Packing| {
                 Ok(gemm.pack(weights.executor(), matrix(weights.input(1)?.view(), op.transposed[1])?)?)
             };
             if let Some(packed) = cx.pack(&[1], (), pack)? {
@@ -85,14 +96,16 @@ impl Op for MatMul {
             }
         }
         cx.kernel(move |io| {
-            let (a, b, output) = (io.input(0)?, io.input(1)?, io.output(0)?);
-            let mut batch = batch_axes(a.shape(), b.shape(), output.shape());
-            let (mut a, b) = (matrix(a, op.transposed[0])?, matrix(b, op.transposed[1])?);
-            if is_one_matrix && !op.transposed[0] {
-                a.rows *= batch.drain(..).map(|axis| axis.size).product::<usize>();
+            let output = io.output(0)?;
+            let (batch, a, b) = op.operands(io, output.shape(), is_one_product)?;
+            let (output, epilogue) = (output.into_slice()?, &op.epilogue.bind(io, b.columns)?);
+            let is_vector = is_one_product && (a.rows == 1 || b.columns == 1) && b.row_stride == 1;
+            match is_vector && Gemm::suits_dots(b.rows) {
+                true => gemm.multiply_by_dots(io.executor(), a, b, output, epilogue),
+                false => {
+                    gemm.multiply(io.executor(), &batch, a, b, RowsMut::new(output, b.columns), epilogue)
+                }
             }
-            let output = RowsMut::new(output.into_slice()?, b.columns);
-            gemm.multiply(io.executor(), &batch, a, b, output, &op.epilogue.bind(io, b.columns)?);
             Ok(())
         })
     }
@@ -102,6 +115,43 @@ impl MatMul {
     /// Emits a product that has no epilogue.
     pub fn plain(b: &Builder, left: &Name, right: &Name, transposed: [bool; 2]) -> Name {
         b.emit(Self { transposed, epilogue: Epilogue::NOTHING }, ProductInputs::new(left, right)).out()
+    }
+
+    /// The batch axes of a run, and the first matrix of each factor.
+    fn operands<'a, T: Element>(
+        &self,
+        io: &Io<'a>,
+        output: &[usize],
+        is_one_product: bool,
+    ) -> Result<(Batch, Matrix<'a, T>, Matrix<'a, T>)> {
+        let (a, b) = (io.input(0)?, io.input(1)?);
+        let mut batch = batch_axes(a.shape(), b.shape(), output);
+        let (mut a, b) = (matrix(a, self.transposed[0])?, matrix(b, self.transposed[1])?);
+        if is_one_product {
+            a.rows *= batch.drain(..).map(|axis| axis.size).product::<usize>();
+        }
+        Ok((batch, a, b))
+    }
+
+    fn lower_doubles(self, cx: &mut Lower, is_one_product: bool) -> Result<Lowered> {
+        let gemm = DoubleGemm::select(cx.target());
+        cx.uses(gemm.id());
+        let pack = |weights: &Packing| {
+            Ok(gemm.pack(weights.executor(), matrix(weights.input(1)?.view(), self.transposed[1])?)?)
+        };
+        let packed = if is_one_product { cx.pack(&[1], (), pack)? } else { None };
+        cx.kernel(move |io| {
+            let output = io.output(0)?;
+            if let Some(b) = &packed {
+                let [depth, columns] = b.size();
+                let a = Matrix::new(io.read(0)?, output.len() / columns, depth);
+                gemm.multiply_packed(io.executor(), a, b, output.into_slice()?);
+            } else {
+                let (batch, a, b) = self.operands(io, output.shape(), is_one_product)?;
+                gemm.multiply(io.executor(), &batch, a, b, output.into_slice()?);
+            }
+            Ok(())
+        })
     }
 
     fn multiply_packed(&self, io: &mut Io, gemm: Gemm, b: &Arc<PackedMatrix>) -> Result<()> {
@@ -117,11 +167,10 @@ impl MatMul {
         Ok(())
     }
 
-    /// The product in the types that have no vector kernel.
+    /// The product of integers.
     fn multiply_plainly<T: Number>(&self, io: &mut Io) -> Result<()> {
-        let (a, b, output) = (io.input(0)?, io.input(1)?, io.output(0)?);
-        let batch = batch_axes(a.shape(), b.shape(), output.shape());
-        let (a, b) = (matrix::<T>(a, self.transposed[0])?, matrix::<T>(b, self.transposed[1])?);
+        let output = io.output(0)?;
+        let (batch, a, b) = self.operands::<T>(io, output.shape(), false)?;
         let grain = (1 << 16) / (a.columns * b.columns).max(1);
         io.executor().parallel_chunks(
             "matmul",

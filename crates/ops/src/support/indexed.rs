@@ -107,6 +107,24 @@ impl<'a> Indices<'a> {
         let index = self.get(at);
         (index + (index >> 63 & size as i64)) as usize
     }
+
+    /// Sets each of `places` to `base + k·step + stride·position`, for the position of the `k`th index from `at` on.
+    #[inline]
+    pub fn place(self, at: usize, size: usize, [base, step, stride]: [usize; 3], places: &mut [usize]) {
+        let mut next = base;
+        let mut set = |place: &mut usize, index: i64| {
+            *place = next + (index + (index >> 63 & size as i64)) as usize * stride;
+            next += step;
+        };
+        match self {
+            Self::Narrow(all) => {
+                places.iter_mut().zip(&all[at..]).for_each(|(place, &index)| set(place, index.into()))
+            }
+            Self::Wide(all) => {
+                places.iter_mut().zip(&all[at..]).for_each(|(place, &index)| set(place, index))
+            }
+        }
+    }
 }
 
 /// Splits `places`, which start at run `first`, where rows of `row_len` runs end. `each` gets the row, the

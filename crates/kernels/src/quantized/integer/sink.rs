@@ -32,6 +32,7 @@ enum Target {
 pub(crate) struct Sink<'a> {
     cpu: Cpu,
     target: Target,
+    columns: usize,
     epilogue: CheckedEpilogue,
     /// Of the rows and of the columns.
     quantizations: [Quantization<'a>; 2],
@@ -86,7 +87,15 @@ impl<'a> Sink<'a> {
         let is_affine =
             !epilogue.has_tail() && !epilogue.residual.present() && quantizations[0].scales.len() <= 1;
         let joined_scale = scale.filter(|scale| is_affine && (1e-18..1e18).contains(scale));
-        Self { cpu, target, epilogue, quantizations, bias: Grid::optional_row(bias, columns), joined_scale }
+        Self {
+            cpu,
+            target,
+            columns,
+            epilogue,
+            quantizations,
+            bias: Grid::optional_row(bias, columns),
+            joined_scale,
+        }
     }
 
     /// The output, if it is floats, in which case it can hold the raw sums.
@@ -97,6 +106,7 @@ impl<'a> Sink<'a> {
     /// Passes the tables for some columns to `body`. With the sums of those columns' weights and a zero point of
     /// the other factor, they also take off the product of the two.
     pub fn with_tables(&self, columns: Range<usize>, zero: Option<(&[i32], i32)>, body: impl FnOnce(Tables)) {
+        assert!(columns.end <= self.columns, "the columns are not the sink's");
         let (len, first) = (columns.len().next_multiple_of(MAX_LANES), columns.start);
         let (memory, sums) =
             (Scratch::<f32>::new(3 * len), Grid::optional_row(zero.map(|zero| zero.0), columns.len()));

@@ -148,6 +148,10 @@ pub struct Progress {
     latest: Vec<Value>,
     /// The node's inputs that hold the initial ones.
     initial: Range<usize>,
+    /// The carried sequences that the body only appends to, by position, with all that it has appended. The body is
+    /// given `empty` for them, so that no run copies the earlier items.
+    appended: Vec<(usize, Vec<Value>)>,
+    empty: Value,
     /// For each stacked output, its tensors.
     pub items: Vec<Vec<Value>>,
     /// The lists' own memory, which grows even if the body returns the same constant each time.
@@ -156,19 +160,37 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(initial: Range<usize>, stacked: usize) -> Self {
-        Self { latest: Vec::new(), initial, items: vec![Vec::new(); stacked], listed: Charge::default() }
+        let (latest, appended, listed) = Default::default();
+        Self { latest, initial, appended, empty: Value::None, items: vec![Vec::new(); stacked], listed }
+    }
+
+    /// Says at which positions the carried values are sequences that the body only appends to.
+    pub fn appending_to(self, positions: &[usize]) -> Self {
+        let empty = if positions.is_empty() { Value::None } else { Vec::<Value>::new().into() };
+        Self { appended: positions.iter().map(|&position| (position, Vec::new())).collect(), empty, ..self }
     }
 
     /// The carried values for the next run.
     pub fn carried<'a, 'b: 'a>(&'a self, io: &Io<'b>) -> impl Iterator<Item = ValueRef<'a>> + use<'a, 'b> {
         let initial = if self.latest.is_empty() { &io.inputs[self.initial.clone()] } else { &[] };
-        initial.iter().copied().chain(self.latest.iter().map(Value::view))
+        let values = initial.iter().copied().chain(self.latest.iter().map(Value::view)).enumerate();
+        values.map(
+            |(index, value)| {
+                if self.appended.iter().any(|own| own.0 == index) { self.empty.view() } else { value }
+            },
+        )
     }
 
     /// Takes the carried values and then the items of one run.
     pub fn advance(&mut self, mut outputs: impl Iterator<Item = Value>) {
         self.latest.clear();
         self.latest.extend(outputs.by_ref().take(self.initial.len()));
+        for (position, all) in &mut self.appended {
+            if let Value::Sequence(new) = &self.latest[*position] {
+                new.iter().for_each(|item| try_push(all, item.clone()).unwrap_or_else(refuse));
+                self.listed.add(size_of_val(&new[..]));
+            }
+        }
         self.items
             .iter_mut()
             .zip(outputs)
@@ -177,7 +199,11 @@ impl Progress {
     }
 
     /// Sets all of the node's outputs.
-    pub fn finish(self, io: &mut Io, stacked: &[Stacker]) -> Result<()> {
+    pub fn finish(mut self, io: &mut Io, stacked: &[Stacker]) -> Result<()> {
+        for (position, new) in self.appended.into_iter().filter(|(_, new)| !new.is_empty()) {
+            let initial = io.value(self.initial.start + position).sequence()?;
+            self.latest[position] = try_collect(initial.iter().cloned().chain(new))?.into();
+        }
         let mut latest = self.latest.into_iter();
         for (index, input) in self.initial.enumerate() {
             io.set(index, latest.next().map_or_else(|| io.value(input).to_value(), Ok)?)?;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sardonyx_ir::model::{Graph, Type};
+use sardonyx_ir::reads;
 use sardonyx_tensor::ValueRef;
 use smallvec::SmallVec;
 
@@ -39,6 +40,32 @@ impl Loop {
             Some(Type::Tensor(tensor)) if tensor.shape.as_ref().is_some_and(|shape| shape.len() == 1) => &[1],
             _ => &[],
         }
+    }
+
+    /// Whether all that the body does with a carried value is to append to it as a sequence, and return it.
+    fn only_appends(&self, carried: usize) -> bool {
+        let (Some(input), result) = (self.body.inputs.get(2 + carried), &self.body.outputs[1 + carried].name)
+        else {
+            return false;
+        };
+        let mut name = &input.name;
+        // Longer chains are rare, and each link costs a pass over the body.
+        for link in 0..8 {
+            let mut readers = self.body.nodes.iter().filter(|node| reads(node).any(|read| read == *name));
+            let returns = self.body.outputs.iter().filter(|output| output.name == *name).count();
+            let Some(node) = readers.next() else { return link > 0 && returns == 1 && name == result };
+            let given = Vec::from_iter(node.inputs.iter().filter(|input| !input.is_empty()));
+            let passes_on = match (node.qualified_op_type().as_str(), &given[..]) {
+                ("SequenceInsert", [sequence, item]) => *sequence == name && item != sequence,
+                ("Identity", [_]) => link > 0,
+                _ => false,
+            };
+            match node.outputs.first() {
+                Some(next) if passes_on && returns == 0 && readers.next().is_none() => name = next,
+                _ => return false,
+            }
+        }
+        false
     }
 
     /// The condition as the body sees it, which is true or it would not run.
@@ -88,8 +115,15 @@ impl Op for Loop {
         let most_runs = geometry.most_runs.as_ref().map(|most| cx.param(most));
         let stacked: Vec<_> = geometry.stacked.iter().map(|output| output.lower(cx)).collect();
         let (counter_shape, condition) = (self.control_shape(0), self.condition()?);
+        let is_sequence = |index: &usize| matches!(cx.descriptor(2 + index), Ok(Descriptor::Sequence(_)));
+        let appended = Vec::from_iter(
+            (0..cx.input_count().saturating_sub(2))
+                .filter(is_sequence)
+                .filter(|&index| self.only_appends(index)),
+        );
         cx.kernel(move |io| {
-            let mut progress = Progress::new(io.input_count().min(2)..io.input_count(), stacked.len());
+            let mut progress = Progress::new(io.input_count().min(2)..io.input_count(), stacked.len())
+                .appending_to(&appended);
             let mut goes_on = io.optional(1).map_or(Ok(true), is_true)?;
             for run in 0..most_runs.map_or(i64::MAX, |most| io.param(most)) {
                 if !goes_on {

@@ -1,5 +1,8 @@
 //! The operators that put windows back into an image: Col2Im and MaxUnpool.
 
+use sardonyx_kernels::WindowAxis;
+
+use crate::support::broadcast::GRAIN;
 use crate::support::prelude::*;
 use crate::support::window::{Sliding, SlidingAxis, Tap, Window, WindowParams, for_each_tap, image_rank};
 
@@ -28,20 +31,52 @@ impl Op for Col2Im {
 
     fn lower(&self, axes: &Vec<SlidingAxis>, cx: &mut Lower) -> Result<Lowered> {
         let window = WindowParams::new(cx, axes);
-        by_number!(cx.dtype(0)?, T => cx.kernel(move |io| {
-            let (window, blocks, x, y) = (window.get(io), io.input(0)?.shape()[2], io.read::<T>(0)?, io.write::<T>(0)?);
-            let (pixels, taps) = window.iter().fold((1, 1), |(pixels, taps), axis| (pixels * axis.input, taps * axis.kernel));
-            y.fill(T::default());
-            for block in 0..blocks {
-                for_each_tap(&window, block, |tap, place| {
-                    let Tap::Pixel(pixel) = place else { return };
-                    for (plane, columns) in y.chunks_exact_mut(pixels).zip(x.chunks_exact(taps * blocks)) {
-                        plane[pixel] = plane[pixel].plus(columns[tap * blocks + block]);
+        by_number!(cx.dtype(0)?, T => cx.kernel(move |io| add_blocks::<T>(io, &window.get(io))))
+    }
+}
+
+/// Goes a tap at a time along the last axis, where neighbouring blocks add to evenly spaced pixels.
+fn add_blocks<T: Number>(io: &mut Io, window: &[WindowAxis]) -> Result<()> {
+    let (blocks, x, y) = (io.input(0)?.shape()[2], io.read::<T>(0)?, io.write::<T>(0)?);
+    let Some((last, outer)) = window.split_last() else {
+        y.copy_from_slice(x);
+        return Ok(());
+    };
+    let (pixels, taps) =
+        window.iter().fold((1, 1), |(pixels, taps), axis| (pixels * axis.input, taps * axis.kernel));
+    io.executor().parallel_chunks("col2im", y, pixels, GRAIN / (taps * blocks).max(1), |first, planes| {
+        planes.fill(T::default());
+        for (index, plane) in (first..).zip(planes.chunks_exact_mut(pixels)) {
+            let columns = &x[index * taps * blocks..];
+            for line in 0..blocks.checked_div(last.output).unwrap_or(0) {
+                for_each_tap(outer, line, |outer_tap, place| {
+                    let Tap::Pixel(row) = place else { return };
+                    let row = &mut plane[row * last.input..][..last.input];
+                    for tap in 0..last.kernel {
+                        let terms = &columns[(outer_tap * last.kernel + tap) * blocks + line * last.output..];
+                        add_spaced(
+                            row,
+                            (tap * last.dilation) as isize - last.pad_begin,
+                            last.stride,
+                            &terms[..last.output],
+                        );
                     }
                 });
             }
-            Ok(())
-        }))
+        }
+    });
+    Ok(())
+}
+
+/// Adds `terms` to the elements of `row` that are `stride` apart from `start` on, where the row has them.
+fn add_spaced<T: Number>(row: &mut [T], start: isize, stride: usize, terms: &[T]) {
+    let skipped = start.min(0).unsigned_abs().div_ceil(stride);
+    let first = (start + (skipped * stride) as isize) as usize;
+    let (Some(sums), Some(terms)) = (row.get_mut(first..), terms.get(skipped..)) else { return };
+    let add = |(sum, &term): (&mut T, &T)| *sum = sum.plus(term);
+    match stride {
+        1 => sums.iter_mut().zip(terms).for_each(add),
+        _ => sums.iter_mut().step_by(stride).zip(terms).for_each(add),
     }
 }
 

@@ -78,7 +78,7 @@ pub(super) fn register(dialect: &mut Dialect) {
     add("Tan", 7, |_| Ok(function!(None, f64::tan)));
     add("Asin", 7, |_| Ok(function!(None, f64::asin)));
     add("Acos", 7, |_| Ok(function!(None, f64::acos)));
-    add("Atan", 7, |_| Ok(function!(None, f64::atan)));
+    add("Atan", 7, |_| Ok(function!(Vector::Atan, f64::atan)));
     add("Sinh", 9, |_| Ok(function!(None, f64::sinh)));
     add("Cosh", 9, |_| Ok(function!(None, f64::cosh)));
     add("Tanh", 1, |_| Ok(function!(Vector::Tanh, f64::tanh)));
@@ -89,7 +89,7 @@ pub(super) fn register(dialect: &mut Dialect) {
     add("Atanh", 9, |_| Ok(function!(None, libm::atanh)));
     add("Sigmoid", 1, |_| Ok(function!(Vector::Sigmoid, sigmoid)));
     add("Softplus", 1, |_| Ok(function!(Vector::Softplus, softplus)));
-    add("Softsign", 1, |_| Ok(function!(None, [0.0; 2], |x, _| x / (1.0 + x.abs()))));
+    add("Softsign", 1, |_| Ok(function!(Vector::Softsign, [0.0; 2], |x, _| x / (1.0 + x.abs()))));
     add("HardSwish", 14, |_| {
         Ok(function!(Vector::HardSwish, [0.0; 2], |x, _| x * (x / 6.0 + 0.5).clamp(0.0, 1.0)))
     });

@@ -82,11 +82,8 @@ impl Addressing {
                             base += if other == axis { 0 } else { rest % length * strides[other] };
                             rest /= length;
                         }
-                        for (column, place) in range.zip(places) {
-                            *place = base
-                                + column * column_stride
-                                + values.position(row * columns + column, size) * stride;
-                        }
+                        let steps = [base + range.start * column_stride, column_stride, stride];
+                        values.place(row * columns + range.start, size, steps, places);
                     });
                 })
             }

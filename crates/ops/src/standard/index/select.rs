@@ -88,7 +88,7 @@ impl Op for Compress {
             let (_, size, run) = around_axis(&shape, axis.unwrap_or(0));
             let kept = positions(&conditions[..size.min(conditions.len())], |&keep| keep)?;
             shape[axis.unwrap_or(0)] = kept.len();
-            let mut y = TensorBuf::zeros(x.dtype(), &shape)?;
+            let mut y = io.buffer(x.dtype(), &shape)?;
             gather(io.executor(), x, y.view_mut(), run, &|first, places| {
                 by_rows(first, places, kept.len(), |outer, range, places| {
                     kept[range].iter().zip(places).for_each(|(at, place)| *place = (outer * size + at) * run);

@@ -4,6 +4,7 @@ use super::reduced_shape;
 use crate::standard::normalize::NormalizedAxes;
 use crate::support::axes::around_axes;
 use crate::support::broadcast::GRAIN;
+use crate::support::indexed::row_pieces;
 use crate::support::number::is_number;
 use crate::support::prelude::*;
 
@@ -47,11 +48,39 @@ fn find<T: Number, const LARGEST: bool>(line: &[T], stride: usize, last: bool) -
     if last { elements.rposition(is_best) } else { elements.position(is_best) }.unwrap_or_default()
 }
 
+/// The most columns that are searched side by side.
+const COLUMNS: usize = 256;
+
+/// Like [`find`] for neighbouring columns of `rows`, which are `stride` apart, with no branch so that it vectorises.
+fn find_in_columns<T: Number, const LARGEST: bool>(rows: &[T], stride: usize, last: bool, found: &mut [i64]) {
+    let (mut best, mut positions) = ([T::zero(); COLUMNS], [0u32; COLUMNS]);
+    best[..found.len()].copy_from_slice(&rows[..found.len()]);
+    for (position, row) in (0..).zip(rows.chunks(stride)).skip(1) {
+        for ((best, at), &x) in best.iter_mut().zip(&mut positions).zip(&row[..found.len()]) {
+            let is_better = if LARGEST { x > *best } else { x < *best };
+            let wins = is_better | (last & (x == *best)) | (x.is_unordered() & (last | !best.is_unordered()));
+            (*best, *at) = (if wins { x } else { *best }, if wins { position } else { *at });
+        }
+    }
+    found.iter_mut().zip(positions).for_each(|(found, position)| *found = position.into());
+}
+
 impl ArgExtreme {
     fn run<T: Number>(self, io: &mut Io, axis: usize) -> Result<()> {
         let ((_, len, inner), x) = (around_axis(io.input(0)?.shape(), axis), io.read::<T>(0)?);
         let find = if self.largest { find::<T, true> } else { find::<T, false> };
+        let find_in_columns =
+            if self.largest { find_in_columns::<T, true> } else { find_in_columns::<T, false> };
         io.executor().parallel_chunks("arg", io.write::<i64>(0)?, 1, GRAIN / len, |first, chunk| {
+            if inner >= 8 && u32::try_from(len).is_ok() {
+                for (outer, columns, y) in row_pieces(first, chunk, [inner, 1]) {
+                    let block = &x[outer * len * inner..][..len * inner];
+                    for (column, y) in columns.step_by(COLUMNS).zip(y.chunks_mut(COLUMNS)) {
+                        find_in_columns(&block[column..], inner, self.last, y);
+                    }
+                }
+                return;
+            }
             for (index, y) in (first..).zip(chunk) {
                 let block = &x[index / inner * len * inner..][..len * inner];
                 *y = find(&block[index % inner..], inner, self.last) as i64;

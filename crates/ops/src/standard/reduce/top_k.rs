@@ -59,33 +59,80 @@ impl Op for TopK {
 /// An element's key, the lowest being the best, and its position.
 type Candidate = (u64, usize);
 
-/// Keeps the best `count` candidates, and gives the key of the worst of them.
-fn prune(candidates: &mut Vec<Candidate>, count: usize) -> u64 {
-    let worst = candidates.select_nth_unstable(count - 1).1.0;
-    candidates.truncate(count);
-    worst
+/// Up to this count, candidates are kept in order as they come. More are collected, and pruned now and then.
+const FEW: usize = 8;
+/// How many neighbouring elements are tested at once.
+const BLOCK: usize = 16;
+
+/// The best `count` of the elements offered so far, and perhaps others.
+struct Selection {
+    candidates: Vec<Candidate>,
+    count: usize,
+    /// How many candidates there may be before they are pruned.
+    room: usize,
+    /// A candidate that is no better than `count` others, once there is one.
+    to_beat: Option<Candidate>,
+}
+
+impl Selection {
+    /// Positions must come in rising order.
+    #[inline]
+    fn offer(&mut self, new: Candidate) {
+        if self.to_beat.is_some_and(|to_beat| new.0 >= to_beat.0) {
+            return;
+        }
+        let (candidates, count) = (&mut self.candidates, self.count);
+        if count <= FEW {
+            candidates.truncate(count - 1);
+            candidates.push(new);
+            let mut at = candidates.len() - 1;
+            while at > 0 && new.0 < candidates[at - 1].0 {
+                (candidates[at], at) = (candidates[at - 1], at - 1);
+            }
+            candidates[at] = new;
+            self.to_beat = candidates.get(count - 1).copied();
+        } else {
+            candidates.push(new);
+            if candidates.len() == self.room {
+                self.to_beat = Some(*candidates.select_nth_unstable(count - 1).1);
+                candidates.truncate(count);
+            }
+        }
+    }
+
+    /// Offers the elements of `line` that are `stride` apart.
+    fn offer_all<T: Number>(&mut self, line: &[T], stride: usize, flip: u64) {
+        let blocks = if stride == 1 { line.as_chunks::<BLOCK>().0 } else { &[] };
+        for (first, block) in (0..).step_by(BLOCK).zip(blocks) {
+            // A NaN on either side fails the comparison, and so has the block looked at.
+            let all_lose = |(_, position): Candidate| match (line[position], flip) {
+                (worst, 0) => block.iter().fold(true, |all, &x| all & (x >= worst)),
+                (worst, _) => block.iter().fold(true, |all, &x| all & (x <= worst)),
+            };
+            if !self.to_beat.is_some_and(all_lose) {
+                (first..).zip(block).for_each(|(position, x)| self.offer((x.order_key() ^ flip, position)));
+            }
+        }
+        let done = blocks.len() * BLOCK;
+        (done..)
+            .zip(line[done..].iter().step_by(stride))
+            .for_each(|(position, x)| self.offer((x.order_key() ^ flip, position)));
+    }
 }
 
 fn top_k<T: Number>(io: &mut Io, axis: usize, count: usize, flip: u64, positions: &mut [i64]) -> Result<()> {
     let ((_, len, inner), x) = (around_axis(io.input(0)?.shape(), axis), io.read::<T>(0)?);
     let (block, room) = (count * inner, len.min(2 * count + 32));
     io.executor().parallel_chunks("top_k", positions, block, GRAIN / 4 / (len * inner), |first, chunk| {
-        let mut candidates = try_with_capacity(room).unwrap_or_else(refuse);
+        let candidates = try_with_capacity(room).unwrap_or_else(refuse);
+        let mut selection = Selection { candidates, count, room, to_beat: None };
         for (x, positions) in x[first * len * inner..].chunks(len * inner).zip(chunk.chunks_mut(block)) {
             for column in 0..inner {
-                let mut to_beat = None;
-                for (position, x) in x[column..].iter().step_by(inner).enumerate() {
-                    let key = x.order_key() ^ flip;
-                    if to_beat.is_none_or(|to_beat| key < to_beat) {
-                        candidates.push((key, position));
-                        if candidates.len() == room {
-                            to_beat = Some(prune(&mut candidates, count));
-                        }
-                    }
-                }
-                candidates.sort_unstable();
+                selection.to_beat = None;
+                selection.offer_all(&x[column..], inner, flip);
+                selection.candidates.sort_unstable();
                 for (to, (_, position)) in
-                    positions[column..].iter_mut().step_by(inner).zip(candidates.drain(..))
+                    positions[column..].iter_mut().step_by(inner).zip(selection.candidates.drain(..))
                 {
                     *to = position as i64;
                 }

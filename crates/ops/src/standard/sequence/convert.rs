@@ -1,7 +1,7 @@
 //! ConcatFromSequence and SplitToSequence.
 
 use sardonyx_ir::SequenceDescriptor;
-use sardonyx_tensor::Value;
+use sardonyx_tensor::{Budget, Charge, Value};
 
 use super::describe::{MAX_ITEMS, any_item, listing, sequence};
 use crate::support::prelude::*;
@@ -138,8 +138,12 @@ impl Op for SplitToSequence {
         let (axis, keep_axis, count, mover) = (*axis, self.keep_axis, cx.param(count), Mover::new(cx));
         cx.kernel(move |io| {
             let (x, count) = (io.input(0)?, io.param(count) as usize);
+            let mut listed = Charge::default();
+            listed.add(count.saturating_mul(size_of::<Value>()));
+            Budget::admit(0)?;
             let (mut parts, mut start) = (try_with_capacity::<Value>(count)?, 0);
             for &length in io.params(lengths).iter().cycle().take(count) {
+                sardonyx_ir::check_cancelled()?;
                 let end = x.shape()[axis].min(start + length as usize);
                 parts.push(mover.part(io.executor(), x, axis, start..end, keep_axis)?.into());
                 start = end;
