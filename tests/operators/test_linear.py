@@ -57,8 +57,8 @@ CONVOLUTIONS = [
     ("ConvTranspose", (1, 4, 5, 6), (4, 3, 3, 2), {"group": 2, "strides": [2, 3], "dilations": [2, 1], "output_padding": [1, 2]}),
     ("ConvTranspose", (1, 2, 4, 5), (2, 3, 3, 4), {"strides": [2, 2], "auto_pad": "SAME_LOWER"}),
     ("ConvTranspose", (2, 34, 9), (34, 1, 64), {"strides": [16]}),
-    ("ConvTranspose", (1, 9, 3, 4, 5), (9, 2, 2, 3, 3), {"strides": [3, 1, 2], "pads": [0, 2, 1, 1, 0, 2], "output_padding": [2, 0, 1]}),
-    ("ConvTranspose", (1, 8, 6), (8, 3, 8), {"strides": [2], "output_shape": [15]}),
+    ("ConvTranspose", (1, 13, 3, 4, 5), (13, 2, 2, 3, 3), {"strides": [3, 1, 2], "pads": [0, 2, 1, 1, 0, 2], "output_padding": [2, 0, 1]}),
+    ("ConvTranspose", (1, 18, 6), (18, 3, 8), {"strides": [2], "output_shape": [15]}),
 ]  # fmt: skip
 
 

@@ -93,7 +93,8 @@ fn enlargement_as_overlap_add(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> 
     let &[inputs, outputs, ref kernel @ ..] = weights else { return None };
     let columns = outputs * kernel.iter().product::<usize>();
     let is_plain = conv.filter.transposed && conv.filter.groups == 1 && !own.has_matrices();
-    (is_plain && outputs < 8 && columns >= 16).then_some(())?;
+    // With fewer input channels, adding up the windows would cost more than the product saves.
+    (is_plain && outputs < 8 && inputs >= 6 * outputs && columns >= 16).then_some(())?;
     let stored = inputs.max(axes.iter().fold(outputs, |count, axis| count.saturating_mul(axis.stride)));
     if columns / MOST_GROWTH > stored {
         return root.decline("the windows would take far more memory than the input and the output");
@@ -208,13 +209,13 @@ mod tests {
     fn windows_that_overlap_are_added_up_after_a_product() {
         rule("enlarging by a product and an overlap-add")
             .turns(
-                "(float[n, 8, h, 5] x, float[8, 3, 4, 3] W, float[3] B) => (y) {
+                "(float[n, 18, h, 5] x, float[18, 3, 4, 3] W, float[3] B) => (y) {
                     c = ConvTranspose<strides = [2, 3], pads = [1, 0, 2, 1], dilations = [1, 2], output_padding = [1, 0]>(x, W, B)
                     y = Tanh(c)
                 }",
             )
             .into("Transpose MatMul Transpose Col2Im Chain")
-            .but_not_with("3, 4, 3] W, float[3] B", "8, 4, 3] W, float[8] B")
+            .but_not_with("3, 4, 3] W, float[3] B", "4, 4, 3] W, float[4] B")
             .but_not_with("4, 3] W", "40, 30] W");
     }
 

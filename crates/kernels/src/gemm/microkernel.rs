@@ -74,7 +74,7 @@ impl Tiles {
     pub fn strip_vectors(&self, heights: [usize; 2], columns: usize, lanes: usize) -> usize {
         let widths = u32::from(self.widths[heights[0]] & self.widths[heights[1]]);
         if columns >= self.vectors * lanes {
-            (widths & ((2 << (columns / lanes).min(MOST_VECTORS)) - 1)).ilog2() as usize
+            (widths & ((2 << (columns >> lanes.ilog2()).min(MOST_VECTORS)) - 1)).ilog2() as usize
         } else {
             let needed = columns.div_ceil(lanes);
             needed + (widths >> needed).trailing_zeros() as usize

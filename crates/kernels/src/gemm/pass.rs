@@ -29,6 +29,9 @@ pub(crate) struct Pass<'a> {
 type Cut = [(usize, usize); 2];
 
 fn cut(rows: usize, tallest: usize) -> Cut {
+    if rows <= tallest {
+        return [(rows, 1), (rows, 0)];
+    }
     let tiles = rows.div_ceil(tallest);
     let (short, taller) = (rows / tiles, rows % tiles);
     [(short + usize::from(taller > 0), taller), (short, tiles - taller)]
