@@ -63,6 +63,7 @@ def standard_examples():
     ]
 
 
+@functools.cache
 def all_examples():
     """Also what the tests of operators and fusions run, which adds the other domains. Finding out runs them."""
     found, run = [], sardonyx.InferenceSession.run

@@ -212,6 +212,13 @@ LONG = {
     "pooled regions": lambda: long_kernel(
         "MaxRoiPool", (1, 1, 2000, 2000), np.float32([[0, 0, 0, 1999, 1999]] * 50_000), pooled_shape=[1, 1]
     ),
+    "one bin of a region": lambda: one_node(
+        "RoiAlign",
+        np.ones((1, 1, 8, 8), np.float32),
+        np.float32([[0, 0, 7, 7]]),
+        np.int64([0]),
+        sampling_ratio=65_536,
+    ),
     "long transform": lambda: long_kernel("DFT", (8, 1, 1), np.int64(4_000_037), onesided=1),
     "pattern": lambda: one_node(
         "RegexFullMatch",

@@ -82,8 +82,10 @@ impl RoiAlign {
 
     fn pool<T: Real>(&self, plane: &[T], width: usize, down: &[Sample<T>], across: &[Sample<T>]) -> T {
         let (mut sum, mut max) = (T::zero(), T::neg_infinity());
-        for (rows, columns) in down.iter().flat_map(|rows| across.iter().map(move |columns| (rows, columns)))
-        {
+        // One bin can have billions of samples.
+        let mut cancel_check = CancelCheck::default();
+        let lines = cancel_check.during(8 * across.len(), down);
+        for (rows, columns) in lines.flat_map(|rows| across.iter().map(move |columns| (rows, columns))) {
             let term = |row: usize, column: usize| {
                 plane[rows[row].0 * width + columns[column].0] * (rows[row].1 * columns[column].1)
             };

@@ -110,6 +110,12 @@ impl Op for SplitToSequence {
         };
         let cuts = Self::cuts(cx, size)?;
         match &cuts {
+            Cuts::Lengths(lengths) if lengths.len() > MAX_ITEMS => {
+                // Only what the parts have in common is kept, which two of them show.
+                let other = lengths.iter().find(|length| **length != lengths[0]).unwrap_or(&lengths[0]);
+                parts = listed(&[lengths[0].clone(), other.clone()]);
+                (parts.items, parts.length) = (None, Some(lengths.len().into()));
+            }
             Cuts::Lengths(lengths) => parts = listed(lengths),
             Cuts::Every(length) => match cx.simplify(&size.ceil_div(length)) {
                 count if count.as_const().is_some_and(|count| (1..=MAX_ITEMS as i64).contains(&count)) => {
