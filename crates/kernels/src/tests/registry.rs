@@ -1,3 +1,5 @@
+use sardonyx_cpu::Processor;
+
 use super::*;
 use crate::Gemm;
 use crate::family::{Family, Members};
@@ -31,7 +33,8 @@ fn one_kernel_of_a_family_is_chosen() {
     let selected = Gemm::select(&Target::host(1));
     assert_eq!(Vec::from_iter(Gemm::supported().filter(|kernel| kernel.id().is_chosen())), [selected]);
     let specificity = |kernel: Gemm| kernel.id().attributes().selector.specificity();
-    assert_eq!(Gemm::supported().map(specificity).max(), Some(specificity(selected)));
+    let suits = |kernel: &Gemm| kernel.id().attributes().selector.matches(Processor::usable(), Some(1));
+    assert_eq!(Gemm::supported().filter(suits).map(specificity).max(), Some(specificity(selected)));
     assert!(Gemm::supported().any(|kernel| kernel.id().name() == "f32_gemm_6x8_portable"));
 }
 
