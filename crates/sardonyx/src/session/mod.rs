@@ -4,27 +4,32 @@ pub(crate) mod inputs;
 mod options;
 mod outputs;
 pub(crate) mod plans;
+mod run;
+mod run_options;
+mod selection;
 mod state;
 #[cfg(test)]
 mod tests;
+mod workspaces;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use inputs::Inputs;
-pub use options::{Optimization, RunOptions, SessionOptions};
+pub use options::{Optimization, SessionOptions};
 pub use outputs::Outputs;
 use plans::{Plans, Signature};
+pub use run_options::RunOptions;
 use sardonyx_cpu::Lock;
-use sardonyx_exec::{Arena, Frame, Observer, Plan, Resources, recycle};
 use sardonyx_ir::claims::{try_claim_model, try_copy};
 use sardonyx_ir::model::{Model, Node, ValueInfo};
-use sardonyx_ir::{Diagnostic, Name, Result, Scope, Severity, ensure, error, unknown_name};
+use sardonyx_ir::{Name, Result, Scope, ensure, error, unknown_name};
 use sardonyx_target::Tuning;
-use sardonyx_tensor::{BufferPool, Value, ValueRef, catch_refusal};
+use sardonyx_tensor::{BufferPool, catch_refusal};
 pub use state::State;
+use workspaces::Workspaces;
 
 /// A model that is ready to run on inputs of any size.
 ///
@@ -36,20 +41,10 @@ pub struct Session {
     output_names: Arc<[Name]>,
     strict_names: bool,
     has_warned_of_name: AtomicBool,
-    #[allow(clippy::vec_box, reason = "a run takes one out and puts it back, which should move one word")]
-    idle: Lock<Vec<Box<Workspace>>>,
+    /// The subsets of the outputs that have plans of their own.
+    output_subsets: Lock<Vec<Arc<[usize]>>>,
+    workspaces: Workspaces,
     output_pool: BufferPool,
-}
-
-/// What one run at a time works in.
-#[derive(Default)]
-struct Workspace {
-    arena: Arena,
-    /// A frame for each plan that has been tried.
-    frames: Vec<(Arc<Plan>, Frame)>,
-    /// The plans that the current run has found not to fit.
-    unfit: Vec<Arc<Plan>>,
-    spare_inputs: Vec<ValueRef<'static>>,
 }
 
 /// Turns refused memory into an error, and so a panic, which is a fault of ours or of a custom operator.
@@ -85,6 +80,9 @@ impl Session {
                 model.graph.outputs.push(ValueInfo::new(name, None));
             }
         }
+        for name in &options.last_token_outputs {
+            selection::keep_last_token(&mut model.graph, name)?;
+        }
         scope.import(&model);
         scope.check_supported(&model.graph.nodes)?;
         sardonyx_onnx::verify_external_data(&model)?;
@@ -97,19 +95,22 @@ impl Session {
         let inputs = Inputs::of(&model.graph);
         Ok(Self {
             output_names: model.graph.outputs.iter().map(|output| output.name.clone()).collect(),
-            plans: contained(|| Plans::new(model, scope, options.optimization, &inputs))?,
+            plans: contained(|| Plans::new(model, scope, options, &inputs))?,
             inputs,
             strict_names: options.strict_names,
             has_warned_of_name: AtomicBool::new(false),
-            idle: Lock::default(),
+            output_subsets: Lock::default(),
+            workspaces: Workspaces::default(),
             output_pool: BufferPool::default(),
         })
     }
 
     /// A session of `model` with this one's weights and options, in `scope`.
     fn sibling(&self, model: Model, scope: Scope) -> Result<Self> {
-        let options =
-            SessionOptions::new().optimization(self.plans.optimization).strict_dim_names(self.strict_names);
+        let options = SessionOptions::new()
+            .optimization(self.plans.optimization)
+            .skip_padding(self.plans.skips_padding)
+            .strict_dim_names(self.strict_names);
         Self::new(model, scope, &options)
     }
 
@@ -161,104 +162,10 @@ impl Session {
         plan.iter().flat_map(|plan| plan.steps()).map(|step| step.node().clone()).collect()
     }
 
-    /// Runs the model on named inputs, which are borrowed and not copied.
-    pub fn run<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (&'a str, impl Into<ValueRef<'a>>)>,
-    ) -> Result<Outputs> {
-        self.run_with(inputs, &RunOptions::default())
-    }
-
-    /// [`run`](Self::run) with options.
-    pub fn run_with<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (&'a str, impl Into<ValueRef<'a>>)>,
-        options: &RunOptions,
-    ) -> Result<Outputs> {
-        self.run_observed(&mut inputs.into_iter().map(|(name, value)| (name, value.into())), options, None)
-    }
-
     /// Gives the memory of past runs back to the system. The next run takes what it needs again.
     pub fn release_memory(&self) {
-        self.idle().iter_mut().for_each(|workspace| workspace.arena.release_after(0));
+        self.workspaces.release();
         self.output_pool.clear();
-    }
-
-    #[allow(clippy::vec_box, reason = "see the field")]
-    fn idle(&self) -> MutexGuard<'_, Vec<Box<Workspace>>> {
-        self.idle.lock()
-    }
-
-    pub(crate) fn run_observed<'a>(
-        &self,
-        given: &mut dyn Iterator<Item = (&str, ValueRef<'a>)>,
-        options: &RunOptions,
-        observer: Option<&mut dyn Observer>,
-    ) -> Result<Outputs> {
-        let _limits = options.install();
-        // A workspace that a panic interrupts is dropped with the closure.
-        let mut workspace = self.idle().pop().unwrap_or_default();
-        contained(move || {
-            let mut values = recycle(std::mem::take(&mut workspace.spare_inputs));
-            let outputs = self.inputs.arrange(given, &mut values).and_then(|overrides| {
-                self.run_fitting_plan(
-                    &Signature::of(&self.inputs, overrides, &values),
-                    &values,
-                    &mut workspace,
-                    observer,
-                )
-            });
-            workspace.spare_inputs = recycle(values);
-            workspace.unfit.clear();
-            workspace.arena.finish_run();
-            self.idle().push(workspace);
-            Ok(Outputs { names: self.output_names.clone(), values: outputs? })
-        })
-    }
-
-    fn run_fitting_plan(
-        &self,
-        signature: &Signature,
-        values: &[ValueRef<'_>],
-        Workspace { arena, frames, unfit, .. }: &mut Workspace,
-        observer: Option<&mut dyn Observer>,
-    ) -> Result<Vec<Value>> {
-        if self.strict_names
-            && let Some(error) = self.inputs.contradicted_name(values)
-        {
-            return Err(error);
-        }
-        let observer = observer.map(|observer| observer as _);
-        let mut resources =
-            Resources { arena, pool: &self.output_pool, executor: self.plans.scope.executor(), observer };
-        loop {
-            let tried = |plan: &Arc<Plan>| unfit.iter().any(|other| Arc::ptr_eq(other, plan));
-            let plan = match self.plans.find(signature, &tried) {
-                Some(plan) => plan,
-                None => {
-                    ensure!(unfit.len() < 64, Internal, "no plan fits the inputs");
-                    self.warn_of_contradicted_name(values);
-                    frames.clear();
-                    self.plans.make(&self.inputs, signature, values, &tried)?
-                }
-            };
-            let index = frames.iter().position(|(own, _)| Arc::ptr_eq(own, &plan)).unwrap_or_else(|| {
-                frames.push((plan.clone(), Frame::new(&plan)));
-                frames.len() - 1
-            });
-            match plan.run(&mut frames[index].1, values, &mut resources)? {
-                Some(outputs) => return Ok(outputs),
-                None => unfit.push(plan),
-            }
-        }
-    }
-
-    fn warn_of_contradicted_name(&self, values: &[ValueRef<'_>]) {
-        if let Some(error) = self.inputs.contradicted_name(values)
-            && !self.has_warned_of_name.swap(true, Relaxed)
-        {
-            self.plans.scope.context().diagnostics().emit(&Diagnostic::from_error(Severity::Warning, &error));
-        }
     }
 }
 

@@ -1,13 +1,12 @@
-//! Options for loading and for running.
+//! Options for loading.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use sardonyx_cpu::{Cancel, Executor};
 use sardonyx_ir::model::Model;
 use sardonyx_ir::{Action, ActionHandler, Context, Name, Result, Scope};
 use sardonyx_onnx::LoadOptions;
-use sardonyx_tensor::{Budget, Bytes};
+use sardonyx_tensor::Bytes;
 
 use super::Session;
 
@@ -37,6 +36,8 @@ pub struct SessionOptions {
     actions: Option<ActionHandler>,
     cancel: Option<Cancel>,
     pub(super) fetched: Vec<Name>,
+    pub(super) last_token_outputs: Vec<Name>,
+    skip_padding: Option<bool>,
     pub(super) optimization: Optimization,
     pub(super) strict_names: bool,
 }
@@ -89,6 +90,19 @@ impl SessionOptions {
         self
     }
 
+    /// Cuts these outputs down to the last position on their last axis but one, and computes no more than that needs.
+    /// A language model's logits of shape `[batch, tokens, vocabulary]` become `[batch, 1, vocabulary]`.
+    pub fn last_token_only(mut self, outputs: impl IntoIterator<Item = impl Into<Name>>) -> Self {
+        self.last_token_outputs.extend(outputs.into_iter().map(Into::into));
+        self
+    }
+
+    /// Leaves out the tokens that the attention mask marks as padding even where an output shows them, which then has
+    /// zeros there. The default is off, unless the environment has `SARDONYX_SKIP_PADDING=1`.
+    pub fn skip_padding(self, skip: bool) -> Self {
+        Self { skip_padding: Some(skip), ..self }
+    }
+
     /// Sends this session's passes, rewrites and executions through `handler` rather than the context's.
     pub fn action_handler(self, handler: impl Fn(Action<'_>) + Send + Sync + 'static) -> Self {
         Self { actions: Some(ActionHandler::new(handler)), ..self }
@@ -111,6 +125,11 @@ impl SessionOptions {
         Session::new(model, self.scope(), self)
     }
 
+    pub(super) fn skips_padding(&self) -> bool {
+        self.skip_padding
+            .unwrap_or_else(|| std::env::var_os("SARDONYX_SKIP_PADDING").is_some_and(|value| value == "1"))
+    }
+
     /// The context, threads and handler that these options ask for.
     pub(crate) fn scope(&self) -> Scope {
         let context = self.context.as_ref().unwrap_or_else(|| crate::built_in());
@@ -119,44 +138,5 @@ impl SessionOptions {
         let stored = crate::profile::tuning::stored(scope.executor().threads());
         let scope = stored.into_iter().fold(scope, Scope::with_tuning);
         self.actions.iter().cloned().fold(scope, Scope::with_actions)
-    }
-}
-
-/// What can vary from one run to the next, besides the inputs.
-#[derive(Clone, Default)]
-pub struct RunOptions {
-    cancel: Option<Cancel>,
-    timeout: Option<Duration>,
-    memory_limit: Option<usize>,
-}
-
-impl RunOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Ends the run with an error as soon as `cancel` is cancelled or passes its deadline.
-    pub fn cancel(self, cancel: &Cancel) -> Self {
-        Self { cancel: Some(cancel.clone()), ..self }
-    }
-
-    /// Ends each run with an error once it has taken `timeout`.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
-    }
-
-    /// Refuses a run whose intermediate values and outputs need more than `bytes` at once: before it starts,
-    /// or where a size depends on the data, as soon as that is known. Inputs and weights do not count.
-    pub fn memory_limit(self, bytes: usize) -> Self {
-        Self { memory_limit: Some(bytes), ..self }
-    }
-
-    /// Puts the limits in force on this thread, until the result is dropped.
-    pub(super) fn install(&self) -> impl Sized + use<> {
-        let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let timed = deadline.map(|deadline| self.cancel.clone().unwrap_or_default().with_deadline(deadline));
-        let cancel = timed.as_ref().or(self.cancel.as_ref()).map(Cancel::install);
-        (cancel, self.memory_limit.map(|bytes| Budget::install(Some(bytes))))
     }
 }

@@ -12,9 +12,8 @@ use sardonyx_ir::{
 };
 use sardonyx_tensor::{Budget, DType, ValueRef};
 
-use super::Optimization;
-use super::contained;
 use super::inputs::Inputs;
+use super::{Optimization, SessionOptions, contained};
 use crate::profile::remarks::Remarks;
 
 /// After this many plans, a new one assumes nothing, so that it is the last that its signature needs.
@@ -33,6 +32,8 @@ pub(crate) struct Signature {
     undeclared: Vec<Option<(DType, usize)>>,
     /// The position and rank of each tensor that is declared a scalar but is none.
     not_scalars: Vec<(usize, usize)>,
+    /// The outputs that are computed, if not all.
+    pub outputs: Option<Arc<[usize]>>,
 }
 
 /// Not derived, since glibc's AVX-512 `memcmp` takes 100 ns over the dangling pointer of an empty list.
@@ -41,6 +42,7 @@ impl PartialEq for Signature {
         self.overrides.iter().eq(&other.overrides)
             && self.undeclared.iter().eq(&other.undeclared)
             && self.not_scalars.iter().eq(&other.not_scalars)
+            && self.outputs == other.outputs
     }
 }
 
@@ -72,6 +74,14 @@ impl Signature {
             .chain(self.overrides.iter().map(|&index| &inputs.declared[index]))
     }
 
+    /// `graph` with only the outputs of this signature.
+    fn restrict(&self, mut graph: ShapedGraph) -> ShapedGraph {
+        if let Some(subset) = &self.outputs {
+            graph.outputs = subset.iter().map(|&index| graph.outputs[index].clone()).collect();
+        }
+        graph
+    }
+
     /// The inputs of a plan for this signature.
     fn declarations(&self, inputs: &Inputs) -> Vec<ValueInfo> {
         let mut declarations: Vec<ValueInfo> = self.given(inputs).cloned().collect();
@@ -97,17 +107,19 @@ pub(crate) struct Plans {
     pub scope: Scope,
     pub remarks: Remarks,
     pub optimization: Optimization,
+    pub skips_padding: bool,
     made: Lock<Vec<(Signature, Arc<Plan>)>>,
     planning: Lock<()>,
 }
 
 impl Plans {
     /// Makes the plan for typical inputs, or only checks the model if their ranks are not declared.
-    pub fn new(model: Model, scope: Scope, optimization: Optimization, inputs: &Inputs) -> Result<Self> {
+    pub fn new(model: Model, scope: Scope, options: &SessionOptions, inputs: &Inputs) -> Result<Self> {
         let mut plans = Self {
             model,
             scope,
-            optimization,
+            optimization: options.optimization,
+            skips_padding: options.skips_padding(),
             made: Lock::default(),
             planning: Lock::default(),
             remarks: Remarks::default(),
@@ -162,10 +174,12 @@ impl Plans {
             policy = Assume::Typical(sample(&context, &declared));
         }
         let plan =
-            contained(|| self.plan(self.infer(&declared, policy)?)).map_err(|error| match error.kind() {
-                // The model loaded, so the fault lies in the types or ranks given.
-                ErrorKind::InvalidModel => error.with_kind(ErrorKind::InvalidInput),
-                _ => error,
+            contained(|| self.plan(signature.restrict(self.infer(&declared, policy)?))).map_err(|error| {
+                match error.kind() {
+                    // The model loaded, so the fault lies in the types or ranks given.
+                    ErrorKind::InvalidModel => error.with_kind(ErrorKind::InvalidInput),
+                    _ => error,
+                }
             })?;
         let (plan, mut made) = (Arc::new(plan), self.made.lock());
         if made.len() == MAX_PLANS {
