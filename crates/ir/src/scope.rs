@@ -173,7 +173,7 @@ impl Scope {
     }
 
     /// A value name that this scope has not given out before.
-    pub(crate) fn fresh_name(&self, hint: &str) -> Name {
+    pub fn fresh_name(&self, hint: &str) -> Name {
         let stem = name_stem(hint);
         format!("{stem}·{}", self.names_made.fetch_add(1, Ordering::Relaxed)).into()
     }

@@ -1,4 +1,6 @@
-//! Cutting ranges into blocks.
+//! Cutting ranges into blocks, for the caches and for the threads.
+
+use sardonyx_cpu::Executor;
 
 /// The size of the fewest equal blocks, each a multiple of `unit`, that cover `total` within `limit`.
 pub(crate) fn balanced_block(total: usize, limit: usize, unit: usize) -> usize {
@@ -18,4 +20,17 @@ pub(crate) fn blocks(
         rest.start = block.end;
         (!block.is_empty()).then_some(block)
     })
+}
+
+/// How many pieces a region should offer, so that the threads end at about the same time.
+#[inline]
+pub(crate) fn wanted_pieces(executor: &Executor) -> usize {
+    executor.threads() * executor.threads().min(8)
+}
+
+/// The grain for `total` iterations, of which `grain` are worth starting a region for. Threads that are in a region
+/// anyway take pieces down to a quarter of that, if there would otherwise be too few to go round.
+#[inline]
+pub(crate) fn shared_grain(executor: &Executor, total: usize, grain: usize) -> usize {
+    if total <= grain { grain } else { (total / wanted_pieces(executor)).clamp(grain.div_ceil(4), grain) }
 }

@@ -16,6 +16,7 @@ mod blocking;
 mod chain;
 mod conv;
 mod cpu;
+mod doubles;
 mod elementwise;
 mod epilogue;
 mod family;
@@ -34,7 +35,7 @@ mod transpose;
 mod unary;
 mod view;
 
-pub use attention::{Attention, AttentionSpec, Heads, Mask};
+pub use attention::{Attention, AttentionSpec, Heads, KeysAndValues, Mask, TokenSpan};
 pub use binary::{Binary, Operand};
 pub use chain::{Chain, ChainInput, Link, Source};
 pub use conv::integer::{IntegerConv, IntegerFilters, IntegerImages, PackedFilters};

@@ -4,7 +4,7 @@
 //! small. Except in [`exp`] and [`log`], results below the normal range may become zero. The
 //! polynomials are minimax fits of the relative error.
 
-use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_PI_2, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, LOG2_E, SQRT_2};
 
 use crate::simd::Vector;
 
@@ -115,10 +115,18 @@ pub(crate) fn sigmoid<V: Vector>(x: V) -> V {
     x.less(V::zero()).select(e, one) / (one + e)
 }
 
+/// `x·P(x²)/Q(x²)`, for an odd function that rounds to ±1 from `reach` on.
+#[inline(always)]
+fn saturating<V: Vector, const P: usize, const Q: usize>(x: V, reach: f32, p: [f32; P], q: [f32; Q]) -> V {
+    let x = x.clamp(-reach, reach);
+    let square = x * x;
+    (x * polynomial(square, p) / polynomial(square, q)).clamp(-1.0, 1.0)
+}
+
 #[inline(always)]
 pub(crate) fn tanh<V: Vector>(x: V) -> V {
-    let t = exp_m1_nonpositive((x + x) | V::splat(-0.0));
-    (t / (t + V::splat(2.0))).abs() | x.sign()
+    let numerator = [1.0, 0.133_797_21, 0.003_494_038_2, 2.058_353_5e-5, 1.331_913_6e-8];
+    saturating(x, 9.02, numerator, [1.0, 0.467_130_36, 0.025_871_087, 3.283_098_3e-4, 7.762_048e-7])
 }
 
 #[inline(always)]
@@ -152,19 +160,17 @@ fn normal_tail<V: Vector>(a: V) -> V {
 
 #[inline(always)]
 pub(crate) fn erf<V: Vector>(x: V) -> V {
-    const NEAR_ZERO: [f32; 7] = [
-        0.128_379_17,
-        -0.376_126_26,
-        0.112_835_854,
-        -0.026_853_811,
-        0.005_188_327_7,
-        -8.010_192_5e-4,
-        7.853_858_6e-5,
+    let numerator = [
+        FRAC_2_SQRT_PI,
+        0.185_147_78,
+        0.054_254_737,
+        0.003_840_295_4,
+        3.771_669e-4,
+        4.620_038_5e-6,
+        -1.285_787_3e-8,
     ];
-    let a = x.abs().at_most(V::splat(4.5));
-    let near = polynomial(a * a, NEAR_ZERO).mul_add(a, a);
-    let far = normal_tail(a * V::splat(SQRT_2)).mul_add(V::splat(-2.0), V::splat(1.0));
-    a.less(V::splat(1.0)).select(near, far) | x.sign()
+    let denominator = [1.0, 0.497_416_35, 0.113_886_975, 0.015_434_842, 0.001_302_409_1, 6.250_068e-5];
+    saturating(x, 3.93, numerator, denominator)
 }
 
 /// x·Φ(x). Far into the negative tail, the rounding of x² adds a relative error of x²·2⁻²⁵.

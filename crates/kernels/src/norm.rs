@@ -2,6 +2,7 @@
 
 use sardonyx_cpu::Executor;
 
+use crate::blocking::shared_grain;
 use crate::family::{Members, kernel, probe_values};
 use crate::reduce::Reduction;
 use crate::simd::{each_vector, vectorized};
@@ -82,10 +83,10 @@ impl Normalize {
             inverse_deviation: write(norm.inverse_deviation, 1),
             output,
         };
+        let grain = shared_grain(executor, rows, self.cpu.element_grain(2 * len + 32));
         // SAFETY: the operands were checked, and each row is written by one thread.
-        executor.parallel_for("normalize", rows, self.cpu.element_grain(2 * len + 32), |rows| unsafe {
-            normalize_rows(self.cpu, &call, rows)
-        });
+        executor
+            .parallel_for("normalize", rows, grain, |rows| unsafe { normalize_rows(self.cpu, &call, rows) });
     }
 
     fn probe(self) -> Vec<f32> {

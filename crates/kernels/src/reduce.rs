@@ -157,6 +157,14 @@ vectorized! {
     /// Reduces each of the equal rows of `input` to one total.
     fn reduce_rows<V>(reduction: Reduction, input: &[f32], totals: &mut [f32]) {
         let len = input.len().checked_div(totals.len()).unwrap_or(0);
+        // Combining the lanes of a vector would take longer than adding up so few.
+        if matches!(reduction, Reduction::Sum) && (2..=4).contains(&len) {
+            return match len {
+                2 => totals.iter_mut().zip(input.as_chunks().0).for_each(|(total, [a, b])| *total = 0.0 + a + b),
+                3 => totals.iter_mut().zip(input.as_chunks().0).for_each(|(total, [a, b, c])| *total = 0.0 + a + b + c),
+                _ => totals.iter_mut().zip(input.as_chunks().0).for_each(|(total, [a, b, c, d])| *total = 0.0 + (a + c) + (b + d)),
+            };
+        }
         specialize!(reduction => for (row, total) in totals.iter_mut().enumerate() {
             let row = input[row * len..][..len].as_ptr();
             // SAFETY: `over` asks only for elements of the row.

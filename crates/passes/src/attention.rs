@@ -5,13 +5,14 @@
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
+use sardonyx_kernels::Unary;
 use sardonyx_ops::fused::{Attention, AttentionInputs};
 use sardonyx_ops::standard::normalize::Softmax;
 use sardonyx_tensor::DType;
 
 use crate::matching::{
-    f32_result, inverse, made_as, plain_product, replace_with, reshaped, roughly_scaled, times, transposed,
-    with_rank,
+    applied, f32_result, inverse, made_as, plain_product, replace_with, reshaped, roughly_scaled, times,
+    transposed, with_rank,
 };
 
 pub const RULES: &[Rule] = &[
@@ -19,6 +20,9 @@ pub const RULES: &[Rule] = &[
     Rule("reading attention's operands in place", absorb_operand),
     Rule("writing attention's result in place", absorb_result),
 ];
+
+/// For when the operands are settled.
+pub const LAST: &[Rule] = &[Rule("reading a 16-bit cache in place", read_halves)];
 
 /// The scores, if `weights` is their softmax over the last axis; and whether rows of NaN are made zeros.
 fn softmax_input(weights: Val<'_>) -> Option<(Val<'_>, bool)> {
@@ -42,6 +46,8 @@ fn softmax_input(weights: Val<'_>) -> Option<(Val<'_>, bool)> {
 struct Scores<'g> {
     product: NodeRef<'g>,
     scale: f64,
+    /// If given, the scaled product `s` stands for `cap·tanh(s/cap)`.
+    cap: Option<f64>,
     kept: Option<Name>,
     /// If absent, it is zero where the scores are kept and −∞ elsewhere.
     added: Option<Name>,
@@ -53,12 +59,22 @@ impl<'g> Scores<'g> {
         let inner =
             |x: Val<'g>| node.same_shape(x.shape()?, value.shape()?).then(|| Self::of(x, depth, b))?;
         if plain_product(node).is_some() {
-            return Some(Self { product: node, scale: 1.0, kept: None, added: None });
+            return Some(Self { product: node, scale: 1.0, cap: None, kept: None, added: None });
         }
         if let Some((x, factor)) = roughly_scaled(value) {
             let scores = inner(x).filter(|scores| factor > 0.0 || scores.kept.is_none())?;
             let added = scores.added.map(|added| times(b, &added, factor));
-            return Some(Self { scale: scores.scale * factor, added, ..scores });
+            return Some(Self {
+                scale: scores.scale * factor,
+                cap: scores.cap.map(|cap| cap * factor),
+                added,
+                ..scores
+            });
+        }
+        if let Some((Unary::Tanh, x)) = applied(value) {
+            let is_bare =
+                |scores: &Self| scores.cap.is_none() && scores.kept.is_none() && scores.added.is_none();
+            return inner(x).filter(is_bare).map(|scores| Self { cap: Some(1.0), ..scores });
         }
         if let Some(source) = rebatched(value) {
             return Self::of(source, depth, b)?.reshaped(source, value, b);
@@ -130,7 +146,7 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     if weights.single_use().and(normalised.single_use()).is_none() {
         return root.decline("the attention weights are also read elsewhere");
     }
-    let Some(found) = Scores::of(scores, 10, b).and_then(|found| found.reshaped(scores, weights, b)) else {
+    let Some(found) = Scores::of(scores, 12, b).and_then(|found| found.reshaped(scores, weights, b)) else {
         return root
             .decline("the scores are not a product that is scaled, then masked, and read nowhere else");
     };
@@ -163,7 +179,8 @@ fn fuse_core(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     };
     let axes = [false, !key_transposed, value_transposed, false]
         .map(|swapped| if swapped { [0, 1, 3, 2] } else { [0, 1, 2, 3] });
-    let attention = Attention { scale: Some(scale as f32), zero_if_nan, ..Attention::new(axes) };
+    let softcap = found.cap.map(|cap| cap.abs() as f32);
+    let attention = Attention { scale: Some(scale as f32), softcap, zero_if_nan, ..Attention::new(axes) };
     let ([mask, kept], operands) =
         (masks.map(Option::unwrap_or_default), [padded(query)?, padded(key)?, padded(value)?]);
     let inputs = AttentionInputs { operands, mask, kept, ..Default::default() };
@@ -216,6 +233,21 @@ fn absorb_result(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     replace_with(b, &b.revise(node.node(), attention, Inputs::of(node.node())).out())
 }
 
+/// Keys and values that are widened only for attention, which would copy a whole cache in each step.
+fn read_halves(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (mut attention, mut inputs) = (*root.op::<Attention>()?, AttentionInputs::of(root.node()));
+    for side in [1, 2] {
+        let mut halves =
+            root.input(side)?.made_by("Cast")?.input(0).filter(|own| own.dtype() == Some(DType::F16))?;
+        while let Some((source, perm)) = transposed(halves) {
+            (halves, attention.axes[side]) = (source, attention.axes[side].map(|axis| perm[axis]));
+        }
+        (attention.axes[side][3] == 3 && inputs.tokens.positions.is_empty()).then_some(())?;
+        inputs.operands[side] = halves.name().clone();
+    }
+    replace_with(b, &b.emit(Attention { reads_halves: true, ..attention }, inputs).out())
+}
+
 #[cfg(test)]
 mod tests {
     use crate::testing::rule;
@@ -235,6 +267,31 @@ mod tests {
             .but_not_with("Softmax", "LogSoftmax")
             .but_not_with("(y)", "(y, w)")
             .but_not_with("(y)", "(y, s)");
+    }
+
+    #[test]
+    fn scores_may_be_capped_before_they_are_masked() {
+        rule("fusing attention")
+            .turns(
+                "(float[2, n, 8] q, float[2, 8, 6] k, float[2, 6, 8] v, float[n, 6] mask) => (y) <float cap = {0.7}> {
+                    p = MatMul(q, k)  d = Div(p, cap)  t = Tanh(d)  c = Mul(t, cap)  s = Add(c, mask)
+                    w = Softmax(s)  y = MatMul(w, v)
+                }",
+            )
+            .into("Attention")
+            .but_not_with("d = Div(p, cap)", "d = Add(p, mask)");
+    }
+
+    #[test]
+    fn halves_are_widened_as_they_are_read() {
+        rule("reading a 16-bit cache in place")
+            .turns(
+                "(float16[1, 2, 1, 16] q, float16[1, 2, n, 16] k, float16[1, n, 2, 16] stored) => (y) {
+                    v = Transpose<perm = [0, 2, 1, 3]>(stored)  y = Attention(q, k, v)
+                }",
+            )
+            .into("Cast Attention Cast")
+            .but_not_with("float16", "float");
     }
 
     #[test]

@@ -201,7 +201,7 @@ mod tests {
     fn a_slice_stays_between_convolutions_unless_it_reverses() {
         rule("keeping channels last through an operator with axes")
             .turns(
-                "(float[1, 8, 4, 4] x, float[8, 8, 1, 1] W) => (y)
+                "(float[1, 8, 4, 4] x, float[8, 8, 2, 2] W) => (y)
                  <int64[1] start = {1}, int64[1] end = {3}, int64[1] step = {1}, int64[1] axis = {2}> {
                     a = Conv(x, W)  b = Slice(a, start, end, axis, step)  y = Conv(b, W)
                 }",

@@ -11,26 +11,34 @@ mod attention;
 mod blocked;
 mod carried;
 mod chain;
+mod columns;
 mod convolution;
 mod duplicates;
 mod epilogue;
 mod layout;
 mod matching;
 mod norm;
+mod padding;
+mod pooling;
 mod precision;
 mod products;
 mod quantized;
 mod requantize;
+mod reshaped_convolution;
 mod reshaping;
 mod rotary;
 mod rows;
+mod rowwise;
+mod selection;
 mod separable;
 pub mod simplify;
 #[cfg(test)]
 mod testing;
 mod trivial;
+mod weight_only;
 
 pub use carried::growing_axis;
+pub use padding::Padding;
 use sardonyx_ir::{Goal, Rewrite, Rule, ShapedGraph, apply_rewrites, rewrite_for, run_pass};
 
 /// Removes what a run does not need, and changes nothing else.
@@ -39,17 +47,26 @@ pub fn prune(graph: ShapedGraph) -> ShapedGraph {
 }
 
 /// Rewrites a graph into the internal operators that run it fastest.
-pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
+pub fn fuse(graph: ShapedGraph, padding: Padding) -> ShapedGraph {
     // Patterns are recognised before layouts change or epilogues take their nodes apart.
     let stages: [&[&[Rule]]; 10] = [
         &[precision::RULES],
         &[blocked::RULES],
         &[activation::RULES, norm::RULES, attention::RULES, rotary::RULES, quantized::RULES],
         &[layout::RULES],
-        &[attention::RULES, carried::RULES, products::RULES, quantized::CONVOLVE, epilogue::RULES],
-        &[rows::RULES, epilogue::RULES, convolution::RULES],
-        &[epilogue::FLUSH],
-        &[requantize::RULES, separable::RULES],
+        &[
+            attention::RULES,
+            norm::RULES,
+            carried::RULES,
+            products::RULES,
+            quantized::CONVOLVE,
+            epilogue::RULES,
+            columns::RULES,
+            rotary::RULES,
+        ],
+        &[rows::RULES, epilogue::RULES, convolution::RULES, reshaped_convolution::RULES],
+        &[epilogue::FLUSH, attention::LAST, pooling::FIRST],
+        &[requantize::RULES, separable::RULES, pooling::RULES],
         &[convolution::LAST],
         &[chain::RULES],
     ];
@@ -58,9 +75,16 @@ pub fn fuse(graph: ShapedGraph) -> ShapedGraph {
         always.iter().chain(own).copied().flatten().map(|rule| rule as &dyn Rewrite).collect::<Vec<_>>()
     });
     let mut is_skipped = true;
-    let graph = run_pass("fuse", with_custom_rewrites(graph), |graph| {
+    let graph = run_pass("fuse", with_custom_rewrites(graph), |mut graph| {
         is_skipped = false;
-        apply_rewrites(graph, &stages.each_ref().map(Vec::as_slice))
+        if weight_only::may_apply(&graph) {
+            graph = rewrite_for(Goal::AsWritten, graph, &[&[&weight_only::RULE]]);
+        }
+        graph = apply_rewrites(graph, &stages.each_ref().map(Vec::as_slice));
+        match padding::Compaction::prepare(&mut graph, padding) {
+            Some(compaction) => apply_rewrites(graph, &[&[&compaction], &[&duplicates::RULES[0]]]),
+            None => graph,
+        }
     });
     if is_skipped { prune(graph) } else { graph }
 }

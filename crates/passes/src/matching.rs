@@ -1,13 +1,14 @@
 //! Recognising small pieces of arithmetic, in whichever operators they are written.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, Val};
+use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, ShapedNode, Val};
 use sardonyx_kernels::{Codes, Unary as Function};
 use sardonyx_ops::fused::{Conv, Epilogue, MatMul};
 use sardonyx_ops::standard::elementwise::{Clip, Pow, Unary};
 use sardonyx_ops::standard::movement::{Pad, PadMode, Transpose};
 use sardonyx_ops::standard::quantize::{DequantizeLinear, QuantizeLinear};
 use sardonyx_ops::standard::reduce::Reduce;
+use sardonyx_ops::standard::shape::{Flatten, Reshape, Squeeze, Unsqueeze};
 use sardonyx_ops::support::quantized::is_byte;
 use sardonyx_tensor::{DType, bf16, f16};
 
@@ -30,7 +31,15 @@ pub fn f32_result(root: NodeRef<'_>) -> Option<Val<'_>> {
 
 /// Whether a node gives its first input's elements, in order, under another shape.
 pub fn is_reshape(node: NodeRef<'_>) -> bool {
-    ["Reshape", "Flatten", "Squeeze", "Unsqueeze"].iter().any(|operator| node.is(operator))
+    reshapes(node.shaped())
+}
+
+/// [`is_reshape`] outside a rule.
+pub fn reshapes(node: &ShapedNode) -> bool {
+    node.op::<Reshape>().is_some()
+        || node.op::<Flatten>().is_some()
+        || node.op::<Squeeze>().is_some()
+        || node.op::<Unsqueeze>().is_some()
 }
 
 /// The node that computes `value` and its operator, if that is a `T`.
@@ -167,6 +176,11 @@ pub fn plain_product(node: NodeRef<'_>) -> Option<(Val<'_>, Val<'_>, [bool; 2])>
 
 /// Whether a node is a convolution in which each output pixel reads just the input pixel at its place.
 pub fn is_pointwise(node: NodeRef<'_>) -> bool {
+    has_one_tap(node.shaped())
+}
+
+/// [`is_pointwise`] outside a rule.
+pub fn has_one_tap(node: &ShapedNode) -> bool {
     node.geometry::<Conv>().is_some_and(|axes| {
         axes.iter()
             .all(|axis| axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0)

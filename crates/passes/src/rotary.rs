@@ -1,60 +1,159 @@
-//! Rotary position embedding, as exporters write it: `x·cos + [−x₂, x₁]·sin` for the halves of each head.
+//! Rotary position embedding, in the ways that exporters write it.
+//!
+//! The elements of a head make pairs `(x₁, x₂)`, of neighbours or of one from each half. A model writes either
+//! `x·cos + join(−x₂, x₁)·sin`, or `join(x₁·cos − x₂·sin, x₂·cos + x₁·sin)`, perhaps on only the first part of a head.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
 use sardonyx_ops::fused::{Rotary, RotaryInputs};
+use sardonyx_ops::standard::index::Gather;
 use sardonyx_ops::standard::movement::{Concat, Slice, Split};
 
-use crate::matching::{f32_result, replace_with, with_rank};
+use crate::matching::{f32_result, made_as, replace_with, reshaped, transposed, with_rank};
 
-pub const RULES: &[Rule] = &[Rule("fusing a rotary embedding", fuse_rotary)];
+pub const RULES: &[Rule] = &[
+    Rule("fusing a rotary embedding", fuse_rotary),
+    Rule("fusing a rotary embedding of pairs", fuse_pairs),
+    Rule("rotating part of a head in place", absorb_rest),
+    Rule("rotating before transposing", rotate_first),
+];
 
-/// `x`, if `value` is half number `which` of its last axis.
-fn half_of(value: Val<'_>, which: usize) -> Option<Val<'_>> {
-    let node = value.producer()?;
-    let x = node.input(0)?;
-    let ((size, leading), (half, own_leading)) = (x.shape()?.split_last()?, value.shape()?.split_last()?);
-    let starts_right = match (node.geometry::<Slice>(), node.geometry::<Split>()) {
-        (Some(axes), _) => {
-            axes.iter().all(|axis| axis.step == 1) && axes.last()?.start == half * which as i64
-        }
-        (_, Some(split)) => split.lengths.len() == 2 && node.output(which) == Some(value),
-        _ => false,
-    };
-    (starts_right && half * 2 == *size && leading == own_leading).then_some(x)
+/// Evenly spaced elements of each row of `whole`.
+struct Part<'g> {
+    whole: Val<'g>,
+    start: i64,
+    step: i64,
+    length: i64,
 }
 
-/// `x`, if `value` is its second half negated followed by its first half.
-fn turned(value: Val<'_>) -> Option<Val<'_>> {
-    let join = value.producer().filter(|join| join.node().inputs.len() == 2)?;
-    let x = half_of(join.input(1)?, 0)?;
-    (join.geometry::<Concat>()? + 1 == x.rank()?
-        && half_of(join.input(0)?.made_by("Neg")?.input(0)?, 1)? == x)
-        .then_some(x)
+impl<'g> Part<'g> {
+    fn of(value: Val<'g>) -> Option<Self> {
+        let (node, (length, leading)) = (value.producer()?, value.shape()?.split_last()?);
+        let (mut whole, last) = (node.input(0)?, leading.len());
+        let (start, step) = if let Some(axes) = node.geometry::<Slice>() {
+            axes[..last]
+                .iter()
+                .all(|axis| axis.step == 1)
+                .then_some((axes[last].start.clone(), axes[last].step.as_const()?))?
+        } else if let Some(split) = node.geometry::<Split>() {
+            let index = (0..split.lengths.len()).find(|&index| node.output(index) == Some(value))?;
+            (Dim::sum(&split.lengths[..index]), 1)
+        } else {
+            // One of each pair, where the pairs have an axis of their own.
+            (*node.geometry::<Gather>()? == last + 1 && whole.shape()?[last + 1..] == [Dim::from(2)])
+                .then_some(())?;
+            whole = reshaped(whole)?;
+            (Dim::from(node.input(1)?.scalar()? as i64), 2)
+        };
+        let part = Self { whole, start: start.as_const()?, step, length: length.as_const()? };
+        (whole.shape()?.split_last()?.1 == leading).then_some(part)
+    }
 }
 
-/// A table as `[batch, tokens, size]`, if it is the same for all of the heads on `head_axis`.
-fn table(value: Val<'_>, x: &[Dim], head_axis: usize, b: &Builder<'_>) -> Option<Name> {
-    let own = value.shape().filter(|own| own.len() <= 4)?;
-    let mut shape = with_rank(own, 4);
-    (shape.remove(head_axis) == 1 && shape[1] == x[3 - head_axis] && shape[2] == x[3])
-        .then(|| b.reshape(value.name(), &shape))
+/// `x`, and whether its pairs are neighbours, if the two values are the first and the second elements of its pairs.
+fn pairs<'g>(first: Val<'g>, second: Val<'g>) -> Option<(Val<'g>, bool)> {
+    let (a, b) = (Part::of(first)?, Part::of(second)?);
+    let is_all = a.whole == b.whole
+        && (a.step, a.length) == (b.step, b.length)
+        && *a.whole.shape()?.last()? == 2 * a.length;
+    let interleaved = (a.step, b.start) == (2, 1);
+    (is_all && a.start == 0 && (interleaved || (a.step, b.start) == (1, a.length)))
+        .then_some((a.whole, interleaved))
+}
+
+/// The two values that `value` is joined from, and whether their elements take turns.
+fn joined(value: Val<'_>) -> Option<([Val<'_>; 2], bool)> {
+    let stacked =
+        reshaped(value).filter(|own| own.shape().is_some_and(|shape| shape.len() == 5 && shape[4] == 2));
+    let join = stacked.unwrap_or(value).producer().filter(|join| join.node().inputs.len() == 2)?;
+    (join.geometry::<Concat>()? + 1 == join.output(0)?.rank()?).then_some(())?;
+    let side = |index| if stacked.is_some() { reshaped(join.input(index)?) } else { join.input(index) };
+    let (sides, leading) = ([side(0)?, side(1)?], value.shape()?.split_last()?.1);
+    let fits = |own: &[Dim]| own.len() == 4 && own.starts_with(leading);
+    (fits(sides[0].shape()?)
+        && sides[0].shape() == sides[1].shape()
+        && join.output(0)?.shape()?.starts_with(leading))
+    .then_some((sides, stacked.is_some()))
+}
+
+/// Emits the rotation of `x`, if the tables are the same for all heads.
+fn emit(
+    x: Val<'_>,
+    tables: [Val<'_>; 2],
+    interleaved: bool,
+    per_element: bool,
+    b: &Builder<'_>,
+) -> Option<()> {
+    let shape = x.shape().filter(|shape| shape.len() == 4)?;
+    [1, 2].into_iter().find_map(|head_axis| {
+        let [cosines, sines] = tables.map(|table| {
+            let mut own = with_rank(table.shape().filter(|own| own.len() <= 4)?, 4);
+            let is_shared = own.remove(head_axis) == 1 && own[1] == shape[3 - head_axis];
+            (is_shared && &own[2] * (2 - i64::from(per_element)) == shape[3])
+                .then(|| b.reshape(table.name(), &own))
+        });
+        let inputs = RotaryInputs {
+            x: x.name().clone(),
+            cosines: cosines?,
+            sines: sines?,
+            positions: Name::default(),
+        };
+        replace_with(
+            b,
+            &b.emit(Rotary { heads_first: head_axis == 1, interleaved, per_element }, inputs).out(),
+        )
+    })
+}
+
+/// The other factor, if `value` is a product with `factor`.
+fn cofactor<'g>(value: Val<'g>, factor: Val<'g>) -> Option<Val<'g>> {
+    value.made_by("Mul")?.either_way().find(|(own, _)| *own == factor).map(|(_, other)| other)
 }
 
 fn fuse_rotary(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let shape = f32_result(root.only("Add")?)?.shape().filter(|shape| shape.len() == 4)?;
+    f32_result(root.only("Add")?)?;
     root.either_way().find_map(|(straight, crossed)| {
-        let (x, sines) =
-            crossed.made_by("Mul")?.either_way().find_map(|(value, sines)| Some((turned(value)?, sines)))?;
-        let (_, cosines) = straight.made_by("Mul")?.either_way().find(|(value, _)| *value == x)?;
-        [1, 2].into_iter().find_map(|head_axis| {
-            let [cosines, sines] = [cosines, sines].map(|own| table(own, shape, head_axis, b));
-            let inputs =
-                RotaryInputs { x: x.name().clone(), cosines: cosines?, sines: sines?, ..Default::default() };
-            let rotary = Rotary { heads_first: head_axis == 1, interleaved: false, per_element: true };
-            replace_with(b, &b.emit(rotary, inputs).out())
+        crossed.made_by("Mul")?.either_way().find_map(|(turned, sines)| {
+            let ([negated, first], interleaved) = joined(turned)?;
+            let (x, _) =
+                pairs(first, negated.made_by("Neg")?.input(0)?).filter(|&(_, own)| own == interleaved)?;
+            emit(x, [cofactor(straight, x)?, sines], interleaved, true, b)
         })
     })
+}
+
+fn fuse_pairs(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let ([difference, sum], interleaved) = joined(f32_result(root)?)?;
+    let (difference, sum) = (difference.made_by("Sub")?, sum.made_by("Add")?);
+    let (minuend, subtrahend) = (difference.input(0)?.made_by("Mul")?, difference.input(1)?.made_by("Mul")?);
+    minuend.either_way().find_map(|(first, cosines)| {
+        let is_pair = |&(second, _): &(Val<'_>, Val<'_>)| {
+            pairs(first, second).is_some_and(|(_, own)| own == interleaved)
+        };
+        let (second, sines) = subtrahend.either_way().find(is_pair)?;
+        sum.either_way()
+            .find(|&(p, q)| cofactor(p, second) == Some(cosines) && cofactor(q, first) == Some(sines))?;
+        emit(pairs(first, second)?.0, [cosines, sines], interleaved, false, b)
+    })
+}
+
+/// The operator leaves alone what its tables do not reach.
+fn absorb_rest(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (node, &rotary) =
+        made_as::<Rotary>(root.input(0).filter(|_| root.geometry::<Concat>() == Some(&3))?.single_use()?)?;
+    let (turned, rest) = (Part::of(node.input(0)?)?, Part::of(root.input(1)?)?);
+    let follows = (turned.start, turned.step, rest.start, rest.step) == (0, 1, turned.length, 1);
+    (follows && turned.whole == rest.whole && root.node().inputs.len() == 2).then_some(())?;
+    let inputs = RotaryInputs { x: turned.whole.name().clone(), ..Inputs::of(node.node()) };
+    replace_with(b, &b.revise(node.node(), rotary, inputs).out())
+}
+
+/// Attention can then read the result through the transpose.
+fn rotate_first(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let rotary = root.op::<Rotary>().filter(|rotary| rotary.heads_first)?;
+    let (x, perm) = transposed(root.input(0)?.single_use()?).filter(|(_, perm)| *perm == [0, 2, 1, 3])?;
+    let inputs = RotaryInputs { x: x.name().clone(), ..Inputs::of(root.node()) };
+    replace_with(b, &b.transpose(&b.emit(Rotary { heads_first: false, ..*rotary }, inputs).out(), perm))
 }
 
 #[cfg(test)]
@@ -74,5 +173,62 @@ mod tests {
             .into("Rotary")
             .but_not_with("first, second =", "second, first =")
             .but_not_with("float[n, 8] sines", "float[2, n, 8] sines");
+    }
+
+    #[test]
+    fn so_are_neighbours() {
+        rule("fusing a rotary embedding")
+            .turns(
+                "(float[1, n, 2, 8] x, float[n, 1, 8] cosines, float[n, 1, 8] sines) => (y)
+                 <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] end = {8}, int64[1] last = {-1},
+                  int64[4] merged = {0, 0, 0, -1}> {
+                    even = Slice(x, zero, end, last, two)  odd = Slice(x, one, end, last, two)  negated = Neg(odd)
+                    p = Unsqueeze(negated, last)  q = Unsqueeze(even, last)  stacked = Concat<axis = -1>(p, q)
+                    turned = Reshape(stacked, merged)  a = Mul(x, cosines)  b = Mul(turned, sines)  y = Add(a, b)
+                }",
+            )
+            .into("Rotary")
+            .but_not_with("(p, q)", "(q, p)")
+            .but_not_with("axis = -1", "axis = -2");
+    }
+
+    #[test]
+    fn each_half_may_be_computed_on_its_own() {
+        rule("fusing a rotary embedding of pairs")
+            .turns(
+                "(float[1, 2, n, 8] x, float[n, 4] cosines, float[n, 4] sines) => (y) {
+                    p, q = Split<axis = 3, num_outputs = 2>(x)
+                    pc = Mul(p, cosines)  qs = Mul(sines, q)  qc = Mul(q, cosines)  ps = Mul(p, sines)
+                    first = Sub(pc, qs)  second = Add(ps, qc)  y = Concat<axis = 3>(first, second)
+                }",
+            )
+            .into("Rotary")
+            .but_not_with("Mul(p, sines)", "Mul(p, cosines)")
+            .but_not_with("Sub(pc, qs)", "Sub(qs, pc)");
+    }
+
+    #[test]
+    fn what_is_not_rotated_is_not_copied_apart() {
+        rule("rotating part of a head in place")
+            .turns(
+                "(float[1, 2, n, 16] x, float[1, n, 4] cosines, float[1, n, 4] sines) => (y) {
+                    front, back = Split<axis = 3, num_outputs = 2>(x)
+                    turned = RotaryEmbedding(front, cosines, sines)  y = Concat<axis = 3>(turned, back)
+                }",
+            )
+            .into("Rotary")
+            .but_not_with("front, back =", "back, front =");
+    }
+
+    #[test]
+    fn a_transpose_moves_below_a_rotation() {
+        rule("rotating before transposing")
+            .turns(
+                "(float[1, n, 2, 8] x, float[1, n, 4] cosines, float[1, n, 4] sines) => (y) {
+                    t = Transpose<perm = [0, 2, 1, 3]>(x)  y = RotaryEmbedding(t, cosines, sines)
+                }",
+            )
+            .into("Rotary Transpose")
+            .but_not_with("(y)", "(y, t)");
     }
 }

@@ -4,83 +4,62 @@
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
-use sardonyx_ops::fused::epilogue::{ADDEND, GATE, RESIDUAL};
-use sardonyx_ops::fused::{Attention, BlockMatMul, MatMul, Norm, attention, norm};
-use sardonyx_ops::standard::index::Gather;
-use sardonyx_ops::standard::movement::Slice;
+use sardonyx_ops::fused::{Attention, Norm, attention, epilogue_of};
 
 use crate::matching::{inputs_of, is_reshape, rebuilt, replace_with};
+use crate::rowwise::{is_elementwise, row_inputs};
+use crate::selection::Selection;
 
 pub const RULES: &[Rule] = &[Rule("selecting rows early", select_early)];
 
-/// Consecutive positions on one axis.
-struct Selection {
-    axis: usize,
-    start: Dim,
-    length: Dim,
-}
-
-impl Selection {
-    fn made_by(node: NodeRef<'_>) -> Option<Self> {
-        let shape = node.input(0)?.shape()?;
-        if let Some(&axis) = node.geometry::<Gather>() {
-            let index = node.input(1)?.scalar()? as i64;
-            return Some(Self {
-                axis,
-                start: if index < 0 { &shape[axis] + index } else { index.into() },
-                length: Dim::ONE,
-            });
-        }
-        let mut cut = node
-            .geometry::<Slice>()?
-            .iter()
-            .enumerate()
-            .filter(|(axis, own)| own.length != shape[*axis] || own.step != 1);
-        let (axis, own) = cut.next().filter(|(_, own)| own.step == 1 && cut.next().is_none())?;
-        Some(Self { axis, start: own.start.clone(), length: own.length.clone() })
-    }
-
-    fn of(&self, value: Val<'_>, axis: usize, b: &Builder<'_>) -> Name {
-        let [start, end] = [self.start.clone(), &self.start + &self.length].map(|bound| b.dims(&[bound]));
-        b.apply("Slice", &[value.name(), &start, &end, &b.ints(&[axis as i64])])
-    }
-}
-
 /// The inputs of `node` that have a row for each of its output's on `axis`, each with its own axis of rows.
-fn row_inputs(node: NodeRef<'_>, axis: usize) -> Option<Vec<(usize, usize)>> {
-    let (input, output) = (node.input(0)?.shape()?, node.output(0)?.shape()?);
-    if let Some(attention) = node.op::<Attention>() {
+fn inputs_to_select(node: NodeRef<'_>, axis: usize) -> Option<Vec<(usize, usize)>> {
+    let output = node.output(0)?.shape()?;
+    let mut inputs = if let Some(attention) = node.op::<Attention>() {
         let ignores_positions = attention.look_back.is_none() && attention.look_ahead.is_none();
         (ignores_positions && attention.axes[3][2] == axis).then_some(())?;
-        let mut inputs = vec![(0, attention.axes[0][2])];
-        for position in [attention::MASK, attention::KEPT] {
-            let mask = node.input(position).map_or(Some(&[][..]), Val::shape)?;
-            if let Some(rows) = mask.len().checked_sub(2).filter(|&rows| mask[rows] != 1) {
-                (mask[rows] == output[axis]).then(|| inputs.push((position, rows)))?;
-            }
-        }
-        return Some(inputs);
-    }
-    let is_product = node.op::<BlockMatMul>().is_some()
-        || node
-            .op::<MatMul>()
-            .is_some_and(|op| !op.transposed[0] && node.input(1).and_then(Val::rank) == Some(2));
-    let positions: &[usize] = match node.geometry::<Norm>() {
-        Some(&first_normalised) if axis < first_normalised => &[0, norm::RESIDUAL],
-        None if is_product && axis + 1 < output.len() => &[0, RESIDUAL, GATE, ADDEND],
-        None if is_reshape(node) && input.get(..=axis) == output.get(..=axis) => &[0],
-        _ => return None,
+        let rows_of = |mask: usize| Some((mask, node.input(mask)?.rank()?.checked_sub(2)?));
+        [attention::MASK, attention::KEPT]
+            .into_iter()
+            .filter_map(rows_of)
+            .chain([(0, attention.axes[0][2])])
+            .collect()
+    } else {
+        let is_worthwhile = epilogue_of(node.shaped()).is_some()
+            || node.op::<Norm>().is_some()
+            || is_reshape(node)
+            || is_elementwise(node.shaped());
+        let shape_of = |name: &Name| {
+            (0..node.node().inputs.len())
+                .filter_map(|index| node.input(index))
+                .chain(node.output(0))
+                .find(|value| value.name() == name)?
+                .shape()
+        };
+        row_inputs(node.shaped(), axis, &shape_of).filter(|_| is_worthwhile)?
     };
-    Some(positions.iter().map(|&position| (position, axis)).collect())
+    let size = |&(position, own): &(usize, usize)| {
+        node.input(position).and_then(Val::shape).map(|shape| &shape[own])
+    };
+    inputs.retain(|input| size(input) != Some(&Dim::ONE));
+    // Selecting from several operands would cost as much as the arithmetic that it saves.
+    let is_cheap = is_elementwise(node.shaped()) && inputs.len() > 1;
+    (!inputs.is_empty() && !is_cheap && inputs.iter().all(|input| size(input) == Some(&output[axis])))
+        .then_some(inputs)
 }
 
 fn select_early(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let (selection, whole) = (Selection::made_by(root)?, root.input(0)?.single_use()?);
+    let (selection, whole) = (
+        Selection::made_by(root.shaped(), root.input(0)?.shape()?, root.input(1).and_then(Val::constant))?,
+        root.input(0)?.single_use()?,
+    );
     let node =
         whole.producer().filter(|node| whole.constant().is_none() && node.shaped().results().count() == 1)?;
     let mut inputs = inputs_of(node, 0);
-    for (position, axis) in row_inputs(node, selection.axis)? {
-        node.input(position).into_iter().for_each(|input| inputs[position] = selection.of(input, axis, b));
+    for (position, axis) in inputs_to_select(node, selection.axis)? {
+        node.input(position)
+            .into_iter()
+            .for_each(|input| inputs[position] = selection.of(input.name(), axis, b));
     }
     let selected = if is_reshape(node) { inputs.swap_remove(0) } else { rebuilt(b, node, &inputs).out() };
     // An index beyond the axis must stay an error, where a Slice would give nothing.

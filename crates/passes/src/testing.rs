@@ -20,6 +20,8 @@ use sardonyx_ir::{ActionKind, Assume, ContextBuilder, Inference, Scope, ShapedGr
 use sardonyx_ops::fused::Carried;
 use sardonyx_tensor::{BufferPool, DType, Tensor, Value, f16};
 
+use crate::Padding;
+
 const HEADER: &str =
     r#"<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1, "com.microsoft.nchwc": 1]> test "#;
 
@@ -83,13 +85,25 @@ impl RuleTest {
             let left = Vec::from_iter(simple.graph.nodes.iter().map(|node| node.op_type.to_string()));
             (plan(&simple, &scope, crate::prune), left)
         } else {
-            let plan = plan(&model, &scope, crate::fuse);
-            let left = Vec::from_iter(plan.steps().iter().map(|step| step.node().op_type.to_string()));
+            let plan = plan(&model, &scope, |graph| crate::fuse(graph, Padding::default()));
+            let left = operators(&plan);
             (plan, left)
         };
         run(&plan, &inputs).iter().zip(&expected).for_each(|(ours, plain)| assert_close(ours, plain, graph));
         (applied.lock().unwrap().clone(), left.join(" "))
     }
+}
+
+fn operators(plan: &Plan) -> Vec<String> {
+    plan.steps().iter().map(|step| step.node().op_type.to_string()).collect()
+}
+
+/// The operators that are left of a graph, its outputs for `inputs`, and those without any rule.
+pub fn run_both_ways(graph: &str, padding: Padding, inputs: &[Tensor]) -> (String, Vec<Value>, Vec<Value>) {
+    let scope = Scope::new(&sardonyx_ops::register(ContextBuilder::default()).build(), Executor::serial());
+    let (model, _) = with_random_values(graph);
+    let fused = plan(&model, &scope, |graph| crate::fuse(graph, padding));
+    (operators(&fused).join(" "), run(&fused, inputs), run(&plan(&model, &scope, crate::prune), inputs))
 }
 
 /// The model with its capitalised inputs made constants, and values for the others.
@@ -128,7 +142,7 @@ fn random_tensor(input: &ValueInfo, random: &mut fastrand::Rng) -> Tensor {
     .unwrap()
 }
 
-fn plan(model: &Model, scope: &Scope, passes: fn(ShapedGraph) -> ShapedGraph) -> Plan {
+fn plan(model: &Model, scope: &Scope, passes: impl Fn(ShapedGraph) -> ShapedGraph) -> Plan {
     let mut scope = scope.clone();
     scope.import(model);
     let mut shapes = Inference::new(&scope, Assume::Typical(Default::default()));
@@ -146,7 +160,7 @@ fn run(plan: &Plan, inputs: &[Tensor]) -> Vec<Value> {
 
 /// Allows for another order of rounding, which can move a byte by one step.
 #[track_caller]
-fn assert_close(actual: &Value, expected: &Value, graph: &str) {
+pub fn assert_close(actual: &Value, expected: &Value, graph: &str) {
     let [actual, expected] = [actual, expected].map(|value| value.view().tensor().unwrap());
     assert_eq!((actual.dtype(), actual.shape()), (expected.dtype(), expected.shape()));
     let tolerance = |exact: f64| match expected.dtype() {

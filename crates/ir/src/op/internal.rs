@@ -19,9 +19,14 @@ pub trait Internal: Op + Debug + Sized {
     /// Its name in profiles, and its properties. The numbers of inputs and outputs are not used.
     fn schema() -> Schema;
 
+    /// The schema of this one, where that depends on its fields.
+    fn own_schema(&self) -> Schema {
+        Self::schema()
+    }
+
     /// A node of it that has no outputs yet.
     fn into_node(self, inputs: Self::Inputs) -> Node {
-        let (schema, op) = (Self::schema().inputs(..).outputs(..), Arc::new(AsOp(self)));
+        let (schema, op) = (self.own_schema().inputs(..).outputs(..), Arc::new(AsOp(self)));
         let mut node = Node::new(&schema.name, [""; 0], [""; 0]).in_domain(INTERNAL_DOMAIN);
         inputs.place(&mut node.inputs, 0);
         let instance = op.clone();

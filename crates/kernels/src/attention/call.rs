@@ -5,29 +5,24 @@ use std::ops::Range;
 use sardonyx_cpu::{Cancel, Executor};
 
 use super::weights::{Row, merge, overlap, weigh, write_rows};
-use super::{AttentionSpec, Heads};
-use crate::blocking::{balanced_block, blocks};
+use super::{AttentionSpec, Heads, KeysAndValues, decode};
+use crate::blocking::{balanced_block, blocks, shared_grain};
 use crate::cpu::Cpu;
 use crate::epilogue::CheckedEpilogue;
 use crate::gemm::driver::{Block, RightOperand};
 use crate::gemm::microkernel::MOST_ROWS;
 use crate::gemm::operands::{Format, RowTable};
-use crate::gemm::pack::{PanelView, pack_panel};
+use crate::gemm::pack::PanelView;
 use crate::scratch::Scratch;
-use crate::simd::prefetch;
-use crate::view::{Grid, Matrix, volume};
+use crate::view::{Grid, volume};
 
 /// The most rows whose scores exist at once.
 const BAND: usize = 24;
 const _: () = assert!(MOST_ROWS <= BAND);
 /// The most bands that share one packing of the keys and values.
 const BANDS_PER_PACKING: usize = 16;
-/// The most elements in a block of keys, or of values.
-const BLOCK_ELEMENTS: usize = 32 << 10;
 /// The most elements of keys and values that are packed beforehand.
 const PREPACKED_ELEMENTS: usize = 1 << 20;
-/// With up to this many keys, the next head's operands are prefetched.
-const SHORT_SEQUENCE: usize = 256;
 /// With fewer key heads than this in the batch, one band each is too little to share among threads.
 const FEW_HEADS: usize = 16;
 
@@ -36,8 +31,7 @@ pub(super) struct Call<'a> {
     pub cpu: Cpu,
     pub spec: &'a AttentionSpec<'a>,
     pub query: Heads<'a>,
-    pub key: Heads<'a>,
-    pub value: Heads<'a>,
+    pub cache: KeysAndValues<'a>,
     pub output: Grid,
     pub output_strides: [usize; 3],
 }
@@ -51,19 +45,20 @@ struct Workspace {
     prepacked: Grid,
 }
 
-/// The keys that some of these consecutive rows see.
+/// The shortest range that has every key which one of these rows sees.
 fn visible_to(rows: &[Row]) -> Range<usize> {
-    rows[0].visible.start..rows[rows.len() - 1].visible.end
+    let ranges = rows.iter().map(|row| row.visible.clone()).filter(|keys| !keys.is_empty());
+    ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
 }
 
 impl Call<'_> {
     /// The query heads for each key head.
-    fn group(&self) -> usize {
+    pub fn group(&self) -> usize {
         self.spec.query_heads / self.spec.key_heads
     }
 
     /// The length of a row of totals.
-    fn padded(&self) -> usize {
+    pub fn padded(&self) -> usize {
         self.spec.value_size.next_multiple_of(self.cpu.panel_width())
     }
 
@@ -77,7 +72,7 @@ impl Call<'_> {
         let (heads, rows) = (spec.batch * spec.key_heads, spec.queries * self.group());
         let band = balanced_block(rows, BAND, self.cpu.tile_rows());
         let (bands, key_cost) = (rows.div_ceil(band), band * (spec.head_size + spec.value_size + 16));
-        let span = spec.keys.div_ceil(16).next_multiple_of(64).max(128);
+        let span = spec.keys.div_ceil(32).next_multiple_of(64).max(64);
         if bands == 1 && heads < FEW_HEADS && spec.keys >= 2 * span {
             // SAFETY: the caller's contract.
             return unsafe {
@@ -98,19 +93,22 @@ impl Call<'_> {
                 self.cpu.element_grain(size),
                 |units| {
                     for unit in units {
-                        let sides = self.sides(
-                            heads.start + unit / count,
-                            unit % count * block..(unit % count + 1) * block,
-                        );
+                        let keys = unit % count * block..(unit % count + 1) * block;
                         // SAFETY: each unit has its own room.
-                        unsafe { self.pack(sides, prepacked.at(unit, 0)) };
+                        self.with_sides(heads.start + unit / count, keys, |sides| unsafe {
+                            self.pack(sides, prepacked.at(unit, 0))
+                        });
                     }
                 },
             );
             executor.parallel_for(
                 "attention",
                 heads.len() * bands,
-                self.cpu.product_grain(volume([spec.keys, key_cost])),
+                shared_grain(
+                    executor,
+                    heads.len() * bands,
+                    self.cpu.product_grain(volume([spec.keys, key_cost])),
+                ),
                 |mut units| {
                     while !units.is_empty() && !Cancel::requested() {
                         let (head, first) = (units.start / bands, units.start % bands);
@@ -134,70 +132,6 @@ impl Call<'_> {
         }
     }
 
-    /// Asks for the next head's query and output at a row's place, and for its key and value there. A head of
-    /// a short sequence is too little work to hide fetching those scattered rows when they are needed.
-    #[inline(always)]
-    pub fn prefetch_next_head(&self, &Row { index: [item, head, query], .. }: &Row) {
-        let spec = self.spec;
-        if spec.keys > SHORT_SEQUENCE || spec.query_heads != spec.key_heads {
-            return;
-        }
-        let ([per_item, per_head, per_row], next) = (self.output_strides, [item, head + 1, query, 0]);
-        let output =
-            self.output.at(0, item * per_item + (head + 1) * per_head + query * per_row).cast_const();
-        let rows = [self.query.at(next), self.key.at(next), self.value.at(next), output];
-        for at in (0..spec.head_size).step_by(16) {
-            rows.iter().for_each(|row| prefetch(row.wrapping_add(at)));
-        }
-    }
-
-    /// The keys in a block, and how many of them there must be room for.
-    fn blocks(&self) -> (usize, usize) {
-        let block = (BLOCK_ELEMENTS / self.spec.head_size.max(self.padded())).clamp(64, 512) / 64 * 64;
-        (block, block.min(self.spec.keys).next_multiple_of(self.cpu.panel_width()))
-    }
-
-    /// The transposed keys and the values of one key head of the batch, for those of `keys` that it has.
-    fn sides(&self, head: usize, keys: Range<usize>) -> [Matrix<'_>; 2] {
-        let (spec, head) = (self.spec, [head / self.spec.key_heads, head % self.spec.key_heads]);
-        let end = spec.key_lengths.map_or(spec.keys, |lengths| lengths[head[0]]).clamp(keys.start, keys.end);
-        let first = keys.start;
-        [
-            self.key.matrix(head, first..end, spec.head_size).transposed(),
-            self.value.matrix(head, first..end, spec.value_size),
-        ]
-    }
-
-    /// Where the two sides are in a packed block.
-    fn packed_sides(&self, block: *mut f32) -> [*mut f32; 2] {
-        [block, block.wrapping_add(self.blocks().1 * self.spec.head_size)]
-    }
-
-    /// Packs the two sides of a block of keys at `to`.
-    ///
-    /// # Safety
-    /// The sides must be those that [`Self::sides`] gives for at most one block of a checked call. `to` must be
-    /// writable for `room * (head_size + padded)` elements, where `room` is the second result of [`Self::blocks`].
-    unsafe fn pack(&self, [key, value]: [Matrix; 2], to: *mut f32) {
-        let (to, width) = (self.packed_sides(to), self.cpu.panel_width());
-        // A few rows at a time, so that each is fetched once.
-        for keys in blocks(0..value.rows, width) {
-            // SAFETY: the operands were checked, and the caller vouches for the room.
-            unsafe {
-                pack_panel(self.cpu, &key, 0..key.rows, keys.start, to[0].add(keys.start * key.rows));
-                for column in (0..value.columns).step_by(width) {
-                    pack_panel(
-                        self.cpu,
-                        &value,
-                        keys.clone(),
-                        column,
-                        to[1].add(column * value.rows + keys.start * width),
-                    );
-                }
-            }
-        }
-    }
-
     /// Attends to each span of keys separately, and then merges the softmaxes.
     ///
     /// # Safety
@@ -208,18 +142,23 @@ impl Call<'_> {
         let states = Scratch::<Row>::new(heads * spans * rows);
         let totals = Scratch::new(heads * spans * rows * padded);
         let (states, totals) = (Grid::new(states.ptr(), rows), Grid::new(totals.ptr(), padded));
-        executor.parallel_for("attention", heads * spans, grain, |units| {
-            for unit in units {
-                let keys = unit % spans * span..(unit % spans + 1) * span;
-                let room = Workspace {
-                    states: states.at(unit, 0),
-                    totals: totals.from(unit * rows, 0),
-                    prepacked: Grid::ABSENT,
-                };
-                // SAFETY: each unit has its own room.
-                unsafe { self.attend(unit / spans, 0..rows, rows, keys, room) };
-            }
-        });
+        executor.parallel_for(
+            "attention",
+            heads * spans,
+            shared_grain(executor, heads * spans, grain),
+            |units| {
+                for unit in units {
+                    let keys = unit % spans * span..(unit % spans + 1) * span;
+                    let room = Workspace {
+                        states: states.at(unit, 0),
+                        totals: totals.from(unit * rows, 0),
+                        prepacked: Grid::ABSENT,
+                    };
+                    // SAFETY: each unit has its own room.
+                    unsafe { self.attend(unit / spans, 0..rows, rows, keys, room) };
+                }
+            },
+        );
         // A cancelled region leaves units undone.
         if Cancel::requested() {
             return;
@@ -242,8 +181,7 @@ impl Call<'_> {
         let (spec, group) = (self.spec, self.group());
         let (query, length) =
             (row / group, spec.key_lengths.map_or(spec.keys, |lengths| lengths[item]) as i128);
-        let earlier = (length - spec.queries as i128).max(if spec.right_padded { 0 } else { i128::MIN });
-        let position = spec.first_position.map_or(earlier, |first| first as i128) + query as i128;
+        let position = spec.first_position_among(length as usize) as i128 + query as i128;
         let start = spec.look_back.map_or(0, |back| position - back as i128).clamp(0, length) as usize;
         let end =
             spec.look_ahead.map_or(length, |ahead| position + ahead as i128 + 1).clamp(0, length) as usize;
@@ -273,6 +211,7 @@ impl Call<'_> {
             range.clone().enumerate().for_each(|(i, row)| states.add(i).write(self.row(index, row, &span)));
             std::slice::from_raw_parts_mut(states, range.len())
         };
+        self.skip_masked(head, rows, span.clone());
         let (block, room) = self.blocks();
         // The padding keeps rows of scores from falling in the same cache sets.
         let scores = Scratch::new(band * (room + 16));
@@ -285,23 +224,62 @@ impl Call<'_> {
             return rows;
         }
         for keys in blocks(visible.start - (visible.start - span.start) % block..visible.end, block) {
-            let [key, value] = self
-                .sides(head, if prepacked.present() { keys.start..keys.start + block } else { keys.clone() });
-            if pack {
+            let mut absorb = |sides: [&dyn RightOperand; 2]| {
+                for (index, rows) in rows.chunks_mut(band).enumerate() {
+                    // SAFETY: `scores` has room for a band, and `totals` for every row.
+                    unsafe { self.absorb(rows, &keys, sides, scores, totals.from(index * band, 0)) };
+                }
+            };
+            let mut absorb_packed = |at: *mut f32, count: usize| {
+                let [key, value] = self.packed_sides(at);
+                let view = |at: *mut f32, depth| PanelView::dense(cpu, at.cast(), Format::F32, depth);
+                absorb([&view(key, spec.head_size), &view(value, count)])
+            };
+            let seen = keys.start.max(visible.start)..keys.end;
+            if prepacked.present() {
+                let length = spec.key_lengths.map_or(spec.keys, |lengths| lengths[index[0]]);
+                absorb_packed(prepacked.at(keys.start / block, 0), block.min(length - keys.start));
+            } else if let Some(sides) = self.cached_sides(head, seen.clone()) {
+                // SAFETY: so few rows are one band.
+                unsafe { self.absorb_in_place(rows, seen, sides, scores, totals) };
+            } else if pack {
                 // SAFETY: `packed` has room for a block.
-                unsafe { self.pack([key, value], packed.ptr()) };
-            }
-            let at = self.packed_sides(if pack { packed.ptr() } else { prepacked.at(keys.start / block, 0) });
-            let panels = [(at[0], key.rows), (at[1], value.rows)]
-                .map(|(at, depth)| PanelView::dense(cpu, at.cast(), Format::F32, depth));
-            let sides: [&dyn RightOperand; 2] =
-                if pack || prepacked.present() { [&panels[0], &panels[1]] } else { [&key, &value] };
-            for (index, rows) in rows.chunks_mut(band).enumerate() {
-                // SAFETY: `scores` has room for a band, and `totals` for every row.
-                unsafe { self.absorb(rows, &keys, sides, scores, totals.from(index * band, 0)) };
+                self.with_sides(head, keys.clone(), |sides| unsafe { self.pack(sides, packed.ptr()) });
+                absorb_packed(packed.ptr(), keys.len());
+            } else {
+                self.with_sides(head, keys.clone(), |[key, value]| absorb([&key, &value]));
             }
         }
         rows
+    }
+
+    /// Like [`Self::absorb`], for the few rows that [`decode`] serves.
+    ///
+    /// # Safety
+    /// That of [`Self::absorb`], and the sides must hold just `keys`.
+    unsafe fn absorb_in_place(
+        &self,
+        band: &mut [Row],
+        keys: Range<usize>,
+        [key, value]: [decode::Cached; 2],
+        scores: Grid,
+        totals: Grid,
+    ) {
+        // SAFETY: the queries were checked, and the caller vouches for the rest.
+        unsafe {
+            decode::score(self.cpu, &self.queries(band)[..band.len()], &key, self.spec.scale, scores);
+            weigh(self.cpu, self, band, keys.start, keys, scores, totals);
+            decode::accumulate(self.cpu, scores, band.len(), &value, totals);
+        }
+    }
+
+    /// The query of each row.
+    fn queries(&self, band: &[Row]) -> [*const f32; BAND] {
+        let mut pointers = [std::ptr::null(); BAND];
+        for (pointer, Row { index: [item, head, query], .. }) in pointers.iter_mut().zip(band) {
+            *pointer = self.query.at([*item, *head, *query, 0]);
+        }
+        pointers
     }
 
     /// Adds a block of keys to the softmax and the weighted values of a band.
@@ -326,10 +304,7 @@ impl Call<'_> {
         let columns = seen.start - keys.start..seen.end - keys.start;
         // Packed panels and the scratch rows are padded, and whole vectors are faster.
         let whole = |end: usize| if key.is_packed() { end.next_multiple_of(cpu.lanes()) } else { end };
-        let mut pointers = [std::ptr::null(); BAND];
-        for (pointer, Row { index: [item, head, query], .. }) in pointers.iter_mut().zip(&*band) {
-            *pointer = self.query.at([*item, *head, *query, 0]);
-        }
+        let mut pointers = self.queries(band);
         let table =
             RowTable { pointers: pointers.as_ptr(), rows: band.len(), segments: 1, run: spec.head_size };
         let epilogue = Some(CheckedEpilogue::scaling(spec.scale));

@@ -5,13 +5,19 @@
 //! carried from block to block. Bands and blocks depend on the shapes alone.
 
 mod call;
+mod decode;
+mod masked;
+mod packed;
+mod sides;
 mod weights;
 
 use std::ops::Range;
 
 use sardonyx_cpu::Executor;
+use sardonyx_tensor::f16;
 
 use self::call::Call;
+pub use self::packed::TokenSpan;
 use crate::family::{Members, kernel, probe_values};
 use crate::gemm::microkernel::Sums;
 use crate::view::{Grid, Matrix, check_disjoint, check_extent, volume};
@@ -109,6 +115,71 @@ pub struct AttentionSpec<'a> {
     pub zero_if_nan: bool,
 }
 
+impl AttentionSpec<'_> {
+    /// The position of the first query of an item that has `length` keys.
+    fn first_position_among(&self, length: usize) -> isize {
+        let earlier = length as isize - self.queries as isize;
+        self.first_position.unwrap_or(if self.right_padded { earlier.max(0) } else { earlier })
+    }
+}
+
+/// The keys and the values.
+#[derive(Clone, Copy, Debug)]
+pub enum KeysAndValues<'a> {
+    /// With any strides.
+    Floats([Heads<'a>; 2]),
+    /// With contiguous columns. They are widened as they are read.
+    Halves([Heads<'a, f16>; 2]),
+}
+
+/// Panics unless the masks, the lengths and the sinks fit the sizes.
+#[track_caller]
+fn check_masks(spec: &AttentionSpec) {
+    let AttentionSpec { batch, query_heads, queries, keys, .. } = *spec;
+    let lengths_fit =
+        |lengths: &[usize]| lengths.len() == batch && lengths.iter().all(|&length| length <= keys);
+    assert!(spec.key_lengths.is_none_or(lengths_fit), "the key lengths do not fit the keys");
+    assert!(spec.sinks.is_none_or(|sinks| sinks.len() == query_heads), "each head needs a sink");
+    match spec.mask {
+        Mask::None => {}
+        Mask::Additive(mask) => mask.check([batch, query_heads, queries, keys]),
+        Mask::Boolean(mask) => mask.check([batch, query_heads, queries, keys]),
+    }
+    spec.kept.inspect(|kept| kept.check([batch, query_heads, queries, keys]));
+}
+
+/// Panics unless the operands, and an output of `output_len` elements, fit the sizes.
+#[track_caller]
+fn check_operands(
+    spec: &AttentionSpec,
+    query: Heads,
+    cache: KeysAndValues,
+    output_len: usize,
+    output_strides: [usize; 3],
+) {
+    let AttentionSpec { batch, query_heads, key_heads, queries, keys, head_size, value_size, .. } = *spec;
+    assert!(query_heads.is_multiple_of(key_heads), "the key heads do not divide the query heads");
+    assert!(query.strides[3] == 1 || head_size <= 1, "the columns of the queries are not contiguous");
+    query.check([batch, query_heads, queries, head_size]);
+    for (side, columns) in [head_size, value_size].into_iter().enumerate() {
+        match cache {
+            KeysAndValues::Floats(sides) => sides[side].check([batch, key_heads, keys, columns]),
+            KeysAndValues::Halves(sides) => {
+                assert!(
+                    sides[side].strides[3] == 1 || columns <= 1,
+                    "the columns of a cache are not contiguous"
+                );
+                sides[side].check([batch, key_heads, keys, columns])
+            }
+        }
+    }
+    let [per_item, per_head, per_row] = output_strides;
+    let mut axes = [(batch, per_item), (query_heads, per_head), (queries, per_row), (value_size, 1)];
+    check_extent(output_len, axes);
+    axes.sort_unstable_by_key(|axis| axis.1);
+    check_disjoint(axes);
+}
+
 impl Attention {
     /// Computes attention. The columns of Q are contiguous, and so are those of the output, whose other
     /// strides are `output_strides`.
@@ -116,42 +187,22 @@ impl Attention {
         self,
         executor: &Executor,
         spec: &AttentionSpec,
-        [query, key, value]: [Heads; 3],
+        (query, cache): (Heads, KeysAndValues),
         output: &mut [f32],
         output_strides: [usize; 3],
     ) {
-        let AttentionSpec { batch, query_heads, key_heads, queries, keys, head_size, value_size, .. } = *spec;
-        if volume([batch, query_heads, queries, value_size]) == 0 {
+        if volume([spec.batch, spec.query_heads, spec.queries, spec.value_size]) == 0 {
             return;
         }
-        assert!(query_heads.is_multiple_of(key_heads), "the key heads do not divide the query heads");
-        assert!(query.strides[3] == 1 || head_size <= 1, "the columns of the queries are not contiguous");
-        let lengths_fit =
-            |lengths: &[usize]| lengths.len() == batch && lengths.iter().all(|&length| length <= keys);
-        assert!(spec.key_lengths.is_none_or(lengths_fit), "the key lengths do not fit the keys");
-        assert!(spec.sinks.is_none_or(|sinks| sinks.len() == query_heads), "each head needs a sink");
-        query.check([batch, query_heads, queries, head_size]);
-        key.check([batch, key_heads, keys, head_size]);
-        value.check([batch, key_heads, keys, value_size]);
-        match spec.mask {
-            Mask::None => {}
-            Mask::Additive(mask) => mask.check([batch, query_heads, queries, keys]),
-            Mask::Boolean(mask) => mask.check([batch, query_heads, queries, keys]),
-        }
-        spec.kept.inspect(|kept| kept.check([batch, query_heads, queries, keys]));
-        let [per_item, per_head, per_row] = output_strides;
-        let mut axes = [(batch, per_item), (query_heads, per_head), (queries, per_row), (value_size, 1)];
-        check_extent(output.len(), axes);
-        axes.sort_unstable_by_key(|axis| axis.1);
-        check_disjoint(axes);
-
+        check_masks(spec);
+        check_operands(spec, query, cache, output.len(), output_strides);
         let output = Grid::new(output.as_mut_ptr(), 0);
         // SAFETY: the operands were just checked.
-        unsafe { Call { cpu: self.cpu, spec, query, key, value, output, output_strides }.run(executor) };
+        unsafe { Call { cpu: self.cpu, spec, query, cache, output, output_strides }.run(executor) };
     }
 
     fn probe(self) -> Vec<f32> {
-        let (data, mut output) = (probe_values(37 * 19), vec![0.0; 37 * 19]);
+        let (data, mut output) = (probe_values(37 * 19), vec![0.0; 37 * 19 + 4 * 16]);
         let spec = AttentionSpec {
             batch: 1,
             query_heads: 1,
@@ -164,13 +215,12 @@ impl Attention {
             look_ahead: Some(0),
             ..AttentionSpec::default()
         };
-        self.attend(
-            Executor::serial(),
-            &spec,
-            [Heads { data: &data, strides: [0, 0, 19, 1] }; 3],
-            &mut output,
-            [0, 0, 19],
-        );
+        let heads = Heads { data: &data, strides: [0, 0, 19, 1] };
+        let (operands, (many, few)) =
+            ((heads, KeysAndValues::Floats([heads; 2])), output.split_at_mut(37 * 19));
+        self.attend(Executor::serial(), &spec, operands, many, [0, 0, 19]);
+        let step = AttentionSpec { queries: 4, head_size: 16, value_size: 16, ..spec };
+        self.attend(Executor::serial(), &step, operands, few, [0, 0, 16]);
         output
     }
 }

@@ -5,7 +5,8 @@ use smallvec::SmallVec;
 use super::phase::Taps;
 use super::stencil::{STENCIL_ROWS, Stencil};
 use super::window::{Walk, WindowAxis, Windows};
-use super::{Call, ConvWeights};
+use super::{Call, ConvWeights, groups};
+use crate::blocking::{balanced_block, blocks, shared_grain};
 use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PackedMatrix;
 use crate::scratch::Scratch;
@@ -55,6 +56,27 @@ impl Call<'_> {
         });
     }
 
+    fn narrow_groups(&self, windows: &Windows, matrix: &PackedMatrix, pixels: usize) {
+        let (cpu, size, (taps, channels)) = (self.cpu, self.weights.channels[0], windows.segments());
+        let grain = shared_grain(self.executor, pixels, cpu.product_grain(taps * size * channels));
+        // Few enough pixels that their table, and their outputs until the epilogue, stay in L1.
+        let limit = (4096 / channels).min(1024 / taps).max(2 * STENCIL_ROWS);
+        self.executor.parallel_for("conv", pixels, grain.next_multiple_of(STENCIL_ROWS), |pixels| {
+            for pixels in blocks(pixels.clone(), balanced_block(pixels.len(), limit, STENCIL_ROWS)) {
+                let (output, epilogue) =
+                    (self.output.from(pixels.start, 0), &self.epilogue.from(pixels.start, 0));
+                // SAFETY: the operands were checked, and each pixel is written by one thread.
+                unsafe {
+                    windows.with_table(cpu, pixels.clone(), 0..taps, |table| {
+                        let weights = matrix.rows_of_panels();
+                        groups::convolve(cpu, &groups::Pass { table, size, weights, output, epilogue })
+                    });
+                    epilogue.tail(cpu, output, pixels.len(), channels);
+                }
+            }
+        });
+    }
+
     /// Computes the outputs that these taps reach: all of them, unless the convolution is transposed.
     pub fn phase(&self, taps: &[Taps], matrix: &PackedMatrix) {
         let Self { executor, weights, window, .. } = *self;
@@ -90,7 +112,8 @@ impl Call<'_> {
             (output, self.epilogue.from(row, channel).every(spacing))
         };
 
-        let channels = if weights.is_depthwise() { weights.groups } else { inputs };
+        let takes_all_groups = weights.is_depthwise() || weights.has_narrow_groups();
+        let channels = if takes_all_groups { weights.groups * inputs } else { inputs };
         let adjacent = last.taps > 1 && last.tap_step == 1 && self.input.stride == inputs;
         let merged = adjacent && weights.groups == 1 && inputs < FEW_CHANNELS;
         let mut windows = Windows { merged, ..Windows::new(&axes, self.input, channels, Grid::ABSENT) };
@@ -98,10 +121,17 @@ impl Call<'_> {
         let filler = Scratch::filled(if pointwise { 0 } else { run.max(weights.groups * inputs) }, 0f32);
         windows.filler = Grid::new(filler.ptr(), 0);
 
+        if weights.has_narrow_groups() {
+            return self.narrow_groups(&windows, matrix, pixels);
+        }
+        if self.is_mostly_padding() {
+            return self.live_taps_only(&windows, matrix);
+        }
         if weights.is_depthwise() {
             let stencil =
-                Stencil::Weighted { panels: matrix.rows_of_panels(), is_finite: weights.has_finite_stencil };
-            let grain = cpu.element_grain(segments * channels / 2).next_multiple_of(STENCIL_ROWS);
+                Stencil::Weighted { panels: matrix.rows_of_panels(), is_finite: weights.skips_padding };
+            let grain = shared_grain(executor, pixels, cpu.element_grain(segments * channels / 2));
+            let grain = grain.next_multiple_of(STENCIL_ROWS);
             return executor.parallel_for("depthwise", pixels, grain, |mut pixels| {
                 while !pixels.is_empty() {
                     let (line, pixel) = (pixels.start / line_len, pixels.start % line_len);

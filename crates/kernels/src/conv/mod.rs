@@ -4,11 +4,14 @@
 //! unfolded in memory.
 
 mod direct;
+mod groups;
 pub(crate) mod integer;
 mod phase;
 pub(crate) mod pool;
+mod pool_line;
 pub(crate) mod separable;
 mod sliding;
+mod sparse;
 mod stencil;
 pub(crate) mod window;
 pub(crate) mod winograd;
@@ -103,8 +106,8 @@ pub struct ConvWeights {
     channels: [usize; 2],
     transposed: bool,
     phases: Vec<(Vec<Taps>, PackedMatrix)>,
-    /// Whether it is depthwise, with no infinite or NaN weight.
-    has_finite_stencil: bool,
+    /// Whether taps in the padding may be left out. They may not if zero times a weight is NaN.
+    skips_padding: bool,
 }
 
 impl ConvWeights {
@@ -118,7 +121,7 @@ impl ConvWeights {
             channels: [shape.input_channels, shape.output_channels].map(|all| all / shape.groups),
             transposed: shape.transposed,
             phases: Vec::new(),
-            has_finite_stencil: false,
+            skips_padding: false,
         }
     }
 
@@ -140,6 +143,35 @@ impl ConvWeights {
 
     fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.channels == [1, 1]
+    }
+
+    /// Whether it is computed by [`groups`], which lists all taps at once.
+    fn has_narrow_groups(&self) -> bool {
+        let taps = volume(self.steps.iter().map(|step| step[0]));
+        !self.transposed && taps <= 256 && groups::fit(self.groups, self.channels, self.cpu.lanes())
+    }
+
+    /// Packs the weights as [`groups`] reads them.
+    fn pack_narrow_groups(&self, executor: &Executor, weights: &[f32]) -> Result<PackedMatrix, OutOfMemory> {
+        let (size, width) = (self.channels[0], stencil::panel_width(self.cpu));
+        let (channels, taps) = (self.groups * size, weights.len() / (self.groups * size * size));
+        PackedMatrix::build(
+            executor,
+            self.cpu,
+            width,
+            [1, taps * size, channels],
+            None,
+            &|_, column, depth, to| {
+                // SAFETY: `build` gives room for this depth of one panel.
+                let rows = unsafe { std::slice::from_raw_parts_mut(to, depth.len() * width) };
+                for (index, row) in depth.zip(rows.chunks_exact_mut(width)) {
+                    for (input, weight) in (column..).zip(row) {
+                        let pair = (input ^ (index % size)) * size + input % size;
+                        *weight = weights.get(pair * taps + index / size).copied().unwrap_or(0.0);
+                    }
+                }
+            },
+        )
     }
 }
 
@@ -177,8 +209,14 @@ impl Conv {
         let mut packed = ConvWeights::unpacked(self.cpu, shape, weights.len());
         let (&ConvShape { groups, kernel, transposed, .. }, [inputs, outputs], taps) =
             (shape, packed.channels, shape.taps());
-        packed.has_finite_stencil = packed.is_depthwise() && weights.iter().all(|weight| weight.is_finite());
+        packed.skips_padding = (packed.is_depthwise() || sparse::may_serve(shape))
+            && weights.iter().fold(true, |all, weight| all & weight.is_finite());
         if weights.is_empty() {
+            return Ok(packed);
+        }
+        if packed.has_narrow_groups() {
+            let matrix = packed.pack_narrow_groups(executor, weights)?;
+            packed.phases.push((kernel.iter().map(|&size| Taps::all(size)).collect(), matrix));
             return Ok(packed);
         }
         let (matrices, columns) = if packed.is_depthwise() { (1, groups) } else { (groups, outputs) };
@@ -269,13 +307,19 @@ impl Conv {
         const CHANNELS: usize = 37;
         let (values, serial) = (probe_values(9 * CHANNELS * CHANNELS), Executor::serial());
         let epilogue = Epilogue { alpha: 0.1, ..Epilogue::default() };
-        // The side, the rank and the groups, which between them reach every algorithm.
-        let cases = [(5, 2, 1), (5, 2, CHANNELS), (12, 2, 1), (131, 1, 1)];
-        let convolve = |(side, rank, groups): (usize, usize, usize)| {
+        // The side, the rank, the groups and the channels, which between them reach every algorithm.
+        let cases = [
+            (5, 2, 1, CHANNELS),
+            (5, 2, CHANNELS, CHANNELS),
+            (5, 2, 9, 36),
+            (12, 2, 1, CHANNELS),
+            (131, 1, 1, CHANNELS),
+        ];
+        let convolve = |(side, rank, groups, channels): (usize, usize, usize, usize)| {
             let (kernel, ones, window) = (&[3, 3][..rank], &[1, 1][..rank], &[probe_window(side); 2][..rank]);
             let shape = ConvShape {
-                input_channels: CHANNELS,
-                output_channels: CHANNELS,
+                input_channels: channels,
+                output_channels: channels,
                 groups,
                 kernel,
                 strides: ones,
@@ -283,10 +327,10 @@ impl Conv {
                 transposed: false,
                 output_pixels: Some(side.pow(rank as u32)),
             };
-            let weights = &values[..CHANNELS * CHANNELS * shape.taps() / groups];
+            let weights = &values[..channels * channels * shape.taps() / groups];
             let (direct, mut output) =
-                (self.pack(serial, &shape, weights)?, vec![0.0; side.pow(rank as u32) * CHANNELS]);
-            let (from, to) = (Rows::new(&values, CHANNELS), RowsMut::new(&mut output, CHANNELS));
+                (self.pack(serial, &shape, weights)?, vec![0.0; side.pow(rank as u32) * channels]);
+            let (from, to) = (Rows::new(&values, channels), RowsMut::new(&mut output, channels));
             match self.pack_winograd(serial, &shape, weights)? {
                 Some(sampled) => self.convolve_winograd(
                     serial,

@@ -5,11 +5,12 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 use smallvec::SmallVec;
 
+use super::pool_line::Lines;
 use super::stencil::{STENCIL_ROWS, Stencil, tap_blocks};
 use super::window::{WindowAxis, Windows};
 use super::{checked_pixels, probe_window};
 use crate::binary::{Binary, Side, zip_rows};
-use crate::blocking::blocks;
+use crate::blocking::{blocks, shared_grain};
 use crate::epilogue::CheckedEpilogue;
 use crate::family::{Members, kernel, probe_values};
 use crate::gemm::operands::RowTable;
@@ -48,16 +49,20 @@ impl Pool {
         output: RowsMut,
     ) {
         let (inputs, outputs) = checked_pixels(images, window);
+        if let (&[axis], true) = (window, input.stride == channels && output.stride == channels) {
+            let lines = Lines { cpu: self.cpu, pooling, axis, channels, input: input.data };
+            if lines.pay() {
+                return lines.pool(executor, &mut output.data[..outputs * channels]);
+            }
+        }
         let (input, output) = (input.checked(inputs, channels), output.checked(outputs, channels));
         let (stencil, padding) =
             if pooling == Pooling::Max { (Stencil::Max, f32::NEG_INFINITY) } else { (Stencil::Sum, 0.0) };
         let axes: SmallVec<[_; 4]> = window.iter().map(|axis| axis.trimmed().walk()).collect();
         let filler = Scratch::filled(if outputs > 0 { channels } else { 0 }, padding);
         let windows = Windows::new(&axes, input, channels, Grid::new(filler.ptr(), 0));
-        let grain = self
-            .cpu
-            .element_grain(volume([windows.segments().0, channels]) / 2)
-            .next_multiple_of(STENCIL_ROWS);
+        let grain = self.cpu.element_grain(volume([windows.segments().0, channels]) / 2);
+        let grain = shared_grain(executor, outputs, grain).next_multiple_of(STENCIL_ROWS);
         executor.parallel_for("pool", if channels > 0 { outputs } else { 0 }, grain, |pixels| {
             for pixels in blocks(pixels, 8 * STENCIL_ROWS) {
                 let output = output.from(pixels.start, 0);
@@ -149,7 +154,7 @@ vectorized! {
 }
 
 /// The number of taps of an output that an average divides by.
-fn counted_taps(window: &[WindowAxis], mut pixel: usize, count_padding: bool) -> f32 {
+pub(super) fn counted_taps(window: &[WindowAxis], mut pixel: usize, count_padding: bool) -> f32 {
     let mut count = 1.0;
     for axis in window.iter().rev() {
         let (before, after) = if count_padding { (axis.pad_begin, axis.pad_end) } else { (0, 0) };

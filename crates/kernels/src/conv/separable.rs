@@ -12,13 +12,16 @@ use smallvec::SmallVec;
 use super::stencil::{self, Stencil};
 use super::window::{Walk, WindowAxis, Windows};
 use super::{Conv, ConvWeights, checked_pixels};
-use crate::blocking::{balanced_block, blocks};
+use crate::blocking::{balanced_block, blocks, shared_grain, wanted_pieces};
 use crate::cpu::Cpu;
 use crate::epilogue::{CheckedEpilogue, Epilogue};
 use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PanelView;
 use crate::scratch::Scratch;
 use crate::view::{Grid, Rows, RowsMut, volume};
+
+/// So few threads find enough strips or channels in any image that is worth dividing.
+const FEW_THREADS: usize = 2;
 
 /// One convolution of a series. The matrices of its epilogue have a row for each of its own output pixels.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +68,26 @@ impl Pointwise {
         );
         let columns = weights.channels[1];
         Self { right: weights.phases[0].1.view(0), columns, epilogue: epilogue.checked(pixels, columns) }
+    }
+
+    /// Computes all columns for the first `pixels` pixels, in parallel.
+    ///
+    /// # Safety
+    /// That of [`Self::run`].
+    unsafe fn run_all(&self, executor: &Executor, cpu: Cpu, from: Grid, to: Grid, pixels: usize) {
+        let work = Work {
+            batches: 1,
+            rows: pixels,
+            columns: self.columns,
+            depth: self.right.depth,
+            prepacked: true,
+        };
+        work.divide(executor, "separable", cpu, &|_, rows, columns| {
+            // SAFETY: the caller's contract, and blocks are disjoint.
+            unsafe {
+                self.run(cpu, from.from(rows.start, 0), to.from(rows.start, columns.start), rows, columns)
+            }
+        });
     }
 
     /// Computes some columns for some pixels. `from` starts at the first pixel, and `to` at its first column.
@@ -158,7 +181,7 @@ impl Conv {
             axes: &axes,
             line: [line_in, line_out],
             filters: weights.phases[0].1.rows_of_panels(),
-            is_finite: weights.has_finite_stencil,
+            is_finite: weights.skips_padding,
             epilogue: depthwise.epilogue.checked(outputs, channels),
             zeros: Grid::new(zeros.ptr(), 0),
             before,
@@ -205,6 +228,11 @@ impl Call<'_> {
         let least_lines = (4 * (self.span(1) - 1) / axis.stride as usize).max(1);
         let is_small = volume([axis.input, line_in, width]) <= cache / 2
             && images * lines < 3 * least_lines * executor.threads();
+        let pieces = images * if is_small { channels.div_ceil(width) } else { lines / least_lines };
+        if executor.threads() > FEW_THREADS && pieces < wanted_pieces(executor) / 2 {
+            // SAFETY: the caller's contract.
+            return unsafe { self.in_stages(executor, images, channels) };
+        }
         if !is_small {
             let fitting = (cache / volume([channels, line_in * axis.stride as usize + line_out]).max(1))
                 .saturating_sub(axis.taps / 2);
@@ -253,13 +281,46 @@ impl Call<'_> {
             },
         );
         if let End::Pointwise(output, stage) = self.after {
-            let work =
-                Work { batches: 1, rows: pixels, columns: stage.columns, depth: channels, prepacked: true };
-            work.divide(executor, "separable", self.cpu, &|_, rows, columns| {
-                let (from, to) = (between.from(rows.start, 0), output.from(rows.start, columns.start));
-                // SAFETY: `between` holds every pixel, and blocks are disjoint.
-                unsafe { stage.run(self.cpu, from, to, rows, columns) }
+            // SAFETY: `between` holds every pixel.
+            unsafe { stage.run_all(executor, self.cpu, between, output, pixels) };
+        }
+    }
+
+    /// Computes one stage after the other, each of which can be divided as finely as any convolution.
+    ///
+    /// # Safety
+    /// That of [`Self::divide`].
+    unsafe fn in_stages(&self, executor: &Executor, images: usize, channels: usize) {
+        let (cpu, axis) = (self.cpu, self.axes[0]);
+        let (inputs, outputs) = (images * axis.input * self.line[0], images * axis.outputs * self.line[1]);
+        let room = |end: End, pixels| {
+            Scratch::new(if let End::Floats(_) = end { 0 } else { volume([pixels, channels]) })
+        };
+        let (before, after) = (room(self.before, inputs), room(self.after, outputs));
+        let [from, to] = [(self.before, &before), (self.after, &after)].map(|(end, room)| {
+            if let End::Floats(own) = end { own } else { Grid::new(room.ptr(), channels) }
+        });
+        let windows = Windows::new(self.axes, from, channels, self.zeros);
+        let stencil = Stencil::Weighted { panels: self.filters, is_finite: self.is_finite };
+        // SAFETY: the operands were checked, each stage has room for its pixels, and each pixel is one thread's.
+        unsafe {
+            if let End::Pointwise(x, stage) = self.before {
+                stage.run_all(executor, cpu, x, from, inputs);
+            }
+            let grain =
+                shared_grain(executor, outputs, cpu.element_grain(windows.segments().0 * channels / 2));
+            executor.parallel_for("separable", outputs, grain, |own| {
+                stencil.run(
+                    cpu,
+                    &windows,
+                    own.clone(),
+                    to.from(own.start, 0),
+                    &self.epilogue.from(own.start, 0),
+                )
             });
+            if let End::Pointwise(y, stage) = self.after {
+                stage.run_all(executor, cpu, to, y, outputs);
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use sardonyx_cpu::Executor;
 
 use super::operands::{Panels, RowTable, Stream};
 use super::pass::Pass;
-use crate::blocking::{balanced_block, blocks};
+use crate::blocking::{balanced_block, blocks, shared_grain, wanted_pieces};
 use crate::cpu::Cpu;
 use crate::epilogue::CheckedEpilogue;
 use crate::scratch::Scratch;
@@ -19,6 +19,8 @@ pub(super) const MANY_ROWS: usize = 36;
 const STREAM_BYTES: usize = 32 << 10;
 /// The fewest sums that repay setting up a block.
 const SHORT_BLOCK_SUMS: usize = 4 << 10;
+/// Up to this depth, a product is bound by writing its output.
+const SHALLOW: usize = 24;
 
 /// A right-hand side: anything that can present itself as panels.
 pub(crate) trait RightOperand {
@@ -61,6 +63,30 @@ pub(crate) struct Work {
 pub(crate) type BlockBody<'a> = &'a (dyn Fn(usize, Range<usize>, Range<usize>) + Sync);
 
 impl Work {
+    /// The multiply-adds of a block. Short blocks are bound by reading the right-hand side, as if they had a few rows more.
+    fn cost(&self, height: usize, width: usize) -> usize {
+        height.min(self.rows).max(4) * width * (self.depth + 8)
+    }
+
+    /// The height and the width of the blocks: `height` and the widest tile's, or less where the threads would
+    /// otherwise have too few.
+    fn refined(&self, executor: &Executor, cpu: Cpu, mut height: usize) -> (usize, usize) {
+        let mut width = cpu.microkernel().widest(self.rows);
+        while self.batches * self.rows.div_ceil(height) * self.columns.div_ceil(width)
+            < wanted_pieces(executor)
+            && self.cost(height, width) >= cpu.tuning.parallel_products / 2
+        {
+            if width.is_multiple_of(2 * cpu.panel_width()) {
+                width /= 2;
+            } else if height > cpu.tile_rows() {
+                height = balanced_block(self.rows, height / 2, cpu.tile_rows());
+            } else {
+                break;
+            }
+        }
+        (height, width)
+    }
+
     /// Calls `body` in parallel on disjoint blocks that cover the output. Their columns start at
     /// multiples of the panel width.
     #[track_caller]
@@ -76,12 +102,15 @@ impl Work {
         if cached && self.rows >= 32 * tile_rows {
             limit = limit.min((4 * tile_rows).max(SHORT_BLOCK_SUMS / self.columns));
         }
-        let height = balanced_block(self.rows, limit, tile_rows);
-        let width = cpu.microkernel().widest(self.rows);
+        // So they do when it is too shallow for packing it again to matter.
+        if !self.prepacked && self.depth <= SHALLOW {
+            limit = limit.min(4 * tile_rows);
+        }
+        let (height, width) = self.refined(executor, cpu, balanced_block(self.rows, limit, tile_rows));
         let (down, across) = (self.rows.div_ceil(height), self.columns.div_ceil(width));
-        // Short blocks are bound by reading the right-hand side, as if they had a few rows more.
-        let grain = cpu.product_grain(height.min(self.rows).max(4) * width * (self.depth + 8));
+        let grain = cpu.product_grain(self.cost(height, width));
         let grain = if 2 * grain >= across && down > 8 { grain.next_multiple_of(across) } else { grain };
+        let grain = shared_grain(executor, self.batches * down * across, grain);
         executor.parallel_for(label, self.batches * down * across, grain, |mut units| {
             while !units.is_empty() {
                 let (band, first) = (units.start / across, units.start % across);
@@ -136,6 +165,21 @@ impl Block<'_> {
                 Pass { left, right, output, resume, epilogue: epilogue.as_ref() }.run(&self.cpu);
                 columns.start += right.columns;
             }
+        }
+    }
+
+    /// Writes the sums over one part of the depth, for `rows` contiguous rows. The block must have no epilogue.
+    ///
+    /// # Safety
+    /// That of [`Self::multiply_rows`]. `part` must be within the depth, not empty, and start at a multiple of 16.
+    pub unsafe fn multiply_part(&self, left: Grid, rows: usize, part: Range<usize>) {
+        let table = Scratch::new(rows);
+        for depth in blocks(part.clone(), balanced_block(part.len(), self.cpu.tuning.depth_block, 16)) {
+            // SAFETY: the caller's contract.
+            unsafe {
+                let left = table_of(&table, left.from(0, depth.start), rows, depth.len());
+                self.pass(left, depth.start, depth.start > part.start)
+            };
         }
     }
 

@@ -3,6 +3,7 @@
 mod dots;
 pub(crate) mod double;
 pub(crate) mod driver;
+mod long_sums;
 pub(crate) mod microkernel;
 mod microkernels;
 pub(crate) mod operands;
@@ -98,6 +99,10 @@ impl Gemm {
         let batches = volume(batch.iter().map(|axis| axis.size));
         let all_rows = volume([batches, a.rows]);
         let (output, epilogue) = (c.checked(all_rows, b.columns), epilogue.checked(all_rows, b.columns));
+        if batches == 1 && long_sums::are_cut(&a, b.columns) {
+            // SAFETY: the operands were checked.
+            return unsafe { long_sums::multiply(executor, self.cpu, a, (&b, b.columns), output, &epilogue) };
+        }
         let work = Work { batches, rows: a.rows, columns: b.columns, depth: a.columns, prepacked: false };
         work.divide(executor, "gemm", self.cpu, &|index, rows, columns| {
             let ((a_offset, b_offset), top) = (batch_offsets(batch, index), index * a.rows + rows.start);
@@ -138,6 +143,10 @@ pub(crate) unsafe fn multiply_by(
     assert_eq!(a.columns, right.depth(), "the inner dimensions differ");
     a.check([]);
     let (output, epilogue) = (c.checked(a.rows, columns), epilogue.checked(a.rows, columns));
+    if long_sums::are_cut(&a, columns) {
+        // SAFETY: the operands were checked.
+        return unsafe { long_sums::multiply(executor, cpu, a, (right, columns), output, &epilogue) };
+    }
     let work = Work { batches: 1, rows: a.rows, columns, depth: a.columns, prepacked: right.is_packed() };
     work.divide(executor, "gemm", cpu, &|_, rows, columns| {
         let (output, epilogue) = (output.from(rows.start, 0), Some(epilogue.from(rows.start, 0)));

@@ -103,6 +103,10 @@ impl Vector for Avx2 {
         [fn] less(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0));
         [fn] equal(self, other: Self) -> Self = Self(_mm256_cmp_ps::<_CMP_EQ_OQ>(self.0, other.0));
         [fn] select(self, yes: Self, no: Self) -> Self = Self(_mm256_blendv_ps(no.0, yes.0, self.0));
+        [fn] exchange_lanes(self, distance: usize) -> Self = {
+            let sources = _mm256_xor_si256(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), _mm256_set1_epi32(distance as i32));
+            Self(_mm256_permutevar8x32_ps(self.0, sources))
+        };
         [fn] any(self) -> bool = _mm256_movemask_ps(self.0) != 0;
 
         [fn] add_i32(self, other: Self) -> Self = Self::from_bits(_mm256_add_epi32(self.bits(), other.bits()));

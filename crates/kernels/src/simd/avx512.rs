@@ -83,6 +83,10 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
         [fn] less(self, other: Self) -> Self = Self::from_mask(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0));
         [fn] equal(self, other: Self) -> Self = Self::from_mask(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, other.0));
         [fn] select(self, yes: Self, no: Self) -> Self = Self(_mm512_mask_blend_ps(self.mask(), no.0, yes.0));
+        [fn] exchange_lanes(self, distance: usize) -> Self = {
+            let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            Self(_mm512_permutexvar_ps(_mm512_xor_si512(lanes, _mm512_set1_epi32(distance as i32)), self.0))
+        };
         [fn] any(self) -> bool = self.mask() != 0;
         [fn] sum(self) -> f32 = _mm512_reduce_add_ps(self.0);
         [fn] largest(self) -> f32 = _mm512_reduce_max_ps(self.0);

@@ -155,6 +155,13 @@ pub(crate) trait Vector:
     /// The larger of each two `u8`.
     fn max_bytes(self, other: Self) -> Self;
 
+    /// Gives lane `i` the value of lane `i ^ distance`, where `distance` is below `LANES`.
+    #[inline(always)]
+    fn exchange_lanes(self, distance: usize) -> Self {
+        let lanes = self.lanes();
+        Self::from_lanes(&std::array::from_fn(|lane| lanes[(lane ^ distance) % MAX_LANES]))
+    }
+
     /// [`Self::add_dot_bytes`] twice, where even the sum of two matching pairs must fit in an `i16`.
     #[inline(always)]
     fn add_two_dots(self, codes: [Self; 2], weights: [Self; 2]) -> Self {

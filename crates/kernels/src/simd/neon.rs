@@ -157,6 +157,13 @@ impl<const DOT: bool> Vector for Neon<DOT> {
         );
         [fn] interleave_bytes(self, b: Self) -> [Self; 2] =
             [halves!(uint8x16_t: a = self, b => vzip1q_u8(a, b)), halves!(uint8x16_t: a = self, b => vzip2q_u8(a, b))];
+        [fn] exchange_lanes(self, distance: usize) -> Self = {
+            let mut lanes = if distance & 4 == 0 { self } else { Self(self.1, self.0) };
+            if distance & 2 != 0 {
+                lanes = halves!(float32x4_t: a = lanes => vextq_f32::<2>(a, a));
+            }
+            if distance & 1 != 0 { halves!(float32x4_t: a = lanes => vrev64q_f32(a)) } else { lanes }
+        };
         [fn] max_bytes(self, b: Self) -> Self = halves!(uint8x16_t: a = self, b => vmaxq_u8(a, b));
 
         [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) = {

@@ -61,10 +61,11 @@ fn warm_calls_allocate_nothing_and_return_their_scratch() {
                 value_size: 32,
                 ..AttentionSpec::default()
             };
+            let heads = Heads { data: &data, strides: [0, 0, 32, 1] };
             Attention::select(&Target::host(1)).attend(
                 executor,
                 &spec,
-                [Heads { data: &data, strides: [0, 0, 32, 1] }; 3],
+                (heads, crate::KeysAndValues::Floats([heads; 2])),
                 &mut output,
                 [0, 0, 32],
             );

@@ -1,5 +1,9 @@
 use super::*;
-use crate::{Attention, AttentionSpec, Heads, Mask};
+use crate::{Attention, AttentionSpec, Heads, KeysAndValues, Mask, TokenSpan};
+
+fn floats([query, key, value]: [Heads; 3]) -> (Heads, KeysAndValues) {
+    (query, KeysAndValues::Floats([key, value]))
+}
 
 /// Dense strides for a shape whose axes are stored in the given order.
 fn strides(shape: [usize; 4], order: [usize; 4]) -> [usize; 4] {
@@ -59,7 +63,8 @@ fn attention_matches_naive_attention() {
             key_heads * random.pick(&[1, 3]),
             random.pick(&[0, 1, 1, 2, 7, 30, 61, if key_heads * batch < 3 { 140 } else { 13 }]),
         );
-        let (head_size, value_size) = (random.pick(&[0, 1, 8, 19, 32]), random.pick(&[1, 8, 21, 70]));
+        let (head_size, value_size) =
+            (random.pick(&[0, 1, 8, 19, 32, 32, 48]), random.pick(&[1, 8, 21, 70, 16, 16, 80]));
         let shapes = [
             [batch, query_heads, queries, head_size],
             [batch, key_heads, keys, head_size],
@@ -117,7 +122,7 @@ fn attention_matches_naive_attention() {
         for kernel in Attention::supported() {
             let output = on_any_threads(kernel, |kernel, executor| {
                 let mut output = vec![GAP; expected.len()];
-                kernel.attend(executor, &spec, inputs, &mut output, [per_item, per_head, per_row]);
+                kernel.attend(executor, &spec, floats(inputs), &mut output, [per_item, per_head, per_row]);
                 output
             });
             assert_close(
@@ -151,10 +156,124 @@ fn keys_past_an_items_length_are_never_read() {
         kernel.attend(
             Executor::serial(),
             &spec,
-            [Heads { data: &data, strides: [0, 0, 8, 1] }; 3],
+            floats([Heads { data: &data, strides: [0, 0, 8, 1] }; 3]),
             &mut output,
             [0, 0, 8],
         );
         assert!(output.iter().all(|value| value.is_finite()));
+    }
+}
+
+/// Self-attention of two heads over `[batch, tokens, heads, 16]`.
+fn self_attention<'a>(batch: usize, tokens: usize) -> (AttentionSpec<'a>, [usize; 4]) {
+    let spec = AttentionSpec {
+        batch,
+        query_heads: 2,
+        key_heads: 2,
+        queries: tokens,
+        keys: tokens,
+        head_size: 16,
+        value_size: 16,
+        scale: 0.25,
+        ..AttentionSpec::default()
+    };
+    (spec, [tokens * 32, 16, 32, 1])
+}
+
+fn attended(kernel: Attention, spec: &AttentionSpec, operands: (Heads, KeysAndValues)) -> Vec<f32> {
+    on_any_threads(kernel, |kernel, executor| {
+        let mut output = vec![GAP; spec.batch * spec.queries * 32];
+        kernel.attend(executor, spec, operands, &mut output, [spec.queries * 32, 16, 32]);
+        output.into_iter().map(|value| if value.is_nan() { f32::NAN } else { value }).collect()
+    })
+}
+
+#[test]
+fn leaving_out_masked_keys_changes_no_bit() {
+    const TOKENS: usize = 90;
+    let (random, (spec, strides)) = (&mut Random(13), self_attention(1, TOKENS));
+    let spoilers = [None, Some((1, f32::NAN)), Some((2, f32::INFINITY)), Some((1, 1e7)), Some((0, 1e38))];
+    for (low, spoiler) in
+        [-1e4, f32::MIN, f32::NEG_INFINITY].into_iter().flat_map(|low| spoilers.map(|own| (low, own)))
+    {
+        let mut data = [(); 3].map(|()| random.values(TOKENS * 32));
+        spoiler.inspect(|&(side, value)| data[side][80 * 32] = value);
+        // A sliding window, and a row that sees nothing.
+        let is_seen =
+            |at: usize| (at % TOKENS..at % TOKENS + 40).contains(&(at / TOKENS)) && at / TOKENS != 50;
+        let mask = Vec::from_iter((0..TOKENS * TOKENS).map(|at| if is_seen(at) { 0.0 } else { low }));
+        // A mask whose keys are not contiguous is never looked through.
+        let spread = Vec::from_iter(mask.iter().flat_map(|&value| [value; 2]));
+        for kernel in Attention::supported() {
+            let [skipping, plain] = [(&mask, 1), (&spread, 2)].map(|(mask, step)| {
+                let mask = Mask::Additive(Heads { data: mask, strides: [0, 0, step * TOKENS, step] });
+                let operands = floats([0, 1, 2].map(|side| Heads { data: &data[side], strides }));
+                Vec::from_iter(
+                    attended(kernel, &AttentionSpec { mask, ..spec }, operands).into_iter().map(f32::to_bits),
+                )
+            });
+            assert!(skipping == plain, "{kernel:?} with a mask of {low} and {spoiler:?}");
+        }
+    }
+}
+
+#[test]
+fn a_cache_of_halves_gives_what_its_floats_do() {
+    let (random, (spec, strides)) = (&mut Random(14), self_attention(1, 300));
+    let halves = [(); 2]
+        .map(|()| Vec::from_iter(random.values(300 * 32).into_iter().map(sardonyx_tensor::f16::from_f32)));
+    let wide = halves.each_ref().map(|side| Vec::from_iter(side.iter().map(|value| value.to_f32())));
+    let query = Heads { data: &wide[1], strides };
+    for (kernel, queries) in
+        Attention::supported().flat_map(|kernel| [1, 5, 9, 40].map(|queries| (kernel, queries)))
+    {
+        let spec = AttentionSpec { queries, look_ahead: Some(0), ..spec };
+        let caches = [
+            KeysAndValues::Halves(halves.each_ref().map(|side| Heads { data: side, strides })),
+            KeysAndValues::Floats(wide.each_ref().map(|side| Heads { data: side, strides })),
+        ];
+        let [narrow, plain] = caches.map(|cache| attended(kernel, &spec, (query, cache)));
+        assert_eq!(narrow, plain);
+    }
+}
+
+#[test]
+fn items_without_their_padding_attend_as_with_it() {
+    const TOKENS: usize = 40;
+    let random = &mut Random(15);
+    for (batch, look_back) in [(3, None), (20, Some(7))] {
+        let ((spec, strides), data) = (self_attention(batch, TOKENS), random.values(batch * TOKENS * 32));
+        let (mut spans, mut mask, mut kept) = (Vec::new(), vec![f32::MIN; batch * TOKENS], Vec::new());
+        for item in 0..batch {
+            let (start, len) = (random.below(9), random.below(30));
+            spans.push(TokenSpan { start, row: kept.len(), len });
+            kept.extend(item * TOKENS + start..item * TOKENS + start + len);
+        }
+        kept.iter().for_each(|&token| mask[token] = random.values(1)[0]);
+        let rows_of =
+            |all: &[f32]| Vec::from_iter(kept.iter().flat_map(|token| &all[token * 32..][..32]).copied());
+        let mask = Mask::Additive(Heads { data: &mask, strides: [TOKENS, 0, 0, 1] });
+        let (spec, packed) = (AttentionSpec { mask, look_back, ..spec }, rows_of(&data));
+        for kernel in Attention::supported() {
+            let expected = rows_of(&attended(kernel, &spec, floats([Heads { data: &data, strides }; 3])));
+            let output = on_any_threads(kernel, |kernel, executor| {
+                let mut output = vec![GAP; packed.len()];
+                kernel.attend_within(
+                    executor,
+                    &spec,
+                    &spans,
+                    [Heads { data: &packed, strides }; 3],
+                    &mut output,
+                    [0, 16, 32],
+                );
+                output
+            });
+            assert_close(
+                &output,
+                &Vec::from_iter(expected.into_iter().map(f64::from)),
+                1e-5,
+                &(kernel, batch),
+            );
+        }
     }
 }

@@ -159,8 +159,13 @@ fn convolutions_match_naive_ones() {
         [3, 1, 1],
         [59, 1, 1],
         [16, 1, 1],
+        [5, 2, 2],
+        [7, 4, 4],
+        [3, 8, 8],
+        [2, 16, 16],
+        [1, 64, 19],
     ];
-    for _ in cases(600) {
+    for _ in cases(700) {
         let (window, channels) = (random_window(random), random.pick(&channels));
         let method = random.pick(&[Method::Direct, Method::Direct, Method::Transposed]);
         check_convolution(random, &window, channels, method, 2e-5);
@@ -213,9 +218,12 @@ fn check_winograd(filler: Option<f32>) {
 fn pooling_matches_naive_pooling() {
     let random = &mut Random(9);
     let averages = [true, false].map(|count_padding| Pooling::Average { count_padding });
-    for _ in cases(300) {
-        let (mut window, channels) = (random_window(random), random.pick(&[0, 1, 3, 8, 27, 50]));
+    for _ in cases(600) {
+        let (mut window, channels) = (random_window(random), random.pick(&[0, 1, 1, 3, 8, 27, 50]));
         window.iter_mut().for_each(|axis| axis.pad_end = axis.pad_end.max(0));
+        if let ([axis], true) = (&mut window[..], random.flip()) {
+            (axis.kernel, axis.stride) = (1 + random.below(30), random.pick(&[1, 1, 2, 9]));
+        }
         let pooling = random.pick(&[Pooling::Max, Pooling::Max, Pooling::Sum, averages[0], averages[1]]);
         let [inputs, outputs] = pixels(&window, 2);
         let mut input = random.values(inputs * channels);
@@ -223,7 +231,8 @@ fn pooling_matches_naive_pooling() {
             *value = f32::NAN;
         }
         let sources: Vec<_> = (0..outputs).map(|pixel| taps(&window, false, pixel)).collect();
-        let expected = with_gaps(outputs, channels, channels + 1, |pixel, channel| {
+        let stride = channels + usize::from(window.len() > 1);
+        let expected = with_gaps(outputs, channels, stride, |pixel, channel| {
             let values =
                 sources[pixel].iter().filter_map(|tap| Some(f64::from(input[tap.0? * channels + channel])));
             let sum: f64 = values.clone().sum();
@@ -239,7 +248,7 @@ fn pooling_matches_naive_pooling() {
         for kernel in Pool::supported() {
             let output = on_any_threads(kernel, |kernel, executor| {
                 let mut output = vec![GAP; expected.len()];
-                let (from, to) = (Rows::new(&input, channels), RowsMut::new(&mut output, channels + 1));
+                let (from, to) = (Rows::new(&input, channels), RowsMut::new(&mut output, stride));
                 kernel.pool(executor, pooling, [2, channels], &window, from, to);
                 output
             });

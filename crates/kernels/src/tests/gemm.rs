@@ -66,6 +66,33 @@ fn products_match_naive_ones_packed_or_not() {
 }
 
 #[test]
+fn long_sums_of_few_outputs_are_cut_into_parts() {
+    let random = &mut Random(16);
+    for [m, n, k] in [[1, 19, 4096], [7, 3, 4501], [13, 33, 6200]] {
+        let (a, b, epilogue) = (random.values(m * k), random.values(k * n), OwnedEpilogue::new(random, m, n));
+        let (a, b) = (Matrix::new(&a, m, k), Matrix::new(&b, k, n));
+        let expected =
+            with_gaps(m, n, n + 1, |row, column| epilogue.apply(dot(a, b, row, column), row, column));
+        for kernel in Gemm::supported() {
+            let packed = kernel.pack(Executor::serial(), b).unwrap();
+            let both = on_any_threads(kernel, |kernel, executor| {
+                let [mut plain, mut quick] = [(); 2].map(|()| vec![GAP; expected.len()]);
+                kernel.multiply(executor, &[], a, b, RowsMut::new(&mut plain, n + 1), &epilogue.borrow());
+                kernel.multiply_packed(
+                    executor,
+                    a,
+                    &packed,
+                    RowsMut::new(&mut quick, n + 1),
+                    &epilogue.borrow(),
+                );
+                [plain, quick].concat()
+            });
+            assert_close(&both, &expected.repeat(2), 1e-4, &(kernel, m, n, k));
+        }
+    }
+}
+
+#[test]
 fn batches_broadcast() {
     let (random, [m, n, k]) = (&mut Random(2), [7, 19, 5]);
     let (a, b, epilogue) =

@@ -1,23 +1,26 @@
 //! `sardonyx.Attention`: scaled dot-product attention on operands in any order of axes.
 
-use sardonyx_kernels::{self as kernels, AttentionSpec, Heads, Mask};
+use sardonyx_kernels::{self as kernels, AttentionSpec, Heads, KeysAndValues, Mask, TokenSpan};
 use smallvec::SmallVec;
 
+use super::Tokens;
 use crate::support::prelude::*;
 use crate::support::strided::strides;
 
 /// The position of [`AttentionInputs::mask`].
 pub const MASK: usize = 3;
-const KEY_LENGTHS: usize = 4;
+/// The position of [`AttentionInputs::key_lengths`].
+pub const KEY_LENGTHS: usize = 4;
 const FIRST_POSITION: usize = 5;
 const SINKS: usize = 6;
 /// The position of [`AttentionInputs::kept`].
 pub const KEPT: usize = 7;
+const TOKENS: usize = 8;
 
 inputs! {
     /// What an [`Attention`] reads. All but the first three are optional.
     pub struct AttentionInputs {
-        /// Q, K and V. K and V may have fewer heads than Q, and a batch of one.
+        /// Q, K and V. K and V may have fewer heads than Q, and a batch of one. They may be `float16` if Q is `float32`.
         operands: [Name; 3] = 0,
         /// Boolean or additive. It broadcasts to `[batch, heads, queries, keys]`.
         mask: Name = MASK,
@@ -29,10 +32,12 @@ inputs! {
         sinks: Name = SINKS,
         /// Boolean, and broadcast like the mask. Where it is false, the mask replaces the score.
         kept: Name = KEPT,
+        /// If given, Q, K, V and the output are just these tokens, as one item. All else describes the padded batch.
+        tokens: Tokens = TOKENS,
     }
 }
 
-/// `softmax(cap(scale·Q·Kᵀ) + mask)·V`. Its geometry is the first query's position, if given.
+/// `softmax(cap(scale·Q·Kᵀ) + mask)·V`.
 #[derive(Clone, Copy, Debug)]
 pub struct Attention {
     /// For Q, K, V and the output, which axes are the batch, the head, the row and the column.
@@ -52,6 +57,8 @@ pub struct Attention {
     pub zero_if_masked: bool,
     /// Whether a query gives zeros whenever its weights would be NaN, whatever the cause.
     pub zero_if_nan: bool,
+    /// Whether K and V are `float16`, and are widened as they are read.
+    pub reads_halves: bool,
 }
 
 impl Attention {
@@ -67,15 +74,24 @@ impl Attention {
             right_padded: false,
             zero_if_masked: false,
             zero_if_nan: false,
+            reads_halves: false,
         }
     }
 }
 
 /// The sizes and strides of a tensor's batch, head, row and column. Missing axes and those of 1 broadcast.
-fn layout(shape: &[usize], axes: [usize; 4]) -> ([usize; 4], [usize; 4]) {
+pub(super) fn layout(shape: &[usize], axes: [usize; 4]) -> ([usize; 4], [usize; 4]) {
     let (steps, own) = (strides(shape), axes.map(|axis| (axis + shape.len()).checked_sub(4)));
     let sizes = own.map(|axis| axis.map_or(1, |axis| shape[axis]));
     (sizes, own.map(|axis| axis.filter(|&axis| shape[axis] != 1).map_or(0, |axis| steps[axis])))
+}
+
+/// The sizes that the kernel needs besides those of its operands.
+pub struct AttentionGeometry {
+    /// That of the first query, if it is given.
+    pub first_position: Option<Dim>,
+    /// The items of the padded batch and the tokens of each, if the operands are only its real tokens.
+    padded: Option<[Dim; 2]>,
 }
 
 impl Internal for Attention {
@@ -84,14 +100,20 @@ impl Internal for Attention {
     fn schema() -> Schema {
         Schema::new("Attention").widens()
     }
+
+    fn own_schema(&self) -> Schema {
+        if self.reads_halves { Schema::new("Attention") } else { Self::schema() }
+    }
 }
 
 impl Op for Attention {
-    type Geometry = Option<Dim>;
+    type Geometry = AttentionGeometry;
 
-    fn infer(&self, cx: &mut Infer) -> Result<Option<Dim>> {
+    fn infer(&self, cx: &mut Infer) -> Result<AttentionGeometry> {
         let dtype = cx.dtype_in(0, |dtype| dtype == DType::F32 || dtype.is_half())?;
-        cx.same_dtype(0, [1, 2, SINKS])?;
+        let has_halves = self.reads_halves && self.axes[1][3] == 3 && self.axes[2][3] == 3 && !cx.has(TOKENS);
+        cx.dtype_in(1, |own| own == if has_halves { DType::F16 } else { dtype })?;
+        cx.same_dtype(1, [2]).and(cx.same_dtype(0, [SINKS]))?;
         ensure!(self.axes[0][3] == 3 && self.axes[3][3] == 3, Unsupported, "the columns must be contiguous");
         let sizes = |index: usize| {
             cx.shape_of_rank::<4>(index).map(|shape| self.axes[index].map(|axis| &shape[axis]))
@@ -111,7 +133,19 @@ impl Op for Attention {
         }
         let keys = cx.require_equal(key[2], value[2], "each key must have a value")?;
         let depth = cx.require_equal(depth, key[3], "the queries and the keys must have one head size")?;
-        let scores = [batch.clone(), heads.clone(), queries.clone(), keys];
+        let mut scores = [batch.clone(), heads.clone(), queries.clone(), keys];
+        let mut work = Dim::product(&scores) * (depth + value[3]) * 2;
+        let mut padded = None;
+        if cx.has(TOKENS) {
+            let [items, length, count] = Tokens::infer(cx, TOKENS)?;
+            for (own, wanted) in [(batch, &Dim::ONE), (queries, &count), (&scores[3], &count)] {
+                cx.require_equal(own, wanted, "the operands must be the real tokens")?;
+            }
+            // As if the items were equally long.
+            work = work.floor_div(items.max(1));
+            scores = [items.clone(), heads.clone(), length.clone(), length.clone()];
+            padded = Some([items, length]);
+        }
         if cx.has(MASK) {
             cx.dtype_in(MASK, |own| own == dtype || own == DType::Bool)?;
             cx.broadcast_to(cx.shape(MASK)?, &scores)?;
@@ -124,7 +158,7 @@ impl Op for Attention {
             cx.dtype_in(KEY_LENGTHS, |own| own == DType::I64)?;
             cx.require_equal(
                 Dim::product(cx.shape(KEY_LENGTHS)?),
-                batch,
+                &scores[0],
                 "each item needs a number of keys",
             )?;
         }
@@ -134,21 +168,27 @@ impl Op for Attention {
         let mut shape = [batch, heads, queries, value[3]];
         (shape.into_iter().zip(self.axes[3])).for_each(|(size, axis)| shape[axis] = size);
         cx.output(0, dtype, shape);
-        cx.work(Dim::product(&scores) * (depth + value[3]) * 2);
-        cx.has(FIRST_POSITION).then(|| cx.dim(FIRST_POSITION)).transpose()
+        cx.work(work);
+        let first_position = cx.has(FIRST_POSITION).then(|| cx.dim(FIRST_POSITION)).transpose()?;
+        Ok(AttentionGeometry { first_position, padded })
     }
 
-    fn lower(&self, first_position: &Option<Dim>, cx: &mut Lower) -> Result<Lowered> {
+    fn lower(&self, geometry: &AttentionGeometry, cx: &mut Lower) -> Result<Lowered> {
         let (op, kernel) = (*self, kernels::Attention::select(cx.target()));
-        let first_position = first_position.as_ref().map(|position| cx.param(position));
+        let first_position = geometry.first_position.as_ref().map(|position| cx.param(position));
+        let padded = geometry.padded.as_ref().map(|sizes| cx.params(sizes));
         cx.uses(kernel.id());
         cx.kernel(move |io| {
-            let operand = |index: usize| -> Result<_> {
-                let (sizes, strides) = layout(io.input(index)?.shape(), op.axes[index]);
-                Ok((sizes, Heads { data: io.read::<f32>(index)?, strides }))
+            let ([.., head_size], query) = operand(io, 0, op.axes[0])?;
+            let ([_, key_heads, keys, _], _) = layout(io.input(1)?.shape(), op.axes[1]);
+            let cache = match op.reads_halves {
+                true => KeysAndValues::Halves([operand(io, 1, op.axes[1])?.1, operand(io, 2, op.axes[2])?.1]),
+                false => {
+                    KeysAndValues::Floats([operand(io, 1, op.axes[1])?.1, operand(io, 2, op.axes[2])?.1])
+                }
             };
-            let (([.., head_size], query), ([_, key_heads, keys, _], key), (_, value)) =
-                (operand(0)?, operand(1)?, operand(2)?);
+            let padded = padded.map(|sizes| [0, 1].map(|axis| io.params(sizes)[axis] as usize));
+            let keys = padded.map_or(keys, |[_, length]| length);
             let mask = match io.optional(MASK).map(|mask| (mask, layout(mask.shape(), [0, 1, 2, 3]).1)) {
                 None => Mask::None,
                 Some((mask, strides)) if mask.dtype() == DType::Bool => {
@@ -194,14 +234,28 @@ impl Op for Attention {
                 zero_if_masked: op.zero_if_masked,
                 zero_if_nan: op.zero_if_nan,
             };
-            kernel.attend(
-                io.executor(),
-                &spec,
-                [query, key, value],
-                output.into_slice()?,
-                [per_item, per_head, per_row],
-            );
+            let (output, strides) = (output.into_slice()?, [per_item, per_head, per_row]);
+            if let (Some([batch, length]), KeysAndValues::Floats([key, value])) = (padded, cache) {
+                let positions = io.read::<i64>(TOKENS)?;
+                claim_table::<TokenSpan>(batch);
+                let spans: SmallVec<[_; 64]> =
+                    (0..batch).map(|item| Tokens::span(positions, length, item)).collect();
+                let spec = AttentionSpec { batch, queries: length, ..spec };
+                kernel.attend_within(io.executor(), &spec, &spans, [query, key, value], output, strides);
+            } else {
+                kernel.attend(io.executor(), &spec, (query, cache), output, strides);
+            }
             Ok(())
         })
     }
+}
+
+/// The sizes and the elements of Q, K or V.
+fn operand<'a, T: Element>(
+    io: &Io<'a>,
+    index: usize,
+    axes: [usize; 4],
+) -> Result<([usize; 4], Heads<'a, T>)> {
+    let (sizes, strides) = layout(io.input(index)?.shape(), axes);
+    Ok((sizes, Heads { data: io.read(index)?, strides }))
 }

@@ -111,6 +111,19 @@ impl Op for IntegerMatMul {
 }
 
 impl IntegerMatMul {
+    /// Whether `node` has one scale and zero point for all rows, and no shortcut. `is_single` tells whether the input at
+    /// a position is one value.
+    pub fn treats_rows_alike(
+        &self,
+        node: &sardonyx_ir::model::Node,
+        is_single: &dyn Fn(usize) -> bool,
+    ) -> bool {
+        let is_shared = |position: usize| {
+            node.inputs.get(position).is_none_or(|name| name.is_empty() || is_single(position))
+        };
+        self.result.shortcut.is_none() && is_shared(ZERO_POINTS) && is_shared(SCALES)
+    }
+
     fn right<'a>(&self, b: TensorView<'a>, index: usize) -> Result<Matrix<'a, u8>> {
         let (_, columns, &depth) = sides(b.shape(), self.transposed)?;
         let columns = columns.copied().unwrap_or(1);

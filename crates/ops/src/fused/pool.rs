@@ -1,7 +1,9 @@
 //! `sardonyx.Pool`: pooling over windows, with the channels last.
 
+use sardonyx_cpu::Executor;
 use sardonyx_kernels::{self as kernels, Pooling, Rows, RowsMut, WindowAxis};
 
+use crate::support::indexed::copy_grain;
 use crate::support::number::by_type;
 use crate::support::prelude::*;
 use crate::support::window::{Sliding, SlidingAxis, Tap, Window, WindowParams, for_each_tap, image_rank};
@@ -50,80 +52,112 @@ impl Op for Pool {
     fn lower(&self, axes: &Vec<SlidingAxis>, cx: &mut Lower) -> Result<Lowered> {
         let (pooling, column_major, window) = (self.pooling, self.column_major, WindowParams::new(cx, axes));
         let dtype = cx.dtype(0)?;
-        if dtype == DType::F64 || cx.wants(1) {
-            return by_type!(dtype, T in [F32: f32, F64: f64, I8: i8, U8: u8] => {
-                cx.kernel(move |io| pool_plainly::<T>(io, pooling, column_major, &window.get(io)))
-            });
-        }
         let kernel = kernels::Pool::select(cx.target());
-        cx.uses(kernel.id());
+        if dtype != DType::F64 {
+            cx.uses(kernel.id());
+        }
         cx.kernel(move |io| {
-            let x = io.input(0)?;
-            let (images, channels) = (x.shape()[0], x.shape()[x.rank() - 1]);
-            if dtype != DType::F32 {
-                let (signed, sizes, y) = (dtype == DType::I8, [images, channels], io.output(0)?.into_bytes());
-                kernel.max_of_bytes(io.executor(), signed, sizes, &window.get(io), x.as_bytes(), y);
-                return Ok(());
+            let (x, mut y, window, executor) = (io.input(0)?, io.output(0)?, &window.get(io), io.executor());
+            let sizes @ [_, channels] = [x.shape()[0], x.shape()[x.rank() - 1]];
+            match dtype {
+                DType::F64 => {
+                    pool_doubles(pooling, window, channels, x.as_slice()?, y.reborrow().into_slice()?)
+                }
+                DType::F32 => {
+                    let output = RowsMut::new(y.reborrow().into_slice()?, channels);
+                    kernel.pool(executor, pooling, sizes, window, Rows::new(x.as_slice()?, channels), output)
+                }
+                _ => kernel.max_of_bytes(
+                    executor,
+                    dtype == DType::I8,
+                    sizes,
+                    window,
+                    x.as_bytes(),
+                    y.reborrow().into_bytes(),
+                ),
             }
-            let (input, output) = (Rows::new(x.as_slice()?, channels), RowsMut::new(io.write(0)?, channels));
-            kernel.pool(io.executor(), pooling, [images, channels], &window.get(io), input, output);
-            Ok(())
+            let Some(positions) = io.write_optional(1)? else { return Ok(()) };
+            let search = Search { window, channels, column_major };
+            by_type!(dtype, T in [F32: f32, F64: f64, I8: i8, U8: u8] => {
+                search.locate::<T>(executor, x.as_slice()?, y.into_slice()?, positions);
+                Ok(())
+            })
         })
     }
 }
 
-/// Pooling in `float64`, and with the positions of the maxima.
-fn pool_plainly<T: Number>(
-    io: &mut Io,
-    pooling: Pooling,
-    column_major: bool,
-    window: &[WindowAxis],
-) -> Result<()> {
-    let (x, y, mut positions) = (io.input(0)?, io.write::<T>(0)?, io.write_optional::<i64>(1)?);
-    let (channels, x) = (x.shape()[x.rank() - 1], x.as_slice::<T>()?);
-    let input_pixels: usize = window.iter().map(|axis| axis.input).product();
-    let output_pixels: usize = window.iter().map(|axis| axis.output).product();
-    let reversed = |pixel: usize| {
-        window
-            .iter()
-            .rev()
-            .fold((0, pixel), |(index, rest), axis| {
-                (index * axis.input + rest % axis.input, rest / axis.input)
-            })
-            .0
-    };
-    let cost = window.iter().fold(channels, |cost, axis| cost.saturating_mul(axis.kernel));
-    for (index, results) in CancelCheck::default().during(cost, y.chunks_exact_mut(channels)).enumerate() {
-        let image = index / output_pixels;
-        let mut positions = positions.as_mut().map(|all| &mut all[index * channels..][..channels]);
-        positions.iter_mut().for_each(|positions| positions.fill(-1));
-        results.fill(T::from_f64(if pooling == Pooling::Max { f64::NEG_INFINITY } else { 0.0 }));
+fn pool_doubles(pooling: Pooling, window: &[WindowAxis], channels: usize, x: &[f64], y: &mut [f64]) {
+    let [inputs, outputs, taps] = volumes(window);
+    for (index, results) in
+        CancelCheck::default().during(channels.saturating_mul(taps), y.chunks_exact_mut(channels)).enumerate()
+    {
+        results.fill(if pooling == Pooling::Max { f64::NEG_INFINITY } else { 0.0 });
         let mut counted = 0;
-        for_each_tap(window, index % output_pixels, |_, tap| {
+        for_each_tap(window, index % outputs, |_, tap| {
             let Tap::Pixel(pixel) = tap else {
                 counted +=
                     usize::from(tap == Tap::Padding && pooling == Pooling::Average { count_padding: true });
                 return;
             };
-            for (channel, (result, &value)) in
-                results.iter_mut().zip(&x[(image * input_pixels + pixel) * channels..]).enumerate()
+            for (result, &value) in
+                results.iter_mut().zip(&x[(index / outputs * inputs + pixel) * channels..])
             {
-                if pooling != Pooling::Max {
-                    *result += value;
-                } else if counted == 0 || value > *result || (value.is_unordered() && !result.is_unordered())
-                {
-                    *result = value;
-                    if let Some(positions) = &mut positions {
-                        let pixel = if column_major { reversed(pixel) } else { pixel };
-                        positions[channel] = ((image * channels + channel) * input_pixels + pixel) as i64;
-                    }
-                }
+                *result = if pooling == Pooling::Max { result.larger(value) } else { *result + value };
             }
             counted += 1;
         });
         if matches!(pooling, Pooling::Average { .. }) {
-            results.iter_mut().for_each(|result| *result /= T::from_f64(counted as f64));
+            results.iter_mut().for_each(|result| *result /= counted as f64);
         }
     }
-    Ok(())
+}
+
+/// The pixels of an input and of an output, and the taps of a window.
+fn volumes(window: &[WindowAxis]) -> [usize; 3] {
+    window.iter().fold([1; 3], |[inputs, outputs, taps], axis| {
+        [inputs * axis.input, outputs * axis.output, taps * axis.kernel]
+    })
+}
+
+/// Finds where each maximum came from.
+struct Search<'a> {
+    window: &'a [WindowAxis],
+    channels: usize,
+    column_major: bool,
+}
+
+impl Search<'_> {
+    /// Writes the position of the first tap that equals each maximum, or −1 for a window of nothing but padding.
+    fn locate<T: Number>(&self, executor: &Executor, x: &[T], maxima: &[T], positions: &mut [i64]) {
+        let (&Self { window, channels, column_major }, [inputs, outputs, taps]) =
+            (self, volumes(self.window));
+        let reversed = |pixel: usize| {
+            let step = |(index, rest), axis: &WindowAxis| {
+                (index * axis.input + rest % axis.input, rest / axis.input)
+            };
+            window.iter().rev().fold((0, pixel), step).0
+        };
+        let cost = taps.saturating_mul(channels + 16);
+        executor.parallel_chunks("pool", positions, channels, copy_grain(cost), |first, positions| {
+            for (index, found) in
+                CancelCheck::default().during(cost, (first..).zip(positions.chunks_exact_mut(channels)))
+            {
+                let (image, maxima) = (index / outputs, &maxima[index * channels..]);
+                found.fill(-1);
+                for_each_tap(window, index % outputs, |_, tap| {
+                    let Tap::Pixel(pixel) = tap else { return };
+                    let number = if column_major { reversed(pixel) } else { pixel } as i64;
+                    let pairs = x[(image * inputs + pixel) * channels..].iter().zip(maxima);
+                    // Without branches, since which tap wins cannot be predicted. Adding to −1 gives the number.
+                    for (found, (value, maximum)) in found.iter_mut().zip(pairs) {
+                        let matches = -i64::from((value == maximum) | value.is_unordered());
+                        *found += (number + 1) & matches & (*found >> 63);
+                    }
+                });
+                for (plane, found) in (image * channels..).zip(found) {
+                    *found += (plane * inputs) as i64 & !(*found >> 63);
+                }
+            }
+        });
+    }
 }

@@ -50,7 +50,6 @@ impl Op for Rotary {
         for (a, b) in table.iter().zip(cx.shape(2)?) {
             cx.require_equal(a, b, "the sines and the cosines must have one shape")?;
         }
-        ensure!(!(self.per_element && self.interleaved), Unsupported, "neighbours must share a column");
         let pairs = &columns.floor_div(1 + i64::from(self.per_element));
         cx.broadcast_to(std::slice::from_ref(batch), &shape[..1])?;
         cx.require_equal(tokens, &shape[1 + usize::from(self.heads_first)], "each token needs a position")?;
@@ -99,7 +98,14 @@ impl Rotary {
         let (pairs, angles) = (cosines.len() >> usize::from(self.per_element), cosines.iter().zip(sines));
         let (turned, rest) = y.split_at_mut(2 * pairs);
         rest.copy_from_slice(&x[2 * pairs..]);
-        if self.interleaved {
+        if self.interleaved && self.per_element {
+            let angles = cosines.as_chunks::<2>().0.iter().zip(sines.as_chunks::<2>().0);
+            for ((y, &[a, b]), (cos, sin)) in
+                turned.as_chunks_mut().0.iter_mut().zip(x.as_chunks().0).zip(angles)
+            {
+                *y = [a * cos[0] - b * sin[0], b * cos[1] + a * sin[1]];
+            }
+        } else if self.interleaved {
             for ((y, &[a, b]), angle) in turned.as_chunks_mut().0.iter_mut().zip(x.as_chunks().0).zip(angles)
             {
                 let (cos, sin) = angle;

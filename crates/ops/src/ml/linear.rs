@@ -57,8 +57,11 @@ impl Composite for Linear {
             .op("Gemm", &[&x, &builder.constant(self.coefficients.clone()), &intercepts])
             .attr("transB", true)
             .out();
-        let scores = builder.emit(self.scores.clone(), raw);
-        builder.define_all(&scores.outs(inputs.output_count().min(2)));
+        let count = inputs.output_count().min(2);
+        // The standard operators have vector kernels.
+        let vectorised = self.scores.transform_operator().map(|operator| builder.apply(operator, &[&raw]));
+        let own = builder.emit(self.scores.clone(), raw).outs(count - usize::from(vectorised.is_some()));
+        builder.define_all(&Vec::from_iter(own.into_iter().chain(vectorised)));
         Ok(())
     }
 }

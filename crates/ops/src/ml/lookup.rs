@@ -1,8 +1,10 @@
 //! LabelEncoder, CategoryMapper and OneHotEncoder: operators that look each element up in a list.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
+use sardonyx_cpu::Executor;
 
-use super::{is_feature, list, pick, required_list};
+use super::{is_feature, list, required_list};
+use crate::support::broadcast::GRAIN;
 use crate::support::prelude::*;
 
 pub(super) fn register(dialect: &mut Dialect) {
@@ -40,8 +42,8 @@ pub(super) struct Index {
 
 type Positions<'a> = Box<dyn Iterator<Item = Option<usize>> + 'a>;
 
-fn numeric_keys<'a>(keys: TensorView<'a>) -> Result<Box<dyn Iterator<Item = u64> + 'a>> {
-    by_number!(keys.dtype(), T => Ok(Box::new(keys.as_slice::<T>()?.iter().map(|key| key.order_key()))))
+fn numeric_keys<'a>(keys: TensorView<'a>, first: usize) -> Result<Box<dyn Iterator<Item = u64> + 'a>> {
+    by_number!(keys.dtype(), T => Ok(Box::new(keys.as_slice::<T>()?[first..].iter().map(|key| key.order_key()))))
 }
 
 impl Index {
@@ -51,16 +53,36 @@ impl Index {
             Ok(texts) => {
                 Self { texts: texts.iter().map(|text| copy_text(text)).zip(0..).collect(), ..Self::default() }
             }
-            Err(_) => Self { numbers: numeric_keys(keys)?.zip(0..).collect(), ..Self::default() },
+            Err(_) => Self { numbers: numeric_keys(keys, 0)?.zip(0..).collect(), ..Self::default() },
         })
     }
 
-    /// The position of each of `keys`, which have the list's type.
-    pub(super) fn find<'a>(&'a self, keys: TensorView<'a>) -> Result<Positions<'a>> {
+    /// The position of each of `keys`, which have the list's type, from the one at `first` on.
+    pub(super) fn find<'a>(&'a self, keys: TensorView<'a>, first: usize) -> Result<Positions<'a>> {
         Ok(match keys.as_slice::<String>() {
-            Ok(texts) => Box::new(texts.iter().map(|text| self.texts.get(text).copied())),
-            Err(_) => Box::new(numeric_keys(keys)?.map(|key| self.numbers.get(&key).copied())),
+            Ok(texts) => Box::new(texts[first..].iter().map(|text| self.texts.get(text).copied())),
+            Err(_) => Box::new(numeric_keys(keys, first)?.map(|key| self.numbers.get(&key).copied())),
         })
+    }
+
+    /// Fills `output` with the `values` at the positions of `keys`, and with `default` for those that are not listed.
+    fn look_up(
+        &self,
+        executor: &Executor,
+        keys: TensorView,
+        [values, default]: [TensorView; 2],
+        output: TensorViewMut,
+    ) -> Result<()> {
+        drop(self.find(keys, 0)?);
+        by_size!(values.dtype(), T => {
+            let (values, default) = (values.items::<T>()?, &default.items::<T>()?[0]);
+            executor.parallel_chunks("look up", output.into_items::<T>()?, 1, GRAIN / 16, |first, y| {
+                for (y, position) in y.iter_mut().zip(self.find(keys, first).into_iter().flatten()) {
+                    y.clone_from(position.map_or(default, |position| &values[position]));
+                }
+            });
+        });
+        Ok(())
     }
 }
 
@@ -129,7 +151,7 @@ impl Op for Encoder {
         let Table { keys, values, default } = self.0[chosen].clone();
         let index = Index::new(keys.view())?;
         cx.kernel(move |io| {
-            pick(values.view(), default.view(), &mut index.find(io.input(0)?)?, io.output(0)?)
+            index.look_up(io.executor(), io.input(0)?, [values.view(), default.view()], io.output(0)?)
         })
     }
 }
@@ -160,17 +182,20 @@ impl Op for OneHotEncoder {
         let (index, width, allows_unknown) =
             (Index::new(self.categories.view())?, self.categories.len(), self.allows_unknown);
         cx.kernel(move |io| {
-            for (element, (row, position)) in
-                io.write::<f32>(0)?.chunks_mut(width).zip(index.find(io.input(0)?)?).enumerate()
+            let (keys, y) = (io.input(0)?, io.write::<f32>(0)?);
+            if let Some(element) =
+                index.find(keys, 0)?.take_while(|_| !allows_unknown).position(|own| own.is_none())
             {
-                ensure!(
-                    allows_unknown || position.is_some(),
-                    InvalidInput,
-                    "element {element} is not one of the categories"
-                );
-                row.fill(0.0);
-                position.into_iter().for_each(|position| row[position] = 1.0);
+                bail!(InvalidInput, "element {element} is not one of the categories");
             }
+            io.executor().parallel_chunks("one hot", y, width, GRAIN / (width + 16), |first, rows| {
+                rows.fill(0.0);
+                for (row, position) in
+                    rows.chunks_exact_mut(width).zip(index.find(keys, first).into_iter().flatten())
+                {
+                    position.into_iter().for_each(|position| row[position] = 1.0);
+                }
+            });
             Ok(())
         })
     }

@@ -73,11 +73,23 @@ impl Op for DictVectorizer {
     }
 
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
-        let vocabulary = self.0.clone();
+        let index = Index::new(self.0.view())?;
+        // The index has a word's last place, from which its earlier ones are filled.
+        let places = index.find(self.0.view(), 0)?.enumerate();
+        let repeats = try_collect(
+            places.filter_map(|(place, last)| Some((place, last.filter(|&last| last != place)?))),
+        )?;
         cx.kernel(move |io| {
             let (map, y) = (io.value(0).map()?, io.output(0)?);
-            let (index, zero) = (Index::new(map.keys().view())?, TensorBuf::zeros(y.dtype(), &[])?);
-            pick(map.values().view(), zero.view(), &mut index.find(vocabulary.view())?, y)
+            by_size!(y.dtype(), T => {
+                let y = y.into_items::<T>()?;
+                y.fill(T::default());
+                for (place, value) in index.find(map.keys().view(), 0)?.zip(map.values().view().items::<T>()?) {
+                    place.into_iter().for_each(|place| y[place].clone_from(value));
+                }
+                repeats.iter().for_each(|&(place, last)| y[place] = y[last].clone());
+            });
+            Ok(())
         })
     }
 }

@@ -147,8 +147,11 @@ impl Scoring {
     }
 }
 
-pub(super) fn first_largest<T: PartialOrd>(values: &[T]) -> usize {
-    (1..values.len()).fold(0, |best, index| if values[index] > values[best] { index } else { best })
+pub(super) fn first_largest<T: PartialOrd + Copy>(values: &[T]) -> usize {
+    let step = |(at, best), (index, value): (usize, &T)| {
+        std::hint::select_unpredictable(*value > best, (index, *value), (at, best))
+    };
+    values.first().map_or(0, |&first| values.iter().enumerate().fold((0, first), step).0)
 }
 
 /// The last step of a linear model.
@@ -157,6 +160,18 @@ pub(super) struct Scores {
     scoring: Scoring,
     /// Tells sets of labels apart, however many there are.
     labels: Option<ConstantId>,
+}
+
+impl Scores {
+    /// The standard operator that turns a classifier's raw scores into its second output, if there is one.
+    pub(super) fn transform_operator(&self) -> Option<&'static str> {
+        match self.scoring.transform {
+            _ if self.scoring.labels.is_none() || self.scoring.tie.is_some() => None,
+            Transform::Softmax => Some("Softmax"),
+            Transform::Logistic => Some("Sigmoid"),
+            _ => None,
+        }
+    }
 }
 
 impl From<Scoring> for Scores {

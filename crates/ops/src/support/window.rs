@@ -112,6 +112,22 @@ impl Window {
         })
     }
 
+    /// The window along some of its `rank` axes. It must not be of a transposed convolution.
+    pub fn of_axes(&self, axes: std::ops::Range<usize>, rank: usize) -> Self {
+        let own = |list: &[usize]| list.chunks(rank).flat_map(|side| &side[axes.clone()]).copied().collect();
+        let [kernel, strides, dilations, pads] =
+            [&self.kernel, &self.strides, &self.dilations, &self.pads].map(|list| own(list));
+        Self {
+            kernel,
+            strides,
+            dilations,
+            pads,
+            auto_pad: self.auto_pad,
+            ceil_mode: self.ceil_mode,
+            ..Self::default()
+        }
+    }
+
     /// Works out each axis for the spatial sizes `input`. `kernel` is what the weights say, if there are any.
     pub fn resolve(
         &self,

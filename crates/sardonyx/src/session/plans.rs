@@ -10,6 +10,7 @@ use sardonyx_ir::model::{DeclaredDim, Model, Type, ValueInfo};
 use sardonyx_ir::{
     Assume, ErrorKind, Inference, Result, Scope, ShapedGraph, check_cancelled, declared_shape,
 };
+use sardonyx_passes::Padding;
 use sardonyx_tensor::{Budget, DType, ValueRef};
 
 use super::inputs::Inputs;
@@ -207,9 +208,12 @@ impl Plans {
     }
 
     fn plan(&self, graph: ShapedGraph) -> Result<Plan> {
+        let padding = if self.skips_padding { Padding::Skip } else { Padding::SkipIfUnseen };
         let plan = Plan::new(&match self.optimization {
             Optimization::None => sardonyx_passes::prune(graph),
-            Optimization::All => self.remarks.during(self.scope.context(), || sardonyx_passes::fuse(graph)),
+            Optimization::All => {
+                self.remarks.during(self.scope.context(), || sardonyx_passes::fuse(graph, padding))
+            }
         });
         // Planning carries on past a fold or a subgraph that fails, so a cancelled plan must not be kept.
         check_cancelled().and(plan)

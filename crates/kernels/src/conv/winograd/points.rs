@@ -5,7 +5,7 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
-use crate::blocking::{balanced_block, blocks};
+use crate::blocking::{balanced_block, blocks, shared_grain};
 use crate::cpu::Cpu;
 use crate::gemm::driver::{Block, Work};
 use crate::gemm::operands::Format;
@@ -118,7 +118,8 @@ impl Points {
         let samples = Grid::new(memory.ptr(), planes[0]);
         let products = Grid::new(samples.at(points, 0), planes[1]);
 
-        executor.parallel_for("winograd input", rows, cpu.element_grain(points * depth), |part| {
+        let grain = |len: usize| shared_grain(executor, rows, cpu.element_grain(points * len));
+        executor.parallel_for("winograd input", rows, grain(depth), |part| {
             let own = patches.start + part.start..patches.start + part.end;
             // SAFETY: the input was checked, and each patch has its own row of each plane.
             unsafe { transforms.sample(own, samples.from(0, part.start * depth)) }
@@ -134,7 +135,7 @@ impl Points {
                 block.multiply_rows(Grid::new(samples.at(point, rows.start * depth), depth), rows.len())
             };
         });
-        executor.parallel_for("winograd output", rows, cpu.element_grain(points * columns), |part| {
+        executor.parallel_for("winograd output", rows, grain(columns), |part| {
             for row in part {
                 // SAFETY: the output was checked, and each patch has its own pixels.
                 unsafe { transforms.interpolate(patches.start + row, products.from(0, row * columns)) }

@@ -183,7 +183,7 @@ impl Attend {
                 key_lengths: self.key_lengths.clone(),
                 first_position: first_position.unwrap_or_default(),
                 sinks: self.sinks.clone(),
-                kept: Name::default(),
+                ..Default::default()
             };
             let attention = Attention {
                 axes: [&self.query, &self.key, &self.value, &self.query].map(Heads::axes),
@@ -194,6 +194,7 @@ impl Attend {
                 look_ahead: self.look_ahead,
                 zero_if_masked: true,
                 zero_if_nan: false,
+                reads_halves: false,
             };
             b.emit(attention, inputs).out()
         };

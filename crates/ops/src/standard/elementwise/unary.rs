@@ -89,6 +89,14 @@ impl Op for Unary {
                 let kernel = choose_vector(cx);
                 cx.kernel(move |io| apply_vector(io, kernel, function))
             }
+            (DType::F64, Some(kernels::Unary::Tanh)) => {
+                let kernel = kernels::Elementwise::select(cx.target());
+                cx.uses(kernel.id());
+                cx.kernel(move |io| {
+                    kernel.tanh_of_doubles(io.executor(), io.read(0)?, io.write(0)?);
+                    Ok(())
+                })
+            }
             (dtype @ (DType::F32 | DType::F64), _) => {
                 let function = self.portable[usize::from(dtype == DType::F64)];
                 let coefficients = self.coefficients.map(f64::from);

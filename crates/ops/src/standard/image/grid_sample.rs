@@ -1,5 +1,6 @@
 //! GridSample.
 
+use bytemuck::{Pod, Zeroable};
 use sardonyx_ir::Scratch;
 
 use super::interpolated_as;
@@ -25,6 +26,27 @@ enum Outside {
 
 /// The place of a neighbour that counts as zero.
 const NOWHERE: u64 = u64::MAX;
+
+/// A place in a channel that a point reads, and its weight.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Neighbour {
+    place: u64,
+    /// It starts with the weight, in the image's type.
+    room: [u8; 8],
+}
+
+impl Neighbour {
+    fn new<T: Pod>(place: u64, weight: T) -> Self {
+        let mut room = [0; 8];
+        room[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&weight));
+        Self { place, room }
+    }
+
+    fn weight<T: Pod>(&self) -> T {
+        bytemuck::pod_read_unaligned(&self.room[..size_of::<T>()])
+    }
+}
 
 impl GridSample {
     pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
@@ -53,7 +75,9 @@ impl GridSample {
         let first = if self.neighbours == 1 {
             x.round_ties_even()
         } else {
-            x.floor() - (self.neighbours / 2 - 1) as f64
+            // Without SSE4.1, `floor` would be a call.
+            let whole = x as i64 as f64;
+            whole - f64::from(u8::from(whole > x)) - (self.neighbours / 2 - 1) as f64
         };
         let mut neighbours = [(NOWHERE, T::zero()); 4];
         for (index, neighbour) in neighbours[..self.neighbours].iter_mut().enumerate() {
@@ -83,17 +107,17 @@ impl GridSample {
         }
     }
 
-    /// Writes the place in a channel, and the weight, of each neighbour of a point.
-    fn locate<T: Real>(&self, point: &[T], sizes: &[usize], places: &mut [u64], weights: &mut [T]) {
-        (places[0], weights[0]) = (0, T::one());
+    /// Writes each neighbour of a point.
+    fn locate<T: Real + Pod>(&self, point: &[T], sizes: &[usize], found: &mut [Neighbour]) {
+        found[0] = Neighbour::new(0, T::one());
         let (mut known, mut stride) = (1, 1);
         for (&coordinate, &size) in point.iter().zip(sizes.iter().rev()) {
             for (index, &(position, weight)) in
                 self.neighbours(coordinate, size)[..self.neighbours].iter().enumerate().rev()
             {
                 for old in 0..known {
-                    places[index * known + old] = places[old].saturating_add(position.saturating_mul(stride));
-                    weights[index * known + old] = weights[old] * weight;
+                    let place = found[old].place.saturating_add(position.saturating_mul(stride));
+                    found[index * known + old] = Neighbour::new(place, found[old].weight::<T>() * weight);
                 }
             }
             (known, stride) = (known * self.neighbours, stride * size.max(1) as u64);
@@ -101,31 +125,40 @@ impl GridSample {
     }
 
     /// Locates the points of each image once, and then reads every channel at them.
-    fn run<T: Real>(&self, io: &mut Io, taps: usize, scratch: [Scratch; 2]) -> Result<()> {
+    fn run<T: Real + Pod>(&self, io: &mut Io, taps: usize, scratch: Scratch) -> Result<()> {
         let (shape, x, grid, y) =
             (io.input(0)?.shape(), io.read::<T>(0)?, io.read::<T>(1)?, io.write::<T>(0)?);
-        let (places, weights) = (io.scratch::<u64>(scratch[0])?, io.scratch::<T>(scratch[1])?);
-        let (sizes, channels, points) = (&shape[2..], shape[1], places.len() / taps);
+        let neighbours: &mut [Neighbour] = bytemuck::cast_slice_mut(io.scratch::<u64>(scratch)?);
+        let (sizes, channels, points) = (&shape[2..], shape[1], neighbours.len() / taps);
         let plane: usize = sizes.iter().product();
         for (image, (grid, y)) in
             grid.chunks_exact(points * sizes.len()).zip(y.chunks_exact_mut(points * channels)).enumerate()
         {
-            let tables = places.chunks_exact_mut(taps).zip(weights.chunks_exact_mut(taps));
-            grid.chunks_exact(sizes.len())
-                .zip(tables)
-                .for_each(|(point, (places, weights))| self.locate(point, sizes, places, weights));
-            let (places, weights) = (&*places, &*weights);
+            io.executor().parallel_chunks(
+                "grid sample",
+                neighbours,
+                taps,
+                copy_grain(16 * taps),
+                |first, neighbours| {
+                    let points = grid[first * sizes.len()..].chunks_exact(sizes.len());
+                    points
+                        .zip(neighbours.chunks_exact_mut(taps))
+                        .for_each(|(point, own)| self.locate(point, sizes, own));
+                },
+            );
+            let neighbours = &*neighbours;
             io.executor().parallel_chunks("grid sample", y, points, copy_grain(points * taps), |first, y| {
                 for (channel, y) in (image * channels + first..).zip(y.chunks_exact_mut(points)) {
                     let x = &x[channel * plane..][..plane];
-                    for (y, (places, weights)) in
-                        y.iter_mut().zip(places.chunks_exact(taps).zip(weights.chunks_exact(taps)))
-                    {
-                        let terms = places
-                            .iter()
-                            .zip(weights)
-                            .filter_map(|(&place, &weight)| Some(*x.get(place as usize)? * weight));
-                        *y = terms.fold(T::zero(), T::add);
+                    let term = |own: &Neighbour| {
+                        x.get(own.place as usize).map_or(T::zero(), |&value| value * own.weight())
+                    };
+                    if taps == 4 {
+                        let sum = |[a, b, c, d]: &[Neighbour; 4]| term(a) + term(b) + (term(c) + term(d));
+                        y.iter_mut().zip(neighbours.as_chunks().0).for_each(|(y, own)| *y = sum(own));
+                    } else {
+                        let sum = |own: &[Neighbour]| own.iter().map(term).fold(T::zero(), T::add);
+                        y.iter_mut().zip(neighbours.chunks_exact(taps)).for_each(|(y, own)| *y = sum(own));
                     }
                 }
             });
@@ -174,7 +207,7 @@ impl Op for GridSample {
     fn lower(&self, &taps: &usize, cx: &mut Lower) -> Result<Lowered> {
         let (this, dtype, grid) = (*self, cx.dtype(0)?, cx.shape(1)?);
         let len = Dim::product(&grid[1..grid.len() - 1]) * taps as i64;
-        let scratch = [DType::U64, dtype].map(|dtype| cx.scratch(dtype, &len));
+        let scratch = cx.scratch(DType::U64, len * 2);
         by_real!(dtype, T => cx.kernel(move |io| this.run::<T>(io, taps, scratch)))
     }
 }

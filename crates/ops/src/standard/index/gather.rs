@@ -1,7 +1,10 @@
 //! Gather, GatherElements and GatherND.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::addressing::{Addressing, require_in_range};
-use crate::support::indexed::{Indices, by_rows, gather, is_index};
+use crate::support::broadcast::GRAIN;
+use crate::support::indexed::{Indices, by_rows, gather, is_index, row_pieces};
 use crate::support::prelude::*;
 
 /// Takes whole slices at positions along an axis. Its geometry is that axis.
@@ -71,8 +74,31 @@ impl Op for GatherElements {
     }
 
     fn lower(&self, &axis: &usize, cx: &mut Lower) -> Result<Lowered> {
-        lower(Addressing::Elements { axis }, cx)
+        let (data, indices) = (cx.shape(0)?, cx.shape(1)?);
+        if axis + 1 < data.len() || data[..axis] != indices[..axis] || cx.dtype(1)? != DType::I64 {
+            return lower(Addressing::Elements { axis }, cx);
+        }
+        by_size!(cx.dtype(0)?, T => cx.kernel(gather_within_rows::<T>))
     }
+}
+
+/// The usual GatherElements, in which each row of indices picks from its own row of the data, in one pass.
+fn gather_within_rows<T: Item>(io: &mut Io) -> Result<()> {
+    let (data, given, has_stray) = (io.input(0)?, io.input(1)?, AtomicBool::new(false));
+    let [size, width] = [data, given].map(|tensor| tensor.shape()[tensor.rank() - 1]);
+    let (x, indices) = (data.items::<T>()?, given.as_slice::<i64>()?);
+    io.executor().parallel_chunks("gather", io.output(0)?.into_items::<T>()?, 1, GRAIN / 2, |first, y| {
+        for (row, columns, y) in row_pieces(first, y, [width, 1]) {
+            let x = &x[row * size..][..size];
+            for (to, &index) in y.iter_mut().zip(&indices[row * width + columns.start..]) {
+                match x.get(index as usize).or_else(|| x.get(index.wrapping_add(size as i64) as usize)) {
+                    Some(element) => to.clone_from(element),
+                    None => has_stray.store(true, Relaxed),
+                }
+            }
+        }
+    });
+    if has_stray.into_inner() { Indices::Wide(indices).check(&[size]) } else { Ok(()) }
 }
 
 /// Takes slices at tuples of coordinates.

@@ -33,6 +33,7 @@ impl Axis {
             PadMode::Constant => return None,
             PadMode::Edge => at.clamp(0, kept - 1),
             PadMode::Wrap => at.rem_euclid(kept),
+            PadMode::Reflect if at > -kept && at < 2 * kept - 1 => at.abs().min(2 * kept - 2 - at),
             PadMode::Reflect => {
                 let period = (2 * kept - 2).max(1);
                 at.rem_euclid(period).min((-at).rem_euclid(period))
@@ -108,7 +109,10 @@ fn pad<T: Item>(
             }
             for position in (positions.start..middle).chain(after..positions.end) {
                 let source = axis.source(mode, position).unwrap_or_default();
-                y[place(position)..][..inner].clone_from_slice(&x[source * inner..][..inner]);
+                match inner {
+                    1 => y[place(position)].clone_from(&x[source]),
+                    _ => y[place(position)..][..inner].clone_from_slice(&x[source * inner..][..inner]),
+                }
             }
         }
     });

@@ -44,8 +44,20 @@ fn find<T: Number, const LARGEST: bool>(line: &[T], stride: usize, last: bool) -
         best = lanes.into_iter().fold(best, better);
     }
     let best = rest.iter().step_by(stride).copied().fold(best, better);
-    let (mut elements, is_best) = (line.iter().step_by(stride), |&x: &T| x == best || x.is_unordered());
-    if last { elements.rposition(is_best) } else { elements.position(is_best) }.unwrap_or_default()
+    let is_best = |&x: &T| (x == best) | x.is_unordered();
+    if stride > 1 {
+        let mut elements = line.iter().step_by(stride);
+        return if last { elements.rposition(is_best) } else { elements.position(is_best) }
+            .unwrap_or_default();
+    }
+    // A whole block is tested without a branch, which vectorises.
+    let mut blocks = line
+        .chunks(4 * LANES)
+        .enumerate()
+        .filter(|(_, block)| block.iter().fold(false, |any, x| any | is_best(x)));
+    let (index, block) = if last { blocks.next_back() } else { blocks.next() }.unwrap_or_default();
+    let within = if last { block.iter().rposition(is_best) } else { block.iter().position(is_best) };
+    index * 4 * LANES + within.unwrap_or_default()
 }
 
 /// The most columns that are searched side by side.

@@ -76,11 +76,22 @@ pub fn resize<T: Real + bytemuck::Pod>(
     weights.iter_mut().zip(table.weights).for_each(|(typed, &weight)| *typed = T::from_f64(weight));
     let weights = &*weights;
 
+    let has_pairs = inner == 1 && columns.iter().all(|window| matches!(window.len, 1 | 2));
+    let (mut places, mut factors) =
+        (Temporary::<[usize; 2]>::zeros(columns.len()), Temporary::<[T; 2]>::zeros(columns.len()));
+    for ((place, factor), window) in places.iter_mut().zip(&mut *factors).zip(columns).filter(|_| has_pairs) {
+        // A lone position counts as two halves.
+        let (last, share) = (window.len - 1, T::from_f64(window.len as f64 / 2.0));
+        (*place, *factor) =
+            ([window.first, window.first + last], [0, last].map(|tap| weights[window.weights + tap] * share));
+    }
+    let (places, factors) = (&*places, &*factors);
+
     let grain = position_grain(last.output, 2 * x_row.max(y_row));
     executor.parallel_chunks("resize", y, inner, grain, |first, y| {
         let mut memory = Temporary::<T>::zeros(0);
         for (row, positions, y) in row_pieces(first, y, [last.output, inner]) {
-            let columns = &columns[positions];
+            let columns = &columns[positions.clone()];
             let read = if y.len() == y_row { 0..last.input } else { span(columns) };
             if memory.len() < read.len() * inner {
                 drop(memory);
@@ -93,6 +104,12 @@ pub fn resize<T: Real + bytemuck::Pod>(
             });
             if is_first {
                 y.fill(outside);
+            } else if has_pairs {
+                for ((y, &[i, j]), &[u, v]) in
+                    y.iter_mut().zip(&places[positions.clone()]).zip(&factors[positions])
+                {
+                    *y = blended[i - read.start] * u + blended[j - read.start] * v;
+                }
             } else {
                 resample((blended, read.start), columns, weights, inner, outside, y);
             }
