@@ -79,6 +79,11 @@ def test_suppression(limits):
     check(*one_node("NonMaxSuppression", normal(2, 200, 4), normal(2, 3, 200).round(1), *limits))
 
 
+def test_suppression_of_thousands_of_boxes_in_groups():
+    boxes = normal(1, 3000, 4) + (np.arange(3000, dtype=np.float32) % 7 * 3)[:, None]
+    check(*one_node("NonMaxSuppression", boxes, normal(1, 1, 3000), ints(2**62), np.float32([0.5])))
+
+
 @pytest.mark.parametrize(
     ("op_type", "inputs", "words"),
     [

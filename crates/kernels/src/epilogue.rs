@@ -89,6 +89,11 @@ impl CheckedEpilogue {
         }
     }
 
+    /// This epilogue with another gate.
+    pub fn gated_by(self, gate: Grid) -> Self {
+        Self { gate, ..self }
+    }
+
     /// The epilogue of every `step`th row.
     pub fn every(mut self, step: usize) -> Self {
         for grid in [&mut self.residual, &mut self.gate, &mut self.addend] {

@@ -48,6 +48,7 @@ pub use elementwise::Elementwise;
 pub use epilogue::Epilogue;
 pub use gemm::double::{DoubleGemm, PackedDoubles};
 pub use gemm::pack::PackedMatrix;
+pub use gemm::siblings::Sibling;
 pub use gemm::{BatchAxis, Gemm};
 pub use moments::Groups;
 pub use norm::{Norm, Normalize};

@@ -97,7 +97,7 @@ mod tests {
                     s = Sigmoid(gate)  y = Mul(s, value)
                 }",
             )
-            .into("MatMul MatMul")
+            .into("MatMuls")
             .but_not_with("64", "32")
             .but_not_with("(y)", "(y, p)")
             .but_not_with("y = Mul(s, value)", "m = Mul(s, value)  y = Concat<axis = 1>(m, p)");
@@ -113,7 +113,7 @@ mod tests {
                     q = Gather(t, first)  k = Gather(t, second)  v = Gather(t, third)  y = Attention(q, k, v)
                 }",
             )
-            .into("MatMul MatMul MatMul Attention")
+            .into("MatMuls Attention")
             .but_not_with("{1, -1, 2, 3, 16}", "{1, -1, 2, 12, 4}");
     }
 }

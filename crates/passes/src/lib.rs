@@ -31,6 +31,7 @@ mod rows;
 mod rowwise;
 mod selection;
 mod separable;
+mod siblings;
 pub mod simplify;
 #[cfg(test)]
 mod testing;
@@ -68,7 +69,7 @@ pub fn fuse(graph: ShapedGraph, padding: Padding) -> ShapedGraph {
         &[epilogue::FLUSH, attention::LAST, pooling::FIRST],
         &[requantize::RULES, separable::RULES, pooling::RULES],
         &[convolution::LAST],
-        &[chain::RULES],
+        &[chain::RULES, siblings::RULES],
     ];
     let always = [trivial::RULES, reshaping::RULES, duplicates::RULES];
     let stages = stages.map(|own| {

@@ -52,7 +52,7 @@ fn pool_by_axes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         let taps = axis.kernel.as_const()? as f64;
         (together, apart) = (together * taps, apart * axis.stride as f64 + taps + 2.0);
     }
-    let is_narrow = x.shape()?.last()?.as_const().is_some_and(|channels| channels < 8);
+    let is_narrow = x.shape()?.last()?.as_const().is_some_and(|channels| channels < 4);
     (is_narrow || together > 1.25 * apart).then_some(())?;
     replace_with(b, &by_axes(root, x, 1, b)?)
 }

@@ -3,7 +3,7 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Name, ShapedNode};
 use sardonyx_ops::fused::epilogue::{ADDEND, GATE, RESIDUAL};
-use sardonyx_ops::fused::{BlockMatMul, Chain, Conv, IntegerMatMul, MatMul, Norm, Rotary, norm};
+use sardonyx_ops::fused::{BlockMatMul, Chain, Conv, IntegerMatMul, MatMul, MatMuls, Norm, Rotary, norm};
 use sardonyx_ops::standard::cast::Cast;
 use sardonyx_ops::standard::elementwise::{Binary, Clip, Pow, Unary, Where};
 use sardonyx_ops::standard::index::Gather;
@@ -76,6 +76,9 @@ pub fn row_inputs(node: &ShapedNode, axis: usize, shapes: Shapes<'_>) -> Option<
             .op::<IntegerMatMul>()
             .is_some_and(|op| op.treats_rows_alike(&node.node, &is_single) && has_matrix())
         || node.op::<Conv>().is_some_and(|op| op.first_channel.is_none() && has_one_tap(node));
+    if node.op::<MatMuls>().is_some() {
+        return aligned(&[0]).filter(|_| axis + 1 < output.len());
+    }
     if is_product {
         return aligned(&[0, RESIDUAL, GATE, ADDEND]).filter(|_| axis + 1 < output.len());
     }

@@ -10,13 +10,15 @@ pub(crate) mod operands;
 pub(crate) mod pack;
 pub(crate) mod pass;
 mod prefetch;
+pub(crate) mod siblings;
 pub(crate) mod strip;
 
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::OutOfMemory;
 
-use self::driver::{Block, RightOperand, Work};
+use self::driver::{Block, Work};
 use self::pack::{PackedMatrix, pack_panel};
+use self::siblings::{Family, PackedWeights, Sibling};
 use crate::cpu::Cpu;
 use crate::epilogue::Epilogue;
 use crate::family::{Members, kernel, probe_values};
@@ -76,9 +78,30 @@ impl Gemm {
         c: RowsMut,
         epilogue: &Epilogue,
     ) {
-        assert_eq!(b.cpu, self.cpu, "the matrix was packed for another kernel");
-        // SAFETY: it was packed for this kernel.
-        unsafe { multiply_by(executor, self.cpu, a, &b.view(0), b.columns(), c, epilogue) }
+        if !long_sums::are_cut(&a, b.columns()) {
+            return self.multiply_siblings(executor, a, [Sibling::new(b, c, *epilogue)]);
+        }
+        assert!(
+            b.extent() == (self.cpu, a.columns, b.columns()),
+            "the weights were packed for another kernel or depth"
+        );
+        a.check([]);
+        let (output, epilogue) = (c.checked(a.rows, b.columns()), epilogue.checked(a.rows, b.columns()));
+        // SAFETY: the operands were checked.
+        unsafe { long_sums::multiply(executor, self.cpu, a, (&b.view(0), b.columns()), output, &epilogue) }
+    }
+
+    /// Computes several products of `a`, whose weights were packed by this kernel.
+    pub fn multiply_siblings<'a>(
+        self,
+        executor: &Executor,
+        a: Matrix,
+        siblings: impl IntoIterator<Item = Sibling<'a, PackedMatrix>>,
+    ) {
+        a.check([]);
+        let family = Family::checked(self.cpu, [a.rows, a.columns], siblings);
+        // SAFETY: `a` was checked.
+        unsafe { family.multiply(executor, &a, true, &|weights, body| body(&weights.view(0))) }
     }
 
     /// Computes `c = epilogue(a·b)` for each index of `batch`, which may be empty for a single product.
@@ -127,30 +150,8 @@ impl Gemm {
     }
 }
 
-/// Multiplies by any right-hand side of `columns` columns.
-///
-/// # Safety
-/// `right` must have been checked or packed for `cpu`, and have that many columns.
-pub(crate) unsafe fn multiply_by(
-    executor: &Executor,
-    cpu: Cpu,
-    a: Matrix,
-    right: &(dyn RightOperand + Sync),
-    columns: usize,
-    c: RowsMut,
-    epilogue: &Epilogue,
-) {
-    assert_eq!(a.columns, right.depth(), "the inner dimensions differ");
-    a.check([]);
-    let (output, epilogue) = (c.checked(a.rows, columns), epilogue.checked(a.rows, columns));
-    if long_sums::are_cut(&a, columns) {
-        // SAFETY: the operands were checked.
-        return unsafe { long_sums::multiply(executor, cpu, a, (right, columns), output, &epilogue) };
+impl PackedWeights for PackedMatrix {
+    fn extent(&self) -> (Cpu, usize, usize) {
+        (self.cpu, self.rows(), self.columns())
     }
-    let work = Work { batches: 1, rows: a.rows, columns, depth: a.columns, prepacked: right.is_packed() };
-    work.divide(executor, "gemm", cpu, &|_, rows, columns| {
-        let (output, epilogue) = (output.from(rows.start, 0), Some(epilogue.from(rows.start, 0)));
-        // SAFETY: the operands were checked, and blocks are disjoint.
-        unsafe { Block { cpu, right, columns, output, epilogue }.multiply(&a, rows) }
-    });
 }

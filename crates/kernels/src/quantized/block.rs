@@ -15,15 +15,15 @@ use super::block_tile::{
     Activations, Layout, dequantize_panel, multiply_panel, multiply_row, prescale_row, quantize_row,
     tile_rows,
 };
-use crate::blocking::{balanced_block, blocks};
+use crate::blocking::{balanced_block, blocks, shared_grain};
 use crate::cpu::Cpu;
-use crate::epilogue::{CheckedEpilogue, Epilogue};
+use crate::epilogue::Epilogue;
 use crate::family::{Members, kernel, probe_values};
-use crate::gemm::driver::{RightOperand, Work};
-use crate::gemm::multiply_by;
+use crate::gemm::driver::RightOperand;
 use crate::gemm::operands::{Format, Panels, Stream};
+use crate::gemm::siblings::{Family, PackedWeights, Sibling};
 use crate::scratch::Scratch;
-use crate::view::{Grid, Matrix, Rows, RowsMut, volume};
+use crate::view::{Grid, Matrix, RowsMut, volume};
 
 kernel! {
     /// Products of `f32` activations with 4- or 8-bit block-quantised weights.
@@ -70,7 +70,14 @@ pub struct PackedBlocks {
     columns: usize,
 }
 
-type PanelProduct<'a> = &'a (dyn Fn(Range<usize>, *const f32, Grid, Grid) + Sync);
+/// Writes the sums of some rows and a panel. Its last argument is that part of the output.
+type PanelProduct<'a> = &'a (dyn Fn(&Layout, Range<usize>, *const f32, Grid, Grid) + Sync);
+
+impl PackedWeights for PackedBlocks {
+    fn extent(&self) -> (Cpu, usize, usize) {
+        (self.cpu, self.layout.depth, self.columns)
+    }
+}
 
 impl PackedBlocks {
     /// The memory that they take.
@@ -78,35 +85,31 @@ impl PackedBlocks {
         self.buffer.len()
     }
 
-    /// Applies the epilogue to the sums that `multiply` writes for some rows and a panel.
-    /// Its last argument is that part of the output.
-    ///
-    /// # Safety
-    /// The output and the epilogue must be valid for `rows` rows of all the columns, and `cpu` be what these were
-    /// packed for.
-    unsafe fn by_panels(
-        &self,
-        cpu: Cpu,
+    /// Applies the epilogues to the sums that `multiply` writes, for some rows of all the products.
+    fn by_panels(
+        family: &Family<Self>,
         executor: &Executor,
-        rows: usize,
-        output: Grid,
-        epilogue: &CheckedEpilogue,
+        rows: Range<usize>,
+        depth: usize,
         multiply: PanelProduct,
     ) {
-        let width = cpu.panel_width();
-        let work =
-            Work { batches: 1, rows, columns: self.columns, depth: self.layout.depth / 2, prepacked: false };
-        work.divide(executor, "block gemm", cpu, &|_, rows, columns| {
-            let memory = Scratch::new(rows.len() * width);
-            let sums = Grid::new(memory.ptr(), width);
-            for columns in blocks(columns, width) {
-                let (epilogue, output) =
-                    (epilogue.from(rows.start, columns.start), output.from(rows.start, columns.start));
-                multiply(rows.clone(), self.panel(columns.start), sums, output);
-                // SAFETY: the output was checked, and blocks are disjoint.
-                unsafe { epilogue.apply(cpu, sums, output, rows.len(), columns.len()) };
-            }
-        });
+        family.divide(
+            executor,
+            "block gemm",
+            rows,
+            (depth / 2, false),
+            &|weights, rows, columns, output, epilogue| {
+                let (cpu, width) = (weights.cpu, weights.cpu.panel_width());
+                let memory = Scratch::new(rows.len() * width);
+                let sums = Grid::new(memory.ptr(), width);
+                for columns in blocks(columns, width) {
+                    let (epilogue, output) = (epilogue.from(0, columns.start), output.from(0, columns.start));
+                    multiply(&weights.layout, rows.clone(), weights.panel(columns.start), sums, output);
+                    // SAFETY: the family was checked, and blocks are disjoint.
+                    unsafe { epilogue.apply(cpu, sums, output, rows.len(), columns.len()) };
+                }
+            },
+        );
     }
 
     fn panel(&self, column: usize) -> *const f32 {
@@ -207,72 +210,106 @@ impl BlockGemm {
         Ok(PackedBlocks { cpu: self.cpu, buffer, layout, columns })
     }
 
-    /// Computes `c = epilogue(a·b)` in `f32`.
-    pub fn multiply(self, executor: &Executor, a: Matrix, b: &PackedBlocks, c: RowsMut, epilogue: &Epilogue) {
-        assert_eq!(b.cpu, self.cpu, "the weights were packed for another kernel");
-        let (cpu, layout) = (self.cpu, &b.layout);
-        if a.rows * layout.planes > FEW_ROWS {
-            // SAFETY: `b` was packed for this kernel.
-            return unsafe { multiply_by(executor, cpu, a, b, b.columns, c, epilogue) };
-        }
-        assert_eq!(a.columns, layout.depth, "the inner dimensions differ");
+    /// Checks products whose weights must have blocks of one size, and gives the first one's layout.
+    #[track_caller]
+    fn checked<'a>(
+        self,
+        sizes: [usize; 2],
+        siblings: impl IntoIterator<Item = Sibling<'a, PackedBlocks>>,
+    ) -> Option<(Family<'a, PackedBlocks>, Layout)> {
+        let mut first = None;
+        let check = |sibling: &Sibling<PackedBlocks>| {
+            for weights in [sibling.weights].into_iter().chain(sibling.gate.map(|gate| gate.0)) {
+                assert_eq!(
+                    first.get_or_insert(weights.layout).block,
+                    weights.layout.block,
+                    "the blocks differ in size"
+                );
+            }
+        };
+        let family = Family::checked(self.cpu, sizes, siblings.into_iter().inspect(check));
+        Some((family, first?))
+    }
+
+    /// Computes products of `a` in `f32`.
+    pub fn multiply<'a>(
+        self,
+        executor: &Executor,
+        a: Matrix,
+        siblings: impl IntoIterator<Item = Sibling<'a, PackedBlocks>>,
+    ) {
         a.check([]);
-        let (output, epilogue) = (c.checked(a.rows, b.columns), epilogue.checked(a.rows, b.columns));
+        let (cpu, Some((family, layout))) = (self.cpu, self.checked([a.rows, a.columns], siblings)) else {
+            return;
+        };
+        if a.rows * layout.planes > FEW_ROWS {
+            // SAFETY: `a` was checked.
+            return unsafe { family.multiply(executor, &a, false, &|weights, body| body(weights)) };
+        }
         let len = layout.blocks() * (layout.block + 1);
         let memory = Scratch::filled(a.rows * len, 0f32);
         let prescaled = Grid::new(memory.ptr(), len);
         for row in 0..a.rows {
             // SAFETY: this is the row's own room.
             let to = unsafe { std::slice::from_raw_parts_mut(prescaled.at(row, 0), len) };
-            prescale_row(layout, |depth| a.data[row * a.row_stride + depth * a.column_stride], to);
+            prescale_row(&layout, |depth| a.data[row * a.row_stride + depth * a.column_stride], to);
         }
-        // SAFETY: the output was checked. The rows were just written, and `sums` has room for them.
-        unsafe {
-            b.by_panels(cpu, executor, a.rows, output, &epilogue, &|rows, panel, sums, _| {
-                rows.enumerate().for_each(|(index, row)| {
-                    multiply_row(cpu, layout, prescaled.at(row, 0), panel, sums.at(index, 0))
-                })
-            })
-        }
+        PackedBlocks::by_panels(
+            &family,
+            executor,
+            0..a.rows,
+            layout.depth,
+            &|layout, rows, panel, sums, _| {
+                for (index, row) in rows.enumerate() {
+                    // SAFETY: the row was just written for blocks of this size, and `sums` has room for it.
+                    unsafe { multiply_row(cpu, layout, prescaled.at(row, 0), panel, sums.at(index, 0)) }
+                }
+            },
+        )
     }
 
-    /// Like [`Self::multiply`], but first rounds each block of the `rows` rows of `a` to 8 bits, with a
-    /// scale of its own. This is several times faster, and less accurate.
-    pub fn multiply_rounded(
+    /// Like [`Self::multiply`], but first rounds each block of each row of `a` to 8 bits, with a scale of its own.
+    /// This is several times faster, and less accurate. The rows must be contiguous.
+    pub fn multiply_rounded<'a>(
         self,
         executor: &Executor,
-        rows: usize,
-        a: Rows,
-        b: &PackedBlocks,
-        c: RowsMut,
-        epilogue: &Epilogue,
+        a: Matrix,
+        siblings: impl IntoIterator<Item = Sibling<'a, PackedBlocks>>,
     ) {
-        assert_eq!(b.cpu, self.cpu, "the weights were packed for another kernel");
-        let (cpu, layout) = (self.cpu, &b.layout);
-        let (a, output, epilogue) =
-            (a.checked(rows, layout.depth), c.checked(rows, b.columns), epilogue.checked(rows, b.columns));
-        let words = layout.activation_words();
+        assert!(a.column_stride == 1, "the rows are not contiguous");
+        a.check([]);
+        let (cpu, Some((family, layout))) = (self.cpu, self.checked([a.rows, a.columns], siblings)) else {
+            return;
+        };
+        let (rows, words, a) = (a.rows, layout.activation_words(), Grid::new(a.data.as_ptr(), a.row_stride));
         for band in blocks(
             0..rows,
             balanced_block(rows, ACTIVATION_BYTES / (4 * words).max(1), tile_rows(cpu.lanes())),
         ) {
             let memory = Scratch::<f32>::new(band.len() * words);
             let rounded = Grid::new(memory.ptr(), words);
-            executor.parallel_for("round", band.len(), self.cpu.element_grain(2 * layout.depth), |rows| {
+            let grain = shared_grain(executor, band.len(), cpu.element_grain(2 * layout.depth));
+            executor.parallel_for("round", band.len(), grain, |rows| {
                 // SAFETY: `a` was checked, and each row has its own room.
                 rows.for_each(|row| unsafe {
-                    quantize_row(cpu, layout, a.at(band.start + row, 0), rounded.at(row, 0))
+                    quantize_row(cpu, &layout, a.at(band.start + row, 0), rounded.at(row, 0))
                 })
             });
-            let (output, epilogue) = (output.from(band.start, 0), &epilogue.from(band.start, 0));
-            // SAFETY: the output was checked. The rows were just written, and `sums` has room for them.
-            unsafe {
-                b.by_panels(cpu, executor, band.len(), output, epilogue, &|rows, panel, sums, output| {
-                    let activations =
-                        Activations { rows: rounded.from(rows.start, 0), count: rows.len(), output };
-                    multiply_panel(cpu, layout, &activations, panel, sums.ptr)
-                })
-            }
+            PackedBlocks::by_panels(
+                &family,
+                executor,
+                band.clone(),
+                layout.depth,
+                &|layout, rows, panel, sums, output| {
+                    let activations = Activations {
+                        rows: rounded.from(rows.start - band.start, 0),
+                        count: rows.len(),
+                        output,
+                    };
+                    // SAFETY: the rows were just written for blocks of this size, and `sums` has room for them.
+                    unsafe { multiply_panel(cpu, layout, &activations, panel, sums.ptr) }
+                },
+            )
         }
     }
 
@@ -283,24 +320,13 @@ impl BlockGemm {
         let weights =
             BlockWeights { depth: 64, columns: 37, bits: 4, block: 32, codes: &codes, scales, zero_points };
         if let Ok(b) = self.pack(Executor::serial(), &weights) {
-            let ((exact, rounded), epilogue) = (output.split_at_mut(5 * 37), &Epilogue::default());
-            self.multiply(
-                Executor::serial(),
-                Matrix::new(&values, 5, 64),
-                &b,
-                RowsMut::new(exact, 37),
-                epilogue,
-            );
-            let single = RowsMut::new(&mut rounded[5 * 37..], 37);
-            self.multiply(Executor::serial(), Matrix::new(&values, 1, 64), &b, single, epilogue);
-            self.multiply_rounded(
-                Executor::serial(),
-                5,
-                Rows::new(&values, 64),
-                &b,
-                RowsMut::new(rounded, 37),
-                epilogue,
-            );
+            let ((exact, rest), serial) = (output.split_at_mut(5 * 37), Executor::serial());
+            let ((rounded, single), a) = (rest.split_at_mut(5 * 37), Matrix::new(&values, 5, 64));
+            let [exact, rounded, single] = [exact, rounded, single]
+                .map(|c| [Sibling::new(&b, RowsMut::new(c, 37), Epilogue::default())]);
+            self.multiply(serial, a, exact);
+            self.multiply(serial, Matrix { rows: 1, ..a }, single);
+            self.multiply_rounded(serial, a, rounded);
         }
         output
     }

@@ -93,6 +93,35 @@ fn long_sums_of_few_outputs_are_cut_into_parts() {
 }
 
 #[test]
+fn siblings_give_the_bits_of_separate_products() {
+    let (random, depth, widths) = (&mut Random(17), 45, [19, 300, 300, 64]);
+    for (kernel, rows) in Gemm::supported().flat_map(|kernel| [(kernel, 1), (kernel, 50)]) {
+        let (a, serial) = (random.values(rows * depth), Executor::serial());
+        let a = Matrix::new(&a, rows, depth);
+        let weights = widths.map(|width| {
+            kernel.pack(serial, Matrix::new(&random.values(depth * width), depth, width)).unwrap()
+        });
+        let silu = Epilogue { activation: Unary::Silu, ..Epilogue::default() };
+        let alone = |index: usize, epilogue: &Epilogue| {
+            let mut c = vec![GAP; rows * widths[index]];
+            kernel.multiply_packed(serial, a, &weights[index], RowsMut::new(&mut c, widths[index]), epilogue);
+            c
+        };
+        let gated = alone(2, &Epilogue { gate: Some(Rows::new(&alone(1, &silu), 300)), ..silu });
+        let together = on_any_threads(kernel, |kernel, executor| {
+            let mut outputs = [0, 2, 3].map(|index| vec![GAP; rows * widths[index]]);
+            let siblings = [0, 2, 3].into_iter().zip(&mut outputs).map(|(index, c)| crate::Sibling {
+                gate: (index == 2).then_some((&weights[1], silu)),
+                ..crate::Sibling::new(&weights[index], RowsMut::new(c, widths[index]), silu)
+            });
+            kernel.multiply_siblings(executor, a, siblings);
+            outputs.concat()
+        });
+        assert_eq!(together, [alone(0, &silu), gated, alone(3, &silu)].concat());
+    }
+}
+
+#[test]
 fn batches_broadcast() {
     let (random, [m, n, k]) = (&mut Random(2), [7, 19, 5]);
     let (a, b, epilogue) =

@@ -232,12 +232,10 @@ fn block_products_match_those_of_dequantised_weights() {
         for kernel in BlockGemm::supported() {
             let output = on_any_threads(kernel, |kernel, executor| {
                 let (b, mut c) = (kernel.pack(executor, &source).unwrap(), vec![GAP; expected.len()]);
-                let to = RowsMut::new(&mut c, n + 1);
+                let product = [crate::Sibling::new(&b, RowsMut::new(&mut c, n + 1), epilogue.borrow())];
                 match rounded {
-                    true => {
-                        kernel.multiply_rounded(executor, m, Rows::new(&a, k), &b, to, &epilogue.borrow())
-                    }
-                    false => kernel.multiply(executor, Matrix::new(&a, m, k), &b, to, &epilogue.borrow()),
+                    true => kernel.multiply_rounded(executor, Matrix::new(&a, m, k), product),
+                    false => kernel.multiply(executor, Matrix::new(&a, m, k), product),
                 }
                 c
             });
@@ -261,14 +259,8 @@ fn rounded_activations_keep_nan_and_zero() {
     (a[35], a[70]) = (f32::NAN, f32::INFINITY);
     for kernel in BlockGemm::supported() {
         let (b, mut c) = (kernel.pack(Executor::serial(), &weights).unwrap(), [GAP; 3]);
-        kernel.multiply_rounded(
-            Executor::serial(),
-            3,
-            Rows::new(&a, 32),
-            &b,
-            RowsMut::new(&mut c, 1),
-            &Epilogue::default(),
-        );
+        let product = crate::Sibling::new(&b, RowsMut::new(&mut c, 1), Epilogue::default());
+        kernel.multiply_rounded(Executor::serial(), Matrix::new(&a, 3, 32), [product]);
         assert!(c[0] == 0.0 && c[1].is_nan() && c[2].is_nan(), "{c:?}");
     }
 }

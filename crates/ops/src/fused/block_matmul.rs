@@ -2,7 +2,7 @@
 
 use sardonyx_cpu::Executor;
 use sardonyx_ir::model::Node;
-use sardonyx_kernels::{BlockGemm, BlockWeights, BlockZeroPoints, Matrix, PackedBlocks, Rows, RowsMut};
+use sardonyx_kernels::{BlockGemm, BlockWeights, BlockZeroPoints, Matrix, PackedBlocks, RowsMut, Sibling};
 
 use super::epilogue::{Epilogue, FIRST_OWN_INPUT, ProductInputs};
 use crate::support::prelude::*;
@@ -133,10 +133,25 @@ impl BlockMatMul {
         epilogue: &sardonyx_kernels::Epilogue,
     ) {
         let BlockFormat { depth, columns, .. } = self.format;
-        let (rows, c) = (output.len() / columns, RowsMut::new(output, columns));
-        match self.rounds {
-            true => gemm.multiply_rounded(executor, rows, Rows::new(a, depth), b, c, epilogue),
-            false => gemm.multiply(executor, Matrix::new(a, rows, depth), b, c, epilogue),
+        let a = Matrix::new(a, output.len() / columns, depth);
+        self.multiply_siblings(
+            (gemm, executor),
+            a,
+            [Sibling::new(b, RowsMut::new(output, columns), *epilogue)],
+        );
+    }
+
+    /// Computes several products of `a`, as precisely as this one is to be.
+    pub(super) fn multiply_siblings<'a>(
+        &self,
+        (gemm, executor): (BlockGemm, &Executor),
+        a: Matrix,
+        siblings: impl IntoIterator<Item = Sibling<'a, PackedBlocks>>,
+    ) {
+        if self.rounds {
+            gemm.multiply_rounded(executor, a, siblings)
+        } else {
+            gemm.multiply(executor, a, siblings)
         }
     }
 }

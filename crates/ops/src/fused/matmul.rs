@@ -24,7 +24,7 @@ fn split<T>(shape: &[T], transposed: bool) -> Option<(&[T], &T, &T)> {
 }
 
 /// The first matrix of a tensor.
-fn matrix<'a, T: Element>(tensor: TensorView<'a>, transposed: bool) -> Result<Matrix<'a, T>> {
+pub(super) fn matrix<'a, T: Element>(tensor: TensorView<'a>, transposed: bool) -> Result<Matrix<'a, T>> {
     let (_, &rows, &columns) =
         split(tensor.shape(), false).ok_or_else(|| error!(Internal, "a factor is no matrix"))?;
     let matrix = Matrix::new(tensor.as_slice()?, rows, columns);

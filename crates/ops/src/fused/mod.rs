@@ -21,6 +21,7 @@ mod product;
 mod real_tokens;
 mod rotary;
 mod separable;
+pub mod siblings;
 mod unfold;
 
 pub use append::{Append, AppendInputs};
@@ -43,4 +44,5 @@ pub use product::{epilogue_of, integer_result_of, with_epilogue, with_integer_re
 pub use real_tokens::{Need, RealTokens, RealTokensInputs};
 pub use rotary::{Rotary, RotaryInputs};
 pub use separable::{Separable, SeparableInputs};
+pub use siblings::MatMuls;
 pub use unfold::Unfold;

@@ -6,7 +6,7 @@
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Inputs, Name, NameMap, NameSet, ShapedGraph, ShapedNode};
-use sardonyx_ops::fused::{Attention, AttentionInputs, MatMul, Need, epilogue_of};
+use sardonyx_ops::fused::{Attention, AttentionInputs, MatMul, MatMuls, Need, epilogue_of};
 use sardonyx_ops::standard::elementwise::Where;
 use sardonyx_ops::standard::movement::Expand;
 use sardonyx_tensor::DType;
@@ -88,7 +88,7 @@ impl Region {
         let members =
             || graph.nodes.iter().filter(|node| node.results().any(|name| region.nodes.contains_key(name)));
         let pays = members().any(|node| node.op::<Attention>().is_some())
-            && members().any(|node| epilogue_of(node).is_some());
+            && members().any(|node| epilogue_of(node).is_some() || node.op::<MatMuls>().is_some());
         (pays && region.evidence.len() <= MOST_EVIDENCE).then_some(region)
     }
 }

@@ -96,16 +96,17 @@ impl Limits {
             scores.iter().enumerate().filter(|&(_, &score)| self.score.is_none_or(|least| score > least));
         let mut candidates =
             BinaryHeap::from(try_collect(passes.map(|(at, &score)| (rank(score), Reverse(at))))?);
-        let (mut picked, mut extents) = (Vec::new(), Vec::new());
+        let lefts = candidates.iter().map(|&(_, Reverse(at))| self.extent(boxes[at])[0][0]);
+        let (mut picked, mut strips) = (Vec::new(), Strips::spanning(lefts, self.most.min(candidates.len())));
         let mut cancel_check = CancelCheck::default();
         while picked.len() < self.most
             && cancel_check.allows(8 * picked.len())
             && let Some((_, Reverse(at))) = candidates.pop()
         {
             let extent = self.extent(boxes[at]);
-            if !extents.iter().any(|other| overlap(&extent, other) > self.overlap) {
+            if !strips.near(&extent).any(|other| overlap(&extent, other) > self.overlap) {
                 try_push(&mut picked, at)?;
-                try_push(&mut extents, extent)?;
+                strips.add(extent)?;
             }
         }
         Ok(picked)
@@ -114,6 +115,44 @@ impl Limits {
     fn extent(&self, [a, b, c, d]: [f32; 4]) -> Extent {
         [(a, c), (b, d)]
             .map(|(x, y)| if self.centred { [x - y / 2.0, x + y / 2.0] } else { [x.min(y), x.max(y)] })
+    }
+}
+
+/// The picked boxes, sorted into strips by where they start on the first axis, so that a box is compared only with
+/// those near it. Detectors move each class's boxes far from the others', and suppress thousands at once.
+struct Strips {
+    origin: f32,
+    strips_per_unit: f32,
+    /// The ends between which a strip's boxes lie on that axis, and the boxes.
+    strips: Vec<([f32; 2], Vec<Extent>)>,
+}
+
+impl Strips {
+    /// For up to `count` boxes that start at some of `starts`.
+    fn spanning(starts: impl Iterator<Item = f32>, count: usize) -> Self {
+        let strips = if count < 256 { 1 } else { count.isqrt() };
+        let none = [f32::INFINITY, f32::NEG_INFINITY];
+        let [low, high] =
+            starts.filter(|_| strips > 1).fold(none, |[low, high], x| [low.min(x), high.max(x)]);
+        Self {
+            origin: low,
+            strips_per_unit: strips as f32 / (high - low),
+            strips: vec![(none, Vec::new()); strips],
+        }
+    }
+
+    fn add(&mut self, extent: Extent) -> Result<(), TensorError> {
+        let index =
+            (((extent[0][0] - self.origin) * self.strips_per_unit) as usize).min(self.strips.len() - 1);
+        let ([low, high], boxes) = &mut self.strips[index];
+        (*low, *high) = (low.min(extent[0][0]), high.max(extent[0][1]));
+        Ok(try_push(boxes, extent)?)
+    }
+
+    /// The boxes that may overlap `extent`.
+    fn near(&self, &[[start, end], _]: &Extent) -> impl Iterator<Item = &Extent> {
+        let strips = self.strips.iter().filter(move |([low, high], _)| *low < end && start < *high);
+        strips.flat_map(|(_, boxes)| boxes)
     }
 }
 
