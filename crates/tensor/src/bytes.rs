@@ -32,7 +32,6 @@ impl Bytes {
     /// `front` followed by `back`. The result has room to spare, so that when it is the `owner` of the next
     /// call's `front`, only that call's `back` is copied.
     pub(crate) fn joined(owner: Option<&Self>, front: &[u8], back: &[u8]) -> Result<Self, OutOfMemory> {
-        const LEAST_CAPACITY: usize = 1 << 20;
         if let Some(Self { owner, range }) = owner
             && let Owner::Growing(memory) = &owner.0
             && memory.append(range.end, back)
@@ -40,9 +39,22 @@ impl Bytes {
             return Ok(Self { owner: owner.clone(), range: range.start..range.end + back.len() });
         }
         let len = front.len() + back.len();
-        let memory = Growing::with_capacity(len.saturating_mul(2).max(LEAST_CAPACITY))?;
-        assert!(memory.append(0, front) && memory.append(front.len(), back), "new memory has room");
-        Ok(Self::whole(len, Owner::Growing(memory)))
+        Self::gathered(len, [front, back])
+    }
+
+    /// `pieces`, which have `len` bytes in all, one after another in memory that has room to spare.
+    pub(crate) fn gathered<'a>(
+        len: usize,
+        pieces: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Result<Self, OutOfMemory> {
+        Ok(Self::whole(len, Owner::Growing(Growing::of(len, pieces)?)))
+    }
+
+    /// These bytes for writing, if they can grow and nothing else shares their memory. What follows them there is
+    /// given up, so that they grow in place again.
+    pub(crate) fn reclaim(&mut self) -> Option<&mut [u8]> {
+        let Owner::Growing(memory) = &mut Arc::get_mut(&mut self.owner)?.0 else { return None };
+        Some(memory.rewind(self.range.clone()))
     }
 
     /// Shares the bytes of `owner`, which is dropped with the last clone.
@@ -106,7 +118,7 @@ impl Deref for Bytes {
             Owner::Buffer(buffer) => &buffer.as_bytes()[range],
             Owner::File(map) => &map[range],
             Owner::Foreign(owner) => &(**owner).as_ref()[range],
-            // SAFETY: `joined` makes a range only of what it has written, and `slice` only narrows one.
+            // SAFETY: `joined` and `gathered` make a range only of what they wrote, and `slice` only narrows one.
             Owner::Growing(memory) => unsafe { memory.written(range) },
         }
     }

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::{OutOfMemory, Pages};
 
+const LEAST_CAPACITY: usize = 1 << 20;
+
 pub(crate) struct Growing {
     pages: Pages,
     start: NonNull<u8>,
-    /// The end of what has been claimed for writing. It never falls, so no byte is written twice.
+    /// The end of what has been claimed for writing. It never falls while the memory is shared.
     claimed: AtomicUsize,
 }
 
@@ -19,9 +21,25 @@ unsafe impl Send for Growing {}
 unsafe impl Sync for Growing {}
 
 impl Growing {
-    pub fn with_capacity(bytes: usize) -> Result<Self, OutOfMemory> {
-        let mut pages = Pages::new(bytes)?;
-        Ok(Self { start: NonNull::from(pages.as_mut_bytes()).cast(), pages, claimed: AtomicUsize::new(0) })
+    /// Memory that holds `pieces`, which have `len` bytes in all, and has room for as much again.
+    pub fn of<'a>(len: usize, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Self, OutOfMemory> {
+        let mut pages = Pages::new(len.saturating_mul(2).max(LEAST_CAPACITY))?;
+        let (mut end, bytes) = (0, pages.as_mut_bytes());
+        for piece in pieces {
+            bytes[end..][..piece.len()].copy_from_slice(piece);
+            end += piece.len();
+        }
+        assert_eq!(end, len, "the pieces have another length");
+        Ok(Self { start: NonNull::from(bytes).cast(), pages, claimed: AtomicUsize::new(len) })
+    }
+
+    /// Makes the written part end with `range`, and gives that for writing.
+    pub fn rewind(&mut self, range: Range<usize>) -> &mut [u8] {
+        let claimed = self.claimed.get_mut();
+        assert!(range.start <= range.end && range.end <= *claimed, "the range has not been written");
+        *claimed = range.end;
+        // SAFETY: the range is within the pages, and the exclusive borrow rules out any other reference to them.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start).as_ptr(), range.len()) }
     }
 
     /// Writes `bytes` at `end`, if they fit and that is where the written part ends.
@@ -36,7 +54,7 @@ impl Growing {
     }
 
     /// # Safety
-    /// Calls of [`append`](Self::append) that have returned must have written all of `range`.
+    /// All of `range` must have been written, by [`of`](Self::of) or by calls of [`append`](Self::append) that have returned.
     pub unsafe fn written(&self, range: Range<usize>) -> &[u8] {
         // SAFETY: by the caller's contract these bytes are in the pages and will not change.
         unsafe { std::slice::from_raw_parts(self.start.add(range.start).as_ptr(), range.len()) }

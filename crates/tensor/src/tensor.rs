@@ -1,5 +1,7 @@
 //! Owned tensors.
 
+mod editing;
+
 use std::sync::Arc;
 
 use smallvec::SmallVec;
