@@ -6,7 +6,7 @@ use sardonyx_ir::{
 use sardonyx_tensor::{Budget, TensorBuf, TensorViewMut, Value, ValueRef};
 
 use crate::frame::{Frame, Spare};
-use crate::plan::{BodyPlan, Step, Store};
+use crate::plan::{BodyPlan, Slot, Step, Store};
 use crate::run::{Resources, recycle};
 use crate::values::Values;
 
@@ -42,10 +42,18 @@ pub(crate) fn call_kernel(
 ) -> Result<()> {
     let Values { plan, sizes, .. } = values;
     let slots = || step.outputs.iter().map(|slot| slot.map(|slot| plan.slots[slot]));
+    let first_route = slots().next().flatten().and_then(|slot| values.route(step, slot));
+    let overwritten = step.overwritten.or(first_route.and_then(|route| route.overwritten));
+    let mut views: Vec<ValueRef<'_>> = recycle(std::mem::take(&mut spare.inputs));
+    values.get_all(&step.inputs, &mut views)?;
+    overwritten.into_iter().for_each(|position| views[position] = ValueRef::None);
+
     spare.buffers.clear();
     for slot in slots() {
-        let layout =
-            slot.filter(|slot| matches!(plan.stores[slot.store], Store::Heap)).and_then(|slot| slot.layout);
+        let needs_buffer = |slot: &Slot| {
+            matches!(plan.stores[slot.store], Store::Heap) && values.route(step, *slot).is_none()
+        };
+        let layout = slot.filter(needs_buffer).and_then(|slot| slot.layout);
         let buffer = layout
             .map(|(dtype, shape)| TensorBuf::from_pool(resources.pool, dtype, sizes.shape(plan, shape)));
         spare.buffers.push(buffer.transpose()?);
@@ -55,9 +63,13 @@ pub(crate) fn call_kernel(
         outputs.push(match (slot, slot.and_then(|slot| slot.layout), buffer) {
             (_, _, Some(buffer)) => Output::Shaped(buffer.view_mut()),
             (Some(slot), Some(layout @ (dtype, shape)), None) => {
-                let memory = values.memory(slot.store, sizes.bytes(layout))?;
-                // SAFETY: the step is under way, so its extent is reserved. Each output has a store of its own, so this is the only
-                // reference to these bytes until the kernel returns.
+                let memory = match values.routes.get(slot.store) {
+                    Some(Some(route)) => route.memory(),
+                    _ => values.memory(slot.store, sizes.bytes(layout))?,
+                };
+                // SAFETY: the step is under way, so its extent is reserved. Each output has a store of its own, and a route
+                // overlaps no other and no input that is passed to this step or a later one. So this is the only reference
+                // to these bytes that is used until the kernel returns.
                 let bytes = unsafe { &mut *memory };
                 Output::Shaped(TensorViewMut::from_bytes(dtype, sizes.shape(plan, shape), bytes)?)
             }
@@ -65,15 +77,12 @@ pub(crate) fn call_kernel(
             (None, ..) => Output::Absent,
         });
     }
-    let mut views: Vec<ValueRef<'_>> = recycle(std::mem::take(&mut spare.inputs));
-    values.get_all(&step.inputs, &mut views)?;
 
     let (inputs, captures) = views.split_at(step.node.inputs.len());
     let (params, executor, pool) =
         (&sizes.params[step.params.clone()], resources.executor, Some(resources.pool));
     let mut bodies = Subplans { step, plans, frames, captures, params, resources };
-    let mut io =
-        Io { inputs, outputs, params, overwritten: step.overwritten, executor, bodies: &mut bodies, pool };
+    let mut io = Io { inputs, outputs, params, overwritten, executor, bodies: &mut bodies, pool };
     io.call(kernel, step.node.outputs.len(), &mut spare.results)?;
     (spare.outputs, spare.inputs) = (recycle(io.outputs), recycle(views));
     for (result, buffer) in

@@ -5,6 +5,7 @@ use sardonyx_ir::{Output, Result, error};
 use sardonyx_tensor::{DType, OutOfMemory, TensorBuf, Value, ValueRef, element_count};
 
 use crate::arena::Base;
+use crate::delivery::{Route, Uses};
 use crate::guard::broken_requirement;
 use crate::layout::{Layout, Place};
 use crate::plan::{Plan, Segment, ShapeId, Store};
@@ -18,6 +19,10 @@ pub struct Frame {
     pub(crate) bases: Vec<Base>,
     /// What each heap store holds.
     pub(crate) heap: Vec<Value>,
+    /// For each store, the caller's memory that it may be written into; empty in a run without any.
+    pub(crate) routes: Vec<Option<Route>>,
+    /// Worked out for the first run that has such memory.
+    pub(crate) uses: Option<Uses>,
     pub(crate) bodies: Vec<Option<Frame>>,
     pub(crate) spare: Spare,
 }
@@ -74,6 +79,8 @@ impl Frame {
             sizes,
             bases: vec![Base::default(); schedule.segments.len()],
             heap: vec![Value::None; plan.stores.len()],
+            routes: Vec::new(),
+            uses: None,
             bodies: (0..plan.body_count).map(|_| None).collect(),
             spare: Spare::default(),
         }

@@ -9,6 +9,7 @@
 
 mod arena;
 mod call;
+mod delivery;
 mod forecast;
 mod frame;
 mod guard;
@@ -23,6 +24,7 @@ mod schedule;
 mod values;
 
 pub use arena::Arena;
+pub use delivery::Delivery;
 pub use forecast::{Usage, byte_formula};
 pub use frame::Frame;
 pub use observer::{Observer, StepRecord};

@@ -44,7 +44,7 @@ pub(crate) fn assign_lifetimes(plan: &mut Plan) {
 }
 
 /// The last step that needs each store.
-fn last_uses(plan: &Plan) -> Vec<usize> {
+pub(crate) fn last_uses(plan: &Plan) -> Vec<usize> {
     let mut last_use = vec![0; plan.stores.len()];
     for segment in &plan.schedule.segments {
         for binding in &segment.bindings {

@@ -7,6 +7,7 @@ use sardonyx_ir::{ActionHandler, ActionKind, Io, Output, Result, bail, check_can
 use sardonyx_tensor::{Budget, BufferPool, Charge, DType, Value, ValueRef};
 
 use crate::call::{call_kernel, run_late};
+use crate::delivery::{Delivery, Uses};
 use crate::observer::{Observer, StepRecord};
 use crate::plan::{Action, Plan, Step, StoreId};
 use crate::values::Values;
@@ -39,9 +40,25 @@ impl Plan {
         inputs: &[ValueRef<'_>],
         resources: &mut Resources<'_>,
     ) -> Result<Option<Vec<Value>>> {
+        self.run_into(frame, inputs, &mut Delivery::default(), resources)
+    }
+
+    /// [`run`](Self::run), with some outputs written into the caller's memory. Those are [`Value::None`] in the
+    /// result. If the run fails, that memory may hold anything.
+    pub fn run_into(
+        &self,
+        frame: &mut Frame,
+        inputs: &[ValueRef<'_>],
+        delivery: &mut Delivery<'_>,
+        resources: &mut Resources<'_>,
+    ) -> Result<Option<Vec<Value>>> {
         assert!(frame.is_for(self), "the frame is another plan's");
+        frame.routes.clear();
+        if !delivery.destinations.is_empty() {
+            delivery.route(self, frame.uses.get_or_insert_with(|| Uses::of(self)), inputs, &mut frame.routes);
+        }
         let mark = resources.arena.mark();
-        let outputs = self.run_segments(frame, inputs, resources);
+        let outputs = self.run_segments(frame, inputs, delivery, resources);
         resources.arena.rewind(mark);
         match outputs {
             Ok(_) => self.outputs.iter().for_each(|&slot| frame.heap[self.slots[slot].store] = Value::None),
@@ -54,6 +71,7 @@ impl Plan {
         &self,
         frame: &mut Frame,
         inputs: &[ValueRef<'_>],
+        delivery: &mut Delivery<'_>,
         resources: &mut Resources<'_>,
     ) -> Result<Option<Vec<Value>>> {
         let mut reserved = Charge::default();
@@ -83,17 +101,12 @@ impl Plan {
                 step.frees.iter().for_each(|&store| frame.heap[store] = Value::None);
             }
         }
-        let values = self.values(frame, inputs);
-        let mut outputs = Vec::with_capacity(self.outputs.len());
-        for &slot in &self.outputs {
-            outputs.push(values.take_output(slot)?);
-        }
-        Ok(Some(outputs))
+        delivery.finish(self.values(frame, inputs)).map(Some)
     }
 
     fn values<'a>(&'a self, frame: &'a Frame, inputs: &'a [ValueRef<'a>]) -> Values<'a> {
         // SAFETY: no step can run while the frame is borrowed, and each caller reads what the steps so far left live.
-        unsafe { Values::new(self, inputs, &frame.sizes, &frame.bases, &frame.heap) }
+        unsafe { Values::new(self, inputs, &frame.sizes, &frame.bases, &frame.heap, &frame.routes) }
     }
 
     fn run_as_action(
@@ -173,10 +186,10 @@ impl Plan {
         inputs: &[ValueRef<'_>],
         resources: &mut Resources<'_>,
     ) -> Result<()> {
-        let Frame { sizes, bases, heap, bodies: frames, spare, .. } = frame;
+        let Frame { sizes, bases, heap, routes, bodies: frames, spare, .. } = frame;
         // SAFETY: a step reads only its inputs and writes only its outputs. All are live, so the layout keeps them
         // apart; an input that is overwritten is not passed. The tests of `lifetimes` check both.
-        let values = unsafe { Values::new(self, inputs, sizes, bases, heap) };
+        let values = unsafe { Values::new(self, inputs, sizes, bases, heap, routes) };
         let result = match action {
             Action::Kernel(kernel, plans) => {
                 call_kernel(kernel, step, values, spare, plans, frames, resources)

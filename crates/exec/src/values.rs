@@ -1,9 +1,10 @@
-//! Finding a value of a run: among the inputs or the constants, in the arena, or on the heap.
+//! Finding a value of a run: among the inputs or the constants, in the arena, on the heap, or in a destination.
 
 use sardonyx_ir::{Origin, Result, bail, error};
 use sardonyx_tensor::{DType, TensorView, Value, ValueRef};
 
 use crate::arena::Base;
+use crate::delivery::Route;
 use crate::frame::Sizes;
 use crate::plan::{Binding, Plan, SlotId, Store, StoreId};
 
@@ -15,11 +16,12 @@ pub(crate) struct Values<'a> {
     pub sizes: &'a Sizes,
     bases: &'a [Base],
     heap: &'a [Value],
+    pub routes: &'a [Option<Route>],
 }
 
 impl<'a> Values<'a> {
     /// # Safety
-    /// `sizes` and `bases` must be those of a run of `plan` that is under way. While `'a` lasts, only values that are
+    /// `sizes`, `bases` and `routes` must be those of a run of `plan` that is under way. While `'a` lasts, only values that are
     /// live may be asked for, and the arena be written only where a store lies that none of those shares.
     pub unsafe fn new(
         plan: &'a Plan,
@@ -27,8 +29,9 @@ impl<'a> Values<'a> {
         sizes: &'a Sizes,
         bases: &'a [Base],
         heap: &'a [Value],
+        routes: &'a [Option<Route>],
     ) -> Self {
-        Self { plan, inputs, sizes, bases, heap }
+        Self { plan, inputs, sizes, bases, heap, routes }
     }
 
     /// The memory of an arena store, whose first `bytes` are asked for.
@@ -58,7 +61,17 @@ impl<'a> Values<'a> {
                 let bytes = unsafe { &*memory };
                 return Ok(TensorView::from_bytes(dtype, self.sizes.shape(self.plan, shape), bytes)?.into());
             }
-            _ => self.heap[slot.store].view(),
+            (_, layout) => match (&self.heap[slot.store], self.routes.get(slot.store), layout) {
+                // A kernel that did not follow its route has left its output on the heap.
+                (Value::None, Some(Some(route)), Some((dtype, shape))) => {
+                    // SAFETY: the run may use its destinations, and only the step that made this value writes this one.
+                    let bytes = unsafe { &*route.memory() };
+                    return Ok(
+                        TensorView::from_bytes(dtype, self.sizes.shape(self.plan, shape), bytes)?.into()
+                    );
+                }
+                (value, ..) => value.view(),
+            },
         };
         match slot.layout {
             Some((_, shape)) => Ok(stored.tensor()?.reshaped(self.sizes.shape(self.plan, shape))?.into()),

@@ -9,6 +9,7 @@
 mod budget;
 mod buffer;
 mod bytes;
+mod destination;
 mod dtype;
 mod element;
 mod error;
@@ -26,6 +27,7 @@ mod view;
 pub use budget::{Budget, Charge};
 pub use buffer::{ALIGNMENT, Buffer};
 pub use bytes::Bytes;
+pub use destination::Destination;
 pub use dtype::DType;
 pub use element::{Element, Item, Text};
 pub use error::{OutOfMemory, TensorError};

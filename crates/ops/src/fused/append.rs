@@ -26,7 +26,8 @@ inputs! {
     }
 }
 
-/// A cache in which each item's new rows follow the kept ones, and zeros follow them.
+/// A cache in which each item's new rows follow the kept ones, and zeros follow them. If it is written over the
+/// old cache, the spare rows stay as they were.
 #[derive(Clone, Copy, Debug)]
 pub struct Append {
     /// Whether the cache and the result have their rows and their batch swapped. If every item then keeps all
@@ -111,6 +112,26 @@ impl Append {
     }
 }
 
+/// Adds the new rows to a `cache` of `[batch, heads, rows, size]`, and touches the old ones only to drop some.
+fn write_in_place(executor: &Executor, new: TensorView, shares: Shares, cache: TensorViewMut) {
+    let (&[_, tokens, heads, size], &[_, _, rows, _]) = (new.shape(), cache.shape()) else { return };
+    let size = size * new.dtype().size();
+    let grain = 65_536 / (tokens * size).max(1);
+    executor.parallel_chunks("append", cache.into_bytes(), rows * size, grain, |first, part| {
+        for (index, own) in (first..).zip(part.chunks_exact_mut(rows * size)) {
+            let (item, head) = (index / heads, index % heads);
+            let [kept, count, dropped] = shares.of(item);
+            if (1..kept).contains(&dropped) {
+                own.copy_within(dropped * size..kept * size, 0);
+            }
+            for token in dropped.saturating_sub(kept)..count {
+                let from = &new.as_bytes()[((item * tokens + token) * heads + head) * size..][..size];
+                own[(kept + token - dropped) * size..][..size].copy_from_slice(from);
+            }
+        }
+    });
+}
+
 impl Internal for Append {
     type Inputs = AppendInputs;
 
@@ -158,6 +179,8 @@ impl Op for Append {
         let (op, rows) = (*self, cx.param(rows));
         if op.rows_first {
             cx.supplies_outputs();
+        } else {
+            cx.may_overwrite(1);
         }
         cx.kernel(move |io| {
             let (new, past, kept, rows) =
@@ -168,6 +191,11 @@ impl Op for Append {
             let past_rows = past.map_or(0, |past| past.shape()[if op.rows_first { 0 } else { 2 }]);
             let (counts, dropped) = (io.read_optional(COUNTS)?, io.read_optional(DROPPED)?);
             let shares = Shares { kept, counts, dropped, tokens };
+            if io.overwritten().is_some() {
+                shares.check(rows, rows)?;
+                write_in_place(io.executor(), new, shares, io.output(0)?);
+                return Ok(());
+            }
             shares.check(past_rows, rows)?;
             if !op.rows_first {
                 op.write(io.executor(), new, past, shares, io.output(0)?);
