@@ -21,7 +21,7 @@ const MARKS: &[(usize, &[u8], &str)] = &[
     (0, b"GGUF", "a GGUF model"),
     (0, b"\x93NUMPY", "a NumPy array"),
     (4, b"TFL3", "a TensorFlow Lite model (convert it to ONNX)"),
-    (4, b"ORTM", "a model in ONNX Runtime's own ORT format (use the file that it was converted from)"),
+    (4, b"TORT", "a LoRA adapter, which holds weights but no graph"),
     (4, b"\0\0\0\0{\"", "a safetensors file, which holds weights but no graph"),
     (257, b"ustar", "a tar archive (unpack it first)"),
 ];

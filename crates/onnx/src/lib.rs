@@ -9,9 +9,11 @@
 #![warn(missing_docs)]
 
 mod data;
+mod denotations;
 mod foreign;
 mod identity;
 mod load;
+mod ort;
 mod read;
 mod save;
 mod schema;
@@ -19,7 +21,10 @@ mod text;
 mod wire;
 mod write;
 
+pub use data::{pack, packed_len, unpack};
+pub use denotations::{axis_denotations, denotation};
 pub use load::{LoadOptions, external_files, from_text, load, load_bytes, read_tensor, verify_external_data};
+pub use ort::read_adapter;
 pub use save::{
     ExternalData, SaveOptions, save, to_bytes, to_bytes_inline, to_text, write_atomically, write_tensor,
 };

@@ -1,5 +1,6 @@
 //! Loading models and tensors.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,17 +9,19 @@ use sardonyx_ir::model::Model;
 use sardonyx_ir::{Error, ErrorKind, Result, bail, error};
 use sardonyx_tensor::{Buffer, Bytes, Tensor, catch_refusal};
 
-use crate::data::{ExternalFiles, stored_tensors};
+use crate::data::{ExternalFiles, relative_location, stored_tensors};
 use crate::identity::file_id;
 use crate::read::Reader;
-use crate::text;
 use crate::wire::{Span, decode_text};
+use crate::{ort, text};
 
 /// How to load a model.
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
     pub(crate) copy: bool,
     pub(crate) follow_any_link: bool,
+    /// The contents of external files that are not on disk, by their locations.
+    pub(crate) in_memory: HashMap<PathBuf, Bytes>,
 }
 
 impl LoadOptions {
@@ -37,6 +40,12 @@ impl LoadOptions {
         Self { follow_any_link, ..self }
     }
 
+    /// Takes the external file that the model calls `location` from `contents`, rather than from its folder.
+    pub fn external_file(mut self, location: &str, contents: impl Into<Bytes>) -> Result<Self> {
+        self.in_memory.insert(relative_location(location)?, contents.into());
+        Ok(self)
+    }
+
     /// Loads the model at `path`; see [`load`].
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
@@ -45,6 +54,9 @@ impl LoadOptions {
             if text::is_text_file(path) {
                 let encoded = catch_refusal(|| text::encode(&decode_text(&bytes)))?;
                 return parse(&encoded, Reader::new(ExternalFiles::beside(path, self), None));
+            }
+            if let Some(encoded) = catch_refusal(|| ort::encode(&bytes))? {
+                return parse(&encoded, Reader::default());
             }
             let mapped = (!self.copy && path.is_file()).then(|| File::open(path).ok()).flatten();
             let id = before.filter(|_| before == file_id(path));
@@ -55,13 +67,15 @@ impl LoadOptions {
 
     /// Loads a model from memory; see [`load_bytes`].
     pub fn load_bytes(&self, bytes: Bytes, base_dir: Option<&Path>) -> Result<Model> {
+        let bytes = catch_refusal(|| ort::encode(&bytes))?.unwrap_or(bytes);
         parse(&bytes, Reader::new(ExternalFiles::in_folder(base_dir, self), None))
     }
 }
 
 /// Maps the model at `path`. No weight is read and no external file is opened until it is asked for.
 ///
-/// A file whose name ends in `.onnxtxt` or `.onnxtext` is read as [text](from_text).
+/// A file whose name ends in `.onnxtxt` or `.onnxtext` is read as [text](from_text). One in ONNX Runtime's `.ort`
+/// format is converted in memory.
 pub fn load(path: impl AsRef<Path>) -> Result<Model> {
     LoadOptions::default().load(path)
 }

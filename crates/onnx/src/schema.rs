@@ -39,13 +39,13 @@ messages! {
         EXTERNAL_DATA = 13, DATA_LOCATION = 14, METADATA_PROPS = 16,
     }
     sparse_tensor { VALUES = 1, INDICES = 2, DIMS = 3 }
-    type_proto { TENSOR = 1, SEQUENCE = 4, MAP = 5, OPAQUE = 7, SPARSE_TENSOR = 8, OPTIONAL = 9 }
+    type_proto { TENSOR = 1, SEQUENCE = 4, MAP = 5, DENOTATION = 6, OPAQUE = 7, SPARSE_TENSOR = 8, OPTIONAL = 9 }
     tensor_type { ELEM_TYPE = 1, SHAPE = 2 }
     container_type { ELEM_TYPE = 1 }
     map_type { KEY_TYPE = 1, VALUE_TYPE = 2 }
     opaque_type { DOMAIN = 1, NAME = 2 }
     shape { DIM = 1 }
-    dimension { DIM_VALUE = 1, DIM_PARAM = 2 }
+    dimension { DIM_VALUE = 1, DIM_PARAM = 2, DENOTATION = 3 }
 }
 
 /// The `data_location` of a tensor whose bytes are in another file.

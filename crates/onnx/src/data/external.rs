@@ -24,6 +24,7 @@ pub struct ExternalFiles {
     files: Lock<HashMap<PathBuf, Arc<ExternalFile>>>,
 }
 
+#[derive(Default)]
 struct ExternalFile {
     path: PathBuf,
     folders: Vec<PathBuf>,
@@ -108,10 +109,18 @@ impl ExternalFiles {
             "it needs {length} bytes, but its external data has {given}"
         );
         let mut files = self.files.lock();
-        let file = self.folders.first().map(|folder| {
-            files.entry(location.clone()).or_insert_with(|| Arc::new(self.find(folder, &location))).clone()
-        });
+        if !files.contains_key(&location) {
+            let found = self.given(&location).or_else(|| Some(self.find(self.folders.first()?, &location)));
+            files.extend(found.map(|file| (location.clone(), Arc::new(file))));
+        }
+        let file = files.get(&location).cloned();
         Ok(Reference { location, file, offset: number("offset")?, length })
+    }
+
+    /// The file at `location`, if the caller has given its contents.
+    fn given(&self, location: &Path) -> Option<ExternalFile> {
+        let contents = Lock::new(Some(self.options.in_memory.get(location)?.clone()));
+        Some(ExternalFile { path: location.to_owned(), contents, ..ExternalFile::default() })
     }
 
     fn find(&self, preferred: &Path, location: &Path) -> ExternalFile {

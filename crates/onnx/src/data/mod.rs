@@ -6,7 +6,7 @@ mod sparse;
 mod typed;
 
 pub use external::{ExternalFiles, Reference, relative_location};
-pub use packing::packed_len;
+pub use packing::{pack, packed_len, unpack};
 use sardonyx_ir::model::{Attribute, AttributeValue, Graph, Model, Node};
 use sardonyx_ir::{Constant, Error, Name, Result, Source};
 use sardonyx_tensor::{Bytes, DType, Shape, Tensor};

@@ -43,6 +43,7 @@ fn unpack_groups<const BITS: usize, const BYTES: usize, const COUNT: usize>(
     rest.copy_from_slice(&group(last)[..rest.len()]);
 }
 
+/// A tensor's elements as `raw_data`. They are shared unless they are narrower than a byte.
 pub fn pack(tensor: Tensor) -> Result<Bytes> {
     let bits = tensor.dtype().bits();
     if bits.is_multiple_of(8) {
