@@ -36,6 +36,8 @@ pub mod attributes {
     pub use sardonyx_ir::{Attr, Signedness, TypeKind, Uniqued, Uniquer};
 }
 pub mod ops;
+#[doc(hidden)]
+pub mod ort;
 pub mod profile;
 mod session;
 pub mod shapes;

@@ -71,7 +71,8 @@ impl Inputs {
         Ok(overrides.into_iter().map(|(position, _)| position).collect())
     }
 
-    /// An error about the first two axes that share a declared name but not a size.
+    /// An error about the first two axes that share a declared name but not a size. An empty axis contradicts
+    /// nothing: a cache has one on its first step, whatever its exporter called that axis.
     pub fn contradicted_name(&self, values: &[ValueRef<'_>]) -> Option<Error> {
         let mut first: HashMap<&Name, (&Name, usize)> = HashMap::new();
         for (input, value) in self.declared[..self.required].iter().zip(values) {
@@ -79,7 +80,7 @@ impl Inputs {
                 continue;
             };
             for (dim, &size) in declared.shape.iter().flatten().zip(tensor.shape()) {
-                let Some(name) = dim.name() else { continue };
+                let Some(name) = dim.name().filter(|_| size > 0) else { continue };
                 let (other, other_size) = *first.entry(name).or_insert((&input.name, size));
                 if size != other_size {
                     let own = &input.name;

@@ -4,7 +4,7 @@ pub(crate) mod inputs;
 mod options;
 mod outputs;
 pub(crate) mod plans;
-mod run;
+pub(crate) mod run;
 mod run_options;
 mod selection;
 mod state;

@@ -1,11 +1,14 @@
 //! Runs that hand some of their outputs to the next run, as a language model does its cache.
 
+mod carried;
+
 use std::sync::Arc;
 
+use carried::Carried;
 use sardonyx_ir::claims::try_copy;
-use sardonyx_ir::model::{DeclaredDim, Node, TensorType, Type, ValueInfo};
-use sardonyx_ir::{Assume, Evaluator, LATEST_OPSET, Name, Operand, Result, bail, ensure, unknown_name};
-use sardonyx_tensor::{TensorBuf, Value, ValueRef};
+use sardonyx_ir::model::{Node, ValueInfo};
+use sardonyx_ir::{Assume, Evaluator, Name, Operand, Result, ensure, unknown_name};
+use sardonyx_tensor::{Tensor, Value, ValueRef};
 
 use super::contained;
 use super::{Outputs, RunOptions, Session};
@@ -28,74 +31,6 @@ struct Shared {
     output_names: Arc<[Name]>,
 }
 
-#[derive(Debug)]
-struct Carried {
-    input: ValueInfo,
-    /// The name of the stored form.
-    stored: Name,
-    /// The axis that the model appends to, if that is not the first. It is stored swapped with the first.
-    growing_axis: Option<usize>,
-}
-
-fn tensor_type(input: &ValueInfo) -> Option<&TensorType> {
-    if let Some(Type::Tensor(tensor)) = &input.r#type { Some(tensor) } else { None }
-}
-
-fn latest(op_type: &str, from: &Name, to: &Name) -> Node {
-    let mut node = Node::new(op_type, [from], [to]);
-    node.opset = Some(LATEST_OPSET);
-    node
-}
-
-impl Carried {
-    /// A node that turns the model's form of the value into the stored one, or back.
-    fn conversion(&self, from: &Name, to: &Name) -> Node {
-        let Some((axis, shape)) =
-            self.growing_axis.zip(tensor_type(&self.input).and_then(|x| x.shape.as_ref()))
-        else {
-            return latest("Identity", from, to);
-        };
-        let mut perm: Vec<usize> = (0..shape.len()).collect();
-        perm.swap(0, axis);
-        latest("Transpose", from, to).with("perm", perm)
-    }
-
-    fn stored_input(&self) -> ValueInfo {
-        let mut declared = self.input.r#type.clone();
-        if let (Some(Type::Tensor(TensorType { shape: Some(shape), .. })), Some(axis)) =
-            (&mut declared, self.growing_axis)
-        {
-            shape.swap(0, axis);
-        }
-        ValueInfo::new(&self.stored, declared)
-    }
-
-    /// Zeros, with each open size as the `given` inputs have it, or else empty.
-    fn initial_value(&self, session: &Session, given: &[(&str, ValueRef<'_>)]) -> Result<Value> {
-        let stored = self.stored_input();
-        let Some(TensorType { dtype: Some(dtype), shape: Some(dims) }) = tensor_type(&stored) else {
-            bail!(
-                InvalidInput,
-                "input `{}` has no declared shape to start from, so it must be set",
-                self.input.name
-            )
-        };
-        let given_size = |dim: &DeclaredDim| {
-            given.iter().find_map(|(name, value)| {
-                let axes = tensor_type(session.input(name).ok()?)?.shape.as_ref()?;
-                let axis = axes.iter().position(|other| other == dim && dim.name().is_some())?;
-                value.tensor().ok()?.shape().get(axis).copied()
-            })
-        };
-        let size = |(axis, dim): (usize, &DeclaredDim)| match dim {
-            DeclaredDim::Size(size @ 0..) => *size as usize,
-            _ if axis == 0 && self.growing_axis.is_some() => 0,
-            _ => given_size(dim).unwrap_or(0),
-        };
-        Ok(TensorBuf::zeros(*dtype, &dims.iter().enumerate().map(size).collect::<Vec<_>>())?.into())
-    }
-}
-
 impl Session {
     /// Starts a series of runs in which each `(output, input)` pair hands that output to that input of the
     /// next run. Where the model appends to the input, as to a key/value cache, a run copies none of it.
@@ -107,17 +42,17 @@ impl Session {
         let shaped =
             sardonyx_passes::prune(self.plans.infer(self.inputs(), Assume::Typical(Default::default()))?);
         let (graph, mut stored_outputs) = (&mut model.graph, Vec::new());
-        for (output, input) in pairs {
+        let pairs = Vec::from_iter(pairs);
+        let is_given = |own: &&ValueInfo| pairs.iter().all(|(_, input)| own.name != *input);
+        let given = Vec::from_iter(self.inputs().iter().filter(is_given));
+        for &(output, input) in &pairs {
             let (output, input) =
                 (&self.output_names[self.output_index(output)?], self.input(input)?.clone());
             let is_free = self.inputs().contains(&input) && graph.inputs.contains(&input);
             ensure!(is_free, InvalidInput, "input `{}` has a default, or is carried twice", input.name);
-            let [stored, marked, result] =
-                ["carried", "marked", "next"].map(|role| Name::from(format!("{}·{role}", input.name)));
-            // A value that grows along its first axis is stored as it is.
-            let growing_axis =
-                sardonyx_passes::growing_axis(&shaped, &input.name, output).filter(|&axis| axis > 0);
-            let one = Carried { growing_axis, input, stored };
+            let [marked, result] =
+                ["marked", "next"].map(|role| Name::from(format!("{}·{role}", input.name)));
+            let one = Carried::new(input, output, &shaped, &given);
             graph.inputs.retain(|other| other.name != one.input.name);
             graph.outputs.retain(|other| other.name != *output);
             graph.inputs.push(one.stored_input());
@@ -138,7 +73,7 @@ impl Session {
 
 impl State {
     /// Runs on the inputs that are not carried, and gives the outputs that are not. A carried value that has
-    /// not been [set](Self::set) starts as zeros, empty along any axis that `inputs` do not determine.
+    /// not been [set](Self::set) starts as zeros, empty along any axis that neither the model nor `inputs` determine.
     ///
     /// A run that fails leaves the state as it was.
     pub fn run<'a>(
@@ -158,14 +93,20 @@ impl State {
         let given: Vec<(&str, ValueRef<'_>)> =
             inputs.into_iter().map(|(name, value)| (name, value.into())).collect();
         let current = carried.iter().zip(&self.values).map(|(one, value)| match value {
-            Value::None => one.initial_value(session, &given),
+            Value::None => one.initial_value(&given),
             value => Ok(value.clone()),
         });
         let current: Vec<Value> = current.collect::<Result<_>>()?;
         let own = carried.iter().zip(&current).map(|(one, value)| (one.stored.as_str(), value.view()));
-        let mut values = session.run_with(given.iter().copied().chain(own), options)?.into_values();
-        self.values = values.split_off(output_names.len());
-        Ok(Outputs { names: output_names.clone(), values })
+        let stored = &session.output_names[output_names.len()..];
+        let selection =
+            options.outputs.as_ref().map(|names| options.clone().outputs(names.iter().chain(stored)));
+        let outputs =
+            session.run_with(given.iter().copied().chain(own), selection.as_ref().unwrap_or(options))?;
+        let (names, mut values) =
+            (options.outputs.as_ref().unwrap_or(output_names).clone(), outputs.into_values());
+        self.values = values.split_off(names.len());
+        Ok(Outputs { names, values })
     }
 
     fn position(&self, input: &str) -> Result<usize> {
@@ -194,6 +135,35 @@ impl State {
         let position = self.position(input)?;
         self.values[position] = self.converted(position, value.into())?;
         Ok(())
+    }
+
+    /// Goes back to when the caches had `length` rows, as to the end of a prompt that another shares. Nothing is
+    /// copied, and later runs write over the dropped rows unless a clone still has them.
+    ///
+    /// It is an error, and nothing changes, if a cache is shorter, or if the model replaces a carried value rather
+    /// than appending to it or passing it on.
+    pub fn truncate(&mut self, length: usize) -> Result<()> {
+        for (one, value) in self.shared.carried.iter().zip(&self.values) {
+            one.check_length(value, length)?;
+        }
+        self.tensors().filter(|(one, _)| one.grows()).try_for_each(|(_, tensor)| Ok(tensor.truncate(length)?))
+    }
+
+    /// Makes item `i` of the batch go on from what was item `order[i]`, as beam search does after each step. The batch
+    /// is each carried input's first axis; items may be repeated or left out. If the batch keeps its size and no clone
+    /// shares a cache, only the items that change are copied.
+    pub fn reorder(&mut self, order: &[usize]) -> Result<()> {
+        for (one, value) in self.shared.carried.iter().zip(&self.values) {
+            one.check_order(value, order)?;
+        }
+        self.tensors().try_for_each(|(one, tensor)| Ok(tensor.reorder(one.swapped_axis(), order)?))
+    }
+
+    fn tensors(&mut self) -> impl Iterator<Item = (&Carried, &mut Tensor)> {
+        self.shared.carried.iter().zip(&mut self.values).filter_map(|(one, value)| match value {
+            Value::Tensor(tensor) => Some((one, tensor)),
+            _ => None,
+        })
     }
 
     /// Goes back to before the first run.

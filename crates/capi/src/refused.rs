@@ -1,0 +1,68 @@
+//! The functions that are not implemented.
+
+refusals! { api, OrtApi;
+    // Sparse and opaque values.
+    CreateOpaqueValue GetOpaqueValue CreateSparseTensorAsOrtValue FillSparseTensorCoo FillSparseTensorCsr
+    FillSparseTensorBlockSparse CreateSparseTensorWithValuesAsOrtValue UseCooIndices UseCsrIndices
+    UseBlockSparseIndices GetSparseTensorFormat GetSparseTensorValuesTypeAndShape GetSparseTensorValues
+    GetSparseTensorIndicesTypeShape GetSparseTensorIndices
+    // Inspecting graphs, which providers do.
+    ValueInfo_GetValueProducer ValueInfo_GetValueNumConsumers ValueInfo_GetValueConsumers
+    ValueInfo_GetInitializerValue ValueInfo_GetExternalInitializerInfo ValueInfo_IsRequiredGraphInput
+    ValueInfo_IsOptionalGraphInput ValueInfo_IsGraphOutput ValueInfo_IsConstantInitializer
+    ValueInfo_IsFromOuterScope Graph_GetName Graph_GetModelPath Graph_GetOnnxIRVersion
+    Graph_GetNumOperatorSets Graph_GetOperatorSets Graph_GetNumInputs Graph_GetInputs Graph_GetNumOutputs
+    Graph_GetOutputs Graph_GetNumInitializers Graph_GetInitializers Graph_GetNumNodes Graph_GetNodes
+    Graph_GetParentNode Graph_GetGraphView Node_GetId Node_GetName Node_GetOperatorType Node_GetDomain
+    Node_GetSinceVersion Node_GetNumInputs Node_GetInputs Node_GetNumOutputs Node_GetOutputs
+    Node_GetNumImplicitInputs Node_GetImplicitInputs Node_GetNumAttributes Node_GetAttributes
+    Node_GetAttributeByName Node_GetNumSubgraphs Node_GetSubgraphs Node_GetGraph Node_GetEpName
+    ReleaseExternalInitializerInfo ExternalInitializerInfo_GetFilePath ExternalInitializerInfo_GetFileOffset
+    ExternalInitializerInfo_GetByteSize Graph_GetModelMetadata CreateExternalInitializerInfo
+    Session_GetEpGraphAssignmentInfo EpAssignedSubgraph_GetEpName EpAssignedSubgraph_GetNodes
+    EpAssignedNode_GetName EpAssignedNode_GetDomain EpAssignedNode_GetOperatorType
+    // Other providers, their devices and their compiled models.
+    SessionOptionsAppendExecutionProvider_CUDA SessionOptionsAppendExecutionProvider_ROCM
+    SessionOptionsAppendExecutionProvider_OpenVINO SessionOptionsAppendExecutionProvider_TensorRT
+    SetCurrentGpuDeviceId GetCurrentGpuDeviceId SessionOptionsAppendExecutionProvider_TensorRT_V2
+    CreateTensorRTProviderOptions UpdateTensorRTProviderOptions GetTensorRTProviderOptionsAsString
+    ReleaseTensorRTProviderOptions GetExecutionProviderApi SessionOptionsAppendExecutionProvider_CUDA_V2
+    CreateCUDAProviderOptions UpdateCUDAProviderOptions GetCUDAProviderOptionsAsString
+    ReleaseCUDAProviderOptions SessionOptionsAppendExecutionProvider_MIGraphX
+    SessionOptionsAppendExecutionProvider_CANN CreateCANNProviderOptions UpdateCANNProviderOptions
+    GetCANNProviderOptionsAsString ReleaseCANNProviderOptions SessionOptionsAppendExecutionProvider_Dnnl
+    CreateDnnlProviderOptions UpdateDnnlProviderOptions GetDnnlProviderOptionsAsString
+    ReleaseDnnlProviderOptions CreateROCMProviderOptions UpdateROCMProviderOptions
+    GetROCMProviderOptionsAsString ReleaseROCMProviderOptions UpdateTensorRTProviderOptionsWithValue
+    GetTensorRTProviderOptionsByName UpdateCUDAProviderOptionsWithValue GetCUDAProviderOptionsByName
+    SessionOptionsAppendExecutionProvider_OpenVINO_V2 SessionOptionsAppendExecutionProvider_VitisAI
+    RegisterExecutionProviderLibrary UnregisterExecutionProviderLibrary CreateSyncStreamForEpDevice
+    SyncStream_GetHandle ReleaseSyncStream GetModelCompatibilityForEpDevices
+    GetHardwareDeviceEpIncompatibilityDetails DeviceEpIncompatibilityDetails_GetReasonsBitmask
+    DeviceEpIncompatibilityDetails_GetNotes DeviceEpIncompatibilityDetails_GetErrorCode
+    ReleaseDeviceEpIncompatibilityDetails GetCompatibilityInfoFromModel GetCompatibilityInfoFromModelBytes
+    SessionOptionsSetWeightlessSourceModelBuffer SessionOptionsSetEpContextDataReadFunc
+    // What only special builds of ONNX Runtime have.
+    EnableOrtCustomOps GetTrainingApi SetPerSessionThreadPoolCallbacks GetExperimentalFunction
+}
+
+refusals! { editor, OrtModelEditorApi;
+    CreateModelEditorSession CreateModelEditorSessionFromArray ApplyModelToModelEditorSession
+    FinalizeModelEditorSession
+}
+
+refusals! { compiler, OrtCompileApi;
+    ReleaseModelCompilationOptions CreateModelCompilationOptionsFromSessionOptions
+    ModelCompilationOptions_SetInputModelPath ModelCompilationOptions_SetInputModelFromBuffer
+    ModelCompilationOptions_SetOutputModelPath ModelCompilationOptions_SetOutputModelExternalInitializersFile
+    ModelCompilationOptions_SetOutputModelBuffer ModelCompilationOptions_SetEpContextEmbedMode CompileModel
+}
+
+refusals! { packages, OrtModelPackageApi;
+    CreateModelPackageOptionsFromSessionOptions ReleaseModelPackageOptions CreateModelPackageContext
+    ReleaseModelPackageContext ModelPackage_GetSchemaVersion ModelPackage_GetComponentCount
+    ModelPackage_GetComponentNames ModelPackage_GetVariantCount ModelPackage_GetVariantNames
+    ModelPackage_GetVariantEpName ModelPackage_ResolveStringRef SelectComponent
+    ReleaseModelPackageComponentContext ModelPackageComponent_GetSelectedVariantName
+    ModelPackageComponent_GetSelectedVariantFolderPath CreateSession
+}

@@ -1,0 +1,165 @@
+//! One value that a [`State`](super::State) carries: how it is stored, and how it starts.
+
+use sardonyx_dim::Dim;
+use sardonyx_ir::model::{Node, TensorType, Type, ValueInfo};
+use sardonyx_ir::{LATEST_OPSET, Name, Result, ShapedGraph, bail, declared_shape, ensure};
+use sardonyx_tensor::{TensorBuf, Value, ValueRef};
+
+#[derive(Debug)]
+pub(super) struct Carried {
+    pub input: ValueInfo,
+    /// The name of the stored form.
+    pub stored: Name,
+    change: Change,
+    /// The size of each axis before the first run, in the model's order.
+    start: Vec<Start>,
+}
+
+/// What a run does to the value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Change {
+    /// It appends along this axis, which is stored swapped with the first.
+    Appends(usize),
+    /// It passes it on, as a decoder does the keys and values of its encoder.
+    Keeps,
+    Replaces,
+}
+
+#[derive(Debug)]
+enum Start {
+    Size(usize),
+    /// That of this axis of another input.
+    Like(Name, usize),
+}
+
+fn latest(op_type: &str, from: &Name, to: &Name) -> Node {
+    let mut node = Node::new(op_type, [from], [to]);
+    node.opset = Some(LATEST_OPSET);
+    node
+}
+
+/// An input's sizes under all that the model requires, which may fix one that the file leaves open.
+fn sizes(graph: &ShapedGraph, input: &Name) -> Vec<Dim> {
+    let shape = graph.shapes.describe(input).shape().unwrap_or_default();
+    shape.iter().map(|size| graph.shapes.facts().simplify(size)).collect()
+}
+
+impl Carried {
+    /// `input` as `graph` turns it into `output`. The inputs that are not carried are `given`.
+    pub fn new(input: ValueInfo, output: &Name, graph: &ShapedGraph, given: &[&ValueInfo]) -> Self {
+        let passes_on = |node: &Node| {
+            node.op_type == "Identity" && node.inputs.contains(&input.name) && node.outputs.contains(output)
+        };
+        let change = match sardonyx_passes::growing_axis(graph, &input.name, output) {
+            Some(axis) => Change::Appends(axis),
+            None if input.name == *output || graph.nodes.iter().any(|own| passes_on(&own.node)) => {
+                Change::Keeps
+            }
+            None => Change::Replaces,
+        };
+        let like = |size: &Dim| {
+            given.iter().find_map(|other| {
+                let axis = sizes(graph, &other.name).iter().position(|own| own == size)?;
+                Some(Start::Like(other.name.clone(), axis))
+            })
+        };
+        let start = |(axis, size): (usize, &Dim)| match size.as_const() {
+            Some(size) => Start::Size(size as usize),
+            None => like(size).filter(|_| change != Change::Appends(axis)).unwrap_or(Start::Size(0)),
+        };
+        let start = sizes(graph, &input.name).iter().enumerate().map(start).collect();
+        Self { stored: format!("{}·carried", input.name).into(), input, change, start }
+    }
+
+    pub fn grows(&self) -> bool {
+        matches!(self.change, Change::Appends(_))
+    }
+
+    /// The axis that is stored swapped with the first.
+    pub fn swapped_axis(&self) -> usize {
+        match self.change {
+            Change::Appends(axis) if declared_shape(&self.input).is_some() => axis,
+            _ => 0,
+        }
+    }
+
+    fn in_stored_order<T>(&self, axes: &mut [T]) {
+        if self.swapped_axis() > 0 {
+            axes.swap(0, self.swapped_axis());
+        }
+    }
+
+    /// A node that turns the model's form of the value into the stored one, or back.
+    pub fn conversion(&self, from: &Name, to: &Name) -> Node {
+        if self.swapped_axis() == 0 {
+            return latest("Identity", from, to);
+        }
+        let mut perm = Vec::from_iter(0..self.start.len());
+        self.in_stored_order(&mut perm);
+        latest("Transpose", from, to).with("perm", perm)
+    }
+
+    pub fn stored_input(&self) -> ValueInfo {
+        let mut declared = self.input.r#type.clone();
+        if let Some(Type::Tensor(TensorType { shape: Some(shape), .. })) = &mut declared {
+            self.in_stored_order(shape);
+        }
+        ValueInfo::new(&self.stored, declared)
+    }
+
+    /// Zeros, with each open size as the model requires it or the `given` inputs have it, or else empty.
+    pub fn initial_value(&self, given: &[(&str, ValueRef<'_>)]) -> Result<Value> {
+        let Some(Type::Tensor(TensorType { dtype: Some(dtype), shape: Some(_) })) = self.input.r#type else {
+            bail!(
+                InvalidInput,
+                "input `{}` has no declared shape to start from, so it must be set",
+                self.input.name
+            )
+        };
+        let size = |start: &Start| match start {
+            Start::Size(size) => Some(*size),
+            Start::Like(input, axis) => {
+                let (_, value) = given.iter().find(|(name, _)| input == name)?;
+                value.tensor().ok()?.shape().get(*axis).copied()
+            }
+        };
+        let mut shape = Vec::from_iter(self.start.iter().map(|start| size(start).unwrap_or(0)));
+        self.in_stored_order(&mut shape);
+        Ok(TensorBuf::zeros(dtype, &shape)?.into())
+    }
+
+    /// Fails unless the stored `value` can go back to `length` rows.
+    pub fn check_length(&self, value: &Value, length: usize) -> Result<()> {
+        let name = &self.input.name;
+        ensure!(
+            self.change != Change::Replaces,
+            InvalidInput,
+            "input `{name}` cannot be truncated: the model replaces it, rather than appending to it"
+        );
+        let rows = value.tensor().ok().and_then(|tensor| tensor.shape().first().copied()).unwrap_or(0);
+        ensure!(
+            !self.grows() || length <= rows,
+            InvalidInput,
+            "input `{name}` has only {rows} rows, not {length}"
+        );
+        Ok(())
+    }
+
+    /// Fails unless the stored `value` has a batch with every item of `order`.
+    pub fn check_order(&self, value: &Value, order: &[usize]) -> Result<()> {
+        let name = &self.input.name;
+        if matches!(value, Value::None) {
+            bail!(InvalidInput, "input `{name}` has no batch to reorder before the first run");
+        }
+        let items = value.tensor().ok().and_then(|tensor| tensor.shape().get(self.swapped_axis()));
+        let Some(&items) = items.filter(|_| self.change != Change::Appends(0)) else {
+            bail!(InvalidInput, "input `{name}` cannot be reordered: its first axis is no batch")
+        };
+        match order.iter().find(|&&item| item >= items) {
+            Some(item) => {
+                bail!(InvalidInput, "input `{name}` has a batch of {items}, so it has no item {item}")
+            }
+            None => Ok(()),
+        }
+    }
+}
