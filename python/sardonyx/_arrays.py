@@ -1,10 +1,16 @@
 """The conversions that the native module leaves to NumPy."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from sardonyx import _native
+
+ELEMENT_TYPES = {name: (code, spelling) for code, name, spelling in _native.element_types()}
+"""The `TensorProto` code, and the spelling within `tensor(...)`, of each element type."""
 
 
 def numpy_type(name: str) -> np.dtype[Any]:
@@ -24,6 +30,20 @@ def type_name(dtype: Any) -> str:
     if isinstance(dtype, str) and not hasattr(np, dtype):
         return dtype
     return "string" if np.dtype(dtype).kind in "OSUT" else np.dtype(dtype).name
+
+
+@cache
+def element_code(element_type: Any) -> int:
+    """The `TensorProto` code for such a code, or for anything that `type_name` takes."""
+    return element_type if isinstance(element_type, int) else ELEMENT_TYPES[type_name(element_type)][0]
+
+
+def coded_type(element_type: Any) -> np.dtype[Any]:
+    """The NumPy type for anything that `element_code` takes."""
+    for name, (code, _) in ELEMENT_TYPES.items():
+        if code == element_code(element_type):
+            return numpy_type(name)
+    raise ValueError(f"{element_type} is not an element type")
 
 
 def dense_array(value: Any, declared: str | None) -> NDArray[Any]:

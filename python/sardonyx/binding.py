@@ -1,116 +1,30 @@
-"""`OrtValue` and `IOBinding`. Every value is on the CPU, so both only hold NumPy arrays."""
+"""Inputs and outputs that are chosen ahead of a run."""
 
 from __future__ import annotations
 
-import ctypes
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from sardonyx import _native, errors
-from sardonyx._arrays import numpy_type, type_name
+from sardonyx import _native
+from sardonyx._arrays import element_code
+from sardonyx.devices import OrtDevice, check_device
+from sardonyx.values import OrtValue, OrtValueVector
 
-_CODES = {name: (code, spelling) for code, name, spelling in _native.element_types()}
-
-
-def _dtype(element_type: Any) -> np.dtype[Any]:
-    """A NumPy type, from one or from a `TensorProto` code."""
-    names = [
-        name for name, (code, _) in _CODES.items() if isinstance(element_type, int) and code == element_type
-    ]
-    return numpy_type(names[0] if names else type_name(element_type))
-
-
-def _check_device(device_type: str) -> None:
-    if device_type != "cpu":
-        raise errors.InvalidArgument(f"Sardonyx has no {device_type} device")
+__all__ = ["IOBinding", "OrtValue", "SessionIOBinding"]
 
 
 def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> NDArray[Any]:
-    dtype = _dtype(element_type)
-    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
-
-
-class OrtValue:
-    """An input or output of a run."""
-
-    def __init__(self, value: Any) -> None:
-        self._value = value
-
-    @classmethod
-    def ortvalue_from_numpy(
-        cls, numpy_obj: NDArray[Any], device_type: str = "cpu", device_id: int = 0
-    ) -> OrtValue:
-        """A value that shares the memory of a contiguous array."""
-        _check_device(device_type)
-        return cls(np.require(numpy_obj, requirements="C"))
-
-    @classmethod
-    def ortvalue_from_numpy_with_onnx_type(cls, data: NDArray[Any], onnx_element_type: int) -> OrtValue:
-        return cls(np.require(data, requirements="C").view(_dtype(onnx_element_type)))
-
-    @classmethod
-    def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
-    ) -> OrtValue:
-        _check_device(device_type)
-        return cls(np.zeros(shape, _dtype(element_type)))
-
-    def numpy(self) -> NDArray[Any]:
-        if not isinstance(self._value, np.ndarray):
-            raise errors.InvalidArgument("the value is not a tensor")
-        return self._value
-
-    def shape(self) -> list[int]:
-        return list(self.numpy().shape)
-
-    def data_type(self) -> str:
-        if self.is_tensor_sequence():
-            return f"seq({OrtValue(self._value[0]).data_type()})" if self._value else "seq()"
-        return f"tensor({_CODES[type_name(self.numpy().dtype)][1]})"
-
-    def element_type(self) -> int:
-        return _CODES[type_name(self.numpy().dtype)][0]
-
-    def data_ptr(self) -> int:
-        return self.numpy().ctypes.data
-
-    def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
-
-    def device_name(self) -> str:
-        return "cpu"
-
-    def has_value(self) -> bool:
-        return self._value is not None
-
-    def is_tensor(self) -> bool:
-        return isinstance(self._value, np.ndarray)
-
-    def is_tensor_sequence(self) -> bool:
-        return isinstance(self._value, list)
-
-    def is_sparse_tensor(self) -> bool:
-        return False
-
-    def update_inplace(self, data: NDArray[Any] | OrtValue) -> None:
-        source, target = np.asarray(data), self.numpy()
-        if (source.dtype, source.shape) != (target.dtype, target.shape):
-            raise errors.InvalidArgument(
-                f"{source.dtype}{source.shape} does not fit {target.dtype}{target.shape}"
-            )
-        target[...] = source
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+    return _native.array_at(address, element_code(element_type), shape, address)
 
 
 class IOBinding:
-    """Inputs and outputs chosen ahead of `InferenceSession.run_with_iobinding`."""
+    """Inputs and outputs chosen ahead of `InferenceSession.run_with_iobinding`.
+
+    Kernels write straight into a bound output. It may be the memory of an input, as when a cache's `present`
+    is bound to its `past`.
+    """
 
     def __init__(self, session: object = None) -> None:
         self._inputs: dict[str, Any] = {}
@@ -134,7 +48,7 @@ class IOBinding:
         buffer_ptr: int,
     ) -> None:
         """Binds memory by its address. It must stay valid while it is bound."""
-        _check_device(device_type)
+        check_device(device_type)
         self._inputs[name] = _array_at(buffer_ptr, element_type, shape)
 
     def bind_output(
@@ -147,7 +61,7 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         """Asks for an output, in the memory at `buffer_ptr` if that is given."""
-        _check_device(device_type)
+        check_device(device_type)
         if buffer_ptr is None:
             self._targets[name] = None
         elif element_type is None or shape is None:
@@ -160,6 +74,9 @@ class IOBinding:
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self._results)
+
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self._results)
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [result.numpy().copy() if result.is_tensor() else result._value for result in self._results]
@@ -177,9 +94,37 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """There is nothing to wait for."""
 
-    def _deliver(self, outputs: Sequence[Any]) -> None:
+    def _run(self, session: _native.Session, options: _native._RunOptions | None) -> None:
+        # The memory of the last results can then serve this run.
         self._results = []
-        for target, output in zip(self._targets.values(), outputs, strict=True):
-            if target is not None:
+        targets = list(self._targets.values())
+        outputs = session.run(
+            list(self._targets), self._inputs, options, [own and own._value for own in targets]
+        )
+        for target, output in zip(targets, outputs, strict=True):
+            # Strings, for one, cannot be written in place.
+            if target is not None and output is not None:
                 target.update_inplace(output)
             self._results.append(target or OrtValue(output))
+
+
+class SessionIOBinding:
+    """The native class that `onnxruntime` wraps in `IOBinding`. Its methods take a device as one argument."""
+
+    def __init__(self, session: object = None) -> None:
+        self._binding = IOBinding(session)
+
+    def bind_input(self, name: str, array_or_device: Any, *memory: Any) -> None:
+        if memory:
+            self._binding.bind_input(name, "cpu", 0, *memory)
+        else:
+            self._binding.bind_cpu_input(name, array_or_device)
+
+    def bind_output(self, name: str, device: OrtDevice, *memory: Any) -> None:
+        self._binding.bind_output(name, "cpu", 0, *memory)
+
+    def get_outputs(self) -> OrtValueVector:
+        return self._binding.get_outputs_as_ortvaluevector()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_binding"), name)

@@ -21,6 +21,10 @@ class InvalidProtobuf(SardonyxError):
     """The file is damaged, or is no ONNX model."""
 
 
+class ModelLoadCanceled(Fail):
+    """`SessionOptions.set_load_cancellation_flag` ended the load."""
+
+
 class NoSuchFile(SardonyxError):
     """The model, or a file of its weights, does not exist."""
 
@@ -34,7 +38,11 @@ class RuntimeException(SardonyxError):
 
 
 class EngineError(SardonyxError):
-    """Never raised: programs written for ONNX Runtime name it, as they do the next four."""
+    """Never raised: programs written for ONNX Runtime name it, as they do the next six."""
+
+
+class DeviceReset(SardonyxError):
+    """Never raised."""
 
 
 class EPFail(SardonyxError):
@@ -42,6 +50,10 @@ class EPFail(SardonyxError):
 
 
 class ModelLoaded(SardonyxError):
+    """Never raised."""
+
+
+class ModelRequiresCompilation(SardonyxError):
     """Never raised."""
 
 

@@ -1,9 +1,9 @@
 """Runs that hand some of their outputs to the next run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sardonyx import _native
+from sardonyx import _native, errors
 from sardonyx.options import RunOptions
 
 
@@ -21,7 +21,7 @@ class State:
 
         A run that fails leaves the state as it was.
         """
-        return self._state.run(dict(input_feed), run_options._limits() if run_options else None)
+        return self._state.run(dict(input_feed), run_options._resolved() if run_options else None)
 
     def __getitem__(self, name: str) -> Any:
         """A copy of what the next run will give a carried input; `None` before the first run."""
@@ -29,6 +29,25 @@ class State:
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._state.set(name, value)
+
+    def truncate(self, length: int) -> None:
+        """Goes back to when the caches had `length` rows. Nothing is copied.
+
+        It is an error, and nothing changes, if a cache is shorter or the model replaces a carried value.
+        """
+        if length < 0:
+            raise errors.InvalidArgument(f"a cache cannot have {length} rows")
+        self._state.truncate(length)
+
+    def reorder(self, order: Iterable[int]) -> None:
+        """Makes item `i` of the batch go on from what was item `order[i]`, as beam search does.
+
+        Items may be repeated or left out. If the batch keeps its size, only those that change are copied.
+        """
+        items = list(order)
+        if any(item < 0 for item in items):
+            raise errors.InvalidArgument(f"a batch has no item {min(items)}")
+        self._state.reorder(items)
 
     def reset(self) -> None:
         """Goes back to before the first run."""

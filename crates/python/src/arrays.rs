@@ -9,9 +9,9 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyString};
 use sardonyx::{DType, Tensor, TensorError, TensorView};
-use sardonyx_tensor::{Buffer, Shape, byte_count, try_claim};
+use sardonyx_tensor::{Buffer, Destination, Shape, byte_count, try_claim};
 
-use crate::errors::{collect, raise};
+use crate::errors::{collect, invalid, raise};
 
 /// An output up to this size is copied into an array of NumPy's own, which is quicker than lending it.
 const COPIED_BYTES: usize = 1024;
@@ -70,6 +70,16 @@ impl<'py> LentArray<'py> {
         };
         TensorView::from_bytes(self.dtype, &self.shape, bytes)
     }
+
+    /// The array as the place for an output, unless it is read-only.
+    pub fn destination(&self) -> Option<Destination<'_>> {
+        // SAFETY: the array is live, and its memory is as for `view`, whose views a destination may overlap.
+        unsafe {
+            let is_writable =
+                (*npyffi::_PyArray_GET_ITEM_DATA(self.array.as_array_ptr())).flags & NPY_ARRAY_WRITEABLE != 0;
+            Destination::new(self.dtype, &self.shape, data_of(&self.array)).ok().filter(|_| is_writable)
+        }
+    }
 }
 
 /// Owns the memory of an array that was an output.
@@ -118,6 +128,44 @@ unsafe fn new_array<'py>(
     }
 }
 
+/// [`new_array`], which keeps `owner` alive.
+///
+/// # Safety
+/// `data` must hold the array's bytes for as long as `owner` lives.
+unsafe fn owned_array<'py>(
+    dtype: DType,
+    shape: &[usize],
+    data: *mut u8,
+    owner: Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = owner.py();
+    // SAFETY: the array is given a reference to the owner before anything else can see it.
+    unsafe {
+        let array = new_array(py, dtype, shape, data)?;
+        let status = PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), owner.into_ptr());
+        if status == 0 { Ok(array) } else { Err(PyErr::fetch(py)) }
+    }
+}
+
+/// An array over the memory at `address`, which must stay valid while `owner` lives or the array is used.
+#[pyfunction]
+pub fn array_at<'py>(
+    address: usize,
+    code: i64,
+    shape: Vec<usize>,
+    owner: Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let dtype = DType::from_code(code).filter(|dtype| dtype.bits() >= 8);
+    let dtype = dtype.ok_or_else(|| invalid(format!("memory cannot be bound as elements of type {code}")))?;
+    match (byte_count(dtype, &shape).map_err(raise)?, address) {
+        // SAFETY: NumPy allocates an empty array itself.
+        (0, _) => unsafe { new_array(owner.py(), dtype, &shape, ptr::null_mut()) },
+        (_, 0) => Err(invalid(format!("the address of a tensor of {dtype}{shape:?} is 0"))),
+        // SAFETY: as in ONNX Runtime, whoever binds an address answers for it.
+        _ => unsafe { owned_array(dtype, &shape, ptr::with_exposed_provenance_mut(address), owner) },
+    }
+}
+
 /// A writable array that shares nothing with any other.
 pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     let (dtype, shape) = (tensor.dtype(), Shape::from(tensor.shape()));
@@ -131,13 +179,8 @@ pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
         Ok(mut buffer) => {
             let data = buffer.as_mut_bytes().as_mut_ptr();
             let owner = Bound::new(py, Memory(buffer))?;
-            // SAFETY: moving the buffer does not move its bytes, and the array is given a reference to
-            // their owner before anything else can see it.
-            return unsafe {
-                let array = new_array(py, dtype, &shape, data)?;
-                let status = PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), owner.into_ptr());
-                if status == 0 { Ok(array) } else { Err(PyErr::fetch(py)) }
-            };
+            // SAFETY: moving the buffer does not move its bytes.
+            return unsafe { owned_array(dtype, &shape, data, owner.into_any()) };
         }
         Err(shared) => shared,
     };

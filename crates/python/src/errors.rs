@@ -1,6 +1,7 @@
 //! Raising Sardonyx's errors as the classes of `sardonyx.errors`.
 
 use pyo3::{PyErr, PyResult, import_exception};
+use sardonyx::ort::Code;
 use sardonyx::{Error, ErrorKind};
 use sardonyx_tensor::try_push;
 
@@ -8,6 +9,7 @@ import_exception!(sardonyx.errors, Fail);
 import_exception!(sardonyx.errors, InvalidArgument);
 import_exception!(sardonyx.errors, InvalidGraph);
 import_exception!(sardonyx.errors, InvalidProtobuf);
+import_exception!(sardonyx.errors, ModelLoadCanceled);
 import_exception!(sardonyx.errors, NoSuchFile);
 import_exception!(sardonyx.errors, NotImplemented);
 import_exception!(sardonyx.errors, RuntimeException);
@@ -15,14 +17,15 @@ import_exception!(sardonyx.errors, RuntimeException);
 pub fn raise(error: impl Into<Error>) -> PyErr {
     let error = error.into();
     let message = error.to_string();
-    match error.kind() {
-        ErrorKind::NotFound => NoSuchFile::new_err(message),
-        ErrorKind::Format => InvalidProtobuf::new_err(message),
-        ErrorKind::InvalidModel => InvalidGraph::new_err(message),
-        ErrorKind::Unsupported => NotImplemented::new_err(message),
-        ErrorKind::InvalidInput => InvalidArgument::new_err(message),
-        ErrorKind::Internal => RuntimeException::new_err(message),
-        _ => Fail::new_err(message),
+    match Code::from(&error) {
+        Code::Fail => Fail::new_err(message),
+        Code::InvalidArgument => InvalidArgument::new_err(message),
+        Code::InvalidGraph => InvalidGraph::new_err(message),
+        Code::InvalidProtobuf => InvalidProtobuf::new_err(message),
+        Code::ModelLoadCanceled => ModelLoadCanceled::new_err(message),
+        Code::NoSuchFile => NoSuchFile::new_err(message),
+        Code::NotImplemented => NotImplemented::new_err(message),
+        Code::RuntimeException => RuntimeException::new_err(message),
     }
 }
 

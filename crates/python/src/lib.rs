@@ -7,6 +7,7 @@ mod dims;
 mod errors;
 mod limits;
 mod operators;
+mod options;
 mod profile;
 mod session;
 mod shapes;
@@ -43,6 +44,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_module(module.py(), "sardonyx._shapes", shapes::register)?;
     add_module(module.py(), "sardonyx._tools", tools::register)?;
     module.add_function(wrap_pyfunction!(declarations::element_types, module)?)?;
+    module.add_function(wrap_pyfunction!(arrays::array_at, module)?)?;
+    options::register(module)?;
     module.add_class::<limits::Cancel>()?;
     module.add_class::<state::State>()?;
     module.add_class::<context::Context>()?;

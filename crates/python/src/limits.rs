@@ -28,10 +28,6 @@ impl Cancel {
     }
 }
 
-/// A run's flag, timeout in seconds and memory limit.
-#[derive(Default, FromPyObject)]
-pub struct Limits<'py>(pub Option<PyRef<'py, Cancel>>, pub Option<f64>, pub Option<usize>);
-
 /// Runs Python's signal handlers from within other work, and keeps the exception that one raises.
 #[derive(Default)]
 struct Signals {

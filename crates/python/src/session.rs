@@ -7,64 +7,54 @@ use pyo3::exceptions::{PyException, PyMemoryError};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyDict, PyList};
-use sardonyx::{Bytes, Optimization, Outputs, RunOptions, SessionOptions, Value, ValueRef};
+use sardonyx::ort::{self, Request, Source, TraceForm};
+use sardonyx::{Bytes, Outputs, Value, ValueRef};
 
-use crate::context::Context;
+use crate::arrays::LentArray;
 use crate::declarations::{Declaration, declarations};
 use crate::errors::{invalid, raise};
-use crate::limits::{Limits, interruptibly};
+use crate::limits::{Cancel, interruptibly};
+use crate::options::{RunOptions, SessionOptions};
 use crate::values::{Input, to_python};
 
 #[pyclass(frozen, module = "sardonyx._native")]
-pub struct Session(pub sardonyx::Session);
+pub struct Session(pub ort::Session);
 
 #[pymethods]
 impl Session {
     #[new]
-    #[pyo3(signature = (model, *, threads, optimize, strict, copy, timeout, context))]
-    fn new(
-        model: &Bound<'_, PyAny>,
-        threads: usize,
-        optimize: bool,
-        strict: bool,
-        copy: bool,
-        timeout: Option<f64>,
-        context: Option<&Context>,
-    ) -> PyResult<Self> {
-        let optimization = if optimize { Optimization::All } else { Optimization::None };
-        let mut options = SessionOptions::new()
-            .threads(threads)
-            .optimization(optimization)
-            .strict_dim_names(strict)
-            .copy_files(copy);
-        if let Some(context) = context {
-            options = options.context(&context.0);
-        }
-        let session = if let Ok(bytes) = model.cast::<PyBytes>() {
-            let bytes = Bytes::from_owner(PyBackedBytes::from(bytes.clone()));
-            interruptibly(model.py(), None, timeout, |cancel| {
-                options.cancel_loading(cancel).load_bytes(bytes)
-            })
-        } else {
-            let path: PathBuf = model.extract()?;
-            interruptibly(model.py(), None, timeout, |cancel| options.cancel_loading(cancel).load(path))
+    fn new(model: &Bound<'_, PyAny>, options: SessionOptions<'_>, flag: Option<&Cancel>) -> PyResult<Self> {
+        let path: PathBuf;
+        let source = match model.cast::<PyBytes>() {
+            Ok(bytes) => Source::Bytes(Bytes::from_owner(PyBackedBytes::from(bytes.clone()))),
+            Err(_) => {
+                path = model.extract()?;
+                Source::Path(&path)
+            }
         };
-        session.map(Self)
+        let (timeout, options) = (options.timeout, options.resolve()?);
+        let load = |cancel: &sardonyx::Cancel| {
+            ort::Session::new(source, &ort::Options { cancel: Some(cancel.clone()), ..options })
+        };
+        interruptibly(model.py(), flag, timeout, load).map(Self)
     }
 
+    /// Each of `targets` that is an array of numbers has its output written into it, and gives `None`.
+    #[pyo3(signature = (names, feed, options, targets = Vec::new()))]
     fn run<'py>(
         &self,
         names: Option<Vec<PyBackedStr>>,
         feed: &Bound<'py, PyDict>,
-        limits: Option<Limits<'_>>,
+        options: Option<RunOptions<'_>>,
+        targets: Vec<Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyList>> {
-        let py = feed.py();
-        let wanted = names.iter().flatten().map(|name| self.0.output_index(name));
-        let wanted: Vec<usize> = wanted.collect::<Result<_, _>>().map_err(raise)?;
-        let mut values = self.run_on(feed, limits, |inputs, options| self.0.run_with(inputs, options))?;
-        if !wanted.is_empty() {
-            values = wanted.into_iter().map(|index| values[index].clone()).collect::<Vec<Value>>();
-        }
+        let (py, names) = (feed.py(), Vec::from_iter(names.iter().flatten().map(|name| &**name)));
+        let targets = Vec::from_iter(targets.iter().map(LentArray::new));
+        let destinations = Vec::from_iter(targets.iter().map(|array| array.as_ref()?.destination()));
+        let shared = options.as_ref().map(RunOptions::shared);
+        let names = Some(&names[..]).filter(|names| !names.is_empty());
+        let request = Request { names, destinations: &destinations, options: shared.as_ref() };
+        let values = self.run_on(feed, options, |inputs, limits| self.0.serve(inputs, &request, limits))?;
         PyList::new(py, values.into_iter().map(|value| to_python(py, value)).collect::<PyResult<Vec<_>>>()?)
     }
 
@@ -76,8 +66,8 @@ impl Session {
         declarations(self.0.overridable_inputs())
     }
 
-    fn outputs(&self) -> Vec<Declaration> {
-        declarations(self.0.outputs())
+    fn outputs(&self, py: Python<'_>) -> Vec<Declaration> {
+        declarations(py.detach(|| self.0.inferred_outputs()))
     }
 
     /// The fields of `ModelMetadata`.
@@ -96,6 +86,14 @@ impl Session {
         )
     }
 
+    fn profiling_start_ns(&self) -> u64 {
+        self.0.profiling_start_ns()
+    }
+
+    fn end_profiling(&self, as_array: bool) -> PyResult<Option<PathBuf>> {
+        self.0.end_profiling(if as_array { TraceForm::Array } else { TraceForm::Object }).map_err(raise)
+    }
+
     fn release_memory(&self) {
         self.0.release_memory();
     }
@@ -111,8 +109,9 @@ impl Session {
     pub fn run_on(
         &self,
         feed: &Bound<'_, PyDict>,
-        limits: Option<Limits<'_>>,
-        run: impl for<'a> FnOnce(Vec<(&'a str, ValueRef<'a>)>, &RunOptions) -> sardonyx::Result<Outputs> + Send,
+        options: Option<RunOptions<'_>>,
+        run: impl for<'a> FnOnce(Vec<(&'a str, ValueRef<'a>)>, sardonyx::RunOptions) -> sardonyx::Result<Outputs>
+        + Send,
     ) -> PyResult<Vec<Value>> {
         let inputs: Vec<_> = feed
             .iter()
@@ -122,11 +121,10 @@ impl Session {
             .collect::<PyResult<_>>()?;
         let views: Vec<_> =
             inputs.iter().map(|(name, input)| Ok((&**name, input.view()?))).collect::<PyResult<_>>()?;
-        let Limits(cancel, timeout, memory_limit) = limits.unwrap_or_default();
-        let options = memory_limit.into_iter().fold(RunOptions::new(), RunOptions::memory_limit);
-        let outputs = interruptibly(feed.py(), cancel.as_deref(), timeout, |cancel| {
-            run(views, &options.cancel(cancel))
-        });
+        let RunOptions { 0: cancel, 1: timeout, 2: memory_limit, .. } = options.unwrap_or_default();
+        let limits = memory_limit.into_iter().fold(Default::default(), sardonyx::RunOptions::memory_limit);
+        let outputs =
+            interruptibly(feed.py(), cancel.as_deref(), timeout, |cancel| run(views, limits.cancel(cancel)));
         Ok(outputs?.into_values())
     }
 

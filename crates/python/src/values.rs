@@ -60,7 +60,7 @@ impl<'py> Input<'py> {
         if let Self::Owned(value) = self { Ok(value) } else { self.view()?.to_value().map_err(raise) }
     }
 
-    fn into_tensor(self) -> PyResult<Tensor> {
+    pub fn into_tensor(self) -> PyResult<Tensor> {
         self.into_value()?.into_tensor().map_err(raise)
     }
 }

@@ -1,8 +1,11 @@
 //! Reading a model, and changing and saving it as the options ask.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use sardonyx_ir::model::{DeclaredDim, Graph, Initializer, Model, TensorType, Type, ValueInfo};
+use sardonyx_ir::model::{
+    Attribute, DeclaredDim, Graph, Initializer, Model, TensorType, Type, ValueInfo, canonical_domain,
+};
 use sardonyx_ir::{Result, ensure, error, unknown_name};
 use sardonyx_onnx::{ExternalData, LoadOptions, SaveOptions};
 
@@ -40,6 +43,7 @@ impl Options {
         let session = self.read(source).and_then(|mut model| {
             self.fix_sizes(&mut model.graph)?;
             self.replace_initializers(&mut model.graph)?;
+            self.seed.into_iter().for_each(|seed| give_seeds(&mut model.graph, &mut (seed as u16)));
             options.load_model(model)
         });
         let session = session.map_err(|error| match error.kind() {
@@ -168,6 +172,20 @@ impl Options {
         }
         let optimized = crate::tools::optimize(model, &OptimizeOptions::new().context(context))?;
         sardonyx_onnx::save(&optimized.model, path, &options)
+    }
+}
+
+/// Gives each random node that has no seed the `next` one. A seed is a `float`, so these are kept small.
+fn give_seeds(graph: &mut Graph, next: &mut u16) {
+    for node in &mut graph.nodes {
+        let is_random =
+            node.op_type.starts_with("Random") || ["Bernoulli", "Multinomial"].contains(&&*node.op_type);
+        if is_random && canonical_domain(&node.domain).is_empty() && node.attribute("seed").is_none() {
+            node.attributes.push(Attribute::new("seed", f32::from(*next)));
+            *next = next.wrapping_add(1);
+        }
+        let bodies = node.attributes.iter_mut().flat_map(|attribute| attribute.value.graphs_mut());
+        bodies.for_each(|body| give_seeds(Arc::make_mut(body), next));
     }
 }
 

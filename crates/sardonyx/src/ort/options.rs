@@ -36,6 +36,8 @@ pub struct Options {
     pub external_initializers: Vec<(String, Tensor)>,
     /// The contents of external files, by the locations that the model gives.
     pub external_files: Vec<(String, Bytes)>,
+    /// Seeds the random operators that have no seed of their own.
+    pub seed: Option<i64>,
     /// The operators of custom libraries.
     pub custom_operators: Vec<Registration>,
     /// The caller's own context, which then decides where diagnostics go.
