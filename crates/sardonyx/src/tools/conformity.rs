@@ -1,6 +1,6 @@
 //! Departures from the operators' specifications that do not keep a model from running.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use sardonyx_ir::model::{Function, Model, Node, Opset, canonical_domain, domain_name};
@@ -13,7 +13,8 @@ type Version = (u32, &'static str);
 
 /// Every version of an operator that `onnx` or ONNX Runtime publishes. `tests/test_check.py` writes the table.
 fn versions(node: &Node) -> Option<impl Iterator<Item = Version>> {
-    static TABLE: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
+    // Not a hash map, whose memory leak checkers report in programs that load the C library.
+    static TABLE: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
         include_str!("attributes.txt").lines().filter_map(|line| line.split_once(' ')).collect()
     });
     // A row has words such as `1:axis,keepdims 11 13:keepdims`, where a bare opset keeps the attributes.
