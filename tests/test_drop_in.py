@@ -159,3 +159,56 @@ print(ort.capi._pybind_state.Fail.__module__, importlib.util.find_spec("onnxrunt
         [sys.executable, "-m", "sardonyx.alias", tmp_path / "script.py", "absent.onnx"], text=True
     )
     assert printed == "__main__ sardonyx.errors True\nsardonyx.errors onnxruntime\n"
+
+
+def under_the_alias(code, *arguments):
+    program = f"import sys, sardonyx; sardonyx.alias_onnxruntime()\n{code}"
+    return subprocess.check_output([sys.executable, "-c", program, *arguments], text=True)
+
+
+def test_the_real_packages_tools_run_on_sardonyx(tmp_path):
+    printed = under_the_alias(
+        """
+import json, numpy, onnxruntime
+from onnxruntime.quantization import quantize_dynamic
+quantize_dynamic(sys.argv[1], sys.argv[2])
+options = onnxruntime.SessionOptions()
+options.enable_profiling, options.profile_file_prefix = True, sys.argv[2]
+session = onnxruntime.InferenceSession(sys.argv[2], options)
+session.run(None, {"image": numpy.ones((1, 1, 8, 8), "f")})
+print(type(session).__module__, json.load(open(session.end_profiling()))[-1]["name"])
+""",
+        DIGITS,
+        tmp_path / "small.onnx",
+    )
+    assert printed == "sardonyx.session model_run\n"
+
+
+def test_without_the_real_package_the_error_says_what_to_do():
+    # The alias is made anew while the real package is out of sight.
+    printed = under_the_alias("""
+path, sys.path = sys.path, []
+sys.meta_path.pop(0)
+sardonyx.alias_onnxruntime()
+sys.path = path
+from onnxruntime.transformers.io_binding_helper import TypeHelper
+print(TypeHelper.__module__, TypeHelper.ort_type_to_numpy_type("tensor(double)").__name__)
+try:
+    from onnxruntime import quantization
+except ImportError as error:
+    print(error)
+""")
+    assert printed.startswith("sardonyx.capi.io_binding_helper float64\nonnxruntime.quantization is part of")
+    assert "pip install onnxruntime" in printed
+
+
+def test_a_companion_finds_the_c_library_in_the_package():
+    printed = under_the_alias("""
+import ctypes, glob, importlib.util
+importlib.util.find_spec("onnxruntime_companion")
+[library] = glob.glob(importlib.util.find_spec("onnxruntime").submodule_search_locations[0] + "/capi/libonnxruntime*")
+ours = ctypes.CDLL(sardonyx._native.__file__)
+print(ctypes.CDLL(library).OrtGetApiBase() == ours.OrtGetApiBase(), library)
+""")
+    is_ours, library = printed.split()
+    assert is_ours == "True" and not os.path.lexists(library)

@@ -71,7 +71,7 @@ def test_copies_failures_and_resets_leave_other_series_alone():
 @pytest.mark.parametrize("shortfall", [0, 2])
 def test_a_grouped_query_cache_is_carried(shortfall):
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
-        step (float[2, new, 32] q, float[2, new, 16] k, float[2, 2, past, 8] old_keys, float[2, 2, past, 8] old_values,
+        step (float[2, new, 32] q, float[2, new, 16] k, float[2, 2, past, size] old_keys, float[2, 2, past, size] old_values,
               int32[2] last, int32 total) => (float[?, ?, ?] y, float[?, ?, ?, ?] keys, float[?, ?, ?, ?] values)
         { v = Neg(k) y, keys, values = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(q, k, v, old_keys, old_values, last, total) }""")
     plain = session(model)
@@ -84,3 +84,52 @@ def test_a_grouped_query_cache_is_carried(shortfall):
         given |= {"last": np.int32([total - 1, total - 1 - shortfall]), "total": np.array(total, np.int32)}
         y, cache["old_keys"], cache["old_values"] = plain.run(None, given | cache)
         assert_same([*state.run(given), *(state[name] for name in cache)], [y, *cache.values()])
+
+
+CACHES = {"keys": "old_keys", "values": "old_values"}
+
+
+def cached(body):
+    """A state that carries only the caches, and a function that runs it."""
+    state = session(decoder(body)).carry(CACHES)
+    return state, lambda x: state.run({"x": x, "pick": -1, "old_total": np.zeros((len(x), 3, 8), "f")})[0]
+
+
+@pytest.mark.parametrize("body", [WRITTEN_OUT, OPERATOR])
+def test_truncating_goes_back_and_leaves_a_copy_alone(body):
+    (state, run), (_, fresh), x = cached(body), cached(body), normal(2, 3, 6, 8)
+    state.truncate(0)
+    run(x[:, :, :5])
+    twin = state.copy()
+    for length in (4, 2):
+        state.truncate(length)
+        run(x[:, :, 5:])
+    state.truncate(2)
+    fresh(x[:, :, :2])
+    assert_same([run(x[:, :, 4:]), twin["old_keys"]], [fresh(x[:, :, 4:]), x[:, :, :5]])
+    with pytest.raises(sardonyx.errors.InvalidArgument, match="`old_keys` has only 4 rows, not 5"):
+        state.truncate(5)
+
+
+def test_a_value_that_is_replaced_cannot_be_truncated():
+    state = session(decoder(OPERATOR)).carry(PAIRS)
+    state.run(feed(3))
+    with pytest.raises(sardonyx.errors.InvalidArgument, match="`old_total` cannot be truncated"):
+        state.truncate(1)
+    assert state["old_keys"].shape == (2, 3, 3, 8)
+
+
+@pytest.mark.parametrize("order", [[1, 0], [1, 1], [0, 1, 1], [1]])
+def test_reordering_moves_every_carried_value(order):
+    state = session(decoder(WRITTEN_OUT)).carry(PAIRS)
+    state.run(feed(3))
+    expected = state.copy()
+    for name in PAIRS.values():
+        expected[name] = state[name][order]
+    with pytest.raises(sardonyx.errors.InvalidArgument, match="has no item 2"):
+        state.reorder([0, 2])
+    state.reorder(np.array(order))
+    step = {"x": normal(len(order), 3, 1, 8), "pick": -1}
+    assert_same(
+        [*state.run(step), state["old_total"]], [*expected.run(step), expected["old_total"]], rtol=0, atol=0
+    )

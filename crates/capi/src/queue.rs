@@ -8,7 +8,6 @@ use sardonyx::ort::Code;
 use sardonyx_cpu::Lock;
 
 use crate::boundary::{Failure, Result};
-use crate::system;
 
 /// It must not panic.
 type Job = Box<dyn FnOnce() + Send>;
@@ -101,7 +100,7 @@ impl Drop for Queue {
         board.state().is_closed = true;
         board.changed.notify_all();
         // A job may itself release the session. Its thread then ends on its own.
-        for worker in workers.into_iter().filter(|worker| !system::is_current_thread(worker)) {
+        for worker in workers.into_iter().filter(|worker| worker.thread().id() != thread::current().id()) {
             let _ = worker.join();
         }
     }

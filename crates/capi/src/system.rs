@@ -1,10 +1,8 @@
-//! What differs from one operating system to another: paths, the C heap, shared libraries and threads.
+//! What differs from one operating system to another: paths, the C heap and shared libraries.
 
 use std::ffi::{CStr, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::thread::{JoinHandleExt, RawPthread};
 use std::path::{Path, PathBuf};
-use std::thread::JoinHandle;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use sardonyx_tensor::ALIGNMENT;
@@ -46,10 +44,4 @@ pub unsafe fn find_symbol(path: Option<&Path>, symbol: &CStr) -> Result<[*mut c_
         let address = library.get::<*mut c_void>(symbol)?.into_raw();
         Ok([library.into_raw(), address])
     }
-}
-
-/// Whether `thread` is the one that calls this. Rust's own test gives a thread that C made a record that leak checkers report.
-pub fn is_current_thread(thread: &JoinHandle<()>) -> bool {
-    // SAFETY: this only reads the calling thread's id.
-    thread.as_pthread_t() == unsafe { libc::pthread_self() } as RawPthread
 }

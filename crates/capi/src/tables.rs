@@ -1,7 +1,8 @@
 //! The tables of functions that clients are given.
 
 use std::ffi::{CString, c_char};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
+use std::thread::{self, Thread};
 
 use ort_sys::{OrtApi, OrtApiBase, OrtStatusPtr};
 use sardonyx::ort::{self, Logger};
@@ -76,6 +77,9 @@ pub fn api() -> *const OrtApi {
 }
 
 extern "system" fn get_api(version: u32) -> *const OrtApi {
+    // Rust keeps its record of the main thread to the end, behind a pointer that leak checkers do not follow.
+    static FIRST_CALLER: OnceLock<Thread> = OnceLock::new();
+    FIRST_CALLER.get_or_init(thread::current);
     if (1..=VERSION).contains(&version) {
         return api();
     }

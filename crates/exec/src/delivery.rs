@@ -4,6 +4,9 @@
 //! reads. If the step itself is the last to read that input, and can overwrite it, it works in place: this is how a
 //! cache whose `present` is bound to its `past` gets only its new rows. Any other output is copied at the end.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::ptr::NonNull;
 

@@ -27,6 +27,10 @@ impl Failure {
         Self { code: code as i32, message: c_string(message.as_ref()) }
     }
 
+    pub fn with_code(self, code: Code) -> Self {
+        Self { code: code as i32, ..self }
+    }
+
     /// The outcome of a call to the client's own code, which made any status with `CreateStatus`.
     ///
     /// # Safety

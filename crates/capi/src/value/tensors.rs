@@ -2,6 +2,7 @@
 
 use ort_sys::ONNXType;
 use sardonyx::DType;
+use sardonyx::ort::Code;
 
 use super::{Dense, Elements, Memory, Value, packed_len, shape_of};
 use crate::allocator::Allocator;
@@ -43,7 +44,8 @@ unsafe fn over(
 
 entries! { OrtApi;
     fn CreateTensorAsOrtValue(allocator: Allocator, dims: &[i64] = rank, rank: usize, code: i32, out: New<Value>) {
-        out.give(Value::allocated(element_type(code)?, &shape_of(dims)?, |len| Memory::allocated(allocator, len))?)
+        let shape = shape_of(dims).map_err(|failure| failure.with_code(Code::Fail))?;
+        out.give(Value::allocated(element_type(code)?, &shape, |len| Memory::allocated(allocator, len))?)
     }
     fn CreateTensorWithDataAsOrtValue(
         info: &MemoryInfo, data: *mut u8, len: usize, dims: &[i64] = rank, rank: usize, code: i32, out: New<Value>,

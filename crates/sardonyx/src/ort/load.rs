@@ -68,9 +68,6 @@ impl Options {
             );
             return Ok((context.clone(), None));
         }
-        if self.custom_operators.is_empty() && self.logger.is_default() {
-            return Ok((crate::built_in().clone(), None));
-        }
         let context =
             self.custom_operators.iter().fold(crate::context(), |builder, add| add(builder)).build();
         let logger = self.logger.clone();

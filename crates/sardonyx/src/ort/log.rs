@@ -52,9 +52,4 @@ impl Logger {
             self.log(level, "", &diagnostic.to_string());
         }
     }
-
-    /// Whether this does just what a context does with diagnostics that no handler takes.
-    pub(super) fn is_default(&self) -> bool {
-        self.level == Self::WARNING && self.sink.is_none()
-    }
 }
