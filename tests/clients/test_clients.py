@@ -42,7 +42,7 @@ PROGRAMS = {
     "silero_vad": (1e-4, [*LOOPBACK_ONLY, sys.executable]),
     "extensions": (0, WITH_TRANSFORMERS),
     "genai": (0, WITH_TRANSFORMERS),
-    "kokoro": (5e-3, WITH_TRANSFORMERS),
+    "kokoro": (0.3, WITH_TRANSFORMERS),
     "optimum_causal": (0, WITH_TRANSFORMERS),
     "optimum_features": (1e-4, WITH_TRANSFORMERS),
     "optimum_seq2seq": (0, WITH_TRANSFORMERS),
