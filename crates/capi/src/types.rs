@@ -70,9 +70,12 @@ impl TensorInfo {
 }
 
 /// An `OrtTypeInfo`. It also stands for the information on a map, a sequence or an optional that it is cast to.
+#[derive(Clone)]
 pub struct TypeInfo {
     pub declared: Option<Type>,
+    /// These two are as the caller gave them: unlike a file, it can give an axis both a size and a name.
     tensor: Option<Handle<TensorInfo>>,
+    content: Option<Box<Self>>,
     denotation: CString,
 }
 
@@ -87,7 +90,26 @@ impl TypeInfo {
             }
             _ => None,
         };
-        Self { declared, tensor, denotation: CString::default() }
+        let content = match &declared {
+            Some(Type::Sequence(content) | Type::Map(_, content) | Type::Optional(content)) => {
+                Some(Box::new(Self::new(content.as_deref().cloned())))
+            }
+            _ => None,
+        };
+        Self { declared, tensor, content, denotation: CString::default() }
+    }
+
+    /// A tensor of the kind that `make` gives.
+    pub fn of_tensor(tensor: &TensorInfo, make: impl FnOnce(TensorType) -> Type) -> Self {
+        Self { tensor: Some(Handle::new(tensor.clone())), ..Self::new(make(tensor.to_type())) }
+    }
+
+    /// A container of the kind that `make` gives.
+    pub fn containing(content: &Self, make: impl FnOnce(Option<Box<Type>>) -> Type) -> Self {
+        Self {
+            content: Some(Box::new(content.clone())),
+            ..Self::new(make(content.declared.clone().map(Box::new)))
+        }
     }
 
     pub fn of(value: &ValueInfo) -> Self {
@@ -108,12 +130,7 @@ impl TypeInfo {
 
     /// The type of a container's values.
     fn content(&self) -> Result<Self> {
-        match &self.declared {
-            Some(Type::Sequence(content) | Type::Map(_, content) | Type::Optional(content)) => {
-                Ok(Self::new(content.as_deref().cloned()))
-            }
-            _ => Err(invalid!("the type is no sequence, map or optional")),
-        }
+        self.content.as_deref().cloned().ok_or_else(|| invalid!("the type is no sequence, map or optional"))
     }
 }
 

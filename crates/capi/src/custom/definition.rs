@@ -1,7 +1,6 @@
 //! Reading an `OrtCustomOp`, and calling its functions.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::ops::RangeInclusive;
 
 use ort_sys::OrtCustomOpInputOutputCharacteristic::{INPUT_OUTPUT_OPTIONAL, INPUT_OUTPUT_VARIADIC};
 use ort_sys::{OrtApi, OrtCustomOp, OrtStatusPtr};
@@ -39,7 +38,8 @@ pub struct Definition {
     op: Op,
     pub name: String,
     pub runs_on_cpu: bool,
-    pub opsets: RangeInclusive<i64>,
+    /// As in ONNX Runtime, it then holds until a namesake starts, whatever last opset it states.
+    pub first_opset: i64,
     pub inputs: Vec<Formal>,
     pub outputs: Vec<Formal>,
 }
@@ -85,7 +85,6 @@ impl Definition {
                     (0..count.map_or(0, |count| count(op))).map(formal).collect::<Result<_>>()
                 };
             let first = function!(op, GetStartVersion, since 17, fn(Op) -> i32).map_or(1, |get| get(op));
-            let last = function!(op, GetEndVersion, since 17, fn(Op) -> i32).map_or(i32::MAX, |get| get(op));
             Ok(Self {
                 op,
                 name: text((*op).GetName)
@@ -93,7 +92,7 @@ impl Definition {
                     .to_string_lossy()
                     .into(),
                 runs_on_cpu: text((*op).GetExecutionProviderType).is_none_or(is_cpu_provider),
-                opsets: first.into()..=last.into(),
+                first_opset: first.into(),
                 inputs: formals(
                     (*op).GetInputTypeCount,
                     function!(op, GetInputType, since 1, fn(Op, usize) -> i32),

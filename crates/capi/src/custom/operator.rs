@@ -17,6 +17,7 @@ use crate::boundary::Handle;
 
 /// The operators of one name, for one session.
 pub struct Operator {
+    /// The newest first.
     overloads: Vec<Definition>,
     logger: Logger,
     entries: Entries,
@@ -25,7 +26,8 @@ pub struct Operator {
 }
 
 impl Operator {
-    pub fn new(overloads: Vec<Definition>, options: &ort::Options) -> Self {
+    pub fn new(mut overloads: Vec<Definition>, options: &ort::Options) -> Self {
+        overloads.sort_by_key(|own| std::cmp::Reverse(own.first_opset));
         Self {
             overloads,
             logger: options.logger.clone(),
@@ -79,7 +81,7 @@ impl Op for Call {
 
     fn infer(&self, cx: &mut Infer) -> Result<Choice> {
         let (inputs, overloads) = (input_types(cx)?, &self.operator.overloads);
-        let fits = |own: &Definition| own.opsets.contains(&self.opset) && takes(own, &inputs);
+        let fits = |own: &Definition| own.first_opset <= self.opset && takes(own, &inputs);
         let Some(overload) = overloads.iter().position(fits) else {
             let types = Vec::from_iter(inputs.iter().map(|dtype| dtype.map_or("nothing", DType::name)));
             bail!(
@@ -130,7 +132,7 @@ impl Op for Call {
         let position = kernels.iter().position(is_own).unwrap_or(kernels.len());
         if position == kernels.len() {
             let definition = &overloads[choice.overload];
-            let info = KernelInfo::new(cx, *definition.opsets.start(), logger, entries);
+            let info = KernelInfo::new(cx, definition.first_opset, logger, entries);
             kernels.push((choice.overload, Arc::new(definition.kernel(info)?)));
         }
         let (kernel, dtypes) = (kernels[position].1.clone(), choice.dtypes.clone());

@@ -17,23 +17,22 @@ use crate::value::Value;
 /// The version of the file format that a new model has.
 const IR_VERSION: i64 = 10;
 
-fn boxed(info: &TypeInfo) -> Option<Box<Type>> {
-    info.declared.clone().map(Box::new)
-}
-
 entries! { OrtModelEditorApi;
     fn CreateTensorTypeInfo(tensor: &TensorInfo, out: New<TypeInfo>) {
-        out.give(TypeInfo::new(Type::Tensor(tensor.to_type())))
+        out.give(TypeInfo::of_tensor(tensor, Type::Tensor))
     }
     fn CreateSparseTensorTypeInfo(tensor: &TensorInfo, out: New<TypeInfo>) {
-        out.give(TypeInfo::new(Type::SparseTensor(tensor.to_type())))
+        out.give(TypeInfo::of_tensor(tensor, Type::SparseTensor))
     }
     fn CreateMapTypeInfo(key: i32, value: &TypeInfo, out: New<TypeInfo>) {
-        out.give(TypeInfo::new(Type::Map(Some(element_type(key)?), boxed(value))))
+        let key = element_type(key)?;
+        out.give(TypeInfo::containing(value, |value| Type::Map(Some(key), value)))
     }
-    fn CreateSequenceTypeInfo(item: &TypeInfo, out: New<TypeInfo>) { out.give(TypeInfo::new(Type::Sequence(boxed(item)))) }
+    fn CreateSequenceTypeInfo(item: &TypeInfo, out: New<TypeInfo>) {
+        out.give(TypeInfo::containing(item, Type::Sequence))
+    }
     fn CreateOptionalTypeInfo(content: &TypeInfo, out: New<TypeInfo>) {
-        out.give(TypeInfo::new(Type::Optional(boxed(content))))
+        out.give(TypeInfo::containing(content, Type::Optional))
     }
     fn CreateValueInfo(name: &str, info: &TypeInfo, out: New<Declaration>) { out.give(Declaration::new(name, info)) }
 

@@ -18,7 +18,7 @@ objects!(Declaration = "OrtValueInfo", Node = "OrtNode", Graph = "OrtGraph", Mod
 
 impl Declaration {
     pub fn new(name: &str, info: &TypeInfo) -> Self {
-        Self { name: c_string(name), info: Handle::new(TypeInfo::new(info.declared.clone())) }
+        Self { name: c_string(name), info: Handle::new(info.clone()) }
     }
 
     pub fn to_value_info(&self) -> ValueInfo {
