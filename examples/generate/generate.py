@@ -83,7 +83,8 @@ class Decoder:
 
     def scores(self, tokens: list[int]) -> Any:
         """The logits of the token after `tokens`. Only those that the cache lacks are read."""
-        # A template may write earlier turns otherwise than they were generated, so the cache goes back to where they part.
+        # A template may write earlier turns otherwise than they were generated, so the cache goes back
+        # to where they part.
         kept = len(commonprefix([self.cached, tokens[:-1]]))
         self.state.truncate(kept)
         feed = {
@@ -101,7 +102,8 @@ def sample(logits: Any, temperature: float, top_p: float, random: np.random.Gene
     if temperature <= 0:
         return int(logits.argmax())
     weights = np.exp((logits.astype(np.float64) - logits.max()) / temperature)
-    # Sorting the whole vocabulary would take about as long as the model. No token below this share can be in the nucleus.
+    # Sorting the whole vocabulary would take about as long as the model. No token below this share can be
+    # in the nucleus.
     likely = np.flatnonzero(weights >= min(1, (1 - top_p) * weights.sum() / len(weights)))
     order = likely[np.argsort(-weights[likely])]
     nucleus = order[: np.searchsorted(np.cumsum(weights[order]), top_p * weights.sum()) + 1]

@@ -135,7 +135,9 @@ entries! { OrtApi;
         out.set(Allocator::heap())
     }
     fn ReleaseAllocator(_allocator: Unused) -> Void { Void }
-    fn AllocatorAlloc(allocator: Allocator, bytes: usize, out: Out<*mut u8>) { out.set(allocator.allocate(bytes)?) }
+    fn AllocatorAlloc(allocator: Allocator, bytes: usize, out: Out<*mut u8>) {
+        out.set(allocator.allocate(bytes)?)
+    }
     fn AllocatorFree(allocator: Allocator, start: *mut c_void) {
         // SAFETY: this function has the same contract.
         unsafe { allocator.free(start) }
@@ -150,11 +152,15 @@ entries! { OrtApi;
     fn CreateArenaCfg(_most: usize, _strategy: i32, _first: i32, _dead: i32, out: New<ArenaSettings>) {
         out.give(ArenaSettings)
     }
-    fn CreateArenaCfgV2(_keys: Vec<&str> = count, _values: &[usize] = count, count: usize, out: New<ArenaSettings>) {
+    fn CreateArenaCfgV2(
+        _keys: Vec<&str> = count, _values: &[usize] = count, count: usize, out: New<ArenaSettings>,
+    ) {
         out.give(ArenaSettings)
     }
     fn ReleaseArenaCfg(_settings: Released<ArenaSettings>) -> Void { Void }
-    fn CreateAndRegisterAllocator(_environment: &Environment, info: &MemoryInfo, _arena: Option<&ArenaSettings>) {
+    fn CreateAndRegisterAllocator(
+        _environment: &Environment, info: &MemoryInfo, _arena: Option<&ArenaSettings>,
+    ) {
         info.require_cpu()?
     }
     fn CreateAndRegisterAllocatorV2(

@@ -84,10 +84,18 @@ entries! { OrtApi;
     fn OpAttr_GetName(attribute: &Attribute, out: Out<*const c_char>) { out.set(attribute.name.as_ptr()) }
     fn OpAttr_GetType(attribute: &Attribute, out: Out<OrtOpAttrType>) { out.set(attribute.kind()) }
     fn ReadOpAttr(attribute: &Attribute, kind: i32, data: Outs<u8> = len, len: usize, needed: Out<usize>) {
-        require!(kind == attribute.kind() as i32, "attribute `{}` has another type", attribute.attribute.name);
+        require!(
+            kind == attribute.kind() as i32,
+            "attribute `{}` has another type",
+            attribute.attribute.name
+        );
         let bytes = attribute.bytes()?;
         needed.set(bytes.len());
-        require!(len >= bytes.len(), "the buffer has room for {len} bytes, but the attribute has {}", bytes.len());
+        require!(
+            len >= bytes.len(),
+            "the buffer has room for {len} bytes, but the attribute has {}",
+            bytes.len()
+        );
         data.fill(bytes)
     }
     fn OpAttr_GetTensorAttributeAsOrtValue(attribute: &Attribute, out: New<Value>) {

@@ -75,11 +75,13 @@ entries! { OrtApi;
         // The memory of the last results can then serve this run.
         binding.results.lock().clear();
         let inputs = binding.inputs.iter().map(|(name, value)| (name.as_str(), value));
-        let (names, given): (Vec<_>, Vec<_>) = binding.outputs.iter().map(|own| (own.0.as_str(), own.1.clone())).unzip();
+        let (names, given): (Vec<_>, Vec<_>) =
+            binding.outputs.iter().map(|own| (own.0.as_str(), own.1.clone())).unzip();
         *binding.results.lock() = run(&session.shared, settings(options), inputs, &names, &given)?
     }
     fn GetBoundOutputNames(
-        binding: &Binding, allocator: Allocator, text: Out<*mut u8>, lengths: Out<*mut usize>, count: Out<usize>,
+        binding: &Binding, allocator: Allocator, text: Out<*mut u8>, lengths: Out<*mut usize>,
+        count: Out<usize>,
     ) {
         let names = || binding.outputs.iter().map(|(name, _)| name.as_str());
         let joined = allocator.array(String::from_iter(names()).as_bytes())?;

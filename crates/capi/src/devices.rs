@@ -42,15 +42,26 @@ entries! { OrtApi;
     fn SessionOptionsAppendExecutionProvider(
         _options: &SessionOptions, name: &CStr, _keys: Unused, _values: Unused, _count: usize,
     ) {
-        require!(is_cpu_provider(name), "Sardonyx has no provider `{}`, only {PROVIDER}", name.to_string_lossy())
+        require!(
+            is_cpu_provider(name),
+            "Sardonyx has no provider `{}`, only {PROVIDER}",
+            name.to_string_lossy()
+        )
     }
     fn SessionOptionsAppendExecutionProvider_V2(
-        _options: &SessionOptions, _environment: &Environment, _devices: Vec<&Provider> = count, count: usize,
-        _keys: Unused, _values: Unused, _entries: usize,
-    ) {}
+        _options: &SessionOptions, _environment: &Environment, _devices: Vec<&Provider> = count,
+        count: usize, _keys: Unused, _values: Unused, _entries: usize,
+    ) {
+    }
     fn SessionOptionsSetEpSelectionPolicy(_options: &SessionOptions, _policy: i32) {}
-    fn SessionOptionsSetEpSelectionPolicyDelegate(_options: &SessionOptions, _delegate: Unused, _state: Unused) {}
-    fn SetEpDynamicOptions(_session: &Session, _keys: Vec<&str> = count, _values: Vec<&str> = count, count: usize) {}
+    fn SessionOptionsSetEpSelectionPolicyDelegate(
+        _options: &SessionOptions, _delegate: Unused, _state: Unused,
+    ) {
+    }
+    fn SetEpDynamicOptions(
+        _session: &Session, _keys: Vec<&str> = count, _values: Vec<&str> = count, count: usize,
+    ) {
+    }
 
     fn GetEpDevices(_environment: &Environment, devices: Out<*const &Handle<Provider>>, count: Out<usize>) {
         devices.set(PROVIDERS.as_ptr());
@@ -69,25 +80,37 @@ entries! { OrtApi;
     }
 
     fn GetNumHardwareDevices(_environment: &Environment, count: Out<usize>) { count.set(1) }
-    fn GetHardwareDevices(_environment: &Environment, out: Outs<*const Handle<Hardware>> = count, count: usize) {
+    fn GetHardwareDevices(
+        _environment: &Environment, out: Outs<*const Handle<Hardware>> = count, count: usize,
+    ) {
         out.fill([&raw const HARDWARE])
     }
-    fn HardwareDevice_Type(_device: &Hardware) -> i32 { ort_sys::OrtHardwareDeviceType::OrtHardwareDeviceType_CPU as i32 }
+    fn HardwareDevice_Type(_device: &Hardware) -> i32 {
+        ort_sys::OrtHardwareDeviceType::OrtHardwareDeviceType_CPU as i32
+    }
     fn HardwareDevice_VendorId(_device: &Hardware) -> u32 { 0 }
     fn HardwareDevice_Vendor(_device: &Hardware) -> *const c_char { c"".as_ptr() }
     fn HardwareDevice_DeviceId(_device: &Hardware) -> u32 { 0 }
     fn HardwareDevice_Metadata(_device: &Hardware) -> *const Handle<Pairs> { &raw const NO_DETAILS }
 
-    fn SessionGetMemoryInfoForInputs(_session: &Session, out: Outs<*const Handle<MemoryInfo>> = count, count: usize) {
+    fn SessionGetMemoryInfoForInputs(
+        _session: &Session, out: Outs<*const Handle<MemoryInfo>> = count, count: usize,
+    ) {
         out.fill(std::iter::repeat(&raw const CPU))
     }
-    fn SessionGetMemoryInfoForOutputs(_session: &Session, out: Outs<*const Handle<MemoryInfo>> = count, count: usize) {
+    fn SessionGetMemoryInfoForOutputs(
+        _session: &Session, out: Outs<*const Handle<MemoryInfo>> = count, count: usize,
+    ) {
         out.fill(std::iter::repeat(&raw const CPU))
     }
-    fn SessionGetEpDeviceForInputs(_session: &Session, out: Outs<*const Handle<Provider>> = count, count: usize) {
+    fn SessionGetEpDeviceForInputs(
+        _session: &Session, out: Outs<*const Handle<Provider>> = count, count: usize,
+    ) {
         out.fill(std::iter::repeat(&raw const ON_CPU))
     }
-    fn SessionGetEpDeviceForOutputs(_session: &Session, out: Outs<*const Handle<Provider>> = count, count: usize) {
+    fn SessionGetEpDeviceForOutputs(
+        _session: &Session, out: Outs<*const Handle<Provider>> = count, count: usize,
+    ) {
         out.fill(std::iter::repeat(&raw const ON_CPU))
     }
 }

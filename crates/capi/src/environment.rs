@@ -97,7 +97,9 @@ entries! { OrtApi;
         out.give(unsafe { Environment::with_options(&*options) }?)
     }
     fn ReleaseEnv(_environment: Released<Environment>) -> Void { Void }
-    fn UpdateEnvWithCustomLogLevel(environment: &Environment, level: Level) { environment.logger.lock().level = level }
+    fn UpdateEnvWithCustomLogLevel(environment: &Environment, level: Level) {
+        environment.logger.lock().level = level
+    }
 
     // There is no telemetry.
     fn EnableTelemetryEvents(_environment: &Environment) {}

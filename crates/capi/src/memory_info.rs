@@ -57,19 +57,38 @@ entries! { OrtApi;
     }
     fn CreateMemoryInfo(name: &CStr, allocator_type: i32, id: i32, memory_type: i32, out: New<MemoryInfo>) {
         let device_type = if name.to_bytes().starts_with(b"Cpu") { HOST } else { GPU } as i32;
-        let device_memory_type = if name.to_bytes().ends_with(b"Pinned") { HOST_ACCESSIBLE as i32 } else { 0 };
+        let device_memory_type =
+            if name.to_bytes().ends_with(b"Pinned") { HOST_ACCESSIBLE as i32 } else { 0 };
         let name = Cow::Owned(name.into());
-        out.give(MemoryInfo { name, id, vendor: 0, allocator_type, memory_type, device_type, device_memory_type })
+        out.give(MemoryInfo {
+            name,
+            id,
+            vendor: 0,
+            allocator_type,
+            memory_type,
+            device_type,
+            device_memory_type,
+        })
     }
     fn CreateMemoryInfo_V2(
         name: &CStr, device_type: i32, vendor: u32, id: i32, device_memory_type: i32, _alignment: usize,
         allocator_type: i32, out: New<MemoryInfo>,
     ) {
         let name = Cow::Owned(name.into());
-        out.give(MemoryInfo { name, id, vendor, allocator_type, memory_type: 0, device_type, device_memory_type })
+        out.give(MemoryInfo {
+            name,
+            id,
+            vendor,
+            allocator_type,
+            memory_type: 0,
+            device_type,
+            device_memory_type,
+        })
     }
     fn ReleaseMemoryInfo(_info: Released<MemoryInfo>) -> Void { Void }
-    fn CompareMemoryInfo(a: &MemoryInfo, b: &MemoryInfo, out: Out<i32>) { out.set(if a == b { 0 } else { -1 }) }
+    fn CompareMemoryInfo(a: &MemoryInfo, b: &MemoryInfo, out: Out<i32>) {
+        out.set(if a == b { 0 } else { -1 })
+    }
     fn MemoryInfoGetName(info: &MemoryInfo, out: Out<*const c_char>) { out.set(info.name.as_ptr()) }
     fn MemoryInfoGetId(info: &MemoryInfo, out: Out<i32>) { out.set(info.id) }
     fn MemoryInfoGetMemType(info: &MemoryInfo, out: Out<i32>) { out.set(info.memory_type) }

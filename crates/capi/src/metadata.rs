@@ -52,7 +52,9 @@ entries! { OrtApi;
         out.set(allocator.text(&metadata.graph_description)?)
     }
     fn ModelMetadataGetVersion(metadata: &Metadata, out: Out<i64>) { out.set(metadata.version) }
-    fn ModelMetadataLookupCustomMetadataMap(metadata: &Metadata, allocator: Allocator, key: &CStr, out: Text) {
+    fn ModelMetadataLookupCustomMetadataMap(
+        metadata: &Metadata, allocator: Allocator, key: &CStr, out: Text,
+    ) {
         let value = metadata.entries.get(&*key.to_string_lossy());
         out.set(value.map(|value| allocator.text(value)).transpose()?.unwrap_or_default())
     }

@@ -81,13 +81,23 @@ entries! { OrtApi;
     fn SetOptimizedModelFilePath(options: &mut SessionOptions, path: PathBuf) {
         options.shared.optimized_model_path = Some(path).filter(|path| !path.as_os_str().is_empty())
     }
-    fn EnableProfiling(options: &mut SessionOptions, prefix: PathBuf) { options.shared.profile_prefix = Some(prefix) }
+    fn EnableProfiling(options: &mut SessionOptions, prefix: PathBuf) {
+        options.shared.profile_prefix = Some(prefix)
+    }
     fn DisableProfiling(options: &mut SessionOptions) { options.shared.profile_prefix = None }
-    fn SessionOptionsSetLoadCancellationFlag(options: &SessionOptions, cancels: bool) { options.cancels_loading.set(cancels) }
+    fn SessionOptionsSetLoadCancellationFlag(options: &SessionOptions, cancels: bool) {
+        options.cancels_loading.set(cancels)
+    }
 
-    fn SetSessionLogId(options: &mut SessionOptions, id: &CStr) { options.log_id = Some(id.to_string_lossy().into()) }
-    fn SetSessionLogSeverityLevel(options: &mut SessionOptions, level: Level) { options.log_level = (level >= 0).then_some(level) }
-    fn SetUserLoggingFunction(options: &mut SessionOptions, function: Given<LoggingFunction>, parameter: *mut c_void) {
+    fn SetSessionLogId(options: &mut SessionOptions, id: &CStr) {
+        options.log_id = Some(id.to_string_lossy().into())
+    }
+    fn SetSessionLogSeverityLevel(options: &mut SessionOptions, level: Level) {
+        options.log_level = (level >= 0).then_some(level)
+    }
+    fn SetUserLoggingFunction(
+        options: &mut SessionOptions, function: Given<LoggingFunction>, parameter: *mut c_void,
+    ) {
         options.log_sink = Some(sink(function, parameter))
     }
 
@@ -98,11 +108,19 @@ entries! { OrtApi;
     fn HasSessionConfigEntry(options: &SessionOptions, key: &str, out: Out<i32>) {
         out.set(options.shared.entries.contains_key(key).into())
     }
-    fn GetSessionConfigEntry(options: &SessionOptions, key: &str, out: Option<Outs<u8>> = *size, size: &mut usize) {
-        let value = options.shared.entries.get(key).ok_or_else(|| invalid!("there is no configuration entry `{key}`"))?;
+    fn GetSessionConfigEntry(
+        options: &SessionOptions, key: &str, out: Option<Outs<u8>> = *size, size: &mut usize,
+    ) {
+        let value = options
+            .shared
+            .entries
+            .get(key)
+            .ok_or_else(|| invalid!("there is no configuration entry `{key}`"))?;
         Outs::reply_text(out, size, value)?
     }
-    fn GetSessionOptionsConfigEntries(options: &SessionOptions, out: New<Pairs>) { out.give(Pairs::of(&options.shared.entries)) }
+    fn GetSessionOptionsConfigEntries(options: &SessionOptions, out: New<Pairs>) {
+        out.give(Pairs::of(&options.shared.entries))
+    }
 
     fn AddFreeDimensionOverride(options: &mut SessionOptions, denotation: &str, size: i64) {
         options.shared.sizes_by_denotation.push((denotation.into(), size))
@@ -128,7 +146,8 @@ entries! { OrtApi;
         for ((name, &start), &len) in names.iter().zip(contents).zip(lengths) {
             // SAFETY: the caller gives each file's contents with their length.
             let bytes = unsafe { <&[u8]>::read(start, len) };
-            let bytes = bytes.map_err(|fault| fault.about("AddExternalInitializersFromFilesInMemory", "contents"))?;
+            let bytes =
+                bytes.map_err(|fault| fault.about("AddExternalInitializersFromFilesInMemory", "contents"))?;
             options.shared.external_files.push((name.to_string_lossy().into(), copy(bytes)?));
         }
     }
@@ -141,7 +160,9 @@ entries! { OrtApi;
     fn GetSessionExecutionMode(options: &SessionOptions, out: Out<i32>) { out.set(options.execution_mode) }
     fn EnableMemPattern(options: &mut SessionOptions) { options.has_no_memory_pattern = false }
     fn DisableMemPattern(options: &mut SessionOptions) { options.has_no_memory_pattern = true }
-    fn GetMemPatternEnabled(options: &SessionOptions, out: Out<i32>) { out.set((!options.has_no_memory_pattern).into()) }
+    fn GetMemPatternEnabled(options: &SessionOptions, out: Out<i32>) {
+        out.set((!options.has_no_memory_pattern).into())
+    }
     fn EnableCpuMemArena(_options: &SessionOptions) {}
     fn DisableCpuMemArena(_options: &SessionOptions) {}
     fn SetInterOpNumThreads(_options: &SessionOptions, _threads: i32) {}

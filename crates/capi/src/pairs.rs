@@ -55,8 +55,12 @@ entries! { OrtApi;
         pairs.set(key, None);
         Void
     }
-    fn GetKeyValue(pairs: &Pairs, key: &CStr) -> *const c_char { pairs.get(key).map(CStr::as_ptr).unwrap_or_default() }
-    fn GetKeyValuePairs(pairs: &Pairs, keys: Out<*const usize>, values: Out<*const usize>, count: Out<usize>) -> Void {
+    fn GetKeyValue(pairs: &Pairs, key: &CStr) -> *const c_char {
+        pairs.get(key).map(CStr::as_ptr).unwrap_or_default()
+    }
+    fn GetKeyValuePairs(
+        pairs: &Pairs, keys: Out<*const usize>, values: Out<*const usize>, count: Out<usize>,
+    ) -> Void {
         keys.set(pairs.columns[0].as_ptr());
         values.set(pairs.columns[1].as_ptr());
         count.set(pairs.pairs.len());

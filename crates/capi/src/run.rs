@@ -109,18 +109,18 @@ impl Job {
 
 entries! { OrtApi;
     fn Run(
-        session: &Session, options: Option<&RunOptions>,
-        input_names: Vec<&str> = input_count, inputs: Vec<&Value> = input_count, input_count: usize,
-        output_names: Vec<&str> = output_count, output_count: usize, outputs: Outputs = output_count,
+        session: &Session, options: Option<&RunOptions>, input_names: Vec<&str> = input_count,
+        inputs: Vec<&Value> = input_count, input_count: usize, output_names: Vec<&str> = output_count,
+        output_count: usize, outputs: Outputs = output_count,
     ) {
         let inputs = input_names.into_iter().zip(inputs);
         outputs.fill(run(&session.shared, settings(options), inputs, &output_names, &outputs.given)?)
     }
     fn RunAsync(
-        session: &Session, options: Option<&RunOptions>,
-        input_names: Vec<&str> = input_count, inputs: Vec<&Value> = input_count, input_count: usize,
-        output_names: Vec<&str> = output_count, output_count: usize, outputs: Outputs = output_count,
-        callback: Given<Callback>, parameter: *mut c_void,
+        session: &Session, options: Option<&RunOptions>, input_names: Vec<&str> = input_count,
+        inputs: Vec<&Value> = input_count, input_count: usize, output_names: Vec<&str> = output_count,
+        output_count: usize, outputs: Outputs = output_count, callback: Given<Callback>,
+        parameter: *mut c_void,
     ) {
         let job = Job {
             session: session.shared.clone(),

@@ -57,19 +57,35 @@ entries! { OrtApi;
     fn GetRunConfigEntry(options: &RunOptions, key: &CStr) -> *const c_char {
         options.entries.get(key).map(CStr::as_ptr).unwrap_or_default()
     }
-    fn RunOptionsEnableProfiling(options: &mut RunOptions, prefix: PathBuf) { options.shared.profile_prefix = Some(prefix) }
+    fn RunOptionsEnableProfiling(options: &mut RunOptions, prefix: PathBuf) {
+        options.shared.profile_prefix = Some(prefix)
+    }
     fn RunOptionsDisableProfiling(options: &mut RunOptions) { options.shared.profile_prefix = None }
 
-    fn RunOptionsSetRunTag(options: &mut RunOptions, tag: Option<&CStr>) { options.tag = tag.unwrap_or_default().into() }
+    fn RunOptionsSetRunTag(options: &mut RunOptions, tag: Option<&CStr>) {
+        options.tag = tag.unwrap_or_default().into()
+    }
     fn RunOptionsGetRunTag(options: &RunOptions, out: Out<*const c_char>) { out.set(options.tag.as_ptr()) }
-    fn RunOptionsSetRunLogSeverityLevel(options: &mut RunOptions, level: i32) { options.log_level = Some(level) }
-    fn RunOptionsGetRunLogSeverityLevel(options: &RunOptions, out: Out<i32>) { out.set(options.log_level.unwrap_or(-1)) }
-    fn RunOptionsSetRunLogVerbosityLevel(options: &mut RunOptions, level: i32) { options.log_verbosity = level }
-    fn RunOptionsGetRunLogVerbosityLevel(options: &RunOptions, out: Out<i32>) { out.set(options.log_verbosity) }
+    fn RunOptionsSetRunLogSeverityLevel(options: &mut RunOptions, level: i32) {
+        options.log_level = Some(level)
+    }
+    fn RunOptionsGetRunLogSeverityLevel(options: &RunOptions, out: Out<i32>) {
+        out.set(options.log_level.unwrap_or(-1))
+    }
+    fn RunOptionsSetRunLogVerbosityLevel(options: &mut RunOptions, level: i32) {
+        options.log_verbosity = level
+    }
+    fn RunOptionsGetRunLogVerbosityLevel(options: &RunOptions, out: Out<i32>) {
+        out.set(options.log_verbosity)
+    }
     fn RunOptionsSetSyncStream(_options: &RunOptions, _stream: Unused) -> Void { Void }
 
-    fn CreateLoraAdapter(path: PathBuf, _allocator: Option<Allocator>, out: New<Adapter>) { out.give(Adapter::load(&path)?) }
-    fn CreateLoraAdapterFromArray(bytes: &[u8] = len, len: usize, _allocator: Option<Allocator>, out: New<Adapter>) {
+    fn CreateLoraAdapter(path: PathBuf, _allocator: Option<Allocator>, out: New<Adapter>) {
+        out.give(Adapter::load(&path)?)
+    }
+    fn CreateLoraAdapterFromArray(
+        bytes: &[u8] = len, len: usize, _allocator: Option<Allocator>, out: New<Adapter>,
+    ) {
         out.give(Adapter::from_bytes(&copy(bytes)?)?)
     }
     fn ReleaseLoraAdapter(_adapter: Released<Adapter>) -> Void { Void }

@@ -45,11 +45,14 @@ fn nth(values: &[ValueInfo], index: usize) -> Result<&ValueInfo> {
 }
 
 entries! { OrtApi;
-    fn CreateSession(environment: &Environment, path: PathBuf, options: Option<&SessionOptions>, out: New<Session>) {
+    fn CreateSession(
+        environment: &Environment, path: PathBuf, options: Option<&SessionOptions>, out: New<Session>,
+    ) {
         out.give(Session::new(environment, Source::Path(&path), options)?)
     }
     fn CreateSessionFromArray(
-        environment: &Environment, bytes: &[u8] = len, len: usize, options: Option<&SessionOptions>, out: New<Session>,
+        environment: &Environment, bytes: &[u8] = len, len: usize, options: Option<&SessionOptions>,
+        out: New<Session>,
     ) {
         out.give(Session::new(environment, Source::Bytes(copy(bytes)?), options)?)
     }
@@ -81,7 +84,9 @@ entries! { OrtApi;
     fn SessionGetOutputName(session: &Session, index: usize, allocator: Allocator, out: Out<*mut c_char>) {
         out.set(allocator.text(nth(session.shared.outputs(), index)?.name.as_str())?)
     }
-    fn SessionGetOverridableInitializerName(session: &Session, index: usize, allocator: Allocator, out: Out<*mut c_char>) {
+    fn SessionGetOverridableInitializerName(
+        session: &Session, index: usize, allocator: Allocator, out: Out<*mut c_char>,
+    ) {
         out.set(allocator.text(nth(session.shared.overridable_inputs(), index)?.name.as_str())?)
     }
     fn SessionGetInputTypeInfo(session: &Session, index: usize, out: New<TypeInfo>) {
@@ -94,7 +99,9 @@ entries! { OrtApi;
         out.give(TypeInfo::of(nth(session.shared.overridable_inputs(), index)?))
     }
 
-    fn SessionGetProfilingStartTimeNs(session: &Session, out: Out<u64>) { out.set(session.shared.profiling_start_ns()) }
+    fn SessionGetProfilingStartTimeNs(session: &Session, out: Out<u64>) {
+        out.set(session.shared.profiling_start_ns())
+    }
     fn SessionEndProfiling(session: &Session, allocator: Allocator, out: Out<*mut c_char>) {
         let path = session.shared.end_profiling(TraceForm::Array)?.unwrap_or_default();
         out.set(allocator.text(path.as_os_str().as_encoded_bytes())?)

@@ -163,7 +163,8 @@ entries! { OrtApi;
         out.fill(info.axes().iter().map(|axis| axis.1.as_ptr()))
     }
     fn GetTensorShapeElementCount(info: &TensorInfo, out: Out<isize>) {
-        let times = |count: isize, axis: &(i64, _)| count.checked_mul(usize::try_from(axis.0).ok()?.try_into().ok()?);
+        let times =
+            |count: isize, axis: &(i64, _)| count.checked_mul(usize::try_from(axis.0).ok()?.try_into().ok()?);
         out.set(info.axes().iter().try_fold(1, times).unwrap_or(-1))
     }
 
@@ -174,7 +175,9 @@ entries! { OrtApi;
         len.set(info.denotation.count_bytes())
     }
     fn CastTypeInfoToTensorInfo(info: &TypeInfo, out: Lent<TensorInfo>) { out.lend(info.tensor.as_ref()) }
-    fn CastTypeInfoToMapTypeInfo(info: &Handle<TypeInfo>, out: Lent<TypeInfo>) { out.lend(cast(info, ONNX_TYPE_MAP)) }
+    fn CastTypeInfoToMapTypeInfo(info: &Handle<TypeInfo>, out: Lent<TypeInfo>) {
+        out.lend(cast(info, ONNX_TYPE_MAP))
+    }
     fn CastTypeInfoToSequenceTypeInfo(info: &Handle<TypeInfo>, out: Lent<TypeInfo>) {
         out.lend(cast(info, ONNX_TYPE_SEQUENCE))
     }

@@ -67,9 +67,9 @@ pub(crate) fn call_kernel(
                     Some(Some(route)) => route.memory(),
                     _ => values.memory(slot.store, sizes.bytes(layout))?,
                 };
-                // SAFETY: the step is under way, so its extent is reserved. Each output has a store of its own, and a route
-                // overlaps no other and no input that is passed to this step or a later one. So this is the only reference
-                // to these bytes that is used until the kernel returns.
+                // SAFETY: the step is under way, so its extent is reserved. Each output has a store of its own,
+                // and a route overlaps no other, and no input that is passed to this step or a later one. So this is
+                // the only reference to these bytes that is used until the kernel returns.
                 let bytes = unsafe { &mut *memory };
                 Output::Shaped(TensorViewMut::from_bytes(dtype, sizes.shape(plan, shape), bytes)?)
             }

@@ -54,7 +54,7 @@ impl Growing {
     }
 
     /// # Safety
-    /// All of `range` must have been written, by [`of`](Self::of) or by calls of [`append`](Self::append) that have returned.
+    /// All of `range` must have been written: by `of`, or by calls of `append` that have returned.
     pub unsafe fn written(&self, range: Range<usize>) -> &[u8] {
         // SAFETY: by the caller's contract these bytes are in the pages and will not change.
         unsafe { std::slice::from_raw_parts(self.start.add(range.start).as_ptr(), range.len()) }

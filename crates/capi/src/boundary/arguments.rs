@@ -83,7 +83,8 @@ arguments! {
     impl[T: Object] TakenAll<T>: |raw: *mut *mut Handle<T>, len| {
         <Vec<&T>>::read(raw, len)?;
         let pointers = <&mut [*mut Handle<T>]>::read(raw, len)?;
-        pointers.iter_mut().map(|own| Handle::take(std::mem::take(own))).collect::<Result<_, _>>().map(TakenAll)
+        let taken = pointers.iter_mut().map(|own| Handle::take(std::mem::take(own)));
+        taken.collect::<Result<_, _>>().map(TakenAll)
     };
 
     impl[A: Argument] Option<A>: |raw: A::Raw, len| match A::read(raw, len) {

@@ -34,7 +34,8 @@ macro_rules! entries {
                 }
                 let function = $name as unsafe extern "system" fn($(entries!(@infer $argument)),*) -> _;
                 let offset = std::mem::offset_of!(ort_sys::$table, $name);
-                $crate::boundary::Entry::new(stringify!($name), offset, |table: &ort_sys::$table| table.$name, function)
+                let field = |table: &ort_sys::$table| table.$name;
+                $crate::boundary::Entry::new(stringify!($name), offset, field, function)
             }),*]
         }
     };

@@ -64,43 +64,57 @@ impl KernelContext {
 
 entries! { OrtApi;
     fn KernelContext_GetInputCount(context: &KernelContext, out: Out<usize>) { out.set(context.inputs.len()) }
-    fn KernelContext_GetOutputCount(context: &KernelContext, out: Out<usize>) { out.set(context.dtypes.len()) }
+    fn KernelContext_GetOutputCount(context: &KernelContext, out: Out<usize>) {
+        out.set(context.dtypes.len())
+    }
     fn KernelContext_GetInput(context: &KernelContext, index: usize, out: Lent<Value>) {
         out.lend(context.inputs.get(index).and_then(Option::as_ref))
     }
-    fn KernelContext_GetOutput(context: &KernelContext, index: usize, dims: &[i64] = rank, rank: usize, out: Lent<Value>) {
+    fn KernelContext_GetOutput(
+        context: &KernelContext, index: usize, dims: &[i64] = rank, rank: usize, out: Lent<Value>,
+    ) {
         let mut outputs = context.outputs.lock();
-        if let Some(&Some(dtype)) = context.dtypes.get(index) && outputs[index].is_none() {
+        if let Some(&Some(dtype)) = context.dtypes.get(index)
+            && outputs[index].is_none()
+        {
             let value = Value::allocated(dtype, &shape_of(dims)?, |len| Ok(Buffer::zeroed(len)?.into()))?;
             outputs[index] = Some(Handle::new(value));
         }
         out.lend(outputs.get(index).and_then(Option::as_ref))
     }
-    fn KernelContext_GetPreallocatedOutput(_context: &KernelContext, _index: usize, out: Lent<Value>) { out.lend(None) }
+    fn KernelContext_GetPreallocatedOutput(_context: &KernelContext, _index: usize, out: Lent<Value>) {
+        out.lend(None)
+    }
     fn KernelContext_GetLogger(context: &KernelContext, out: Lent<Logger>) { out.lend(&context.logger) }
     fn KernelContext_GetAllocator(_context: &KernelContext, info: &MemoryInfo, out: Out<Allocator>) {
         info.require_cpu()?;
         out.set(Allocator::heap())
     }
-    fn KernelContext_GetScratchBuffer(_context: &KernelContext, info: &MemoryInfo, len: usize, out: Out<*mut u8>) {
+    fn KernelContext_GetScratchBuffer(
+        _context: &KernelContext, info: &MemoryInfo, len: usize, out: Out<*mut u8>,
+    ) {
         info.require_cpu()?;
         out.set(Allocator::heap().allocate(len)?)
     }
     fn KernelContext_ParallelFor(
-        context: &KernelContext, task: Given<unsafe extern "C" fn(*mut c_void, usize)>, total: usize, batches: usize,
-        parameter: *mut c_void,
+        context: &KernelContext, task: Given<unsafe extern "C" fn(*mut c_void, usize)>, total: usize,
+        batches: usize, parameter: *mut c_void,
     ) {
-        let (grain, parameter) = (if batches == 0 { 1 } else { total.div_ceil(batches) }, parameter.expose_provenance());
+        let (grain, parameter) =
+            (if batches == 0 { 1 } else { total.div_ceil(batches) }, parameter.expose_provenance());
         // A kernel relies on every task having run, so the caller's request to stop waits until it returns.
         let _uncancelled = sardonyx::Cancel::new().install();
         context.executor.parallel_for("custom operator", total, grain.max(1), |indices| {
             // SAFETY: the kernel asks for its task to be called from several threads.
-            indices.for_each(|index| unsafe { task.0(std::ptr::with_exposed_provenance_mut(parameter), index) })
+            indices
+                .for_each(|index| unsafe { task.0(std::ptr::with_exposed_provenance_mut(parameter), index) })
         })
     }
 
     // The CPU has no streams, nor any resource of theirs.
-    fn KernelContext_GetGPUComputeStream(_context: &KernelContext, out: Out<Unused>) { out.set(std::ptr::null()) }
+    fn KernelContext_GetGPUComputeStream(_context: &KernelContext, out: Out<Unused>) {
+        out.set(std::ptr::null())
+    }
     fn KernelContext_GetSyncStream(_context: &KernelContext, out: Out<Unused>) { out.set(std::ptr::null()) }
     fn KernelContext_GetResource(_context: &KernelContext, _version: i32, _id: i32, out: Out<Unused>) {
         out.set(std::ptr::null())

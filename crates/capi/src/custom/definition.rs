@@ -15,6 +15,9 @@ use crate::tables;
 use crate::types::element_type;
 
 type Op = *const OrtCustomOp;
+type Api = *const OrtApi;
+type State = *mut c_void;
+type Shapes = *const Handle<ShapeContext>;
 type Info = *const Handle<KernelInfo>;
 type Context = *const Handle<KernelContext>;
 
@@ -54,7 +57,8 @@ unsafe impl Sync for Definition {}
 macro_rules! function {
     ($op:expr, $field:ident, since $version:literal, fn($($argument:ty),*) $(-> $result:ty)?) => {
         ((*$op).version >= $version).then(|| (*$op).$field).flatten().map(|own| {
-            std::mem::transmute::<*const (), unsafe extern "system" fn($($argument),*) $(-> $result)?>(own as *const ())
+            type Function = unsafe extern "system" fn($($argument),*) $(-> $result)?;
+            std::mem::transmute::<*const (), Function>(own as *const ())
         })
     };
 }
@@ -111,7 +115,7 @@ impl Definition {
     pub fn infer(&self, context: &Handle<ShapeContext>) -> Result<()> {
         // SAFETY: `read` was promised a valid operator, and the context outlives the call.
         unsafe {
-            let infer = function!(self.op, InferOutputShapeFn, since 17, fn(Op, *const Handle<ShapeContext>) -> OrtStatusPtr);
+            let infer = function!(self.op, InferOutputShapeFn, since 17, fn(Op, Shapes) -> OrtStatusPtr);
             infer.map_or(Ok(()), |infer| Failure::take(infer(self.op, context)))
         }
     }
@@ -121,9 +125,9 @@ impl Definition {
         let (op, info, mut state) = (self.op, Box::new(Handle::new(info)), std::ptr::null_mut());
         // SAFETY: `read` was promised a valid operator, and the kernel keeps `info` where it is.
         unsafe {
-            let fallible = function!(op, CreateKernelV2, since 16, fn(Op, *const OrtApi, Info, *mut *mut c_void) -> OrtStatusPtr);
-            match (fallible, function!(op, CreateKernel, since 1, fn(Op, *const OrtApi, Info) -> *mut c_void))
-            {
+            let fallible =
+                function!(op, CreateKernelV2, since 16, fn(Op, Api, Info, *mut State) -> OrtStatusPtr);
+            match (fallible, function!(op, CreateKernel, since 1, fn(Op, Api, Info) -> State)) {
                 (Some(create), _) => Failure::take(create(op, tables::api(), &*info, &mut state))?,
                 (None, Some(create)) => state = create(op, tables::api(), &*info),
                 (None, None) => return Err(invalid!("the custom operator cannot create a kernel")),
@@ -136,7 +140,7 @@ impl Definition {
 /// What an operator keeps for one node.
 pub struct Kernel {
     op: Op,
-    state: *mut c_void,
+    state: State,
     /// Kernels may keep a pointer to this.
     pub info: Box<Handle<KernelInfo>>,
 }
@@ -150,9 +154,8 @@ impl Kernel {
     pub fn compute(&self, context: &Handle<KernelContext>) -> Result<()> {
         // SAFETY: the operator is valid and made the state, and the context outlives the call.
         unsafe {
-            let fallible =
-                function!(self.op, KernelComputeV2, since 16, fn(*mut c_void, Context) -> OrtStatusPtr);
-            match (fallible, function!(self.op, KernelCompute, since 1, fn(*mut c_void, Context))) {
+            let fallible = function!(self.op, KernelComputeV2, since 16, fn(State, Context) -> OrtStatusPtr);
+            match (fallible, function!(self.op, KernelCompute, since 1, fn(State, Context))) {
                 (Some(compute), _) => Failure::take(compute(self.state, context))?,
                 (None, Some(compute)) => compute(self.state, context),
                 (None, None) => return Err(invalid!("the custom operator cannot compute")),

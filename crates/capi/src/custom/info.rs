@@ -81,22 +81,31 @@ entries! { OrtApi;
     fn CopyKernelInfo(info: &KernelInfo, out: New<KernelInfo>) { out.give(info.clone()) }
     fn ReleaseKernelInfo(_info: Released<KernelInfo>) -> Void { Void }
 
-    fn KernelInfoGetAttribute_float(info: &KernelInfo, name: &str, out: Out<f32>) { out.set(*attribute!(info, name, Float)) }
-    fn KernelInfoGetAttribute_int64(info: &KernelInfo, name: &str, out: Out<i64>) { out.set(*attribute!(info, name, Int)) }
+    fn KernelInfoGetAttribute_float(info: &KernelInfo, name: &str, out: Out<f32>) {
+        out.set(*attribute!(info, name, Float))
+    }
+    fn KernelInfoGetAttribute_int64(info: &KernelInfo, name: &str, out: Out<i64>) {
+        out.set(*attribute!(info, name, Int))
+    }
     fn KernelInfoGetAttribute_string(info: &KernelInfo, name: &str, out: Text = *size, size: &mut usize) {
         Outs::reply_text(out, size, attribute!(info, name, String))?
     }
     fn KernelInfoGetAttribute_tensor(info: &KernelInfo, name: &str, _allocator: Allocator, out: New<Value>) {
         out.give(Value::new(attribute!(info, name, Tensor).load()?.into())?)
     }
-    fn KernelInfoGetAttributeArray_float(info: &KernelInfo, name: &str, out: Option<Outs<f32>> = *size, size: &mut usize) {
+    fn KernelInfoGetAttributeArray_float(
+        info: &KernelInfo, name: &str, out: Option<Outs<f32>> = *size, size: &mut usize,
+    ) {
         Outs::reply(out, size, attribute!(info, name, Floats))?
     }
-    fn KernelInfoGetAttributeArray_int64(info: &KernelInfo, name: &str, out: Option<Outs<i64>> = *size, size: &mut usize) {
+    fn KernelInfoGetAttributeArray_int64(
+        info: &KernelInfo, name: &str, out: Option<Outs<i64>> = *size, size: &mut usize,
+    ) {
         Outs::reply(out, size, attribute!(info, name, Ints))?
     }
     fn KernelInfoGetAttributeArray_string(
-        info: &KernelInfo, name: &str, allocator: Allocator, out: Option<Out<*mut *mut c_char>>, count: Out<usize>,
+        info: &KernelInfo, name: &str, allocator: Allocator, out: Option<Out<*mut *mut c_char>>,
+        count: Out<usize>,
     ) {
         let texts = attribute!(info, name, Strings);
         count.set(texts.len());
@@ -117,9 +126,13 @@ entries! { OrtApi;
     fn KernelInfo_GetOutputTypeInfo(info: &KernelInfo, index: usize, out: New<TypeInfo>) {
         out.give(TypeInfo::new(Type::Tensor(nth(&info.outputs, index)?.clone())))
     }
-    fn KernelInfoGetConstantInput_tensor(info: &KernelInfo, index: usize, is_constant: Out<i32>, out: Lent<Value>) {
+    fn KernelInfoGetConstantInput_tensor(
+        info: &KernelInfo, index: usize, is_constant: Out<i32>, out: Lent<Value>,
+    ) {
         let input = info.inputs.get(index);
-        if let Some(Input { constant: Some(constant), loaded, .. }) = input && loaded.get().is_none() {
+        if let Some(Input { constant: Some(constant), loaded, .. }) = input
+            && loaded.get().is_none()
+        {
             let value = Value::new(constant.load()?.into())?;
             loaded.get_or_init(|| Handle::new(value));
         }
@@ -128,20 +141,28 @@ entries! { OrtApi;
         out.lend(value)
     }
 
-    fn KernelInfo_GetNodeName(info: &KernelInfo, out: Text = *size, size: &mut usize) { reply_name(out, size, &info.node.name)? }
+    fn KernelInfo_GetNodeName(info: &KernelInfo, out: Text = *size, size: &mut usize) {
+        reply_name(out, size, &info.node.name)?
+    }
     fn KernelInfo_GetOperatorDomain(info: &KernelInfo, out: Text = *size, size: &mut usize) {
         reply_name(out, size, &info.node.domain)?
     }
     fn KernelInfo_GetOperatorType(info: &KernelInfo, out: Text = *size, size: &mut usize) {
         reply_name(out, size, &info.node.op_type)?
     }
-    fn KernelInfo_GetOperatorSinceVersion(info: &KernelInfo, out: Out<i32>) { out.set(info.first_opset as i32) }
+    fn KernelInfo_GetOperatorSinceVersion(info: &KernelInfo, out: Out<i32>) {
+        out.set(info.first_opset as i32)
+    }
     fn KernelInfo_GetConfigEntries(info: &KernelInfo, out: New<Pairs>) { out.give(Pairs::of(&info.entries)) }
-    fn KernelInfoGetAllocator(_info: &KernelInfo, _memory_type: i32, out: Out<Allocator>) { out.set(Allocator::heap()) }
+    fn KernelInfoGetAllocator(_info: &KernelInfo, _memory_type: i32, out: Out<Allocator>) {
+        out.set(Allocator::heap())
+    }
 
     fn KernelInfo_GetLogger(info: &KernelInfo, out: Lent<Logger>) { out.lend(&info.logger) }
     fn Logger_GetLoggingSeverityLevel(logger: &Logger, out: Out<Level>) { out.set(logger.level) }
-    fn Logger_LogMessage(logger: &Logger, level: Level, message: &CStr, file: PathBuf, line: i32, function: &CStr) {
+    fn Logger_LogMessage(
+        logger: &Logger, level: Level, message: &CStr, file: PathBuf, line: i32, function: &CStr,
+    ) {
         let place = format!("{}:{line} {}", file.display(), function.to_string_lossy());
         logger.log(level, &place, &message.to_string_lossy())
     }

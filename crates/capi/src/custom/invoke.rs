@@ -52,9 +52,11 @@ impl BuiltIn {
 entries! { OrtApi;
     fn CreateOp(
         _info: &KernelInfo, operator: &str, domain: &str, version: i32, _type_names: Unused, _types: Unused,
-        _type_count: i32, attributes: Vec<&Attribute> = count, count: i32, _inputs: i32, _outputs: i32, out: New<BuiltIn>,
+        _type_count: i32, attributes: Vec<&Attribute> = count, count: i32, _inputs: i32, _outputs: i32,
+        out: New<BuiltIn>,
     ) {
-        let exists = sardonyx::context().build().dialect(domain).is_some_and(|own| own.operator(operator).is_some());
+        let exists =
+            sardonyx::context().build().dialect(domain).is_some_and(|own| own.operator(operator).is_some());
         require!(exists, "there is no operator `{operator}` in the domain `{domain}`");
         let mut node = Node::new(operator, [""; 0], [""; 0]).in_domain(domain);
         node.attributes = attributes.iter().map(|own| own.attribute.clone()).collect();
@@ -62,10 +64,11 @@ entries! { OrtApi;
     }
     fn ReleaseOp(_operator: Released<BuiltIn>) -> Void { Void }
     fn InvokeOp(
-        context: &KernelContext, operator: &BuiltIn, inputs: Vec<Option<&Value>> = input_count, input_count: i32,
-        outputs: Outputs = output_count, output_count: i32,
+        context: &KernelContext, operator: &BuiltIn, inputs: Vec<Option<&Value>> = input_count,
+        input_count: i32, outputs: Outputs = output_count, output_count: i32,
     ) {
-        let name = |(index, input): (usize, &Option<_>)| input.map(|_| format!("x{index}")).unwrap_or_default();
+        let name =
+            |(index, input): (usize, &Option<_>)| input.map(|_| format!("x{index}")).unwrap_or_default();
         let input_names = Vec::from_iter(inputs.iter().enumerate().map(name));
         let output_names = Vec::from_iter((0..output_count).map(|index| format!("y{index}")));
         let session = operator.session(&input_names, &output_names, context)?;

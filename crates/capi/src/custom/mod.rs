@@ -99,7 +99,9 @@ mod domains {
             let definition = unsafe { Definition::read(operator) }?;
             domain.definitions.lock().push(definition)
         }
-        fn AddCustomOpDomain(options: &mut SessionOptions, domain: &Domain) { options.domains.push(domain.clone()) }
+        fn AddCustomOpDomain(options: &mut SessionOptions, domain: &Domain) {
+            options.domains.push(domain.clone())
+        }
 
         fn RegisterCustomOpsLibrary(options: Passed<SessionOptions>, path: &str, library: Out<*mut c_void>) {
             library.set(call_registrar(options.0, Some(Path::new(path)), REGISTRAR)?)

@@ -69,7 +69,9 @@ impl ShapeContext {
 }
 
 entries! { OrtApi;
-    fn ShapeInferContext_GetInputCount(context: &ShapeContext, out: Out<usize>) { out.set(context.inputs.len()) }
+    fn ShapeInferContext_GetInputCount(context: &ShapeContext, out: Out<usize>) {
+        out.set(context.inputs.len())
+    }
     fn ShapeInferContext_GetInputTypeShape(context: &ShapeContext, index: usize, out: Lent<TensorInfo>) {
         out.lend(context.inputs.get(index).ok_or_else(|| invalid!("the node has no input {index}"))?)
     }

@@ -34,15 +34,18 @@ entries! { OrtModelEditorApi;
     fn CreateOptionalTypeInfo(content: &TypeInfo, out: New<TypeInfo>) {
         out.give(TypeInfo::containing(content, Type::Optional))
     }
-    fn CreateValueInfo(name: &str, info: &TypeInfo, out: New<Declaration>) { out.give(Declaration::new(name, info)) }
+    fn CreateValueInfo(name: &str, info: &TypeInfo, out: New<Declaration>) {
+        out.give(Declaration::new(name, info))
+    }
 
     fn CreateNode(
         operator: &str, domain: &str, name: &str, inputs: Vec<&str> = input_count, input_count: usize,
-        outputs: Vec<&str> = output_count, output_count: usize, attributes: TakenAll<Attribute> = count, count: usize,
-        out: New<Node>,
+        outputs: Vec<&str> = output_count, output_count: usize, attributes: TakenAll<Attribute> = count,
+        count: usize, out: New<Node>,
     ) {
         let mut node = Node::new(operator, inputs, outputs).in_domain(domain);
-        (node.name, node.attributes) = (name.into(), attributes.0.into_iter().map(|own| own.attribute).collect());
+        (node.name, node.attributes) =
+            (name.into(), attributes.0.into_iter().map(|own| own.attribute).collect());
         out.give(node)
     }
 
@@ -65,7 +68,8 @@ entries! { OrtModelEditorApi;
     fn CreateModel(domains: Vec<&str> = count, versions: &[i32] = count, count: usize, out: New<Model>) {
         let mut model = Model::default();
         model.ir_version = IR_VERSION;
-        model.opsets = domains.into_iter().zip(versions).map(|(domain, &own)| Opset::new(domain, own.into())).collect();
+        model.opsets =
+            domains.into_iter().zip(versions).map(|(domain, &own)| Opset::new(domain, own.into())).collect();
         out.give(model)
     }
     fn AddGraphToModel(model: &mut Model, graph: Taken<Graph>) { model.graph = graph.0 }
@@ -77,6 +81,8 @@ entries! { OrtModelEditorApi;
     fn SessionGetOpsetForDomain(session: &Session, domain: &str, out: Out<i32>) {
         let mut opsets = session.shared.model().opsets.iter();
         let opset = opsets.find(|own| canonical_domain(&own.domain) == canonical_domain(domain));
-        out.set(opset.ok_or_else(|| invalid!("the model does not import the domain `{domain}`"))?.version as i32)
+        out.set(
+            opset.ok_or_else(|| invalid!("the model does not import the domain `{domain}`"))?.version as i32,
+        )
     }
 }

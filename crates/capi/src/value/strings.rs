@@ -50,8 +50,12 @@ entries! { OrtApi;
         out.set(string.as_mut_ptr())
     }
 
-    fn GetStringTensorDataLength(value: &Value, out: Out<usize>) { out.set(value.strings()?.iter().map(Vec::len).sum()) }
-    fn GetStringTensorContent(value: &Value, text: Outs<u8> = len, len: usize, offsets: Outs<usize> = count, count: usize) {
+    fn GetStringTensorDataLength(value: &Value, out: Out<usize>) {
+        out.set(value.strings()?.iter().map(Vec::len).sum())
+    }
+    fn GetStringTensorContent(
+        value: &Value, text: Outs<u8> = len, len: usize, offsets: Outs<usize> = count, count: usize,
+    ) {
         let strings = value.strings()?;
         check_room("bytes", len, strings.iter().map(Vec::len).sum())?;
         check_room("strings", count, strings.len())?;

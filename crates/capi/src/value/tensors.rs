@@ -43,19 +43,23 @@ unsafe fn over(
 }
 
 entries! { OrtApi;
-    fn CreateTensorAsOrtValue(allocator: Allocator, dims: &[i64] = rank, rank: usize, code: i32, out: New<Value>) {
+    fn CreateTensorAsOrtValue(
+        allocator: Allocator, dims: &[i64] = rank, rank: usize, code: i32, out: New<Value>,
+    ) {
         let shape = shape_of(dims).map_err(|failure| failure.with_code(Code::Fail))?;
         out.give(Value::allocated(element_type(code)?, &shape, |len| Memory::allocated(allocator, len))?)
     }
     fn CreateTensorWithDataAsOrtValue(
-        info: &MemoryInfo, data: *mut u8, len: usize, dims: &[i64] = rank, rank: usize, code: i32, out: New<Value>,
+        info: &MemoryInfo, data: *mut u8, len: usize, dims: &[i64] = rank, rank: usize, code: i32,
+        out: New<Value>,
     ) {
         info.require_cpu()?;
         // SAFETY: the caller keeps the data valid while the value is in use.
         out.give(unsafe { over(data, len, dims, code, None) }?)
     }
     fn CreateTensorWithDataAndDeleterAsOrtValue(
-        deleter: Allocator, data: *mut u8, len: usize, dims: &[i64] = rank, rank: usize, code: i32, out: New<Value>,
+        deleter: Allocator, data: *mut u8, len: usize, dims: &[i64] = rank, rank: usize, code: i32,
+        out: New<Value>,
     ) {
         // SAFETY: the caller gives the data away.
         out.give(unsafe { over(data, len, dims, code, Some(deleter)) }?)
@@ -75,16 +79,21 @@ entries! { OrtApi;
         out.set(memory.start().wrapping_add(index as usize * dtype.size()))
     }
     fn CopyTensors(
-        _environment: &Environment, sources: Vec<&Value> = count, targets: Vec<&Value> = count, _stream: Unused,
-        count: usize,
+        _environment: &Environment, sources: Vec<&Value> = count, targets: Vec<&Value> = count,
+        _stream: Unused, count: usize,
     ) {
-        sources.iter().zip(targets).try_for_each(|(source, target)| target.assign(source.to_owned_value()?))?
+        sources
+            .iter()
+            .zip(targets)
+            .try_for_each(|(source, target)| target.assign(source.to_owned_value()?))?
     }
 
     fn IsTensor(value: &Value, out: Out<i32>) { out.set(value.dense().is_ok().into()) }
     fn IsSparseTensor(_value: &Value, out: Out<i32>) { out.set(0) }
     fn HasValue(value: &Value, out: Out<i32>) { out.set(value.declared_type().is_some().into()) }
-    fn GetValueType(value: &Value, out: Out<ONNXType>) { out.set(TypeInfo::new(value.declared_type()).kind()) }
+    fn GetValueType(value: &Value, out: Out<ONNXType>) {
+        out.set(TypeInfo::new(value.declared_type()).kind())
+    }
     fn GetTypeInfo(value: &Value, out: New<TypeInfo>) {
         match value.declared_type() {
             Some(declared) => out.give(TypeInfo::new(declared)),
@@ -94,7 +103,9 @@ entries! { OrtApi;
     fn GetTensorTypeAndShape(value: &Value, out: New<TensorInfo>) {
         out.give(TensorInfo::of(&value.dense()?.declared_type()))
     }
-    fn GetTensorElementTypeAndShapeDataReference(value: &Value, code: Out<i32>, dims: Out<*const i64>, rank: Out<usize>) {
+    fn GetTensorElementTypeAndShapeDataReference(
+        value: &Value, code: Out<i32>, dims: Out<*const i64>, rank: Out<usize>,
+    ) {
         let dense = value.dense()?;
         code.set(element_code(dense.dtype));
         dims.set(dense.dims.first().map_or(std::ptr::null(), |_| dense.dims.as_ptr()));

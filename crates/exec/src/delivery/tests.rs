@@ -86,7 +86,9 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(48))]
 
     #[test]
-    fn overlapping_buffers_do_not_change_the_results(nodes in prop::array::uniform3((0..PATTERNS.len(), 0..4usize, 0..4usize))) {
+    fn overlapping_buffers_do_not_change_the_results(
+        nodes in prop::array::uniform3((0..PATTERNS.len(), 0..4usize, 0..4usize))
+    ) {
         let names = ["a", "b", "y", "t", "z"];
         let node = |(index, &(pattern, a, b)): (usize, &(usize, usize, usize))| {
             let [a, b] = [a, b].map(|own| names[own % (index + 2)]);
@@ -95,7 +97,7 @@ proptest! {
         let plan = plan(&String::from_iter(nodes.iter().enumerate().map(node)));
         for inputs in [[0, 0], [0, 4], [2, 4]] {
             let (expected, _) = run(&plan, inputs, [None; 2], LEN).unwrap();
-            let places = [None, Some(0), Some(2), Some(4), Some(8)];
+            let places = [None, Some(0usize), Some(2), Some(4), Some(8)];
             for outputs in places.into_iter().flat_map(|y| places.map(|z| [y, z])) {
                 if !matches!(outputs, [Some(y), Some(z)] if y.abs_diff(z) < LEN) {
                     prop_assert_eq!(&run(&plan, inputs, outputs, LEN).unwrap().0, &expected);
