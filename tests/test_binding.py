@@ -77,6 +77,15 @@ def test_a_shared_cache_evicts_in_place():
         assert_same(run_in_place(loaded, feed, caches), y, rtol=0, atol=0)
 
 
+def test_a_cache_that_evicts_cannot_be_truncated():
+    state = session(decoder(", local_window_size=3, sliding_window_cache=1")).carry(
+        {"keys": "old_keys", "values": "old_values"}
+    )
+    state.run(next(steps([9], 0)))
+    with pytest.raises(sardonyx.errors.InvalidArgument, match="cannot be truncated"):
+        state.truncate(1)
+
+
 def test_a_longer_cache_may_start_where_the_old_one_lies():
     model, _ = one_node("Concat", normal(2, 2), normal(2, 1), axis=1)
     loaded, memory = session(model), np.arange(6, dtype=np.float32)

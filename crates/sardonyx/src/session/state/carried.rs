@@ -2,7 +2,8 @@
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::model::{Node, TensorType, Type, ValueInfo};
-use sardonyx_ir::{LATEST_OPSET, Name, Result, ShapedGraph, bail, declared_shape, ensure};
+use sardonyx_ir::{Inputs, LATEST_OPSET, Name, Result, ShapedGraph, bail, declared_shape, ensure};
+use sardonyx_ops::fused::{Append, AppendInputs};
 use sardonyx_tensor::{TensorBuf, Value, ValueRef};
 
 #[derive(Debug)]
@@ -11,6 +12,8 @@ pub(super) struct Carried {
     /// The name of the stored form.
     pub stored: Name,
     change: Change,
+    /// Whether old rows leave its front, so that a row's position is not its token's.
+    evicts: bool,
     /// The size of each axis before the first run, in the model's order.
     start: Vec<Start>,
 }
@@ -57,6 +60,9 @@ impl Carried {
             }
             None => Change::Replaces,
         };
+        let maker = graph.nodes.iter().find(|own| own.node.outputs.contains(output));
+        let append = maker.filter(|own| own.op::<Append>().is_some());
+        let evicts = append.is_some_and(|own| !AppendInputs::of(&own.node).dropped.is_empty());
         let like = |size: &Dim| {
             given.iter().find_map(|other| {
                 let axis = sizes(graph, &other.name).iter().position(|own| own == size)?;
@@ -68,7 +74,7 @@ impl Carried {
             None => like(size).filter(|_| change != Change::Appends(axis)).unwrap_or(Start::Size(0)),
         };
         let start = sizes(graph, &input.name).iter().enumerate().map(start).collect();
-        Self { stored: format!("{}·carried", input.name).into(), input, change, start }
+        Self { stored: format!("{}·carried", input.name).into(), input, change, evicts, start }
     }
 
     pub fn grows(&self) -> bool {
@@ -132,9 +138,9 @@ impl Carried {
     pub fn check_length(&self, value: &Value, length: usize) -> Result<()> {
         let name = &self.input.name;
         ensure!(
-            self.change != Change::Replaces,
+            self.change != Change::Replaces && !self.evicts,
             InvalidInput,
-            "input `{name}` cannot be truncated: the model replaces it, rather than appending to it"
+            "input `{name}` cannot be truncated: the model does not keep all that it held before"
         );
         let rows = value.tensor().ok().and_then(|tensor| tensor.shape().first().copied()).unwrap_or(0);
         ensure!(
