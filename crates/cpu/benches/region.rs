@@ -28,17 +28,31 @@ fn meet(arrived: &AtomicUsize) {
     }
 }
 
+fn pause() {
+    let start = Instant::now();
+    while start.elapsed().as_micros() < 2 {}
+}
+
 fn main() {
     let executor = Executor::new(2);
-    report("sardonyx", || executor.parallel_for("empty", 2, 1, |range| _ = black_box(range)));
+    // As in a run of a session, the caller is counted once for all its regions.
+    let ours = |name, region: &dyn Fn()| executor.as_caller(|| report(name, region));
+    ours("sardonyx", &|| executor.parallel_for("empty", 2, 1, |range| _ = black_box(range)));
+    ours("sardonyx, 256 pieces", &|| executor.parallel_for("empty", 256, 1, |range| _ = black_box(range)));
     let has_two_cores = Executor::new(0).threads() > 1;
     if has_two_cores {
-        report("sardonyx, both threads taking part", || {
+        ours("sardonyx, both threads taking part", &|| {
             let arrived = AtomicUsize::new(0);
             executor.parallel_for("meet", 2, 1, |range| range.for_each(|_| meet(&arrived)));
         });
     }
     drop(executor);
+
+    for threads in [4, 8, 16, 32, 64].into_iter().filter(|&threads| threads <= Executor::new(0).threads()) {
+        let executor = Executor::new(threads);
+        let region = || executor.parallel_for("spread", threads, 1, |range| range.for_each(|_| pause()));
+        executor.as_caller(|| report(&format!("sardonyx, 2 µs on each of {threads} threads"), region));
+    }
 
     let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().expect("two threads start");
     let empty = || (0..2).into_par_iter().for_each(|index| _ = black_box(index));

@@ -1,15 +1,17 @@
 //! What is installed on a thread. Workers take on the caller's for the length of a region.
 
-use std::{cell::RefCell, mem};
+use std::{cell::RefCell, mem, ptr};
 
 use super::{Cancel, Collector};
 
 pub(super) struct Ambient {
-    pub collector: Option<Collector>,
-    pub cancel: Option<Cancel>,
+    /// What this thread has installed itself. Read them with [`Self::collector`] and [`Self::cancel`].
+    pub own_collector: Option<Collector>,
+    pub own_cancel: Option<Cancel>,
     pub node: Option<u32>,
-    /// Whether the thread is running a piece of a region.
-    pub nested: bool,
+    /// The state of the region that the thread is running a piece of, or null. It is borrowed rather than cloned,
+    /// since every thread would otherwise write to the same reference counts.
+    outer: *const Ambient,
 }
 
 #[cfg(not(loom))]
@@ -18,7 +20,7 @@ thread_local!(static AMBIENT: RefCell<Ambient> = const { RefCell::new(Ambient::N
 loom::thread_local!(static AMBIENT: RefCell<Ambient> = RefCell::new(Ambient::NONE));
 
 impl Ambient {
-    const NONE: Self = Self { collector: None, cancel: None, node: None, nested: false };
+    const NONE: Self = Self { own_collector: None, own_cancel: None, node: None, outer: ptr::null() };
 
     /// Gives access to this thread's state, which is empty once the thread is ending.
     pub fn with<R>(mut access: impl FnMut(&mut Self) -> R) -> R {
@@ -27,17 +29,32 @@ impl Ambient {
             .unwrap_or_else(|_| access(&mut { Self::NONE }))
     }
 
-    /// A copy of this thread's state.
-    pub fn current() -> Self {
-        Self::with(|ambient| ambient.duplicate())
+    /// Calls `work` with a copy of this thread's state, so that it may change the original.
+    pub fn with_copy<R>(work: impl FnOnce(&Self) -> R) -> R {
+        work(&Self::with(|ambient| Self {
+            own_collector: ambient.own_collector.as_ref().map(Collector::share),
+            own_cancel: ambient.own_cancel.clone(),
+            ..*ambient
+        }))
     }
 
-    fn duplicate(&self) -> Self {
-        Self {
-            collector: self.collector.as_ref().map(Collector::share),
-            cancel: self.cancel.clone(),
-            ..*self
-        }
+    fn outer(&self) -> Option<&Self> {
+        // SAFETY: only `run_nested` sets the pointer, to a state that it borrows until it has taken the pointer out
+        // again. A copy is made and dropped within one call, so within that time too.
+        unsafe { self.outer.as_ref() }
+    }
+
+    /// Whether the thread is running a piece of a region.
+    pub fn is_nested(&self) -> bool {
+        !self.outer.is_null()
+    }
+
+    pub fn collector(&self) -> Option<&Collector> {
+        self.own_collector.as_ref().or_else(|| self.outer()?.collector())
+    }
+
+    pub fn cancel(&self) -> Option<&Cancel> {
+        self.own_cancel.as_ref().or_else(|| self.outer()?.cancel())
     }
 
     /// Runs a piece of a region under this state, then restores the thread's own, also on panic.
@@ -53,7 +70,7 @@ impl Ambient {
                 self.swap();
             }
         }
-        let mut guard = Swap(Self { nested: true, ..self.duplicate() });
+        let mut guard = Swap(Self { node: self.node, outer: self, ..Self::NONE });
         guard.swap();
         piece();
     }

@@ -70,7 +70,7 @@ impl Cancel {
     /// Whether a token is installed on this thread and is cancelled.
     pub fn requested() -> bool {
         // The watch is asked outside the borrow, since the host may start work of its own.
-        let (ended, due) = Ambient::with(|ambient| match &ambient.cancel {
+        let (ended, due) = Ambient::with(|ambient| match ambient.cancel() {
             Some(cancel) => {
                 (cancel.has_ended(), cancel.watch.as_ref().filter(|watch| watch.is_due()).cloned())
             }
@@ -102,7 +102,7 @@ impl Cancel {
 
     /// Makes this the token of the calling thread's regions until the guard is dropped.
     pub fn install(&self) -> CancelScope {
-        let previous = Ambient::with(|ambient| ambient.cancel.replace(self.clone()));
+        let previous = Ambient::with(|ambient| ambient.own_cancel.replace(self.clone()));
         CancelScope { previous, stays_on_thread: PhantomData }
     }
 }
@@ -117,6 +117,6 @@ pub struct CancelScope {
 
 impl Drop for CancelScope {
     fn drop(&mut self) {
-        Ambient::with(|ambient| mem::swap(&mut ambient.cancel, &mut self.previous));
+        Ambient::with(|ambient| mem::swap(&mut ambient.own_cancel, &mut self.previous));
     }
 }

@@ -47,7 +47,7 @@ pub struct RegionEvent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ThreadSpan {
-    /// The thread's number in its executor. The caller is zero.
+    /// The thread's number in its region. The caller is zero.
     pub thread: usize,
     /// When it began, counted from [`Collector::origin`].
     pub start_ns: u64,
@@ -161,13 +161,13 @@ impl Collector {
     /// Records the calling thread's regions, and those nested in them, until the guard is dropped.
     pub fn install(&self) -> CollectorScope<'_> {
         let (previous, node) =
-            Ambient::with(|ambient| (ambient.collector.replace(self.share()), ambient.node.take()));
+            Ambient::with(|ambient| (ambient.own_collector.replace(self.share()), ambient.node.take()));
         CollectorScope { previous, node, borrow: PhantomData }
     }
 
     /// Calls `inspect` with the collector that is installed on this thread.
     pub fn with_current<R>(inspect: impl FnOnce(Option<&Self>) -> R) -> R {
-        inspect(Ambient::current().collector.as_ref())
+        Ambient::with_copy(|ambient| inspect(ambient.collector()))
     }
 
     /// Sets the node to which this thread's next regions belong, and returns the previous one.
@@ -229,6 +229,6 @@ pub struct CollectorScope<'a> {
 
 impl Drop for CollectorScope<'_> {
     fn drop(&mut self) {
-        Ambient::with(|ambient| (ambient.collector, ambient.node) = (self.previous.take(), self.node));
+        Ambient::with(|ambient| (ambient.own_collector, ambient.node) = (self.previous.take(), self.node));
     }
 }

@@ -21,15 +21,13 @@ const LEAST_STALL: Duration = Duration::from_micros(500);
 const MOST_STALL: Duration = Duration::from_millis(20);
 
 pub(super) struct Contention {
-    /// The workers' clocks; none where the system has none.
-    clocks: Vec<CpuClock>,
     readings: Vec<Duration>,
     paid_off_at: Option<Instant>,
 }
 
 impl Contention {
-    pub fn new(clocks: Vec<CpuClock>) -> Self {
-        Self { readings: Vec::with_capacity(clocks.len()), clocks, paid_off_at: None }
+    pub fn new(threads: usize) -> Self {
+        Self { readings: Vec::with_capacity(threads), paid_off_at: None }
     }
 
     /// How many of `threads` the next region should use.
@@ -43,18 +41,16 @@ impl Contention {
         threads.checked_shr(debt.div_duration_f32(DEBT_PER_HALVING) as u32).unwrap_or(0).max(1)
     }
 
-    /// Calls `wait`, which waits for the first `workers`. The time for which even the busiest of them did not
-    /// run is a stall; the rest is only uneven work.
-    pub fn observe(&mut self, workers: usize, wait: impl FnOnce()) {
-        let clocks = &self.clocks[..workers.min(self.clocks.len())];
+    /// Calls `wait`, which waits for the workers that have these clocks. The time for which even the busiest of them
+    /// did not run is a stall; the rest is only uneven work.
+    pub fn observe<'a>(&mut self, clocks: impl Iterator<Item = &'a CpuClock> + Clone, wait: impl FnOnce()) {
         self.readings.clear();
-        self.readings.extend(clocks.iter().map_while(CpuClock::read));
+        self.readings.extend(clocks.clone().map_while(CpuClock::read));
         let start = Instant::now();
         wait();
         let waited = start.elapsed();
         if waited > LEAST_STALL
             && let Some(worked) = clocks
-                .iter()
                 .zip(&self.readings)
                 .filter_map(|(clock, &before)| clock.read()?.checked_sub(before))
                 .max()
@@ -78,7 +74,7 @@ mod tests {
     #[test]
     fn stalls_take_a_bounded_part_of_the_time_and_the_threads_come_back() {
         const STALL: Duration = Duration::from_millis(4);
-        let (mut contention, start) = (Contention::new(Vec::new()), Instant::now());
+        let (mut contention, start) = (Contention::new(8), Instant::now());
         contention.record(start, STALL);
         assert_eq!(contention.width_at(start, 8), 8, "one stall changes nothing");
         let (mut now, mut lost) = (start, Duration::ZERO);

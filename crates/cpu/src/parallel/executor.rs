@@ -1,53 +1,65 @@
 //! The handle through which work is run in parallel.
 
-use std::{
-    fmt,
-    num::NonZero,
-    ops::Range,
-    panic::Location,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::{fmt, ops::Range, panic::Location, sync::Arc};
 
 use super::{
     Collector, RegionEvent,
     ambient::Ambient,
-    lazy_pool::LazyPool,
-    pool::{Attendance, Body, Pool},
+    board::{Attendance, Body},
+    handle::{PoolHandle, new_id},
     share::MAX_CHUNKS,
 };
+use crate::processor::Allowance;
 
 const MAX_THREADS: usize = 1024;
 
 /// Runs parallel regions on the calling thread and a pool of workers. Clones share the pool, and
-/// dropping the last one ends the workers.
+/// dropping its last executor ends the workers.
 ///
-/// The pool serves one region at a time. A caller that finds it busy does its work alone, so sharing an
-/// executor between threads never blocks. It uses fewer workers while other programs keep taking their
+/// Callers that use a pool at once divide its workers among them. If there are as many callers as threads, each
+/// works alone, so sharing an executor never blocks. It uses fewer workers while other programs keep taking their
 /// cores, and keeps working in the child of a `fork`.
 #[derive(Clone)]
 pub struct Executor {
     id: u64,
     threads: usize,
-    pool: Option<Arc<LazyPool>>,
+    pool: Option<Arc<PoolHandle>>,
 }
 
 impl Executor {
-    /// An executor of `threads` threads (at most 1024), counting the caller. Zero means as many as the
-    /// affinity mask and the cgroup quota allow.
+    /// An executor of `threads` threads (at most 1024), counting the caller, with a pool of its own. Zero means one
+    /// for each physical core that the affinity mask and the cgroup quota allow.
     ///
     /// Workers start at the first region that can use them. If they cannot, it only costs speed.
     pub fn new(threads: usize) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let threads = NonZero::new(threads).or_else(|| std::thread::available_parallelism().ok());
-        let threads = threads.map_or(1, NonZero::get).min(MAX_THREADS);
-        Self {
-            id: NEXT_ID.fetch_add(1, Relaxed),
-            threads,
-            pool: (threads > 1).then(|| Arc::new(LazyPool::new())),
+        Self::with_pool(threads, |allowance, threads| Arc::new(PoolHandle::new(threads, allowance.is_hybrid)))
+    }
+
+    /// Like [`Self::new`], but on the process's shared pool, of which it uses at most `threads` at a time.
+    ///
+    /// That pool has the default number of threads. Executors that ask for more share one of their own size.
+    pub fn shared(threads: usize) -> Self {
+        Self::with_pool(threads, |allowance, threads| {
+            let size = allowance.threads.clamp(threads, MAX_THREADS);
+            PoolHandle::shared(allowance, size, threads)
+        })
+    }
+
+    fn with_pool(threads: usize, pool: impl FnOnce(Allowance, usize) -> Arc<PoolHandle>) -> Self {
+        let pool = (threads != 1).then(Allowance::current).and_then(|allowance| {
+            let threads = if threads == 0 { allowance.threads } else { threads }.min(MAX_THREADS);
+            (threads > 1).then(|| (threads, pool(allowance, threads)))
+        });
+        match pool {
+            Some((threads, pool)) => Self { id: pool.id, threads, pool: Some(pool) },
+            None => Self { id: new_id(), threads: 1, pool: None },
         }
+    }
+
+    /// An executor for which work is divided as for `threads` threads, but which runs it all on the caller.
+    #[doc(hidden)]
+    pub fn simulated(threads: usize) -> Self {
+        Self { id: new_id(), threads: threads.clamp(1, MAX_THREADS), pool: None }
     }
 
     /// The executor that runs everything on the calling thread.
@@ -61,12 +73,23 @@ impl Executor {
         self.threads
     }
 
-    /// How many of them a region would get now: fewer while the cores are contended or the pool is busy.
+    /// How many of them a region would get now: fewer while the cores are contended or the pool has other callers.
     pub fn available_threads(&self) -> usize {
-        self.pool.as_ref().and_then(|pool| pool.try_with(self.threads, Pool::width)).unwrap_or(1)
+        self.pool.as_ref().map_or(1, |pool| pool.get().width(pool.limits(self.threads)))
     }
 
-    /// A number that clones share and other executors do not. That of [`Self::serial`] is zero.
+    /// Counts this thread as a caller of the pool for all of `run`, rather than for each region in it. The pool
+    /// then leaves it a core between regions, and gives it the same workers in each.
+    #[doc(hidden)]
+    #[inline]
+    pub fn as_caller<R>(&self, run: impl FnOnce() -> R) -> R {
+        match &self.pool {
+            Some(pool) => pool.get().visit(run),
+            None => run(),
+        }
+    }
+
+    /// A number that executors of one pool share and others do not. That of [`Self::serial`] is zero.
     pub fn instance_id(&self) -> u64 {
         self.id
     }
@@ -129,28 +152,30 @@ impl Executor {
             return;
         }
         let grain = grain.max(1);
-        if total <= grain && Ambient::with(|ambient| ambient.collector.is_none()) {
+        if total <= grain && Ambient::with(|ambient| ambient.collector().is_none()) {
             return body(0..total);
         }
-        let ambient = Ambient::current();
-        let start_ns = ambient.collector.as_ref().map_or(0, Collector::now_ns);
-        let attendance = self.divide(total, grain, &ambient, body);
-        if let Some(collector) = &ambient.collector {
-            collector.record(RegionEvent {
-                label,
-                location: Location::caller(),
-                total_iterations: total,
-                grain_size: grain,
-                requested_threads: self.threads,
-                admitted_threads: attendance.admitted,
-                observed_threads: attendance.observed,
-                start_ns,
-                wall_time_ns: collector.now_ns().saturating_sub(start_ns),
-                executor_instance_id: self.id,
-                nested_inline: ambient.nested,
-                node: ambient.node,
-            });
-        }
+        let location = Location::caller();
+        Ambient::with_copy(|ambient| {
+            let start_ns = ambient.collector().map_or(0, Collector::now_ns);
+            let attendance = self.divide(total, grain, ambient, body);
+            if let Some(collector) = ambient.collector() {
+                collector.record(RegionEvent {
+                    label,
+                    location,
+                    total_iterations: total,
+                    grain_size: grain,
+                    requested_threads: self.threads,
+                    admitted_threads: attendance.admitted,
+                    observed_threads: attendance.observed,
+                    start_ns,
+                    wall_time_ns: collector.now_ns().saturating_sub(start_ns),
+                    executor_instance_id: self.id,
+                    nested_inline: ambient.is_nested(),
+                    node: ambient.node,
+                });
+            }
+        });
     }
 
     fn divide(&self, total: usize, grain: usize, ambient: &Ambient, body: Body) -> Attendance {
@@ -164,17 +189,18 @@ impl Executor {
             chunk *= chunks.div_ceil(MAX_CHUNKS);
             chunks = total.div_ceil(chunk);
         }
-        let cancel = ambient.cancel.as_ref();
+        let cancel = ambient.cancel();
         let run = move |claimed: Range<usize>| match cancel {
             Some(cancel) => cancel.run_in_pieces(claimed, |piece| body(scale(piece, chunk, total))),
             None => body(scale(claimed, chunk, total)),
         };
-        let pool = self.pool.as_ref().filter(|_| !ambient.nested);
-        pool.and_then(|pool| pool.try_with(self.threads, |pool| pool.run(chunks, ambient, &run)))
-            .unwrap_or_else(|| {
+        let pool = self.pool.as_ref().filter(|_| !ambient.is_nested());
+        pool.and_then(|pool| pool.get().run(pool.limits(self.threads), chunks, ambient, &run)).unwrap_or_else(
+            || {
                 ambient.run_nested(|| run(0..chunks));
                 ALONE
-            })
+            },
+        )
     }
 }
 

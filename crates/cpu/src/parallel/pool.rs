@@ -1,206 +1,181 @@
-//! The worker threads, and how a region is divided among them and its caller.
+//! Workers that serve several callers at once.
 //!
-//! The caller offers each thread a [`Share`] of the chunks, works like any other thread, and returns
-//! when every chunk has been reported as finished. A worker looks at the job only between claiming a
-//! chunk and reporting it. So the job can live on the caller's stack, and a worker that is asleep or
-//! has no core delays nobody: its share is stolen. One that loses its core in the middle of a chunk does
-//! delay the caller, and [`Contention`] keeps that rare.
+//! A caller joins the [`Crowd`] for the length of a run, and holds a [`Board`] from its first region on. A worker
+//! watches its own seat on each board. With one caller, a region therefore writes to nothing but its team's seats.
 
-use std::{
-    any::Any,
-    ops::Range,
-    panic::{self, AssertUnwindSafe},
-    ptr,
-};
+use std::{cell::Cell, panic, ptr};
 
 use super::{
     ambient::Ambient,
-    clocks::CpuClock,
+    board::{Attendance, Board, Body, Region},
     contention::Contention,
-    share::{MAX_CHUNKS, Share},
-    sleeper::{Sleeper, spin_until},
+    crowd::{Crowd, MAX_BOARDS, Team},
+    sleeper::spin_until,
     sync::{
-        Arc, Mutex, Padded,
-        atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::*},
-        thread,
+        Arc, Padded, UnsafeCell,
+        atomic::{AtomicUsize, Ordering::*},
     },
+    workers::Workers,
 };
-
-/// The work of a region, as a function of a range of chunks.
-pub(super) type Body<'a> = &'a (dyn Fn(Range<usize>) + Sync);
-
-/// How many threads were offered work in a region, and how many did some.
-#[derive(Clone, Copy)]
-pub(super) struct Attendance {
-    pub admitted: usize,
-    pub observed: usize,
-}
 
 pub(super) struct Pool {
     shared: Arc<Shared>,
-    workers: Vec<thread::JoinHandle<()>>,
-    regions: u64,
+    /// One for each board, which only its holder uses.
+    records: Box<[Padded<UnsafeCell<Record>>]>,
+    has_slow_cores: bool,
+}
+
+// SAFETY: a record is used only by the thread that holds its board, and the crowd orders one holder after another.
+unsafe impl Sync for Pool {}
+
+struct Shared {
+    boards: Box<[Board]>,
+    /// How many boards have ever been held.
+    open: AtomicUsize,
+    workers: Workers,
+    crowd: Padded<Crowd>,
+}
+
+struct Record {
+    regions: u16,
     contention: Contention,
 }
 
-struct Shared {
-    /// The caller's seat, then the workers'.
-    seats: Box<[Seat]>,
-    /// What workers have reported in this region: their number in the high half, chunks in the low.
-    reported: Padded<AtomicU64>,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
-    closed: AtomicBool,
+/// How many threads a caller may use, and the most that any caller of the pool may.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub own: usize,
+    pub widest: usize,
 }
 
-struct Seat {
-    offer: Padded<Offer>,
-    sleeper: Sleeper,
+/// The pool that a thread is counted in, and what it holds there.
+#[derive(Clone, Copy)]
+struct Visit {
+    pool: *const Pool,
+    board: Option<usize>,
+    is_using_board: bool,
 }
 
-/// One cache line carries all that a worker needs to begin.
-struct Offer {
-    share: Share,
-    job: AtomicPtr<()>,
-}
+const NO_VISIT: Visit = Visit { pool: ptr::null(), board: None, is_using_board: false };
 
-struct Job<'a> {
-    region: u64,
-    body: Body<'a>,
-    ambient: &'a Ambient,
-    panicked: AtomicBool,
+#[cfg(not(loom))]
+thread_local!(static VISIT: Cell<Visit> = const { Cell::new(NO_VISIT) });
+#[cfg(loom)]
+loom::thread_local!(static VISIT: Cell<Visit> = Cell::new(NO_VISIT));
+
+/// Ends a visit, also on panic, and resumes the one that it interrupted.
+struct Departure<'a>(&'a Crowd, Visit);
+
+impl Drop for Departure<'_> {
+    fn drop(&mut self) {
+        self.0.leave(VISIT.with(|visit| visit.replace(self.1)).board);
+    }
 }
 
 impl Pool {
-    /// Starts up to `threads - 1` workers: as many as the system allows.
-    pub fn new(threads: usize) -> Self {
-        let seat = |_| Seat {
-            offer: Padded(Offer { share: Share::new(), job: AtomicPtr::new(ptr::null_mut()) }),
-            sleeper: Sleeper::new(),
+    /// A pool of `threads - 1` workers, none of which is started yet.
+    pub fn new(threads: usize, has_slow_cores: bool) -> Self {
+        let boards = 0..MAX_BOARDS.min(threads - 1);
+        let record = |_| Padded(UnsafeCell::new(Record { regions: 0, contention: Contention::new(threads) }));
+        let shared = Shared {
+            boards: boards.clone().map(|_| Board::new(threads)).collect(),
+            open: AtomicUsize::new(0),
+            workers: Workers::new(threads - 1),
+            crowd: Padded(Crowd::new()),
         };
-        let shared = Arc::new(Shared {
-            seats: (0..threads).map(seat).collect(),
-            reported: Padded(AtomicU64::new(0)),
-            panic: Mutex::new(None),
-            closed: AtomicBool::new(false),
+        Self { shared: Arc::new(shared), records: boards.map(record).collect(), has_slow_cores }
+    }
+
+    /// Counts this thread among the callers during `work`, unless it already is.
+    #[inline]
+    pub fn visit<R>(&self, work: impl FnOnce() -> R) -> R {
+        let _departure = self.arrive();
+        work()
+    }
+
+    fn arrive(&self) -> Option<Departure<'_>> {
+        VISIT.with(|visit| {
+            (!ptr::eq(visit.get().pool, self)).then(|| {
+                self.shared.crowd.0.arrive();
+                Departure(&self.shared.crowd.0, visit.replace(Visit { pool: self, ..NO_VISIT }))
+            })
+        })
+    }
+
+    /// The most threads that a region would get now.
+    pub fn width(&self, limits: Limits) -> usize {
+        self.with_team(limits, |_, _, team| team.size).unwrap_or(1)
+    }
+
+    /// Runs `body` on ranges that cover `0..chunks` once, and passes on its first panic. If there is no worker to
+    /// spare, it runs nothing.
+    pub fn run(&self, limits: Limits, chunks: usize, ambient: &Ambient, body: Body) -> Option<Attendance> {
+        let outcome = self.with_team(limits, |board, record, team| {
+            self.shared.workers.start(team, |number| {
+                let shared = self.shared.clone();
+                move || shared.serve(number)
+            });
+            record.regions = record.regions.wrapping_add(1);
+            let (team, has_slow_cores) = (Team { size: team.size.min(chunks), ..team }, self.has_slow_cores);
+            let region = Region { number: record.regions, chunks, team, has_slow_cores, ambient, body };
+            // SAFETY: `with_team` lends the board to one call at a time.
+            unsafe { board.run(&self.shared.workers, region, &mut record.contention) }
         });
-        let spawn = |seat| {
-            let shared = shared.clone();
-            thread::Builder::new().name(format!("sardonyx-{seat}")).spawn(move || shared.serve(seat)).ok()
-        };
-        let workers: Vec<_> = (1..threads).map_while(spawn).collect();
-        let contention = Contention::new(workers.iter().filter_map(CpuClock::of).collect());
-        Self { workers, shared, regions: 0, contention }
+        outcome.map(|outcome| outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)))
     }
 
-    /// The most threads that the next region gets.
-    pub fn width(&mut self) -> usize {
-        self.contention.width(self.workers.len() + 1)
-    }
-
-    /// Runs `body` on ranges that cover `0..chunks` once, and passes on its first panic.
-    pub fn run(&mut self, chunks: usize, ambient: &Ambient, body: Body) -> Attendance {
-        assert!(chunks <= MAX_CHUNKS);
-        let (width, shared) = (self.width(), &*self.shared);
-        self.regions += 1;
-        let job = Job { region: self.regions, body, ambient, panicked: AtomicBool::new(false) };
-
-        let admitted = chunks.min(width);
-        let boundary = |seat: usize| (chunks as u64 * seat as u64).div_ceil(admitted as u64) as usize;
-        shared.reported.0.store(0, Relaxed);
-        for (index, seat) in shared.seats[..admitted].iter().enumerate() {
-            seat.offer.0.job.store(ptr::from_ref(&job).cast_mut().cast(), Relaxed);
-            seat.offer.0.share.offer(job.region as u16, boundary(index)..boundary(index + 1));
+    /// Calls `work` with this thread's board and team, if it can have a team of more than itself.
+    fn with_team<R>(&self, limits: Limits, work: impl FnOnce(&Board, &mut Record, Team) -> R) -> Option<R> {
+        let Shared { boards, open, workers, crowd: Padded(crowd) } = &*self.shared;
+        let _departure = self.arrive();
+        let visit = Some(VISIT.with(Cell::get)).filter(|visit| !visit.is_using_board)?;
+        let board = visit.board.or_else(|| crowd.take_board(boards.len(), workers.threads()))?;
+        let mark =
+            |is_using_board| VISIT.with(|own| own.set(Visit { board: Some(board), is_using_board, ..visit }));
+        mark(true);
+        if board >= open.load(Relaxed) {
+            open.fetch_max(board + 1, Relaxed);
         }
-        Sleeper::wake(shared.seats[1..admitted].iter().map(|seat| &seat.sleeper));
-
-        // Nothing from here to the end of the wait unwinds, as `work` catches panics.
-        let own = shared.work(0).map_or(0, |(_, finished)| finished);
-        let reported = || shared.reported.0.load(Acquire);
-        let is_finished = || reported() as u32 as usize + own == chunks;
-        if !spin_until(is_finished, || ()) {
-            self.contention.observe(admitted - 1, || shared.seats[0].sleeper.sleep_until(is_finished));
-        }
-
-        if job.panicked.load(Relaxed) {
-            let payload = shared.panic.lock().ok().and_then(|mut payload| payload.take());
-            panic::resume_unwind(payload.expect("the first panic is kept"));
-        }
-        Attendance { admitted, observed: (reported() >> 32) as usize + usize::from(own > 0) }
+        let result = self.records[board].0.with_mut(|record| {
+            // SAFETY: this thread holds the board, and `is_using_board` keeps it from coming here twice.
+            let record = unsafe { &mut *record };
+            let team = crowd.team(board, workers.threads(), limits.widest);
+            let size = record.contention.width(team.size.min(limits.own));
+            (size > 1).then(|| work(&boards[board], record, Team { size, ..team }))
+        });
+        mark(false);
+        result
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.shared.closed.store(true, Relaxed);
-        Sleeper::wake(self.shared.seats.iter().map(|seat| &seat.sleeper));
-        for worker in self.workers.drain(..) {
-            // Workers catch the panics of bodies, so there is nothing to pass on.
-            let _ = worker.join();
-        }
+        self.shared.workers.dismiss();
     }
 }
 
 impl Shared {
     /// The life of a worker.
-    fn serve(&self, seat: usize) {
-        let Seat { offer: Padded(Offer { share, .. }), sleeper } = &self.seats[seat];
-        let (mut last_offer, mut last_attended) = (0, 0);
+    fn serve(&self, number: usize) {
+        let (mut seen, mut board) = ([0; MAX_BOARDS], 0);
         loop {
-            let is_called = || share.region() != last_offer || self.closed.load(Relaxed);
+            let last = board;
+            let mut is_called = || {
+                // Starting after the last board serves every caller in turn.
+                let mut boards = (last + 1..self.open.load(Relaxed)).chain(0..=last);
+                let found = boards.find(|&index| self.boards[index].has_news(number, &mut seen[index]));
+                board = found.unwrap_or(last);
+                found.is_some() || self.workers.are_dismissed()
+            };
             // An idle worker holds no chunk, so it gives way to whoever wants its core, perhaps the caller.
-            if !spin_until(is_called, std::thread::yield_now) {
-                sleeper.sleep_until(is_called);
+            if !spin_until(&mut is_called, std::thread::yield_now) {
+                self.crowd.0.mark_quiet(last);
+                self.workers.sleeper(number).sleep_until(is_called);
             }
-            if self.closed.load(Relaxed) {
+            if self.workers.are_dismissed() {
                 return;
             }
-            last_offer = share.region();
-            if let Some((region, finished)) = self.work(seat) {
-                // A worker that stole before its own share was offered comes twice, and counts once.
-                let newcomer = u64::from(region != last_attended);
-                last_attended = region;
-                self.reported.0.fetch_add(newcomer << 32 | finished as u64, Release);
-                Sleeper::wake([&self.seats[0].sleeper]);
-            }
-        }
-    }
-
-    /// Runs this seat's share and then what it can steal. Returns the region and the number of chunks
-    /// finished, if any; the region cannot end until they are reported.
-    fn work(&self, seat: usize) -> Option<(u64, usize)> {
-        let mut claims = (seat..self.seats.len()).chain(0..seat).flat_map(|victim| {
-            let offer = &self.seats[victim].offer.0;
-            std::iter::from_fn(move || Some((offer, offer.share.claim(victim == seat)?)))
-        });
-        let (offer, first) = claims.next()?;
-        // SAFETY: the claim acquired the pointer that `run` stored before offering those chunks, and `run`
-        // neither returns nor unwinds until they are reported, which is after this function returns. For the
-        // same reason, further claims belong to the same job. All that a job refers to is `Sync`.
-        let job = unsafe { &*offer.job.load(Relaxed).cast::<Job>() };
-        let mut finished = 0;
-        let span = job.ambient.collector.as_ref().and_then(|own| Some((own, own.begin_span()?)));
-        job.ambient.run_nested(|| {
-            for chunks in std::iter::once(first).chain(claims.map(|(_, chunks)| chunks)) {
-                finished += chunks.len();
-                self.run_chunks(job, chunks);
-            }
-        });
-        if let Some((collector, start_ns)) = span {
-            collector.end_span(seat, start_ns, job.ambient.node);
-        }
-        Some((job.region, finished))
-    }
-
-    fn run_chunks(&self, job: &Job, chunks: Range<usize>) {
-        if job.panicked.load(Relaxed) {
-            return;
-        }
-        let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| (job.body)(chunks))) else { return };
-        if job.panicked.swap(true, Relaxed) {
-            // Dropping a payload could panic again, while other threads still use the job.
-            std::mem::forget(payload);
-        } else if let Ok(mut first) = self.panic.lock() {
-            *first = Some(payload);
+            self.boards[board].attend(&self.workers, number);
         }
     }
 }

@@ -25,7 +25,7 @@ impl Sleeper {
     }
 
     /// Returns once `ready` has been true, without spinning.
-    pub fn sleep_until(&self, ready: impl Fn() -> bool) {
+    pub fn sleep_until(&self, mut ready: impl FnMut() -> bool) {
         let mut guard = self.lock.lock().expect("nothing panics under this lock");
         loop {
             self.asleep.store(true, Relaxed);
@@ -54,7 +54,7 @@ impl Sleeper {
 }
 
 /// Whether `ready` becomes true soon. It calls `pause` every few microseconds.
-pub(super) fn spin_until(ready: impl Fn() -> bool, pause: impl Fn()) -> bool {
+pub(super) fn spin_until(mut ready: impl FnMut() -> bool, pause: impl Fn()) -> bool {
     if cfg!(loom) {
         return ready();
     }

@@ -8,8 +8,27 @@ pub(super) fn detect() -> Processor {
     processor
 }
 
-fn read_sysfs(path: &str) -> Option<String> {
+pub(super) fn read_sysfs(path: &str) -> Option<String> {
     std::fs::read_to_string(format!("/sys/devices/system/cpu/{path}")).ok()
+}
+
+/// The hardware threads that the calling thread may run on.
+#[cfg(target_os = "linux")]
+pub(super) fn affinity() -> Option<Vec<u16>> {
+    // SAFETY: zeros are an empty set, the call writes no more than the size that it is given, and each position
+    // that is tested lies within the set.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        let is_known = libc::sched_getaffinity(0, size_of_val(&set), &mut set) == 0;
+        is_known.then(|| {
+            (0..8 * size_of_val(&set) as u16).filter(|&cpu| libc::CPU_ISSET(cpu.into(), &set)).collect()
+        })
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn affinity() -> Option<Vec<u16>> {
+    None
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -3,6 +3,7 @@
 //! `host` reads raw facts from the machine. `x86`, `arm` and `sysfs` turn such facts into a
 //! descriptor, and are pure, so that they can be tested for machines that are not at hand.
 
+mod allowance;
 #[cfg(any(test, target_arch = "aarch64"))]
 mod arm;
 mod features;
@@ -17,6 +18,7 @@ mod x86;
 
 use std::sync::OnceLock;
 
+pub(crate) use allowance::Allowance;
 pub use features::FeatureSet;
 pub use names::{Architecture, Feature, Microarchitecture, UnknownName, Vendor};
 pub use selector::Selector;

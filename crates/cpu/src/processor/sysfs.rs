@@ -1,8 +1,6 @@
 //! Decodes the caches and cores that Linux lists under `/sys/devices/system/cpu`.
 
-use std::collections::HashSet;
-
-use super::Processor;
+use super::{Processor, allowance::Topology};
 
 /// Gives the text of a file, by its path within that folder.
 pub(super) type Sysfs<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -17,12 +15,7 @@ pub(super) fn add_topology(processor: &mut Processor, sysfs: Sysfs) {
             processor.set_cache(number("level"), number("size"), number("coherency_line_size"));
         }
     }
-    if let Some(online) = sysfs("online").and_then(|text| parse_list(&text)) {
-        let siblings = |cpu| sysfs(&format!("cpu{cpu}/topology/thread_siblings_list"));
-        let cores: Option<HashSet<String>> = online.iter().map(siblings).collect();
-        processor.physical_cores = cores.map(|cores| cores.len());
-        processor.logical_cores = Some(online.len());
-    }
+    (processor.logical_cores, processor.physical_cores) = Topology::read(sysfs).counts();
 }
 
 /// Parses `64`, `32K` or `2M`.
@@ -34,7 +27,7 @@ fn parse_size(text: &str) -> Option<usize> {
 }
 
 /// Parses `0-3,8,10-11`.
-fn parse_list(text: &str) -> Option<Vec<u16>> {
+pub(super) fn parse_list(text: &str) -> Option<Vec<u16>> {
     let mut cpus = Vec::new();
     for range in text.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

@@ -37,7 +37,7 @@ fn assert_covers(executor: &Executor, total: usize, grain: usize) {
 
 #[test]
 fn ranges_cover_the_total_once() {
-    for executor in [1, 2, 3, 7].map(Executor::new) {
+    for executor in [1, 2, 3, 7, 22].map(Executor::new) {
         for token in [None, Some(Cancel::new())] {
             let _scope = token.as_ref().map(Cancel::install);
             for total in [0, 1, 2, 5, 64, 1001, 1 << 25, usize::MAX] {
@@ -74,12 +74,88 @@ fn sleeping_workers_wake() {
 
 #[test]
 fn many_callers_share_an_executor() {
-    let executor = Executor::new(2);
-    thread::scope(|scope| {
-        for _ in 0..4 {
-            scope.spawn(|| (0..5000).for_each(|round| assert_covers(&executor, round % 9, 1)));
+    for (threads, rounds) in [(2, 500), (24, 100)] {
+        let executor = Executor::new(threads);
+        let run =
+            |round: usize| (0..10).for_each(|region| assert_covers(&executor, (round + region) % 40, 1));
+        thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| (0..rounds).for_each(run));
+                scope.spawn(|| (0..rounds).for_each(|round| executor.as_caller(|| run(round))));
+            }
+        });
+    }
+}
+
+/// Runs `body` for each of `count` pieces, each on a thread of its own. `None` means that the pool
+/// had fewer threads to give, as it may on a busy machine.
+fn side_by_side<T: Send>(executor: &Executor, count: usize, body: impl Fn() -> T + Sync) -> Option<Vec<T>> {
+    let (mut results, arrived, start) =
+        (Vec::from_iter((0..count).map(|_| None)), AtomicUsize::new(0), Instant::now());
+    executor.parallel_chunks("side by side", &mut results, 1, 1, |_, results| {
+        arrived.fetch_add(1, Relaxed);
+        while arrived.load(Relaxed) < count && start.elapsed() < Duration::from_secs(1) {
+            thread::yield_now();
         }
+        results[0] = (start.elapsed() < Duration::from_secs(1)).then(&body);
     });
+    results.into_iter().collect()
+}
+
+fn eventually<T>(attempt: impl FnMut(u32) -> Option<T>) -> T {
+    (0..60).find_map(attempt).expect("the threads never came together")
+}
+
+#[test]
+fn a_thread_gets_the_same_rows_in_every_region() {
+    let executor = Executor::new(18);
+    let owners = || eventually(|_| side_by_side(&executor, 18, || thread::current().id()));
+    let first = owners();
+    assert_eq!(first[0], thread::current().id());
+    (0..3).for_each(|_| assert_eq!(owners(), first));
+}
+
+#[test]
+fn free_workers_help_a_second_caller_while_the_first_is_in_a_region() {
+    let (executor, turn) = (Executor::new(6), Barrier::new(2));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            executor.parallel_for("held", 2, 1, |range| {
+                if range.start == 0 {
+                    turn.wait();
+                    turn.wait();
+                }
+            })
+        });
+        turn.wait();
+        let helped = (0..60).find_map(|_| side_by_side(&executor, 3, || ()));
+        let width = executor.available_threads();
+        turn.wait();
+        assert!(helped.is_some() && width <= 5);
+    });
+}
+
+#[test]
+fn as_many_callers_as_threads_each_work_alone() {
+    let executor = Executor::new(2);
+    let other = || thread::scope(|scope| scope.spawn(|| executor.available_threads()).join().unwrap());
+    assert_eq!([executor.as_caller(other), other()], [1, 2]);
+}
+
+#[test]
+fn shared_executors_have_one_pool_which_ends_with_the_last() {
+    thread_local!(static HELD: Mutex<Option<Arc<()>>> = const { Mutex::new(None) });
+    let (witness, default) = (Arc::new(()), Executor::shared(0));
+    let (narrow, wide) = (Executor::shared(2), Executor::shared(default.threads() + 1));
+    assert_eq!(narrow.instance_id() == default.instance_id(), default.threads() > 1);
+    assert_ne!(wide.instance_id(), default.instance_id());
+    assert_eq!(narrow.available_threads(), 2);
+    let twin = Executor::shared(wide.threads());
+    on_every_thread(&wide, || HELD.with(|held| *held.lock().unwrap() = Some(witness.clone())));
+    drop(wide);
+    assert_eq!(Arc::strong_count(&witness), 1 + twin.threads());
+    drop(twin);
+    assert_eq!(Arc::strong_count(&witness), 2);
 }
 
 #[test]
@@ -146,7 +222,7 @@ fn the_pool_works_after_fork() {
             0 => {
                 libc::alarm(60);
                 let outcome = catch_unwind(AssertUnwindSafe(|| {
-                    on_every_thread(&used, || ());
+                    used.as_caller(|| on_every_thread(&used, || ()));
                     drop((used, unused));
                 }));
                 libc::_exit(outcome.is_err().into());

@@ -32,6 +32,12 @@ fn three_threads() {
     check(1, || count_up(&Executor::new(3), 3, 1));
 }
 
+/// Under `loom` the tree is binary, so the third thread hands the region on to the fourth.
+#[test]
+fn a_region_is_handed_on_and_reported_back_through_a_worker() {
+    check(1, || count_up(&Executor::new(4), 4, 1));
+}
+
 #[test]
 fn two_callers() {
     check(1, || {
@@ -39,6 +45,17 @@ fn two_callers() {
         let clone = executor.clone();
         let other = thread::spawn(move || count_up(&clone, 2, 1));
         count_up(&executor, 2, 1);
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn two_callers_and_workers_that_move_between_them() {
+    check(1, || {
+        let executor = Executor::new(3);
+        let clone = executor.clone();
+        let other = thread::spawn(move || count_up(&clone, 2, 1));
+        executor.as_caller(|| count_up(&executor, 2, 1));
         other.join().unwrap();
     });
 }
