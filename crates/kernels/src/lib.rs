@@ -28,6 +28,7 @@ mod reduce;
 mod scratch;
 mod simd;
 mod softmax;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod transpose;
@@ -69,6 +70,10 @@ macro_rules! packed {
         impl sardonyx_tensor::Packed for $weights {
             fn packed_bytes(&self) -> Option<usize> {
                 Some(self.bytes())
+            }
+
+            fn codec() -> Option<sardonyx_tensor::Codec<Self>> {
+                sardonyx_tensor::Codec::STORED
             }
         }
     )*};

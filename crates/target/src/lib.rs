@@ -39,6 +39,11 @@ impl Target {
         self.tuning
     }
 
+    /// All that the result of packing can depend on, besides the kernel that was chosen.
+    pub fn identity(&self) -> impl std::hash::Hash + use<> {
+        (self.processor.features.bits(), self.tuning)
+    }
+
     /// The kernel with the most specific selector that matches; the first of several such.
     pub fn choose<T>(
         &self,

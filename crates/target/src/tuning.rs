@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use sardonyx_cpu::Processor;
 
 /// How kernels divide their work. No value changes an algorithm or the order of a sum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Tuning {
     /// The longest stretch of a matrix product's inner dimension that is summed in one pass.

@@ -4,7 +4,8 @@ use bytemuck::Pod;
 
 use crate::pool::Lent;
 use crate::slab::Part;
-use crate::{OutOfMemory, Pages, try_claim};
+use crate::stored::Extent;
+use crate::{OutOfMemory, Pages, refuse, try_claim};
 
 /// Every [`Buffer`] starts on a multiple of this, a cache line.
 pub const ALIGNMENT: usize = 64;
@@ -18,10 +19,22 @@ pub struct Buffer(Memory);
 
 #[derive(Debug)]
 enum Memory {
-    Heap { block: Box<[u8]>, start: usize, len: usize },
+    Heap {
+        block: Box<[u8]>,
+        start: usize,
+        len: usize,
+    },
     Mapped(Pages),
     Lent(Lent),
     Shared(Part),
+    /// Packed weights in a file of the cache. Writing to them makes a copy.
+    Cached(Extent),
+}
+
+impl From<Extent> for Buffer {
+    fn from(extent: Extent) -> Self {
+        Self(Memory::Cached(extent))
+    }
 }
 
 impl From<Lent> for Buffer {
@@ -55,7 +68,7 @@ impl Buffer {
     /// Allocates `bytes` zeros for something that is kept and read often, such as packed weights. Such
     /// buffers share huge pages, which spares most page faults and misses in the address cache.
     pub fn long_lived(bytes: usize) -> Result<Self, OutOfMemory> {
-        Part::new(bytes)?.map_or_else(|| Self::fresh(bytes), |part| Ok(Self(Memory::Shared(part))))
+        Part::new(bytes).map_or_else(|| Self::fresh(bytes), |part| Ok(Self(Memory::Shared(part))))
     }
 
     /// Allocates a copy of `bytes`.
@@ -83,6 +96,7 @@ impl Buffer {
             Memory::Heap { block, start, len } => &block[*start..][..*len],
             Memory::Mapped(pages) => pages.as_bytes(),
             Memory::Shared(part) => part.as_bytes(),
+            Memory::Cached(extent) => extent.as_bytes(),
             Memory::Lent(Lent { pages, len, .. }) => {
                 pages.as_ref().map_or(&[], |pages| &pages.as_bytes()[..*len])
             }
@@ -92,14 +106,23 @@ impl Buffer {
     /// The memory, for writing.
     #[inline]
     pub fn as_mut_bytes(&mut self) -> &mut [u8] {
+        if let Memory::Cached(_) = self.0 {
+            self.make_own();
+        }
         match &mut self.0 {
             Memory::Heap { block, start, len } => &mut block[*start..][..*len],
             Memory::Mapped(pages) => pages.as_mut_bytes(),
             Memory::Shared(part) => part.as_mut_bytes(),
+            Memory::Cached(_) => unreachable!("it was just copied"),
             Memory::Lent(Lent { pages, len, .. }) => {
                 pages.as_mut().map_or(&mut [], |pages| &mut pages.as_mut_bytes()[..*len])
             }
         }
+    }
+
+    #[cold]
+    fn make_own(&mut self) {
+        *self = Self::copy_of(self.as_bytes()).unwrap_or_else(refuse);
     }
 
     /// The memory as the whole number of `T` that fits in it.

@@ -19,7 +19,16 @@ pub struct Pages {
 impl Pages {
     /// Maps `bytes` of page-aligned memory, on huge pages where whole ones fit.
     pub fn new(bytes: usize) -> Result<Self, OutOfMemory> {
-        let slack = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };
+        // Aligning to a huge page takes more address space, which may be refused.
+        if bytes >= HUGE_PAGE
+            && let Ok(pages) = Self::with_slack(bytes, HUGE_PAGE)
+        {
+            return Ok(pages);
+        }
+        Self::with_slack(bytes, 0)
+    }
+
+    fn with_slack(bytes: usize, slack: usize) -> Result<Self, OutOfMemory> {
         let total = bytes.checked_add(slack).ok_or(OutOfMemory { bytes })?;
         try_claim(total).map_err(|_| OutOfMemory { bytes })?;
         let map = MmapMut::map_anon(total.max(1)).map_err(|_| OutOfMemory { bytes })?;

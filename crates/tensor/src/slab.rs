@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
-use crate::{ALIGNMENT, OutOfMemory, Pages};
+use crate::{ALIGNMENT, Pages};
 
 const SLAB_BYTES: usize = 64 << 20;
 
@@ -40,21 +40,21 @@ pub(crate) struct Part {
 }
 
 impl Part {
-    /// `None` if `len` is too small or too large for a slab.
-    pub fn new(len: usize) -> Result<Option<Self>, OutOfMemory> {
+    /// `None` if `len` is too small or too large for a slab, or if there is no address space for another slab.
+    pub fn new(len: usize) -> Option<Self> {
         if !(LEAST_PART..=SLAB_BYTES / 4).contains(&len) {
-            return Ok(None);
+            return None;
         }
         NEWEST.with_borrow_mut(|newest| {
             let (slab, offset) = match newest.0.upgrade() {
                 Some(slab) if newest.1 + len <= SLAB_BYTES => (slab, newest.1),
                 _ => {
-                    let mut pages = Pages::with_small_start(SMALL_START, SLAB_BYTES)?;
+                    let mut pages = Pages::with_small_start(SMALL_START, SLAB_BYTES).ok()?;
                     (Arc::new(Slab { start: NonNull::from(pages.as_mut_bytes()).cast(), pages }), 0)
                 }
             };
             *newest = (Arc::downgrade(&slab), (offset + len).next_multiple_of(ALIGNMENT));
-            Ok(Some(Self { slab, offset, len }))
+            Some(Self { slab, offset, len })
         })
     }
 

@@ -107,6 +107,8 @@ pub struct ConvWeights {
     has_finite_stencil: bool,
 }
 
+sardonyx_tensor::stored!(struct ConvWeights { cpu, steps, groups, channels, transposed, phases, has_finite_stencil });
+
 impl ConvWeights {
     /// The sizes of a layer that has `weights` weights, with nothing packed yet.
     #[track_caller]

@@ -13,6 +13,8 @@ pub(crate) struct Taps {
     pub count: usize,
 }
 
+sardonyx_tensor::stored!(struct Taps { first, step, count });
+
 impl Taps {
     pub fn all(kernel: usize) -> Self {
         Self { first: 0, step: 1, count: kernel }

@@ -29,6 +29,8 @@ pub struct PackedDoubles {
     columns: usize,
 }
 
+sardonyx_tensor::stored!(struct PackedDoubles { cpu, buffer, rows, columns });
+
 impl PackedDoubles {
     /// The number of rows and of columns.
     pub fn size(&self) -> [usize; 2] {
@@ -39,6 +41,10 @@ impl PackedDoubles {
 impl Packed for PackedDoubles {
     fn packed_bytes(&self) -> Option<usize> {
         Some(self.buffer.len())
+    }
+
+    fn codec() -> Option<sardonyx_tensor::Codec<Self>> {
+        sardonyx_tensor::Codec::STORED
     }
 }
 

@@ -23,6 +23,19 @@ pub(crate) enum Format {
     F64,
 }
 
+sardonyx_tensor::stored!(
+    enum Format {
+        F32,
+        F16,
+        Bf16,
+        I8Pairs,
+        I16Pairs,
+        I8Quads,
+        I8Octets,
+        F64,
+    }
+);
+
 impl Format {
     /// The bytes of one column at one step of depth.
     pub const fn bytes(self) -> usize {

@@ -142,6 +142,8 @@ pub struct PackedMatrix {
     columns: usize,
 }
 
+sardonyx_tensor::stored!(struct PackedMatrix { cpu, buffer, format, width, matrices, rows, columns });
+
 /// Writes a range of depth of one panel, given its matrix and first column, as padded `f32`.
 pub(crate) type PanelSource<'a> = &'a (dyn Fn(usize, usize, Range<usize>, *mut f32) + Sync);
 

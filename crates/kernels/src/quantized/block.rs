@@ -70,6 +70,8 @@ pub struct PackedBlocks {
     columns: usize,
 }
 
+sardonyx_tensor::stored!(struct PackedBlocks { cpu, buffer, layout, columns });
+
 type PanelProduct<'a> = &'a (dyn Fn(Range<usize>, *const f32, Grid, Grid) + Sync);
 
 impl PackedBlocks {

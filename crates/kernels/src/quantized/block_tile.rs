@@ -28,6 +28,8 @@ pub(super) struct Layout {
     pub zero_points: bool,
 }
 
+sardonyx_tensor::stored!(struct Layout { depth, block, planes, zero_points });
+
 impl Layout {
     pub fn blocks(&self) -> usize {
         self.depth.div_ceil(self.block)

@@ -58,12 +58,33 @@ enum PackedWeights {
     Winograd(WinogradWeights, OnceBox<ConvWeights>),
 }
 
+impl sardonyx_tensor::Stored for PackedWeights {
+    fn write<'a>(&'a self, to: &mut sardonyx_tensor::Writer<'a>) {
+        to.fields.push(matches!(self, Self::Winograd(..)).into());
+        match self {
+            Self::Direct(weights) => weights.write(to),
+            Self::Winograd(weights, _) => weights.write(to),
+        }
+    }
+
+    fn read(from: &mut sardonyx_tensor::Reader) -> Option<Self> {
+        Some(match bool::read(from)? {
+            false => Self::Direct(ConvWeights::read(from)?),
+            true => Self::Winograd(WinogradWeights::read(from)?, OnceBox::new()),
+        })
+    }
+}
+
 impl Packed for PackedWeights {
     fn packed_bytes(&self) -> Option<usize> {
         Some(match self {
             Self::Direct(weights) => weights.bytes(),
             Self::Winograd(weights, _) => weights.bytes(),
         })
+    }
+
+    fn codec() -> Option<sardonyx_tensor::Codec<Self>> {
+        sardonyx_tensor::Codec::STORED
     }
 }
 

@@ -25,9 +25,15 @@ struct PackedFactor {
     matrices: Vec<PackedIntegers>,
 }
 
+sardonyx_tensor::stored!(struct PackedFactor { shape, matrices });
+
 impl sardonyx_ir::Packed for PackedFactor {
     fn packed_bytes(&self) -> Option<usize> {
         self.matrices.packed_bytes()
+    }
+
+    fn codec() -> Option<sardonyx_tensor::Codec<Self>> {
+        sardonyx_tensor::Codec::STORED
     }
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Depthwise {
     sums: Buffer,
 }
 
+sardonyx_tensor::stored!(struct Depthwise { lane_taps, weights, sums });
+
 /// The lane, counted over four vectors, in which interleaving leaves a channel of a vector of bytes.
 #[inline(always)]
 fn place(channel: usize, lanes: usize) -> usize {

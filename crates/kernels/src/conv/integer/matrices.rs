@@ -22,6 +22,8 @@ pub(super) struct Matrices {
     zero_points: Vec<u8>,
 }
 
+sardonyx_tensor::stored!(struct Matrices { groups, depth, signed, zero_points });
+
 impl Matrices {
     pub fn pack(
         executor: &Executor,

@@ -61,6 +61,14 @@ enum Form {
     Matrices(Matrices),
 }
 
+sardonyx_tensor::stored!(
+    enum Form {
+        Winograd(form),
+        Depthwise(form),
+        Matrices(form),
+    }
+);
+
 /// [`IntegerFilters`], laid out for one kernel.
 #[derive(Debug)]
 pub struct PackedFilters {
@@ -71,6 +79,8 @@ pub struct PackedFilters {
     channels: [usize; 2],
     form: Form,
 }
+
+sardonyx_tensor::stored!(struct PackedFilters { cpu, steps, channels, form });
 
 impl PackedFilters {
     /// The memory that they take.

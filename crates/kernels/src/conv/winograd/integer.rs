@@ -29,6 +29,8 @@ const NINTH: u32 = 0x38e3_8e39;
 #[derive(Debug)]
 pub(in crate::conv) struct IntegerWinograd(Points);
 
+sardonyx_tensor::stored!(struct IntegerWinograd { 0 });
+
 impl IntegerWinograd {
     /// Samples the filters, if that is exact for every input and expected to be faster than a plain product. It
     /// is not where an instruction multiplies bytes exactly.

@@ -32,6 +32,8 @@ pub(super) struct Line {
     outputs: usize,
 }
 
+sardonyx_tensor::stored!(struct Line { kernel, pieces, taps, outputs });
+
 impl Line {
     /// The cut with the fewest products for each output.
     pub fn new(kernel: usize) -> Self {

@@ -41,6 +41,13 @@ enum Form {
     Line(Line),
 }
 
+sardonyx_tensor::stored!(
+    enum Form {
+        Square,
+        Line(line),
+    }
+);
+
 impl Form {
     /// The patches of one image.
     fn patches(self, window: &[WindowAxis]) -> usize {
@@ -67,6 +74,8 @@ pub struct WinogradWeights {
     form: Form,
     points: Points,
 }
+
+sardonyx_tensor::stored!(struct WinogradWeights { layer, form, points });
 
 impl WinogradWeights {
     /// The memory that they take.

@@ -43,6 +43,8 @@ pub(super) struct Points {
     buffer: Buffer,
 }
 
+sardonyx_tensor::stored!(struct Points { format, count, depth, columns, buffer });
+
 impl Points {
     /// Has `sample` write the panels for each range of columns. Row `p` of its grid is that panel of point `p`.
     pub fn build(

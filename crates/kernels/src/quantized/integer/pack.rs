@@ -29,6 +29,8 @@ pub(super) struct Outlier {
     pub weight: i8,
 }
 
+sardonyx_tensor::stored!(struct Outlier { column, depth, weight });
+
 /// An 8-bit right-hand side laid out for one kernel.
 #[derive(Debug)]
 pub struct PackedIntegers {
@@ -42,6 +44,8 @@ pub struct PackedIntegers {
     /// Sorted.
     outliers: Vec<Outlier>,
 }
+
+sardonyx_tensor::stored!(struct PackedIntegers { cpu, signed, rows, format, buffer, column_sums, outliers });
 
 impl PackedIntegers {
     pub(crate) fn build(executor: &Executor, cpu: Cpu, source: &Unpacked) -> Result<Self, OutOfMemory> {

@@ -39,6 +39,8 @@ pub(super) struct PackedSupports {
     reach: f32,
 }
 
+sardonyx_tensor::stored!(struct PackedSupports { matrix, centre, norms, reach });
+
 /// The packed vectors, which sessions share, with one session's kernels.
 pub(super) struct Comparer {
     pub gemm: Gemm,
@@ -49,6 +51,10 @@ pub(super) struct Comparer {
 impl Packed for PackedSupports {
     fn packed_bytes(&self) -> Option<usize> {
         Some(self.matrix.bytes() + size_of_val(&self.centre[..]) + size_of_val(&self.norms[..]))
+    }
+
+    fn codec() -> Option<sardonyx_tensor::Codec<Self>> {
+        sardonyx_tensor::Codec::STORED
     }
 }
 

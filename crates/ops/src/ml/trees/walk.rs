@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use sardonyx_cpu::Executor;
 use sardonyx_ir::Packed;
+use sardonyx_tensor::{Stored, stored};
 
 use super::ensemble::Vote;
 use crate::support::prelude::*;
@@ -127,6 +128,25 @@ pub(super) struct Forest {
     pub base: Vec<f64>,
 }
 
+stored!(impl[R: Stored] struct Node<R> { children, column, rank });
+stored!(
+    enum Nodes {
+        Compact(nodes),
+        Wide(nodes),
+    }
+);
+stored!(struct Column { feature, missing_is_high, is_set, cuts });
+stored!(
+    enum Aggregate {
+        Average,
+        Sum,
+        Min,
+        Max,
+    }
+);
+stored!(struct Vote { target, weight });
+stored!(struct Forest { columns, nodes, depths, ballots, votes, aggregate, targets, base });
+
 impl Packed for Forest {
     fn packed_bytes(&self) -> Option<usize> {
         let nodes = match &self.nodes {
@@ -135,6 +155,10 @@ impl Packed for Forest {
         };
         let cuts: usize = self.columns.iter().map(|column| size_of_val(&column.cuts[..])).sum();
         Some(nodes + cuts + size_of_val(&self.ballots[..]) + size_of_val(&self.votes[..]))
+    }
+
+    fn codec() -> Option<sardonyx_tensor::Codec<Self>> {
+        sardonyx_tensor::Codec::STORED
     }
 }
 

@@ -2,6 +2,7 @@
 
 use sardonyx_cpu::Executor;
 use sardonyx_kernels::{Elementwise, Epilogue, Gemm, Matrix, PackedMatrix, Rows, RowsMut};
+use sardonyx_tensor::Stored;
 
 use super::activation::Activation;
 use crate::support::prelude::*;
@@ -13,9 +14,9 @@ pub struct Kernels {
     pub elementwise: Elementwise,
 }
 
-pub trait Arithmetic: Real {
+pub trait Arithmetic: Real + Stored {
     /// A right-hand side, prepared for many products.
-    type Packed: Send + Sync + 'static;
+    type Packed: Stored + Send + Sync + 'static;
 
     /// Prepares the transpose of `weights`, which is dense.
     fn pack(kernels: Kernels, executor: &Executor, weights: Matrix<Self>) -> Result<Self::Packed>;

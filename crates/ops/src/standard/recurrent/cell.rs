@@ -20,7 +20,13 @@ pub struct Weights<T: Arithmetic> {
     peepholes: Vec<T>,
 }
 
-impl<T: Arithmetic> sardonyx_ir::Packed for Weights<T> {}
+sardonyx_tensor::stored!(impl[T: Arithmetic] struct Weights<T> { input, bias, state, candidate, peepholes });
+
+impl<T: Arithmetic> sardonyx_ir::Packed for Weights<T> {
+    fn codec() -> Option<sardonyx_tensor::Codec<Self>> {
+        sardonyx_tensor::Codec::STORED
+    }
+}
 
 impl<T: Arithmetic> Weights<T> {
     /// Packs each direction of the input weights, the state weights, the bias and the peepholes.
