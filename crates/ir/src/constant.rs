@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use once_cell::race::OnceBox;
 use sardonyx_tensor::{DType, Shape, Tensor};
-use sha2::{Digest, Sha256};
+use smallvec::SmallVec;
 
 use crate::{Result, ensure};
 
@@ -26,48 +26,103 @@ impl Source for Tensor {
 
 /// Identifies a constant's contents: constants with one id are equal. Packed weights are kept under such keys.
 ///
-/// An id that comes only from small values and from tensors in files is the same in every process of one build.
-/// Any other is never met in another process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ConstantId([u64; 2]);
+/// An id that comes only from small values and from tensors in files is [lasting](Self::is_lasting).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConstantId {
+    words: [u64; 2],
+    is_lasting: bool,
+}
+
+impl Hash for ConstantId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(self.number());
+        if !self.is_lasting {
+            state.write_u64(this_process());
+        }
+    }
+}
 
 impl ConstantId {
     pub(crate) fn unique() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self([this_process(), NEXT.fetch_add(1, Ordering::Relaxed)])
+        Self { words: [this_process(), NEXT.fetch_add(1, Ordering::Relaxed)], is_lasting: false }
     }
 
-    /// The id of whatever is computed by `recipe`: half of a SHA-256, so that no file can make two collide.
+    /// The id of whatever is computed by `recipe`: half of a BLAKE3 hash, so that no file can make two collide.
     pub fn of(recipe: &impl Hash) -> Self {
         let mut hasher = Digester::default();
         recipe.hash(&mut hasher);
-        Self(hasher.words())
+        hasher.id()
+    }
+
+    /// The id of some bytes, all of which it reads.
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        Self::from_digest(blake3::hash(bytes), true)
+    }
+
+    /// The lasting id that has this [`number`](Self::number).
+    pub fn from_number(number: u128) -> Self {
+        Self { words: [number as u64, (number >> 64) as u64], is_lasting: true }
+    }
+
+    fn from_digest(digest: blake3::Hash, is_lasting: bool) -> Self {
+        let words = std::array::from_fn(|word| u64::from_le_bytes(digest.as_bytes().as_chunks().0[word]));
+        Self { words, is_lasting }
+    }
+
+    /// Whether every process of one build computes the same id. Any other is never met in another process.
+    pub fn is_lasting(self) -> bool {
+        self.is_lasting
+    }
+
+    /// The id as a number.
+    pub fn number(self) -> u128 {
+        u128::from(self.words[0]) | u128::from(self.words[1]) << 64
     }
 }
 
-/// A random number that stands for this process, for recipes that hold an address or a count.
+/// A random number that stands for this process, for recipes that hold an address or a count. Their ids do not last.
 pub(crate) fn this_process() -> u64 {
     static NUMBER: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
     *NUMBER
 }
 
+/// Most recipes are a few small pieces, which are much quicker to hash all at once.
 #[derive(Default)]
-struct Digester(Sha256);
+struct Digester {
+    /// All that came before `recent`, if that was too much to keep.
+    earlier: Option<Box<blake3::Hasher>>,
+    recent: SmallVec<[u8; 512]>,
+    names_process: bool,
+}
 
 impl Digester {
-    fn words(self) -> [u64; 2] {
-        let digest = self.0.finalize();
-        std::array::from_fn(|word| u64::from_le_bytes(digest.as_chunks().0[word]))
+    fn id(&self) -> ConstantId {
+        let digest = match &self.earlier {
+            Some(earlier) => earlier.clone().update(&self.recent).finalize(),
+            None => blake3::hash(&self.recent),
+        };
+        ConstantId::from_digest(digest, !self.names_process)
     }
 }
 
 impl Hasher for Digester {
     fn write(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
+        const MOST_KEPT: usize = 16 << 10;
+        if self.recent.len() + bytes.len() <= MOST_KEPT {
+            return self.recent.extend_from_slice(bytes);
+        }
+        self.earlier.get_or_insert_default().update(&self.recent).update(bytes);
+        self.recent.clear();
+    }
+
+    fn write_u64(&mut self, number: u64) {
+        self.names_process |= number == this_process();
+        self.write(&number.to_ne_bytes());
     }
 
     fn finish(&self) -> u64 {
-        Self(self.0.clone()).words()[0]
+        self.id().words[0]
     }
 }
 
@@ -173,5 +228,20 @@ impl PartialEq for Constant {
 impl fmt::Debug for Constant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "constant {}{:?}", self.dtype(), self.shape())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_lasts_only_if_all_that_it_is_made_of_does() {
+        let (lasting, passing) = (ConstantId::of(&7), ConstantId::unique());
+        let made_of = |id| ConstantId::of(&("sum", vec![Some(ConstantId::of(&id))], vec![0u8; 50_000]));
+        assert!(made_of(lasting).is_lasting() && !made_of(passing).is_lasting());
+        assert!(!ConstantId::of(&(1, this_process())).is_lasting());
+        assert_ne!(made_of(lasting), made_of(ConstantId::of(&8)));
+        assert_eq!(ConstantId::from_number(lasting.number()), lasting);
     }
 }

@@ -47,4 +47,4 @@ pub use sardonyx_tensor::Packed;
 pub use scope::{INTERNAL_DOMAIN, LATEST_OPSET, Scope, Survey, imported_version, name_stem};
 pub use shapes::*;
 pub use suggest::{quoted, unknown_name};
-pub use weights::Weights;
+pub use weights::{WeightStore, Weights};

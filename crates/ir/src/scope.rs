@@ -1,16 +1,19 @@
 //! What gives the nodes of one model their meaning.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sardonyx_cpu::{Executor, Lock};
 use sardonyx_target::{Target, Tuning};
 
+use crate::constant::this_process;
 use crate::context::Definition;
 use crate::limits::{FoldBudget, check_calls};
 use crate::model::{Attribute, Function, Model, Node, Opset, canonical_domain, domain_name};
-use crate::{ActionHandler, Context, Diagnostic, Error, Name, Result, Weights, bail, ensure, error};
+use crate::{ActionHandler, Context, Diagnostic, Error, Name, Operation, Result, WeightStore, Weights};
+use crate::{bail, ensure, error};
 
 /// As a node's [`opset`](Node::opset): the newest that the node's dialect implements.
 pub const LATEST_OPSET: u32 = u32::MAX;
@@ -104,6 +107,22 @@ impl Scope {
     /// This scope with another tuning than the default.
     pub fn with_tuning(self, tuning: Tuning) -> Self {
         Self { target: self.target.with_tuning(tuning), ..self }
+    }
+
+    /// This scope on other threads, with the same weights and tuning.
+    pub fn with_executor(self, executor: Executor) -> Self {
+        Self { target: Target::host(executor.threads()).with_tuning(self.target.tuning()), executor, ..self }
+    }
+
+    /// This scope with no weights yet, which looks for packed ones in `store` and adds to it.
+    pub fn with_store(self, store: Arc<dyn WeightStore>) -> Self {
+        Self { weights: Arc::new(Weights::with_store(store)), ..self }
+    }
+
+    /// All that decides what a node computes from its inputs. A user's operator may be another in the next process.
+    pub(crate) fn meaning_of<'a>(&self, node: &'a Node) -> impl Hash + 'a {
+        let is_users = self.context.is_extended(&node.domain);
+        (Operation(node), self.opset(&node.domain), is_users.then(this_process))
     }
 
     /// What kernels are chosen and tuned for.

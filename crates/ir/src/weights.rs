@@ -6,18 +6,32 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sardonyx_cpu::Lock;
-use sardonyx_tensor::{Packed, Tensor};
+use sardonyx_tensor::{Packed, Reader, Tensor, Writer};
 
 use crate::{Constant, ConstantId, Result};
+
+/// Where packed weights outlive the process. Whatever goes wrong there only makes an entry absent.
+pub trait WeightStore: Send + Sync {
+    /// The record under `key`, exactly as it was kept.
+    fn find(&self, key: ConstantId) -> Option<Reader>;
+
+    /// Keeps a record, unless there is one under `key` already.
+    fn keep(&self, key: ConstantId, record: &Writer<'_>);
+}
 
 /// Keeps one copy of each weight in each form that a kernel has asked for.
 #[derive(Default)]
 pub struct Weights {
     forms: Lock<HashMap<ConstantId, Arc<dyn Any + Send + Sync>>>,
     packed_bytes: AtomicUsize,
+    store: Option<Arc<dyn WeightStore>>,
 }
 
 impl Weights {
+    pub(crate) fn with_store(store: Arc<dyn WeightStore>) -> Self {
+        Self { store: Some(store), ..Self::default() }
+    }
+
     /// The elements of `constant`.
     pub fn load(&self, constant: &Constant) -> Result<Tensor> {
         match constant.source::<Tensor>() {
@@ -34,6 +48,32 @@ impl Weights {
     /// The memory of the weights that have been packed.
     pub fn packed_bytes(&self) -> usize {
         self.packed_bytes.load(Ordering::Relaxed)
+    }
+
+    /// What `make` gives, taken from the store if possible, and otherwise put there. `key` must tell it apart from
+    /// whatever another process may make.
+    pub(crate) fn through_store<T: Packed>(
+        &self,
+        key: impl FnOnce() -> ConstantId,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let Some((store, codec)) = self.store.as_ref().zip(T::codec()) else { return make() };
+        let key = key();
+        if !key.is_lasting() {
+            return make();
+        }
+        let find = || {
+            store.find(key).and_then(|mut record| (codec.read)(&mut record).filter(|_| record.is_finished()))
+        };
+        if let Some(found) = find() {
+            return Ok(found);
+        }
+        let (made, mut record) = (make()?, Writer::default());
+        crate::check_cancelled()?;
+        (codec.write)(&made, &mut record);
+        store.keep(key, &record);
+        // The stored copy is the one that other processes share.
+        Ok(find().unwrap_or(made))
     }
 
     /// The lock is not held during `make`, which may itself need weights.

@@ -75,7 +75,7 @@ impl ContextBuilder {
     }
 
     /// Gives the context a pool of its own, which its sessions share. 1 switches threading off, and 0 is as
-    /// many as the process may use. Without a pool here, each session has its own.
+    /// many as the process may use. Without a pool here, sessions share that of the process.
     pub fn threads(self, threads: usize) -> Self {
         self.executor(&Executor::new(threads))
     }
@@ -114,6 +114,11 @@ impl Context {
             dialect.share_names(self.uniquer());
             dialect
         }))
+    }
+
+    /// Whether a user has added to a domain.
+    pub(crate) fn is_extended(&self, domain: &str) -> bool {
+        self.0.dialects.get(canonical_domain(domain)).is_some_and(|lazy| lazy.may_rewrite)
     }
 
     /// The registered domains, sorted.

@@ -49,6 +49,15 @@ impl<T> List<T> {
         Self::long(OnceBox::new(), Some(Encoded { attribute, message, len, decode: Box::new(decode) }))
     }
 
+    /// A list that was just made by [`encoded`](Self::encoded), with an id that stands for its contents.
+    #[doc(hidden)]
+    pub fn identified(mut self, id: Option<ConstantId>) -> Self {
+        if let (Repr::Long(long), Some(id)) = (&mut self.0, id) {
+            Arc::get_mut(long).expect("the list is new").id = id;
+        }
+        self
+    }
+
     fn long(items: OnceBox<Vec<T>>, encoded: Option<Encoded<T>>) -> Self {
         Self(Repr::Long(Arc::new(Long { id: ConstantId::unique(), items, encoded })))
     }

@@ -1,6 +1,6 @@
 //! The context in which an operator chooses its kernel.
 
-use std::any::TypeId;
+use std::any::{TypeId, type_name};
 use std::cell::RefCell;
 use std::hash::Hash;
 use std::ops::Deref;
@@ -13,7 +13,7 @@ use sardonyx_tensor::{DType, Tensor};
 
 use super::{Io, Operands};
 
-use crate::{Constant, ConstantId, Descriptor, Operation, Packed, Result, Scope};
+use crate::{Constant, ConstantId, Descriptor, Packed, Result, Scope};
 
 /// What a node does at run time.
 #[non_exhaustive]
@@ -165,20 +165,23 @@ impl<'a> Lower<'a> {
             .filter(|&&index| self.has(index))
             .map(|&index| Some((index, self.weight(index)?.id())));
         let Some(ids) = ids.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        // A type's id differs between two programs of one build, whereas the names of our own types differ enough.
         let id = ConstantId::of(&(
-            TypeId::of::<T>(),
+            (type_name::<T>(), T::codec().is_none().then(TypeId::of::<T>)),
             self.prepared.kernel_id.map(KernelId::name),
-            Operation(self.node),
+            self.scope.meaning_of(self.node),
             ids,
             key,
         ));
-        let packed = self.scope.weights().get_or_make(id, || {
+        let make = || {
             let packing =
                 Packing { operands: self.operands, executor: self.executor(), loaded: RefCell::default() };
             let packed = pack(&packing);
             packing.loaded.take().iter().for_each(Tensor::release_pages);
             packed
-        })?;
+        };
+        let (weights, stored_id) = (self.scope.weights(), || ConstantId::of(&(id, self.target().identity())));
+        let packed = weights.get_or_make(id, || weights.through_store(stored_id, make))?;
         self.prepared.released.extend(inputs);
         match packed.packed_bytes() {
             Some(0) => {}

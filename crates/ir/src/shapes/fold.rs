@@ -9,7 +9,7 @@ use crate::elements::MAX_VALUES;
 use crate::limits::{FOLD_BYTES, FOLD_GROWTH};
 use crate::model::Node;
 use crate::scope::Meaning;
-use crate::{Constant, ConstantId, Content, Descriptor, Evaluator, Moves, Operand, Operands, Operation};
+use crate::{Constant, ConstantId, Content, Descriptor, Evaluator, Moves, Operand, Operands};
 use crate::{Result, Schema, Scope, Source};
 
 /// A constant computed through more nodes than this is computed at once, which bounds the recursion and
@@ -120,7 +120,7 @@ impl Inference {
         let input_bytes =
             constants().fold(0usize, |sum, input| sum.saturating_add(input.len() * input.dtype().size()));
         let ids: Vec<ConstantId> = constants().map(Constant::id).collect();
-        let id = |output: usize| ConstantId::of(&(Operation(node), &ids, output));
+        let id = |output: usize| ConstantId::of(&(self.scope.meaning_of(node), &ids, output));
         let node_count =
             1 + constants().filter_map(Constant::source::<Folded>).map(|x| x.node_count).sum::<usize>();
 
