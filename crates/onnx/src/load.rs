@@ -5,11 +5,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use sardonyx_ir::model::Model;
-use sardonyx_ir::{Error, ErrorKind, Result, bail, error};
+use sardonyx_ir::{ConstantId, Error, ErrorKind, Result, bail, error};
 use sardonyx_tensor::{Buffer, Bytes, Tensor, catch_refusal};
 
 use crate::data::{ExternalFiles, stored_tensors};
-use crate::identity::file_id;
+use crate::identity::{Identify, file_id};
 use crate::read::Reader;
 use crate::text;
 use crate::wire::{Span, decode_text};
@@ -19,6 +19,7 @@ use crate::wire::{Span, decode_text};
 pub struct LoadOptions {
     pub(crate) copy: bool,
     pub(crate) follow_any_link: bool,
+    pub(crate) identify: Option<Identify>,
 }
 
 impl LoadOptions {
@@ -37,6 +38,25 @@ impl LoadOptions {
         Self { follow_any_link, ..self }
     }
 
+    /// Has `identify` give the ids of the model's file and then of its external ones, which are opened at once. It
+    /// gets a file's path, the id that its place and times give it, and its contents.
+    #[doc(hidden)]
+    pub fn identify_with(
+        self,
+        identify: impl Fn(Option<&Path>, Option<ConstantId>, &Bytes) -> Option<ConstantId> + Send + Sync + 'static,
+    ) -> Self {
+        Self { identify: Some(Identify(std::sync::Arc::new(identify))), ..self }
+    }
+
+    pub(crate) fn id(
+        &self,
+        path: Option<&Path>,
+        id: Option<ConstantId>,
+        bytes: &Bytes,
+    ) -> Option<ConstantId> {
+        self.identify.as_ref().map_or(id, |identify| identify.0(path, id, bytes))
+    }
+
     /// Loads the model at `path`; see [`load`].
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
@@ -47,7 +67,7 @@ impl LoadOptions {
                 return parse(&encoded, Reader::new(ExternalFiles::beside(path, self), None));
             }
             let mapped = (!self.copy && path.is_file()).then(|| File::open(path).ok()).flatten();
-            let id = before.filter(|_| before == file_id(path));
+            let id = self.id(Some(path), before.filter(|_| before == file_id(path)), &bytes);
             parse(&bytes, Reader::new(ExternalFiles::beside(path, self), mapped).of_file(id))
         });
         model.map_err(|error| error.in_file(path))
@@ -55,7 +75,8 @@ impl LoadOptions {
 
     /// Loads a model from memory; see [`load_bytes`].
     pub fn load_bytes(&self, bytes: Bytes, base_dir: Option<&Path>) -> Result<Model> {
-        parse(&bytes, Reader::new(ExternalFiles::in_folder(base_dir, self), None))
+        let id = self.id(None, None, &bytes);
+        parse(&bytes, Reader::new(ExternalFiles::in_folder(base_dir, self), None).of_file(id))
     }
 }
 

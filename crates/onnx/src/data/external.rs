@@ -119,14 +119,21 @@ impl ExternalFiles {
         let found = candidates.find_map(|path| Some((stamp(&fs::metadata(&path).ok()?), path)));
         let (stamp, path) = found.unzip();
         let path = path.unwrap_or_else(|| preferred.join(location));
-        ExternalFile {
+        let mut file = ExternalFile {
             id: file_id(&path),
             path,
             folders: self.folders.clone(),
             options: self.options.clone(),
             stamp,
             contents: Lock::default(),
+        };
+        if self.options.identify.is_some() {
+            let id = |bytes| {
+                self.options.id(Some(&file.path), file.id.filter(|_| file.id == file_id(&file.path)), &bytes)
+            };
+            file.id = file.contents().ok().and_then(id);
         }
+        file
     }
 }
 

@@ -1,7 +1,7 @@
 //! Long lists as `onnx` writes them, with a field for each item. They are checked now and decoded on use.
 
-use sardonyx_ir::Result;
 use sardonyx_ir::model::{Attribute, AttributeValue, Extra, List, MessageKind};
+use sardonyx_ir::{ConstantId, Result};
 use sardonyx_tensor::{refuse, try_with_capacity};
 
 use super::attribute::field_of_type;
@@ -66,6 +66,7 @@ impl Reader {
             return Ok(None);
         };
         let (start, name, tag) = (name.whole.bytes.len(), self.name(name)?, first.whole.bytes[0]);
+        let id = self.file_id.map(|file| ConstantId::of(&("list", file, span.end(), span.bytes.len())));
         macro_rules! list {
             ($variant:ident, $item:ident, $own:expr) => {{
                 let (mut count, message) = (0, span.share());
@@ -75,7 +76,7 @@ impl Reader {
                     run(&message[start..end], tag, $item, |item| items.push($own(item)));
                     items
                 });
-                (AttributeValue::$variant(list), end)
+                (AttributeValue::$variant(list.identified(id)), end)
             }};
         }
         let (value, end) = match (first.number, first.wire_type) {
