@@ -39,7 +39,7 @@ impl Session {
         let selection = options.outputs.as_ref().map(|names| self.select(names)).transpose()?;
         // A workspace that a panic interrupts is dropped with the closure.
         let mut workspace = self.workspaces.take();
-        contained(move || {
+        let run = move || {
             let mut values = recycle(std::mem::take(&mut workspace.spare_inputs));
             let outputs = self.inputs.arrange(given, &mut values).and_then(|overrides| {
                 let mut signature = Signature::of(&self.inputs, overrides, &values);
@@ -52,7 +52,8 @@ impl Session {
                 Some(selection) => selection.pick(outputs?),
                 None => Outputs { names: self.output_names.clone(), values: outputs? },
             })
-        })
+        };
+        self.plans.scope.executor().as_caller(|| contained(run))
     }
 
     fn run_fitting_plan(
