@@ -17,6 +17,7 @@
 //! | To | See |
 //! |---|---|
 //! | set the threads, or cancel a run | [`SessionOptions`], [`RunOptions`] |
+//! | start faster, and share weights between processes | [`SessionOptions::cache`], [`WeightCache`] |
 //! | carry a cache from one run to the next | [`State`] |
 //! | get shapes as formulas, and forecast memory and work | [`shapes`] |
 //! | find where the time goes | [`profile`], [`cpu`] |
@@ -30,6 +31,7 @@
 
 #[cfg(feature = "ndarray")]
 pub mod arrays;
+mod cache;
 pub mod cpu;
 /// Types and attributes that a [`Context`] holds one copy of; see [`Context::uniquer`].
 pub mod attributes {
@@ -41,6 +43,7 @@ mod session;
 pub mod shapes;
 pub mod tools;
 
+pub use cache::{CachedModel, WeightCache};
 pub use sardonyx_cpu::{Cancel, Executor};
 pub use sardonyx_ir::model::{self, Model};
 pub use sardonyx_ir::{

@@ -1,6 +1,7 @@
 //! The subcommands, a file each and a folder for each family.
 
 mod bench;
+mod cache;
 mod profile;
 mod run;
 mod shapes;
@@ -13,6 +14,7 @@ use sardonyx::Result;
 pub enum Command {
     Run(run::Run),
     Bench(bench::Bench),
+    Cache(cache::Cache),
     #[command(flatten)]
     Profile(profile::Command),
     #[command(flatten)]
@@ -33,6 +35,7 @@ impl Command {
         match self {
             Self::Run(command) => command.execute(),
             Self::Bench(command) => command.execute(),
+            Self::Cache(command) => command.execute(),
             Self::Profile(command) => command.execute(),
             Self::Shapes(command) => command.execute(),
             Self::Tools(command) => command.execute(),

@@ -17,6 +17,7 @@ mod export;
 mod recorder;
 pub(crate) mod remarks;
 mod report;
+mod scaling;
 mod text;
 pub(crate) mod tuning;
 mod verdicts;
@@ -29,6 +30,7 @@ pub use report::{Call, Group, Memory, NodeProfile, Profile, TensorInfo};
 use sardonyx_cpu::Collector;
 use sardonyx_ir::Result;
 use sardonyx_tensor::ValueRef;
+pub use scaling::{OperatorForecast, ThreadForecast};
 pub use tuning::{Tuned, Tuner, Tuning};
 pub use verdicts::{Verdict, VerdictKind};
 
@@ -87,18 +89,27 @@ impl Session {
     ) -> Result<Profile> {
         let inputs: Vec<_> = inputs.into_iter().map(|(name, value)| (name, value.into())).collect();
         let ceilings = Ceilings::measure(self.plans.scope.executor())?;
-        let mut recorder = Recorder::new(options.capacity);
-        // Every region overflows a collector with no room, so warming up also counts them.
-        let warm_up = self.record(&inputs, &mut recorder, Collector::new(0))?;
-        let regions = (2 * warm_up.dropped_events + 64).min(options.capacity);
-        let collector = || Collector::with_thread_spans(regions, regions * self.threads());
-        let runs = (0..options.runs).map(|_| self.record(&inputs, &mut recorder, collector()));
-        let mut runs = runs.collect::<Result<Vec<_>>>()?;
-        runs.sort_by_key(|run| run.wall_time_ns);
-        let mut profile = runs.swap_remove(runs.len() / 2);
-        profile.runs = options.runs;
+        let mut profile = self.median_run(&inputs, options, self.threads())?;
         profile.conclude(ceilings, &self.plans.remarks.all());
         Ok(profile)
+    }
+
+    /// The measurements of the median run, with room for so many thread spans in each region.
+    fn median_run(
+        &self,
+        inputs: &[(&str, ValueRef<'_>)],
+        options: &ProfileOptions,
+        spans: usize,
+    ) -> Result<Profile> {
+        let mut recorder = Recorder::new(options.capacity);
+        // Every region overflows a collector with no room, so warming up also counts them.
+        let warm_up = self.record(inputs, &mut recorder, Collector::new(0))?;
+        let regions = (2 * warm_up.dropped_events + 64).min(options.capacity);
+        let collector = || Collector::with_thread_spans(regions, regions * spans);
+        let runs = (0..options.runs).map(|_| self.record(inputs, &mut recorder, collector()));
+        let mut runs = runs.collect::<Result<Vec<_>>>()?;
+        runs.sort_by_key(|run| run.wall_time_ns);
+        Ok(Profile { runs: options.runs, ..runs.swap_remove(runs.len() / 2) })
     }
 
     fn record(

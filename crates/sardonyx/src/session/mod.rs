@@ -22,7 +22,7 @@ pub use options::{Optimization, SessionOptions};
 pub use outputs::Outputs;
 use plans::{Plans, Signature};
 pub use run_options::RunOptions;
-use sardonyx_cpu::Lock;
+use sardonyx_cpu::{Executor, Lock};
 use sardonyx_ir::claims::{try_claim_model, try_copy};
 use sardonyx_ir::model::{Model, Node, ValueInfo};
 use sardonyx_ir::{Name, Result, Scope, ensure, error, unknown_name};
@@ -119,6 +119,11 @@ impl Session {
         self.sibling(try_copy(self.model())?, self.plans.scope.clone().with_tuning(tuning))
     }
 
+    /// This session planned again for other threads. It shares the weights.
+    pub(crate) fn moved_to(&self, executor: Executor) -> Result<Self> {
+        self.sibling(try_copy(self.model())?, self.plans.scope.clone().with_executor(executor))
+    }
+
     /// The model as it was loaded.
     pub fn model(&self) -> &Model {
         &self.plans.model
@@ -150,7 +155,7 @@ impl Session {
         position.ok_or_else(|| unknown_name("output", name, self.output_names.iter().map(Name::as_str)))
     }
 
-    /// The number of threads that one run uses.
+    /// The most threads that one run uses.
     pub fn threads(&self) -> usize {
         self.plans.scope.executor().threads()
     }

@@ -1,14 +1,17 @@
 //! Options for loading.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use sardonyx_cpu::{Cancel, Executor};
 use sardonyx_ir::model::Model;
-use sardonyx_ir::{Action, ActionHandler, Context, Name, Result, Scope};
+use sardonyx_ir::{Action, ActionHandler, Context, Diagnostic, Error, Name, Result, Scope, Severity};
 use sardonyx_onnx::LoadOptions;
 use sardonyx_tensor::Bytes;
 
 use super::Session;
+use crate::WeightCache;
+use crate::cache::{Opening, Store};
 
 /// How far a model is rewritten before it runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,11 +38,29 @@ pub struct SessionOptions {
     file: LoadOptions,
     actions: Option<ActionHandler>,
     cancel: Option<Cancel>,
+    cache: Option<PathBuf>,
+    cache_limit: Option<u64>,
     pub(super) fetched: Vec<Name>,
     pub(super) last_token_outputs: Vec<Name>,
     skip_padding: Option<bool>,
     pub(super) optimization: Optimization,
     pub(super) strict_names: bool,
+}
+
+/// A session, and its part of the cache if it has one.
+type Loaded = (Session, Option<Arc<Store>>);
+
+/// A cache that cannot be written costs only time, but the user who asked for one wants to know.
+fn warn_of_cache((session, store): Loaded) -> Session {
+    if let Some(failure) = store.and_then(|store| store.failure()) {
+        session
+            .plans
+            .scope
+            .context()
+            .diagnostics()
+            .emit(&Diagnostic::from_error(Severity::Warning, &failure));
+    }
+    session
 }
 
 impl SessionOptions {
@@ -48,13 +69,13 @@ impl SessionOptions {
         Self::default()
     }
 
-    /// Sets the threads that one run uses. The default, 0, is those of the context if it has a pool, and
-    /// otherwise as many as the process may use.
+    /// Sets the most threads that one run uses, of the [pool that all sessions share](Executor::shared). The default,
+    /// 0, is the context's pool if it has one, and otherwise one thread for each physical core that the process may use.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, executor: None, ..self }
     }
 
-    /// Runs on a pool that other sessions may share, rather than on threads of the session's own.
+    /// Runs on this pool, rather than on the one that all sessions share.
     pub fn executor(self, executor: &Executor) -> Self {
         Self { executor: Some(executor.clone()), ..self }
     }
@@ -77,6 +98,20 @@ impl SessionOptions {
     /// Reads the model's files into memory instead of mapping them, so that they may change afterwards.
     pub fn copy_files(self, copy: bool) -> Self {
         Self { file: self.file.clone().copy(copy), ..self }
+    }
+
+    /// Keeps packed weights in `folder`, and maps them from there if they already are. A start then does no packing,
+    /// and all processes share one copy in memory. The default is `SARDONYX_CACHE`; an empty path turns that off.
+    ///
+    /// Only those whom you trust with the program itself may be able to write to the folder; see [`WeightCache`].
+    pub fn cache(self, folder: impl AsRef<Path>) -> Self {
+        Self { cache: Some(folder.as_ref().to_owned()), ..self }
+    }
+
+    /// Sets the most bytes that the [cache](Self::cache) may hold. The models that were least recently loaded make
+    /// room. The default is `SARDONYX_CACHE_LIMIT`, or else 16 GiB.
+    pub fn cache_limit(self, bytes: u64) -> Self {
+        Self { cache_limit: Some(bytes), ..self }
     }
 
     /// Ends loading with an error as soon as `cancel` is cancelled or passes its deadline. It has no effect on runs.
@@ -110,19 +145,45 @@ impl SessionOptions {
 
     /// Loads the model at `path`, with any external data beside it.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Session> {
-        let path = path.as_ref();
-        self.load_model(self.file.load(path)?).map_err(|error| error.in_file(path))
+        self.load_file(path.as_ref()).map(warn_of_cache)
     }
 
     /// Loads a model from the bytes of its file, which are kept rather than copied.
     pub fn load_bytes(&self, bytes: impl Into<Bytes>) -> Result<Session> {
-        self.load_model(self.file.load_bytes(bytes.into(), None)?)
+        self.load_from(None, |file| file.load_bytes(bytes.into(), None)).map(warn_of_cache)
     }
 
     /// Prepares a model that is already in memory.
     pub fn load_model(&self, model: Model) -> Result<Session> {
-        let _scope = self.cancel.as_ref().map(Cancel::install);
-        Session::new(model, self.scope(), self)
+        self.load_from(None, |_| Ok(model)).map(warn_of_cache)
+    }
+
+    pub(crate) fn load_file(&self, path: &Path) -> Result<Loaded> {
+        self.load_from(Some(path), |file| file.load(path))
+    }
+
+    /// Prepares the model that `read` gives, from `path` if it has one.
+    fn load_from(
+        &self,
+        path: Option<&Path>,
+        read: impl FnOnce(&LoadOptions) -> Result<Model>,
+    ) -> Result<Loaded> {
+        let (_cancel, scope) = (self.cancel.as_ref().map(Cancel::install), self.scope());
+        let opening = self.weight_cache().map(|cache| Opening::new(&cache, scope.executor())).transpose()?;
+        let model = read(&opening.iter().fold(self.file.clone(), |file, opening| opening.watching(file)))?;
+        let store = opening.map(|opening| opening.finish(&model, path, &scope));
+        let scope = store.iter().fold(scope, |scope, store| scope.with_store(store.clone()));
+        let session = Session::new(model, scope, self);
+        store.iter().for_each(|store| store.settle());
+        Ok((session.map_err(|error| path.into_iter().fold(error, Error::in_file))?, store))
+    }
+
+    fn weight_cache(&self) -> Option<WeightCache> {
+        let chosen = |folder: &PathBuf| (!folder.as_os_str().is_empty()).then(|| WeightCache::new(folder));
+        self.cache
+            .as_ref()
+            .map_or_else(WeightCache::from_env, chosen)
+            .map(|cache| cache.with_limit(self.cache_limit))
     }
 
     pub(super) fn skips_padding(&self) -> bool {
@@ -134,7 +195,7 @@ impl SessionOptions {
     pub(crate) fn scope(&self) -> Scope {
         let context = self.context.as_ref().unwrap_or_else(|| crate::built_in());
         let shared = self.executor.as_ref().or(context.executor().filter(|_| self.threads == 0));
-        let scope = Scope::new(context, &shared.cloned().unwrap_or_else(|| Executor::new(self.threads)));
+        let scope = Scope::new(context, &shared.cloned().unwrap_or_else(|| Executor::shared(self.threads)));
         let stored = crate::profile::tuning::stored(scope.executor().threads());
         let scope = stored.into_iter().fold(scope, Scope::with_tuning);
         self.actions.iter().cloned().fold(scope, Scope::with_actions)

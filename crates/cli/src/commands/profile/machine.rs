@@ -49,7 +49,7 @@ pub struct Kernels {
 impl Kernels {
     pub fn execute(self) -> Result<()> {
         if self.json {
-            return super::print_json_text(&kernels_json());
+            return print_json(&super::parse_json(&kernels_json())?);
         }
         print(format_args!(
             "  {:>3}  {:<32} {:<16} {:<6} {:<8} needs",

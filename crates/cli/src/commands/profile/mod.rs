@@ -27,7 +27,7 @@ impl Command {
     }
 }
 
-/// Prints what the library gives as compact JSON.
-fn print_json_text(text: &str) -> Result<()> {
-    crate::report::print_json(&serde_json::from_str(text).map_err(|cause| error!(Internal, "{cause}"))?)
+/// Reads what the library gives as compact JSON.
+fn parse_json(text: &str) -> Result<serde_json::Value> {
+    serde_json::from_str(text).map_err(|cause| error!(Internal, "{cause}"))
 }
