@@ -208,7 +208,9 @@ impl Bench {
         if let [only] = curve {
             let latency = only.latency().map(|(label, value)| format!("{label} {}", time(value))).join(", ");
             print(format_args!("latency      {latency} ({} runs)", only.times.len()))?;
-            print(format_args!("throughput   {:.1} runs/s", only.runs_per_second))?;
+            if self.concurrency > 1 {
+                print(format_args!("throughput   {:.1} runs/s", only.runs_per_second))?;
+            }
         }
         print(format_args!("peak memory  {}", peak_resident_bytes().map_or("unknown".to_owned(), bytes)))?;
         if curve.len() > 1 {
