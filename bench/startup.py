@@ -22,11 +22,13 @@ def start_up_ms(engine: str, case: Path, threads: int) -> float:
     feed, load = dict(np.load(case)), loader(engine, threads)
     start = time.perf_counter()
     run = load(str(case.parent / "model.onnx"))
-    ends = []
+    ends = [time.perf_counter()]
     for _ in range(4):
         run(feed)
         ends.append(time.perf_counter())
-    return 1e3 * (ends[0] - start - median(np.diff(ends)))
+    first, *warm = np.diff(ends)
+    # On a busy machine the first run can be the quickest, which must not count against the load.
+    return 1e3 * (ends[0] - start + max(0.0, first - median(warm)))
 
 
 def compare(cases: list[Path], threads: int, count: int, *, warm: bool) -> None:

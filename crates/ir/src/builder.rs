@@ -183,6 +183,13 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    /// Whether nothing has been emitted or defined.
+    #[inline]
+    pub(crate) fn is_empty(&mut self) -> bool {
+        let patch = self.patch.get_mut();
+        patch.nodes.is_empty() && patch.known.is_empty() && self.results.get_mut().is_empty()
+    }
+
     /// What was emitted, with the results under the names that they stand for; `None` if nothing was defined.
     pub(crate) fn finish(self) -> Option<Patch> {
         let (mut patch, results) = (self.patch.into_inner(), self.results.into_inner());

@@ -1,6 +1,7 @@
 //! What gives the nodes of one model their meaning.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -194,7 +195,10 @@ impl Scope {
     /// A value name that this scope has not given out before.
     pub(crate) fn fresh_name(&self, hint: &str) -> Name {
         let stem = name_stem(hint);
-        format!("{stem}·{}", self.names_made.fetch_add(1, Ordering::Relaxed)).into()
+        let mut name = String::with_capacity(stem.len() + 12);
+        name.push_str(stem);
+        let _ = write!(name, "·{}", self.names_made.fetch_add(1, Ordering::Relaxed));
+        name.into()
     }
 
     fn function(&self, node: &Node) -> Option<&Arc<Function>> {

@@ -19,7 +19,7 @@ pub struct Bytes {
 
 enum Owner {
     Buffer(Buffer),
-    File(Mmap),
+    File(Arc<Mmap>),
     Growing(Growing),
     Foreign(Box<dyn AsRef<[u8]> + Send + Sync>),
 }
@@ -53,9 +53,7 @@ impl Bytes {
 
     /// Maps a file, which must not be changed in place while any clone lives. Replacing it is fine.
     pub fn map(file: &File) -> io::Result<Self> {
-        // SAFETY: the mapping is read-only. That no other process rewrites the file cannot be enforced;
-        // it is a documented condition of loading by mapping.
-        let map = unsafe { Mmap::map(file) }?;
+        let map = crate::mapping::map(file)?;
         Ok(Self::whole(map.len(), Owner::File(map)))
     }
 

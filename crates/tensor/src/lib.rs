@@ -15,6 +15,7 @@ mod error;
 mod growing;
 mod headroom;
 mod lists;
+mod mapping;
 mod packed;
 mod pages;
 mod pool;

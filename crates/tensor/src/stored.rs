@@ -55,15 +55,13 @@ impl Extent {
 impl Reader {
     /// Maps a file, which must not be changed in place while anything read from it lives.
     pub fn map(file: &File) -> io::Result<Self> {
-        // SAFETY: the mapping is read-only. That no other process rewrites the file cannot be enforced;
-        // it is a documented condition of using a cache.
-        let map = unsafe { Mmap::map(file) }?;
+        let map = crate::mapping::map(file)?;
         // Only advice: where the file system can, this reads the file into huge pages and maps them whole.
         #[cfg(target_os = "linux")]
         if map.len() >= 2 << 20 {
             let _ = map.advise(memmap2::Advice::HugePage);
         }
-        Ok(Self { map: Arc::new(map), fields: 0..0, next_buffer: 0 })
+        Ok(Self { map, fields: 0..0, next_buffer: 0 })
     }
 
     /// The whole file.

@@ -2,6 +2,9 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
+use std::mem;
+
+use smallvec::SmallVec;
 
 use super::{Goal, NodeRef, Rewrite};
 use crate::builder::Patch;
@@ -20,11 +23,13 @@ const MAX_SWEEPS: usize = 8;
 pub(super) struct Editor {
     pub shapes: Inference,
     pub producers: NameMap<NodeId>,
-    pub users: NameMap<Vec<NodeId>>,
+    pub users: NameMap<SmallVec<[NodeId; 2]>>,
     /// Every node that there has been; a removed one leaves `None`, and its memory to the next.
     nodes: Vec<Option<Box<ShapedNode>>>,
     /// Whether this sweep has passed each node.
     passed: Vec<bool>,
+    /// Whether `users` may still list a node that is gone.
+    has_removed: bool,
     outputs: NameSet,
     goal: Goal,
     /// What the rule being tried has declined, and why.
@@ -35,18 +40,20 @@ pub(super) struct Editor {
 pub fn rewrite_for(goal: Goal, graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -> ShapedGraph {
     let ShapedGraph { inputs, outputs, nodes, shapes } = graph;
     claim_nodes(nodes.len());
-    let (producers, users, declined) = Default::default();
     let pinned = outputs.iter().cloned().collect();
     let nodes = goal.opened(nodes, &shapes);
+    let producers = NameMap::with_capacity_and_hasher(nodes.len(), Default::default());
+    let users = NameMap::with_capacity_and_hasher(shapes.values().len(), Default::default());
     let mut editor = Editor {
         shapes,
         producers,
         users,
         nodes: Vec::new(),
         passed: Vec::new(),
+        has_removed: false,
         outputs: pinned,
         goal,
-        declined,
+        declined: RefCell::default(),
     };
     let mut order: Vec<NodeId> =
         nodes.into_iter().map(|node| editor.insert(with_bodies_rewritten(goal, node, stages))).collect();
@@ -58,7 +65,7 @@ pub fn rewrite_for(goal: Goal, graph: ShapedGraph, stages: &[&[&dyn Rewrite]]) -
     for &rules in stages {
         for _ in 0..MAX_SWEEPS {
             let count = editor.nodes.len();
-            order = proofs.during(|| editor.sweep(order, rules, std::mem::take(&mut exhausted), most_nodes));
+            order = proofs.during(|| editor.sweep(order, rules, mem::take(&mut exhausted), most_nodes));
             if editor.nodes.len() == count {
                 exhausted = rules;
                 break;
@@ -108,8 +115,8 @@ impl Editor {
         self.declined.borrow_mut().push((node.clone(), reason.to_string()));
     }
 
-    fn report_declined(&mut self, rule: &dyn Rewrite) {
-        while let Some((node, reason)) = self.declined.get_mut().pop() {
+    fn report_declined(&self, rule: &dyn Rewrite) {
+        for (node, reason) in self.declined.take().into_iter().rev() {
             let message = error!(Unsupported, "{} was declined: {reason}", rule.name());
             let diagnostics = self.shapes.scope().context().diagnostics();
             diagnostics.emit(&diagnostics.about(&node, Severity::Remark, message));
@@ -130,6 +137,7 @@ impl Editor {
     /// Takes a node out, and gives the producers that it may have left dead.
     fn remove(&mut self, id: NodeId) -> Vec<NodeId> {
         let Some(node) = self.nodes[id].take() else { return Vec::new() };
+        self.has_removed = true;
         for name in node.results() {
             self.producers.remove(name);
         }
@@ -174,7 +182,9 @@ impl Editor {
     ) -> Vec<NodeId> {
         let is_untried = |rule: &&dyn Rewrite| !exhausted.iter().any(|&other| std::ptr::eq(other, *rule));
         let (untried, count) = (Vec::from_iter(rules.iter().copied().filter(is_untried)), self.nodes.len());
-        self.users.values_mut().for_each(|users| users.retain(|&user| self.nodes[user].is_some()));
+        if mem::take(&mut self.has_removed) {
+            self.users.values_mut().for_each(|users| users.retain(|&mut user| self.nodes[user].is_some()));
+        }
         self.passed.fill(false);
         let mut pending: Vec<NodeId> = order.into_iter().rev().collect();
         let mut done = Vec::with_capacity(pending.len());
@@ -182,14 +192,9 @@ impl Editor {
             if self.bypass_identity(id) || self.fold(id) {
                 continue;
             }
-            let is_open = self.nodes.len() < most_nodes && self.is_open(id) && check_cancelled().is_ok();
             let offered = if self.nodes.len() == count { &untried } else { rules };
-            let offer = |rule: &&dyn Rewrite| {
-                let replacements = self.try_rule(*rule, id);
-                self.report_declined(*rule);
-                replacements
-            };
-            match offered.iter().take_while(|_| is_open).find_map(offer) {
+            let is_open = !offered.is_empty() && self.nodes.len() < most_nodes && self.is_open(id);
+            match is_open.then(|| self.offer(offered, id)).flatten() {
                 Some(replacements) => pending.extend(replacements.into_iter().rev()),
                 None => {
                     self.passed[id] = true;
@@ -243,18 +248,53 @@ impl Editor {
         true
     }
 
-    fn try_rule(&mut self, rule: &dyn Rewrite, id: NodeId) -> Option<Vec<NodeId>> {
-        let root = self.node(id)?;
-        let builder = Builder::new(self.shapes.scope(), root.node());
-        rule.apply(root, &builder)?;
-        let (patch, node) = (builder.finish()?, root.node().clone());
-        let applied = match self.shapes.scope().actions().cloned() {
-            Some(handler) => {
-                handler.dispatch(ActionKind::Rewrite, rule.name(), Some(&node), |_| self.apply(patch))?
+    /// Applies the first of `rules` that fits a node, and gives the nodes that replace it.
+    fn offer(&mut self, rules: &[&dyn Rewrite], id: NodeId) -> Option<Vec<NodeId>> {
+        check_cancelled().ok()?;
+        let mut rules = rules.iter().copied();
+        loop {
+            let (rule, patch) = self.next_patch(&mut rules, id)?;
+            let applied = match self.shapes.scope().actions().cloned() {
+                Some(handler) => {
+                    let node = self.node(id)?.node().clone();
+                    handler.dispatch(ActionKind::Rewrite, rule.name(), Some(&node), |_| self.apply(patch))
+                }
+                None => Some(self.apply(patch)),
+            };
+            // A patch that is refused changes nothing, so the node is still there.
+            if let Some((Err(error), root)) = applied.as_ref().zip(self.node(id)) {
+                self.remark(root.node(), &error.message());
             }
-            None => self.apply(patch),
-        };
-        applied.map_err(|error| self.remark(&node, &error.message())).ok()
+            self.report_declined(rule);
+            if let Some(Ok(replacements)) = applied {
+                return Some(replacements);
+            }
+        }
+    }
+
+    /// The next of `rules` that defines anything for a node, and what it has emitted.
+    fn next_patch<'r>(
+        &self,
+        rules: &mut impl Iterator<Item = &'r dyn Rewrite>,
+        id: NodeId,
+    ) -> Option<(&'r dyn Rewrite, Patch)> {
+        let root = self.node(id)?;
+        // Nearly every rule fails at once and emits nothing, so they share a builder.
+        let new_builder = || Builder::new(self.shapes.scope(), root.node());
+        let mut builder = new_builder();
+        for rule in rules {
+            let fits = rule.apply(root, &builder).is_some();
+            if !builder.is_empty()
+                && let Some(patch) =
+                    Some(mem::replace(&mut builder, new_builder())).filter(|_| fits).and_then(Builder::finish)
+            {
+                return Some((rule, patch));
+            }
+            if !self.declined.borrow().is_empty() {
+                self.report_declined(rule);
+            }
+        }
+        None
     }
 
     fn apply(&mut self, mut patch: Patch) -> Result<Vec<NodeId>> {

@@ -117,6 +117,7 @@ impl Inference {
     /// With `prune`, nodes that no output depends on are left out.
     pub fn infer_graph(mut self, graph: &Graph, inputs: Vec<Name>, prune: bool) -> Result<ShapedGraph> {
         claim_nodes(graph.nodes.len() + graph.initializers.len());
+        self.values.reserve(graph.nodes.len() + graph.initializers.len());
         self.declare_initializers(graph, &inputs)?;
         let outputs: Vec<Name> = graph.outputs.iter().map(|output| output.name.clone()).collect();
         let order =

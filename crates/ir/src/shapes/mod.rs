@@ -28,7 +28,7 @@ use sardonyx_dim::{Cond, Dim, Facts, Symbol};
 pub use shaped::{Body, Direct, Form, ShapedGraph, ShapedNode};
 pub use symbols::Origin;
 
-use crate::{Descriptor, Error, Name, NameMap, Scope};
+use crate::{Content, Descriptor, Error, Name, NameMap, Scope};
 
 /// The descriptors of one graph's values, and what has been learned about the sizes in them.
 #[derive(Clone)]
@@ -167,6 +167,17 @@ impl Inference {
 
     /// `descriptor` in the simplest form that the facts allow.
     fn simplified(&self, descriptor: &Descriptor) -> Descriptor {
+        // Most shapes are as simple as they can be already, and are then shared rather than built again.
+        if let Descriptor::Tensor(tensor) = descriptor
+            && matches!(tensor.content, Content::Unknown | Content::Constant(_))
+            && descriptor
+                .shape()
+                .unwrap_or_default()
+                .iter()
+                .all(|dim| dim.as_const().is_some() || (dim.is_valid() && self.facts.simplify(dim) == *dim))
+        {
+            return descriptor.clone();
+        }
         descriptor.map_dims(&mut |dim| Some(self.facts.simplify(dim)).filter(Dim::is_valid))
     }
 

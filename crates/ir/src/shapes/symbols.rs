@@ -156,6 +156,11 @@ impl Inference {
         values: Vec<(Name, Descriptor)>,
         fresh: &[(Symbol, Option<Dim>)],
     ) {
+        if fresh.is_empty() {
+            return values
+                .into_iter()
+                .for_each(|(name, descriptor)| self.set(name, self.simplified(&descriptor)));
+        }
         let mut unread: HashMap<_, _> = fresh.iter().map(|(symbol, bound)| (symbol, bound)).collect();
         for (name, descriptor) in values.into_iter().filter(|(name, _)| !name.is_empty()) {
             for (axis, dim) in descriptor.shape().unwrap_or_default().iter().enumerate() {

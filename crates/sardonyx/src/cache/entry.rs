@@ -65,9 +65,8 @@ fn check(file: &[u8], key: ConstantId, executor: &Executor) -> Option<usize> {
     let checked = &file[CHECKED_FROM..];
     let mut blocks = vec![Hasher::new(); checked.len().div_ceil(BLOCK_BYTES)];
     executor.parallel_chunks("check cache", &mut blocks, 1, 1, |first, blocks| {
-        blocks
-            .iter_mut()
-            .zip(checked.chunks(BLOCK_BYTES).skip(first))
+        (blocks.iter_mut().zip(checked.chunks(BLOCK_BYTES).skip(first)))
+            .take_while(|_| !Cancel::requested())
             .for_each(|(sum, bytes)| sum.update(bytes));
     });
     let checksum = blocks.into_iter().reduce(|mut sum, block| {

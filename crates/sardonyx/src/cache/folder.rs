@@ -32,9 +32,14 @@ pub(super) fn path_of(folder: &Path, key: ConstantId, kind: &str) -> PathBuf {
     folder.join(format!("{:032x}.{kind}", key.number()))
 }
 
+/// The key in the name of a file of this kind.
+pub(super) fn key_of(name: &str, kind: &str) -> Option<ConstantId> {
+    let (key, _) = name.split_once('.').filter(|&(key, own)| own == kind && key.len() == 32)?;
+    u128::from_str_radix(key, 16).ok().map(ConstantId::from_number)
+}
+
 fn is_kind(name: &str, kind: &str) -> bool {
-    let is_key = |key: &str| key.len() == 32 && key.bytes().all(|digit| digit.is_ascii_hexdigit());
-    name.split_once('.').is_some_and(|(key, own)| own == kind && is_key(key))
+    key_of(name, kind).is_some()
 }
 
 /// What a file takes up on a usual disk.

@@ -1,19 +1,21 @@
 //! One session's part of the cache.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 use std::time::SystemTime;
 
-use sardonyx_cpu::{Executor, Lock};
+use sardonyx_cpu::{Cancel, Executor, Lock};
 use sardonyx_ir::model::Model;
 use sardonyx_ir::text::bytes;
 use sardonyx_ir::{ConstantId, Error, Result, Scope, WeightStore, error};
 use sardonyx_onnx::LoadOptions;
 use sardonyx_tensor::{Reader, Writer};
 
-use super::folder::{MODEL, NAME, PACKED, footprint, path_of, trim};
+use super::folder::{MODEL, NAME, PACKED, footprint, key_of, path_of, trim};
 use super::{WeightCache, entry, identity};
 
 /// The cache while a model's files are being read, which decide its place there.
@@ -32,6 +34,10 @@ pub(crate) struct Store {
     limit: u64,
     executor: Executor,
     state: Lock<State>,
+    /// Entries that have been mapped and checked ahead of their use.
+    ready: Lock<HashMap<ConstantId, Reader>>,
+    /// Cancelled when the first entry is wanted, from when on the pool's threads check them.
+    ahead: Cancel,
 }
 
 #[derive(Default)]
@@ -79,7 +85,8 @@ impl Opening {
         if folder.join(NAME).is_file() {
             let _ = File::open(folder.join(NAME)).and_then(|file| file.set_modified(SystemTime::now()));
         }
-        Arc::new(Store { root, folder, name, limit, executor, state: Lock::default() })
+        let (state, ready, ahead) = Default::default();
+        Arc::new(Store { root, folder, name, limit, executor, state, ready, ahead })
     }
 }
 
@@ -93,10 +100,37 @@ impl Store {
         self.state.lock().failure.clone()
     }
 
-    /// Restores the limit, which writers in several processes may have passed together.
-    pub fn settle(&self) {
+    /// Calls `load`, which makes the model's first plan.
+    ///
+    /// Inferring and rewriting a graph leave the other cores idle, so meanwhile one of them checks the entries.
+    pub fn during<T>(&self, load: impl FnOnce() -> T) -> T {
+        let loaded = thread::scope(|scope| {
+            let entries = (self.executor.threads() > 1).then(|| fs::read_dir(&self.folder).ok()).flatten();
+            let checker = entries.and_then(|entries| {
+                thread::Builder::new()
+                    .name("sardonyx-check".into())
+                    .spawn_scoped(scope, || self.check_ahead(entries))
+                    .ok()
+            });
+            let loaded = load();
+            self.ahead.cancel();
+            checker.into_iter().for_each(|checker| _ = checker.join());
+            loaded
+        });
+        self.ready.lock().clear();
         if self.state.lock().total.is_some() {
+            // Writers in several processes may together have passed the limit.
             let _ = trim(&self.root, self.limit, &self.folder);
+        }
+        loaded
+    }
+
+    fn check_ahead(&self, entries: fs::ReadDir) {
+        let _until_wanted = self.ahead.install();
+        for file in entries.flatten().take_while(|_| !Cancel::requested()) {
+            let Some(key) = file.file_name().to_str().and_then(|name| key_of(name, PACKED)) else { continue };
+            let record = entry::read(&file.path(), key, Executor::serial());
+            self.ready.lock().extend(record.map(|record| (key, record)));
         }
     }
 
@@ -142,7 +176,9 @@ impl Store {
 impl WeightStore for Store {
     fn find(&self, key: ConstantId) -> Option<Reader> {
         let (path, key) = self.place(key);
-        entry::read(&path, key, &self.executor)
+        self.ahead.cancel();
+        let ready = self.ready.lock().remove(&key);
+        ready.or_else(|| entry::read(&path, key, &self.executor))
     }
 
     fn keep(&self, key: ConstantId, record: &Writer<'_>) {

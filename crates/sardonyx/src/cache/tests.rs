@@ -34,7 +34,8 @@ impl Bench {
 
     /// Saves a model of two products, for which `run` gives `answer`.
     fn save(&self, name: &str, answer: f32, options: &SaveOptions) -> PathBuf {
-        let text = r#"<opset_import: ["": 21]> pair (float[n, 64] x) => (y) { p = MatMul(x, v)  y = MatMul(p, w) }"#;
+        let text =
+            r#"<opset_import: ["": 21]> pair (float[n, 64] x) => (y) { p = MatMul(x, v)  y = MatMul(p, w) }"#;
         let (mut model, path) = (from_text(text, None).unwrap(), self.folder.path().join(name));
         for (name, value) in [("v", 1.0), ("w", answer)] {
             let weights = Tensor::new(&[SIDE, SIDE], vec![value; SIDE * SIDE]).unwrap();
@@ -58,7 +59,8 @@ impl Bench {
 
     /// The files of packed weights, sorted.
     fn entries(&self) -> Vec<PathBuf> {
-        let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+        let list =
+            |folder: &Path| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
         let mut all = Vec::from_iter(list(self.cache.folder()).flat_map(|folder| list(&folder)));
         all.retain(|path| path.extension().is_some_and(|kind| kind == folder::PACKED));
         all.sort();
@@ -95,17 +97,26 @@ fn a_copy_of_the_model_and_its_bytes_find_the_same_entries() {
     let entries = bench.entries();
     entries.iter().for_each(|entry| set_modified(entry, SystemTime::UNIX_EPOCH));
     fs::copy(&model, &copy).unwrap();
-    assert_eq!([bench.answer(&copy), run(&bench.options().load_bytes(fs::read(&copy).unwrap()).unwrap())], [3.0; 2]);
+    assert_eq!(
+        [bench.answer(&copy), run(&bench.options().load_bytes(fs::read(&copy).unwrap()).unwrap())],
+        [3.0; 2]
+    );
     assert_eq!(bench.entries(), entries);
-    assert!(entries.iter().all(|entry| entry.metadata().unwrap().modified().unwrap() == SystemTime::UNIX_EPOCH));
+    assert!(
+        entries.iter().all(|entry| entry.metadata().unwrap().modified().unwrap() == SystemTime::UNIX_EPOCH)
+    );
 }
 
 #[test]
 fn a_model_that_is_changed_in_place_with_its_size_and_time_kept_is_packed_again() {
     let bench = Bench::new();
-    for (name, place) in [("inline", ExternalData::Inline), ("apart", ExternalData::OneFile("weights".into()))] {
+    for (name, place) in
+        [("inline", ExternalData::Inline), ("apart", ExternalData::OneFile("weights".into()))]
+    {
         let model = bench.save(name, 3.0, &SaveOptions::default().external_data(place));
-        let weights = sardonyx_onnx::external_files(&crate::tools::load(&model).unwrap()).pop().unwrap_or(model.clone());
+        let weights = sardonyx_onnx::external_files(&crate::tools::load(&model).unwrap())
+            .pop()
+            .unwrap_or(model.clone());
         assert_eq!(weights == model, name == "inline");
         let rewrite = |old: f32, new: f32| {
             let [old, new] = [old, new].map(|value| value.to_le_bytes().repeat(SIDE * SIDE));
@@ -163,7 +174,8 @@ fn a_folder_that_cannot_be_written_gives_one_warning_and_fails_only_a_fill() {
 #[test]
 fn the_least_recently_used_model_makes_room() {
     let bench = Bench::new();
-    let [a, b, c] = [("a", 2.0), ("b", 3.0), ("c", 4.0)].map(|(name, answer)| fs::read(bench.model(name, answer)).unwrap());
+    let [a, b, c] = [("a", 2.0), ("b", 3.0), ("c", 4.0)]
+        .map(|(name, answer)| fs::read(bench.model(name, answer)).unwrap());
     let load = |bytes: &[u8], limit| {
         // Moving all that is there into the past orders the uses, however coarse the clock.
         for folder in bench.entries().iter().step_by(2).filter_map(|entry| entry.parent()) {
@@ -180,7 +192,11 @@ fn the_least_recently_used_model_makes_room() {
     load(&a, 2 * size);
     assert_eq!([run(&load(&c, 2 * size)), run(&evicted)], [4.0, 3.0]);
     assert_eq!(bench.names(), ["pair"; 2]);
-    assert!(of_a.iter().all(|entry| entry.exists()) && of_b.len() == 2 && !of_b.iter().any(|entry| entry.exists()));
+    assert!(
+        of_a.iter().all(|entry| entry.exists())
+            && of_b.len() == 2
+            && !of_b.iter().any(|entry| entry.exists())
+    );
 }
 
 #[test]
@@ -196,7 +212,8 @@ fn what_a_killed_writer_left_is_removed_and_other_files_never_are() {
     let bench = Bench::new();
     let session = bench.options().load(bench.model("first", 3.0)).unwrap();
     let entry = &bench.entries()[0];
-    let [old, fresh, notes] = [".unfinished-a", ".unfinished-b", "notes"].map(|name| entry.with_file_name(name));
+    let [old, fresh, notes] =
+        [".unfinished-a", ".unfinished-b", "notes"].map(|name| entry.with_file_name(name));
     let stranger = bench.cache.folder().join("my.model");
     [&old, &fresh, &notes, &stranger].iter().for_each(|path| fs::write(path, "half").unwrap());
     set_modified(&old, SystemTime::UNIX_EPOCH);
@@ -227,7 +244,10 @@ fn a_cancelled_load_neither_adds_nor_removes_anything() {
     let entries = bench.entries();
     cancel.cancel();
     for model in [known, new] {
-        assert_eq!(bench.options().cancel_loading(&cancel).load(model).unwrap_err().kind(), ErrorKind::Cancelled);
+        assert_eq!(
+            bench.options().cancel_loading(&cancel).load(model).unwrap_err().kind(),
+            ErrorKind::Cancelled
+        );
     }
     assert_eq!(bench.entries(), entries);
 }

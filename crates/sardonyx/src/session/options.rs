@@ -173,8 +173,11 @@ impl SessionOptions {
         let model = read(&opening.iter().fold(self.file.clone(), |file, opening| opening.watching(file)))?;
         let store = opening.map(|opening| opening.finish(&model, path, &scope));
         let scope = store.iter().fold(scope, |scope, store| scope.with_store(store.clone()));
-        let session = Session::new(model, scope, self);
-        store.iter().for_each(|store| store.settle());
+        let prepare = || Session::new(model, scope, self);
+        let session = match &store {
+            Some(store) => store.during(prepare),
+            None => prepare(),
+        };
         Ok((session.map_err(|error| path.into_iter().fold(error, Error::in_file))?, store))
     }
 
