@@ -54,7 +54,9 @@ def serve_texts(engine: str, sessions: int, arguments: argparse.Namespace) -> tu
 
 def callers(arguments: argparse.Namespace) -> None:
     for sessions in (1, arguments.callers):
-        rounds = [[apart(serve_texts, x, sessions, arguments) for x in ENGINES] for _ in range(arguments.rounds)]
+        rounds = [
+            [apart(serve_texts, x, sessions, arguments) for x in ENGINES] for _ in range(arguments.rounds)
+        ]
         figures = np.median(rounds, axis=0)
         print(f"{arguments.callers} callers on {sessions} session(s): {figures[0, 0] / figures[1, 0]:.2f}x")
         for engine, (rate, median, tail) in zip(ENGINES, figures, strict=True):
@@ -97,8 +99,12 @@ def workers(arguments: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(dir=ZOO.parent) as folder:
         for label, cache in [("no cache", ""), ("cold cache", folder), ("warm cache", folder)]:
             os.environ["SARDONYX_CACHE"] = cache
-            many, one = (model_pss_mib(count, arguments.case, arguments.threads) for count in (arguments.count, 1))
-            print(f"{label:11} {arguments.count} workers hold {many:5.0f} MiB, one {one:4.0f}: {many / one:.2f}x")
+            many, one = (
+                model_pss_mib(count, arguments.case, arguments.threads) for count in (arguments.count, 1)
+            )
+            print(
+                f"{label:11} {arguments.count} workers hold {many:5.0f} MiB, one {one:4.0f}: {many / one:.2f}x"
+            )
 
 
 def memory_around_burst(arguments: argparse.Namespace) -> list[float]:
@@ -121,7 +127,9 @@ def memory_around_burst(arguments: argparse.Namespace) -> list[float]:
 
 def burst(arguments: argparse.Namespace) -> None:
     one, peak, after = apart(memory_around_burst, arguments)
-    print(f"{one:.0f} MiB after one run, {peak:.0f} after {arguments.count} at once, {after:.0f} a second later")
+    print(
+        f"{one:.0f} MiB after one run, {peak:.0f} after {arguments.count} at once, {after:.0f} a second later"
+    )
 
 
 def count_sessions(pipe: Connection, engine: str, arguments: argparse.Namespace) -> None:
@@ -140,7 +148,9 @@ def count_sessions(pipe: Connection, engine: str, arguments: argparse.Namespace)
 def sessions(arguments: argparse.Namespace) -> None:
     for engine in ENGINES:
         (ours, theirs), count = multiprocessing.Pipe(), 0
-        process = multiprocessing.get_context("spawn").Process(target=count_sessions, args=(theirs, engine, arguments))
+        process = multiprocessing.get_context("spawn").Process(
+            target=count_sessions, args=(theirs, engine, arguments)
+        )
         process.start()
         theirs.close()
         try:

@@ -36,10 +36,7 @@ def compare(cases: list[Path], threads: int, count: int, *, warm: bool) -> None:
     for case in cases:
         if warm:
             apart(start_up_ms, "sardonyx", case, threads)
-        rounds = [
-            [apart(start_up_ms, engine, case, threads) for engine in ENGINES]
-            for _ in range(count)
-        ]
+        rounds = [[apart(start_up_ms, engine, case, threads) for engine in ENGINES] for _ in range(count)]
         ours, theirs = np.median(rounds, axis=0)
         ratios.append(ours / theirs)
         print(

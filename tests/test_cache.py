@@ -18,7 +18,6 @@ from test_cli import command
 from test_minilm import tokens
 
 
-
 def codes(*shape, dtype=np.int8):
     limits = np.iinfo(dtype)
     return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype, endpoint=True)
@@ -84,7 +83,9 @@ FORMS = {
     "integer 1x1": lambda: product("ConvInteger", BYTES, codes(40, 64, 1, 1)),
     "integer 3x3": lambda: product("ConvInteger", BYTES, codes(64, 64, 3, 3)),
     "integer depthwise": lambda: product("ConvInteger", BYTES, codes(64, 1, 3, 3), group=64),
-    "recurrent": lambda: product("GRU", normal(5, 9, 32), normal(1, 192, 32), normal(1, 192, 64), hidden_size=64),
+    "recurrent": lambda: product(
+        "GRU", normal(5, 9, 32), normal(1, 192, 32), normal(1, 192, 64), hidden_size=64
+    ),
     "trees": lambda: stumps(4200),
     "support vectors": lambda: ml(
         "SVMRegressor",
@@ -162,7 +163,9 @@ class Worker:
 
     def __init__(self, folder):
         names = ["x", *(f"y{layer}" for layer in range(24))]
-        nodes = [helper.make_node("MatMul", [x, f"w{y}"], [y]) for x, y in zip(names, names[1:], strict=False)]
+        nodes = [
+            helper.make_node("MatMul", [x, f"w{y}"], [y]) for x, y in zip(names, names[1:], strict=False)
+        ]
         weights = {f"w{y}": normal(256, 256, seed=seed) / 16 for seed, y in enumerate(names[1:])}
         self.folder, self.cache, feed = folder, folder / "cache", {"x": normal(2, 256)}
         onnx.save(model := make_model(nodes, feed, names[-1:], weights), folder / "model.onnx")
@@ -170,7 +173,17 @@ class Worker:
         self.want = bits(session(model).run(None, feed))
 
     def start(self, name, **options):
-        arguments = [sys.executable, "-m", "sardonyx", "run", "model.onnx", "-i", "in.npz", "-o", f"{name}.npz"]
+        arguments = [
+            sys.executable,
+            "-m",
+            "sardonyx",
+            "run",
+            "model.onnx",
+            "-i",
+            "in.npz",
+            "-o",
+            f"{name}.npz",
+        ]
         environment = os.environ | {"SARDONYX_CACHE": str(self.cache)}
         return name, subprocess.Popen(
             arguments, cwd=self.folder, env=environment, stderr=subprocess.PIPE, text=True, **options
@@ -201,7 +214,9 @@ def test_the_next_start_completes_what_a_killed_one_began(tmp_path):
 
 def test_a_disk_without_room_gives_one_warning(tmp_path):
     worker = Worker(tmp_path)
-    limited = worker.start("full", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16,) * 2))
+    limited = worker.start(
+        "full", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16,) * 2)
+    )
     assert worker.finish(*limited).count("cannot write to the cache") == 1
     assert not entries(worker.cache) and not list(worker.cache.rglob(".unfinished-*"))
 

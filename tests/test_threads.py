@@ -14,7 +14,9 @@ def test_bench_gives_a_curve_over_thread_counts():
     figures = json.loads(command(*arguments, "--json").stdout)
     assert [(point["threads"], point["runs"]) for point in figures["curve"]] == [(1, 6), (2, 6), (5, 6)]
     medians = [point["latency_ms"]["p50"] for point in figures["curve"]]
-    assert [point["speedup"] for point in figures["curve"]] == pytest.approx([medians[0] / x for x in medians])
+    assert [point["speedup"] for point in figures["curve"]] == pytest.approx(
+        [medians[0] / x for x in medians]
+    )
     assert (figures["threads"], figures["latency_ms"]["p50"]) == (1, medians[0])
     assert [line.split()[0] for line in command(*arguments).stdout.splitlines()[-4:]] == ["threads", *"125"]
     command("bench", DIGITS / "digits.onnx", "--threads", "1,0", status=2)

@@ -62,7 +62,7 @@ impl Arena {
                 // Nothing above the top is live. The slack serves later extents and slightly larger runs.
                 self.chunks.truncate(next);
                 let roomy = len.saturating_add(self.top.reserved).saturating_mul(2).max(LEAST_CHUNK);
-                let mut pages = Pages::new(roomy).or_else(|_| Pages::new(len))?;
+                let mut pages = Pages::if_plentiful(roomy).map_or_else(|| Pages::new(len), Ok)?;
                 let start = Base(NonNull::from(pages.as_mut_bytes()).cast());
                 self.chunks.push(Chunk { pages, start });
             }

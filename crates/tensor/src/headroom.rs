@@ -44,6 +44,12 @@ fn check(bytes: usize) -> Result<(), OutOfMemory> {
     Ok(())
 }
 
+/// Whether `bytes` could be mapped with so much to spare that it does no harm to take them before they are needed.
+pub(crate) fn is_plentiful(bytes: usize) -> bool {
+    const PLENTY: usize = 192 << 20;
+    MmapMut::map_anon(bytes.saturating_add(PLENTY)).is_ok()
+}
+
 /// [`try_claim`] for code that returns no errors; see [`refuse`].
 #[inline]
 pub fn claim(bytes: usize) {

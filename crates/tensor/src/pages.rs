@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use memmap2::MmapMut;
 
+use crate::headroom::is_plentiful;
 use crate::{OutOfMemory, try_claim};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -19,18 +20,26 @@ pub struct Pages {
 impl Pages {
     /// Maps `bytes` of page-aligned memory, on huge pages where whole ones fit.
     pub fn new(bytes: usize) -> Result<Self, OutOfMemory> {
-        // Aligning to a huge page takes more address space, which may be refused.
+        // Aligning to a huge page takes more address space.
         if bytes >= HUGE_PAGE
-            && let Ok(pages) = Self::with_slack(bytes, HUGE_PAGE)
+            && let Some(pages) = Self::if_plentiful(bytes)
         {
             return Ok(pages);
         }
+        try_claim(bytes)?;
         Self::with_slack(bytes, 0)
+    }
+
+    /// Like [`Self::new`], for more than is needed yet. It is `None` unless plenty of address space would be left.
+    pub fn if_plentiful(bytes: usize) -> Option<Self> {
+        if bytes < HUGE_PAGE {
+            return Self::new(bytes).ok();
+        }
+        is_plentiful(bytes).then(|| Self::with_slack(bytes, HUGE_PAGE).ok())?
     }
 
     fn with_slack(bytes: usize, slack: usize) -> Result<Self, OutOfMemory> {
         let total = bytes.checked_add(slack).ok_or(OutOfMemory { bytes })?;
-        try_claim(total).map_err(|_| OutOfMemory { bytes })?;
         let map = MmapMut::map_anon(total.max(1)).map_err(|_| OutOfMemory { bytes })?;
         let mut start = 0;
         if slack > 0 {

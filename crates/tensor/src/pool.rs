@@ -49,7 +49,7 @@ impl BufferPool {
                     dropped += oldest.len();
                 }
                 // The slack lets a result that grows a little with each run, such as a cache, fit again.
-                Pages::new(bytes.saturating_add(bytes / 8)).or_else(|_| Pages::new(bytes))?
+                Pages::if_plentiful(bytes.saturating_add(bytes / 8)).map_or_else(|| Pages::new(bytes), Ok)?
             }
         };
         Ok(Lent { pages: Some(pages), len: bytes, home: Arc::downgrade(&self.0) }.into())

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
+use crate::headroom::is_plentiful;
 use crate::{ALIGNMENT, Pages};
 
 const SLAB_BYTES: usize = 64 << 20;
@@ -40,7 +41,7 @@ pub(crate) struct Part {
 }
 
 impl Part {
-    /// `None` if `len` is too small or too large for a slab, or if there is no address space for another slab.
+    /// `None` if `len` is too small or too large for a slab, or if address space is too scarce for another slab.
     pub fn new(len: usize) -> Option<Self> {
         if !(LEAST_PART..=SLAB_BYTES / 4).contains(&len) {
             return None;
@@ -48,6 +49,7 @@ impl Part {
         NEWEST.with_borrow_mut(|newest| {
             let (slab, offset) = match newest.0.upgrade() {
                 Some(slab) if newest.1 + len <= SLAB_BYTES => (slab, newest.1),
+                _ if !is_plentiful(SLAB_BYTES) => return None,
                 _ => {
                     let mut pages = Pages::with_small_start(SMALL_START, SLAB_BYTES).ok()?;
                     (Arc::new(Slab { start: NonNull::from(pages.as_mut_bytes()).cast(), pages }), 0)

@@ -121,7 +121,7 @@ impl Bench {
             let runs_per_second = times.len() as f64 / elapsed.as_secs_f64();
             curve.push(Measurement { threads: session.threads(), load, first_run, times, runs_per_second });
         }
-        let feed = feed.unwrap_or(Feed(Vec::new()));
+        let feed = feed.expect("there is at least one count");
         if self.json { self.print_json(&feed, &curve) } else { self.print_text(&feed, &curve) }
     }
 

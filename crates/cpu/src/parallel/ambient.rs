@@ -23,6 +23,7 @@ impl Ambient {
     const NONE: Self = Self { own_collector: None, own_cancel: None, node: None, outer: ptr::null() };
 
     /// Gives access to this thread's state, which is empty once the thread is ending.
+    #[inline]
     pub fn with<R>(mut access: impl FnMut(&mut Self) -> R) -> R {
         AMBIENT
             .try_with(|ambient| access(&mut ambient.borrow_mut()))
@@ -30,6 +31,7 @@ impl Ambient {
     }
 
     /// Calls `work` with a copy of this thread's state, so that it may change the original.
+    #[inline]
     pub fn with_copy<R>(work: impl FnOnce(&Self) -> R) -> R {
         work(&Self::with(|ambient| Self {
             own_collector: ambient.own_collector.as_ref().map(Collector::share),
@@ -58,7 +60,8 @@ impl Ambient {
     }
 
     /// Runs a piece of a region under this state, then restores the thread's own, also on panic.
-    pub fn run_nested(&self, piece: impl FnOnce()) {
+    #[inline]
+    pub fn run_nested<R>(&self, piece: impl FnOnce() -> R) -> R {
         struct Swap(Ambient);
         impl Swap {
             fn swap(&mut self) {
@@ -72,6 +75,6 @@ impl Ambient {
         }
         let mut guard = Swap(Self { node: self.node, outer: self, ..Self::NONE });
         guard.swap();
-        piece();
+        piece()
     }
 }

@@ -69,6 +69,9 @@ pub(super) struct Region<'a> {
 
 struct Job<'a> {
     region: Region<'a>,
+    /// The chunks of a share, and how many shares have one more.
+    each: usize,
+    extra: usize,
     panicked: AtomicBool,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     observed: AtomicUsize,
@@ -79,6 +82,7 @@ struct Shift<'a> {
     board: &'a Board,
     workers: &'a Workers,
     job: &'a Job<'a>,
+    team: Team,
     position: usize,
 }
 
@@ -103,6 +107,7 @@ impl Board {
     ///
     /// # Safety
     /// No other call of this may be under way on the board.
+    #[inline]
     pub unsafe fn run(
         &self,
         workers: &Workers,
@@ -112,11 +117,14 @@ impl Board {
         let team = region.team;
         assert!((team.size..=MAX_CHUNKS).contains(&region.chunks));
         let (panicked, observed) = (AtomicBool::new(false), AtomicUsize::new(0));
-        let job = Job { region, panicked, panic: Mutex::new(None), observed };
-        let shift = Shift { board: self, workers, job: &job, position: 0 };
+        // Many processors divide much faster in 32 bits.
+        let each = (region.chunks as u32 / team.size as u32) as usize;
+        let extra = region.chunks - each * team.size;
+        let job = Job { region, each, extra, panicked, panic: Mutex::new(None), observed };
+        let shift = Shift { board: self, workers, job: &job, team, position: 0 };
 
         // Nothing from here to the end of the wait unwinds, as panics of the body are caught.
-        shift.offer(0);
+        shift.offer(0, 0);
         shift.offer_to_children(0);
         let own = shift.work(shift.seat(0).share.claim(true));
         let pending = |position| shift.seat(position).pending.load(Acquire);
@@ -147,7 +155,7 @@ impl Board {
         let job = unsafe { &*seat.job.load(Relaxed).cast::<Job>() };
         let team = job.region.team;
         let position = 1 + worker - team.first;
-        let own = Shift { board: self, workers, job, position }.work(Some(claim));
+        let own = Shift { board: self, workers, job, team, position }.work(Some(claim));
         self.report(team, position, own);
     }
 
@@ -167,47 +175,53 @@ impl Board {
 }
 
 impl Shift<'_> {
+    #[inline]
     fn seat(&self, position: usize) -> &Seat {
-        &self.board.seats[self.job.region.team.thread(position)].0
+        &self.board.seats[self.team.thread(position)].0
     }
 
     /// Offers a position its part of the chunks, which is the same part in every region of this many threads.
-    fn offer(&self, position: usize) {
-        let Region { number, chunks, team: Team { size, .. }, has_slow_cores, .. } = self.job.region;
-        let boundary = |position: usize| (chunks as u64 * position as u64).div_ceil(size as u64) as usize;
-        let (seat, own) = (self.seat(position), boundary(position)..boundary(position + 1));
-        let children = if position == 0 { 0 } else { tree::children(position, size).count() };
+    #[inline]
+    fn offer(&self, position: usize, children: usize) {
+        let &Job { region: Region { number, has_slow_cores, .. }, each, extra, .. } = self.job;
+        let (seat, len) = (self.seat(position), each + usize::from(position < extra));
+        let start = position * each + position.min(extra);
         seat.job.store(ptr::from_ref(self.job).cast_mut().cast(), Relaxed);
-        seat.pending.store(own.len() + children, Relaxed);
-        seat.share.offer(number, has_slow_cores, own);
+        seat.pending.store(len + children, Relaxed);
+        seat.share.offer(number, has_slow_cores, start..start + len);
     }
 
+    #[inline]
     fn offer_to_children(&self, position: usize) {
-        let team = self.job.region.team;
-        let children = tree::children(position, team.size);
-        if children.clone().map(|child| self.offer(child)).count() > 0 {
-            self.workers.wake(children.map(|child| team.thread(child)));
+        let children = tree::children(position, self.team.size);
+        if children.clone().next().is_some() {
+            children
+                .clone()
+                .for_each(|child| self.offer(child, tree::children(child, self.team.size).count()));
+            self.workers.wake(children.map(|child| self.team.thread(child)));
         }
     }
 
     /// Runs this thread's own share from `claim` on, and then what it can steal. Gives the number of its own chunks
     /// that it ran, which it has yet to report.
+    #[inline]
     fn work(&self, claim: Option<Claim>) -> usize {
-        let (Region { ambient, team, .. }, mut own, mut stole) = (&self.job.region, 0, false);
+        let (ambient, is_caller) = (self.job.region.ambient, self.position == 0);
         let span = ambient.collector().map(|collector| (collector, collector.begin_span()));
-        ambient.run_nested(|| {
-            let leads;
-            (own, leads) = self.drain(self.position, claim);
-            let leads = leads || self.position == 0;
-            stole = leads && self.see_to_children(self.position);
+        let (own, victim) = ambient.run_nested(|| {
+            let (own, leads) = claim.map_or((0, false), |claim| self.drain(self.position, claim));
+            let mut victim = if leads || is_caller { self.see_to_children(self.position) } else { None };
             // Where there was work to steal there is likely to be more nearby, so the search goes on from there.
-            let mut from = Some(self.position);
+            // The caller's own neighbours are among its children.
+            let mut from =
+                if is_caller { victim.filter(|_| self.team.size > 2) } else { Some(self.position) };
             while let Some(position) = from {
-                from = tree::neighbours(position, team.size).find(|&other| self.steal(other));
-                stole |= from.is_some();
+                from = tree::neighbours(position, self.team.size).find(|&other| self.steal(other));
+                victim = victim.or(from);
             }
+            (own, victim)
         });
-        if let Some((collector, start_ns)) = span.filter(|_| own > 0 || stole) {
+        if let Some((collector, start_ns)) = span.filter(|_| own > 0 || victim.is_some()) {
             self.job.observed.fetch_add(1, Relaxed);
             start_ns
                 .into_iter()
@@ -218,38 +232,47 @@ impl Shift<'_> {
 
     /// Runs `claim` and the rest of a position's share. Gives the chunks run, and whether this thread has handed the
     /// region on from there.
-    fn drain(&self, position: usize, mut claim: Option<Claim>) -> (usize, bool) {
-        let leads = position > 0 && claim.as_ref().is_some_and(|claim| claim.is_first);
+    #[inline(always)]
+    fn drain(&self, position: usize, Claim { mut chunks, is_first }: Claim) -> (usize, bool) {
+        let leads = position > 0 && is_first;
         if leads {
             self.offer_to_children(position);
         }
-        let mut finished = 0;
-        while let Some(Claim { chunks, .. }) = claim {
+        let (share, mut finished) = (&self.seat(position).share, 0);
+        loop {
             finished += chunks.len();
             self.job.run(chunks);
-            claim = self.seat(position).share.claim(position == self.position);
+            match share.claim(position == self.position) {
+                Some(claim) => chunks = claim.chunks,
+                None => return (finished, leads),
+            }
         }
-        (finished, leads)
     }
 
     /// Runs and reports what is left of another's share, and tells whether there was any.
+    #[inline(always)]
     fn steal(&self, position: usize) -> bool {
-        let Some(claim) = self.seat(position).share.claim(false) else { return false };
-        let (finished, leads) = self.drain(position, Some(claim));
-        self.board.report(self.job.region.team, position, finished);
+        self.seat(position).share.claim(false).map(|claim| self.take_over(position, claim)).is_some()
+    }
+
+    #[inline(never)]
+    fn take_over(&self, position: usize, claim: Claim) {
+        let (finished, leads) = self.drain(position, claim);
+        self.board.report(self.team, position, finished);
         if leads {
             self.see_to_children(position);
         }
-        true
     }
 
-    fn see_to_children(&self, position: usize) -> bool {
-        tree::children(position, self.job.region.team.size)
-            .fold(false, |stole, child| self.steal(child) | stole)
+    /// Steals what the children of a position have left, and gives the last that had any.
+    #[inline(always)]
+    fn see_to_children(&self, position: usize) -> Option<usize> {
+        tree::children(position, self.team.size).filter(|&child| self.steal(child)).last()
     }
 }
 
 impl Job<'_> {
+    #[inline]
     fn run(&self, chunks: Range<usize>) {
         if self.panicked.load(Relaxed) {
             return;

@@ -31,6 +31,7 @@ impl Contention {
     }
 
     /// How many of `threads` the next region should use.
+    #[inline]
     pub fn width(&mut self, threads: usize) -> usize {
         if self.paid_off_at.is_none() { threads } else { self.width_at(Instant::now(), threads) }
     }

@@ -66,6 +66,7 @@ impl Crowd {
     }
 
     /// The team for the holder of `board`, in a pool of `threads` whose callers each use at most `widest`.
+    #[inline]
     pub fn team(&self, board: usize, threads: usize, widest: usize) -> Team {
         let word = self.0.load(Relaxed);
         if word & quiet(board) != 0 {

@@ -93,6 +93,7 @@ impl Pool {
         work()
     }
 
+    #[inline]
     fn arrive(&self) -> Option<Departure<'_>> {
         VISIT.with(|visit| {
             (!ptr::eq(visit.get().pool, self)).then(|| {
@@ -125,6 +126,7 @@ impl Pool {
     }
 
     /// Calls `work` with this thread's board and team, if it can have a team of more than itself.
+    #[inline]
     fn with_team<R>(&self, limits: Limits, work: impl FnOnce(&Board, &mut Record, Team) -> R) -> Option<R> {
         let Shared { boards, open, workers, crowd: Padded(crowd) } = &*self.shared;
         let _departure = self.arrive();

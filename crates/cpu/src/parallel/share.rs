@@ -50,6 +50,7 @@ impl Share {
 
     /// Claims some of what is left: the owner from the front, and a thief from the back, so that the
     /// owner's work stays contiguous.
+    #[inline]
     pub fn claim(&self, owner: bool) -> Option<Claim> {
         let mut word = self.0.load(Relaxed);
         loop {

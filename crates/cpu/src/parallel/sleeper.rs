@@ -39,21 +39,28 @@ impl Sleeper {
     }
 
     /// Wakes those that sleep. Call it after making their conditions true.
+    #[inline]
     pub fn wake<'a>(sleepers: impl IntoIterator<Item = &'a Self>) {
         fence(SeqCst);
         for sleeper in sleepers {
             if sleeper.asleep.load(Relaxed) {
-                let guard = sleeper.lock.lock();
-                // This spares later wakers the system call while the thread waits for a core.
-                sleeper.asleep.store(false, Relaxed);
-                drop(guard);
-                sleeper.wakeup.notify_one();
+                sleeper.rouse();
             }
         }
+    }
+
+    #[cold]
+    fn rouse(&self) {
+        let guard = self.lock.lock();
+        // This spares later wakers the system call while the thread waits for a core.
+        self.asleep.store(false, Relaxed);
+        drop(guard);
+        self.wakeup.notify_one();
     }
 }
 
 /// Whether `ready` becomes true soon. It calls `pause` every few microseconds.
+#[inline]
 pub(super) fn spin_until(mut ready: impl FnMut() -> bool, pause: impl Fn()) -> bool {
     if cfg!(loom) {
         return ready();

@@ -27,6 +27,7 @@ impl<T> UnsafeCell<T> {
         read(self.0.get())
     }
 
+    #[inline(always)]
     pub fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
         write(self.0.get())
     }

@@ -4,7 +4,7 @@
 //! gives its parent. So 64 threads are at most three steps from the caller, none has more than nine children, and a
 //! subtree is a run of consecutive positions, which work on consecutive chunks.
 
-use std::iter::successors;
+use std::iter::from_fn;
 
 /// The model checker can run only a few threads, so it needs a narrower tree to reach a second level.
 const DIGIT_BITS: u32 = if cfg!(loom) { 1 } else { 2 };
@@ -20,18 +20,29 @@ pub(super) fn parent(position: usize) -> usize {
 }
 
 /// The children of a position among `size`.
+#[inline]
 pub(super) fn children(position: usize, size: usize) -> impl Iterator<Item = usize> + Clone {
-    let span = if position == 0 { size } else { digit_at(position.trailing_zeros()).min(size - position) };
-    successors(Some(1usize), |offset| Some(offset + digit_at(offset.ilog2())))
-        .take_while(move |&offset| offset < span)
-        .map(move |offset| position + offset)
+    let end = if position == 0 { size } else { size.min(position + digit_at(position.trailing_zeros())) };
+    let (mut next, mut step) = (position + 1, 1);
+    from_fn(move || {
+        let child = Some(next).filter(|&next| next < end)?;
+        if child - position == step << DIGIT_BITS {
+            step <<= DIGIT_BITS;
+        }
+        next += step;
+        Some(child)
+    })
 }
 
 /// Where a thread looks for more work: the positions 1, 2, 4… further on, around the circle.
+#[inline]
 pub(super) fn neighbours(position: usize, size: usize) -> impl Iterator<Item = usize> {
-    successors(Some(1), |step| Some(2 * step))
-        .take_while(move |&step| step < size)
-        .map(move |step| (position + step).checked_sub(size).unwrap_or(position + step))
+    let mut step = 1;
+    from_fn(move || {
+        let further = position + Some(step).filter(|&step| step < size)?;
+        step *= 2;
+        Some(further.checked_sub(size).unwrap_or(further))
+    })
 }
 
 #[cfg(all(test, not(loom)))]

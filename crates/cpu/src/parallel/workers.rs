@@ -46,11 +46,16 @@ impl Workers {
     }
 
     /// Starts those of a team that are missing, as far as the system allows. `life` gives what a worker runs.
+    #[inline]
     pub fn start<F: FnOnce() + Send + 'static>(&self, team: Team, life: impl Fn(usize) -> F) {
         let last = team.thread(team.size - 1);
-        if last <= self.started.load(Relaxed) {
-            return;
+        if last > self.started.load(Relaxed) {
+            self.start_up_to(last, life);
         }
+    }
+
+    #[cold]
+    fn start_up_to<F: FnOnce() + Send + 'static>(&self, last: usize, life: impl Fn(usize) -> F) {
         let mut handles = self.handles.lock().expect("nothing panics under this lock");
         for number in handles.len() + 1..=last {
             let Ok(handle) = thread::Builder::new().name(format!("sardonyx-{number}")).spawn(life(number))
@@ -69,6 +74,7 @@ impl Workers {
         &self.workers[number - 1].0.sleeper
     }
 
+    #[inline]
     pub fn wake(&self, numbers: impl Iterator<Item = usize>) {
         Sleeper::wake(numbers.map(|number| self.sleeper(number)));
     }

@@ -39,7 +39,7 @@ impl Allowance {
 
 impl Topology {
     /// This machine's, read once per process.
-    fn current() -> &'static Self {
+    pub fn current() -> &'static Self {
         static CURRENT: OnceLock<Topology> = OnceLock::new();
         CURRENT.get_or_init(|| Self::read(&host::read_sysfs))
     }

@@ -1,10 +1,10 @@
 //! Reads the raw facts of the machine that we run on.
 
-use super::{Processor, sysfs};
+use super::{Processor, allowance::Topology, sysfs};
 
-pub(super) fn detect() -> Processor {
+pub(super) fn detect(topology: &Topology) -> Processor {
     let mut processor = identify();
-    sysfs::add_topology(&mut processor, &read_sysfs);
+    sysfs::add_topology(&mut processor, &read_sysfs, topology);
     processor
 }
 

@@ -19,6 +19,7 @@ mod x86;
 use std::sync::OnceLock;
 
 pub(crate) use allowance::Allowance;
+use allowance::Topology;
 pub use features::FeatureSet;
 pub use names::{Architecture, Feature, Microarchitecture, UnknownName, Vendor};
 pub use selector::Selector;
@@ -63,12 +64,12 @@ impl Processor {
     /// This machine's processor, detected once per process.
     pub fn current() -> &'static Self {
         static CURRENT: OnceLock<Processor> = OnceLock::new();
-        CURRENT.get_or_init(Self::detect)
+        CURRENT.get_or_init(|| host::detect(Topology::current()))
     }
 
     /// Detects this machine's processor afresh.
     pub fn detect() -> Self {
-        host::detect()
+        host::detect(&Topology::read(&host::read_sysfs))
     }
 
     /// [`Self::current`] with its features capped by `SARDONYX_MAX_ISA`, which is read once.

@@ -6,7 +6,7 @@ use super::{Processor, allowance::Topology};
 pub(super) type Sysfs<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Adds what sysfs knows. It replaces what the processor says of itself, as the kernel corrects errata.
-pub(super) fn add_topology(processor: &mut Processor, sysfs: Sysfs) {
+pub(super) fn add_topology(processor: &mut Processor, sysfs: Sysfs, topology: &Topology) {
     for index in 0..16 {
         let read = |file| sysfs(&format!("cpu0/cache/index{index}/{file}"));
         let number = |file| read(file).and_then(|text| parse_size(&text)).unwrap_or(0);
@@ -15,7 +15,7 @@ pub(super) fn add_topology(processor: &mut Processor, sysfs: Sysfs) {
             processor.set_cache(number("level"), number("size"), number("coherency_line_size"));
         }
     }
-    (processor.logical_cores, processor.physical_cores) = Topology::read(sysfs).counts();
+    (processor.logical_cores, processor.physical_cores) = topology.counts();
 }
 
 /// Parses `64`, `32K` or `2M`.

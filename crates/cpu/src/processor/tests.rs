@@ -59,6 +59,10 @@ fn files(files: &'static [(&str, &str)]) -> impl Fn(&str) -> Option<String> {
     move |path| files.iter().find(|file| file.0 == path).map(|file| format!("{}\n", file.1))
 }
 
+fn add_topology(processor: &mut Processor, files: sysfs::Sysfs) {
+    sysfs::add_topology(processor, files, &Topology::read(files));
+}
+
 fn caches(processor: &Processor) -> [Option<usize>; 4] {
     [processor.cache_line_bytes, processor.l1_data_bytes, processor.l2_bytes, processor.l3_bytes]
 }
@@ -89,7 +93,7 @@ fn intel() {
 fn arm() {
     let sysfs = files(CONSTRUCTED_NEOVERSE);
     let mut neoverse = arm::describe(&sysfs, FeatureSet::of(&[Neon]));
-    sysfs::add_topology(&mut neoverse, &sysfs);
+    add_topology(&mut neoverse, &sysfs);
     assert_eq!(neoverse.vendor, Some(Vendor::Arm));
     assert_eq!(neoverse.microarchitecture, Some(Microarchitecture::NeoverseN1));
     assert_eq!([neoverse.family, neoverse.model, neoverse.stepping], [None, Some(0xd0c), Some(0x31)]);
@@ -105,14 +109,14 @@ fn hardware_threads_of_one_core_count_once() {
         ("cpu0/topology/thread_siblings_list", "0-1"),
         ("cpu1/topology/thread_siblings_list", "0-1"),
     ]);
-    sysfs::add_topology(&mut processor, &sysfs);
+    add_topology(&mut processor, &sysfs);
     assert_eq!((processor.physical_cores, processor.logical_cores), (Some(1), Some(2)));
 }
 
 #[test]
 fn what_is_unknown_is_absent() {
     let mut processor = arm::describe(&|_| None, FeatureSet::EMPTY);
-    sysfs::add_topology(&mut processor, &|_| Some("?".to_owned()));
+    add_topology(&mut processor, &|_| Some("?".to_owned()));
     assert_eq!(processor, Processor { architecture: Some(Architecture::Aarch64), ..Processor::default() });
 }
 
