@@ -1,5 +1,6 @@
 """The cache of packed weights across processes, and that neither it nor the thread count changes a bit."""
 
+import itertools
 import json
 import os
 import resource
@@ -163,9 +164,7 @@ class Worker:
 
     def __init__(self, folder):
         names = ["x", *(f"y{layer}" for layer in range(24))]
-        nodes = [
-            helper.make_node("MatMul", [x, f"w{y}"], [y]) for x, y in zip(names, names[1:], strict=False)
-        ]
+        nodes = [helper.make_node("MatMul", [x, f"w{y}"], [y]) for x, y in itertools.pairwise(names)]
         weights = {f"w{y}": normal(256, 256, seed=seed) / 16 for seed, y in enumerate(names[1:])}
         self.folder, self.cache, feed = folder, folder / "cache", {"x": normal(2, 256)}
         onnx.save(model := make_model(nodes, feed, names[-1:], weights), folder / "model.onnx")
