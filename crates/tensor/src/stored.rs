@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use crate::{ALIGNMENT, Buffer, try_with_capacity};
 
-/// A value that can be kept in the cache of packed weights. [`stored!`](crate::stored) implements it.
+/// A value that can be kept in the cache of packed weights. [`stored!`](macro@crate::stored) implements it.
 ///
 /// Kernels trust the sizes in what is read back, so it must be exactly what was written.
 pub trait Stored: Sized {
