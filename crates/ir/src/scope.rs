@@ -1,16 +1,20 @@
 //! What gives the nodes of one model their meaning.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sardonyx_cpu::{Executor, Lock};
 use sardonyx_target::{Target, Tuning};
 
+use crate::constant::this_process;
 use crate::context::Definition;
 use crate::limits::{FoldBudget, check_calls};
 use crate::model::{Attribute, Function, Model, Node, Opset, canonical_domain, domain_name};
-use crate::{ActionHandler, Context, Diagnostic, Error, Name, Result, Weights, bail, ensure, error};
+use crate::{ActionHandler, Context, Diagnostic, Error, Name, Operation, Result, WeightStore, Weights};
+use crate::{bail, ensure, error};
 
 /// As a node's [`opset`](Node::opset): the newest that the node's dialect implements.
 pub const LATEST_OPSET: u32 = u32::MAX;
@@ -106,6 +110,22 @@ impl Scope {
         Self { target: self.target.with_tuning(tuning), ..self }
     }
 
+    /// This scope on other threads, with the same weights and tuning.
+    pub fn with_executor(self, executor: Executor) -> Self {
+        Self { target: Target::host(executor.threads()).with_tuning(self.target.tuning()), executor, ..self }
+    }
+
+    /// This scope with no weights yet, which looks for packed ones in `store` and adds to it.
+    pub fn with_store(self, store: Arc<dyn WeightStore>) -> Self {
+        Self { weights: Arc::new(Weights::with_store(store)), ..self }
+    }
+
+    /// All that decides what a node computes from its inputs. A user's operator may be another in the next process.
+    pub(crate) fn meaning_of<'a>(&self, node: &'a Node) -> impl Hash + 'a {
+        let is_users = self.context.is_extended(&node.domain);
+        (Operation(node), self.opset(&node.domain), is_users.then(this_process))
+    }
+
     /// What kernels are chosen and tuned for.
     pub fn target(&self) -> &Target {
         &self.target
@@ -175,7 +195,10 @@ impl Scope {
     /// A value name that this scope has not given out before.
     pub fn fresh_name(&self, hint: &str) -> Name {
         let stem = name_stem(hint);
-        format!("{stem}·{}", self.names_made.fetch_add(1, Ordering::Relaxed)).into()
+        let mut name = String::with_capacity(stem.len() + 12);
+        name.push_str(stem);
+        let _ = write!(name, "·{}", self.names_made.fetch_add(1, Ordering::Relaxed));
+        name.into()
     }
 
     fn function(&self, node: &Node) -> Option<&Arc<Function>> {

@@ -110,6 +110,8 @@ pub struct ConvWeights {
     skips_padding: bool,
 }
 
+sardonyx_tensor::stored!(struct ConvWeights { cpu, steps, groups, channels, transposed, phases, skips_padding });
+
 impl ConvWeights {
     /// The sizes of a layer that has `weights` weights, with nothing packed yet.
     #[track_caller]

@@ -79,6 +79,8 @@ impl PackedWeights for PackedBlocks {
     }
 }
 
+sardonyx_tensor::stored!(struct PackedBlocks { cpu, buffer, layout, columns });
+
 impl PackedBlocks {
     /// The memory that they take.
     pub fn bytes(&self) -> usize {

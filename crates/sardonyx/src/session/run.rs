@@ -60,7 +60,7 @@ impl Session {
         let destinations = in_plan_order(options, selection.as_ref(), binding.destinations)?;
         // A workspace that a panic interrupts is dropped with the closure.
         let mut workspace = self.workspaces.take();
-        contained(move || {
+        let run = move || {
             let mut values = recycle(std::mem::take(&mut workspace.spare_inputs));
             let mut delivery = Delivery { destinations: &destinations, copied_bytes: 0 };
             let outputs = self.inputs.arrange(given, &mut values).and_then(|overrides| {
@@ -76,7 +76,8 @@ impl Session {
                 Some(selection) => selection.pick(outputs?),
                 None => Outputs { names: self.output_names.clone(), values: outputs? },
             })
-        })
+        };
+        self.plans.scope.executor().as_caller(|| contained(run))
     }
 
     fn run_fitting_plan(
