@@ -79,7 +79,8 @@ impl RuleTest {
         let (model, inputs) = with_random_values(graph);
         let expected = run(&plan(&model, &scope, crate::prune), &inputs);
         let (plan, left) = if self.saves {
-            let simple = crate::simplify::simplify(model, scope.clone()).unwrap();
+            let simple =
+                crate::simplify::simplify(model, scope.clone(), crate::simplify::Growth::Modest).unwrap();
             let left = Vec::from_iter(simple.graph.nodes.iter().map(|node| node.op_type.to_string()));
             (plan(&simple, &scope, crate::prune), left)
         } else {

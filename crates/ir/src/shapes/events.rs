@@ -49,6 +49,8 @@ pub struct Event {
     pub dtype: Option<DType>,
     /// Its shape, such as `[batch, 3]`.
     pub shape: Option<String>,
+    /// The same as a list of sizes, for a tensor of known rank.
+    pub dims: Option<Vec<Dim>>,
     /// The domain and type of the operator being inferred.
     pub operator: Option<(Name, Name)>,
     /// The inputs of the node.
@@ -71,6 +73,7 @@ impl Event {
     pub(super) fn describe(&mut self, name: &Name, descriptor: &Descriptor) {
         let text = descriptor.to_string();
         self.name = Some(name.clone());
+        self.dims = descriptor.shape().map(<[Dim]>::to_vec);
         self.dtype = descriptor.dtype().or_else(|| descriptor.as_sequence()?.dtype);
         self.shape = text.find('[').map(|start| text[start..].to_owned());
     }

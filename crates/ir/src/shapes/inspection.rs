@@ -23,9 +23,13 @@ pub struct Inspection {
     /// Why nodes were left without shapes.
     pub skipped: Vec<Error>,
     pub(super) repeats: Repeats,
-    node_index: Option<i64>,
+    /// The node index that events carry.
+    pub node_index: Option<i64>,
     operator: Option<(Name, Name)>,
-    enclosing: Option<(i64, Name)>,
+    /// The control-flow node and attribute that events carry.
+    pub enclosing: Option<(i64, Name)>,
+    /// The symbols that have been promised for the elements of values.
+    pub(super) promised: BTreeMap<Name, sardonyx_dim::Symbol>,
 }
 
 impl Inspection {
@@ -132,12 +136,21 @@ impl Inference {
     /// Emits an event, which `fill` completes only if anyone listens.
     pub(super) fn log(&self, kind: EventKind, fill: impl FnOnce(&mut Event)) {
         let Some(inspection) = self.inspection().filter(|inspection| inspection.log.is_on()) else { return };
-        let (name, dtype, shape, inputs, operands) = Default::default();
+        let (name, dtype, shape, dims, inputs, operands) = Default::default();
         let (node_index, operator) = (inspection.node_index, inspection.operator.clone());
         let enclosing = inspection.enclosing.clone();
-        let mut event = Event { kind, name, dtype, shape, operator, inputs, operands, node_index, enclosing };
+        let mut event =
+            Event { kind, name, dtype, shape, dims, operator, inputs, operands, node_index, enclosing };
         fill(&mut event);
         inspection.log.emit(event);
+    }
+
+    /// [Sets](Self::set) a descriptor, and logs that even if it changes nothing.
+    pub fn set_and_log(&mut self, name: Name, descriptor: Descriptor) {
+        if self.get(&name) == Some(&descriptor) {
+            self.log(EventKind::Replace, |event| event.describe(&name, &descriptor));
+        }
+        self.set(name, descriptor);
     }
 
     /// Logs that `name` is about to be described by `descriptor`.

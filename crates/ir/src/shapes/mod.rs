@@ -162,6 +162,7 @@ impl Inference {
         *self = Self { inspection: self.inspection.take(), ..Self::new(&self.scope, policy) };
         if let Some(inspection) = &mut self.inspection {
             (inspection.children, inspection.skipped, inspection.repeats) = Default::default();
+            inspection.promised.clear();
         }
     }
 

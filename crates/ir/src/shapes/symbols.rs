@@ -100,6 +100,14 @@ impl Inference {
         self.shared().symbol_names.make(Symbol::size, hint)
     }
 
+    /// The symbol, named after `hint`, that the first element of a value will get when a node needs it.
+    pub fn symbol_for(&mut self, name: &Name, hint: &str) -> Dim {
+        let promised = self.inspection_mut().promised.remove(name);
+        let symbol = promised.unwrap_or_else(|| self.shared().symbol_names.make(Symbol::integer, hint));
+        self.inspection_mut().promised.insert(name.clone(), symbol.clone());
+        symbol.into()
+    }
+
     /// The elements of a small integer tensor, as new symbols if they are not known otherwise.
     pub(crate) fn read_at_run_time(&mut self, name: &Name, hint: &str) -> Option<Vec<Dim>> {
         let mut tensor = self.get(name)?.as_tensor()?.clone();
@@ -109,7 +117,8 @@ impl Inference {
         let len = tensor.trackable_len().filter(|_| !self.on_trial)?;
         let mut values = Vec::new();
         for position in 0..len {
-            let symbol = self.shared().symbol_names.make(Symbol::integer, hint);
+            let promised = self.inspection.as_mut().and_then(|own| own.promised.remove(name));
+            let symbol = promised.unwrap_or_else(|| self.shared().symbol_names.make(Symbol::integer, hint));
             values.push(Dim::from(&symbol));
             self.add_origin(name, symbol, Origin::Element(position));
         }
