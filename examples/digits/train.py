@@ -1,13 +1,14 @@
-"""Trains the small convolutional network `digits.onnx`, and saves one test image as `seven.npy`.
+"""Trains the small convolutional network `digits.onnx`, and saves one test image as `seven.npy` and `seven.png`.
 
 The data is scikit-learn's copy of "Optical Recognition of Handwritten Digits" (E. Alpaydin and C. Kaynak,
-UCI Machine Learning Repository): 1,797 images of 8 by 8 pixels. Needs torch, onnx and scikit-learn.
+UCI Machine Learning Repository): 1,797 images of 8 by 8 pixels. Needs torch, onnx, Pillow and scikit-learn.
 """
 
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -48,6 +49,7 @@ def main() -> None:
     print(f"held-out accuracy: {(model(images).argmax(1) == labels).float().mean():.1%}")
     seven = images[labels == 7][:1]
     np.save(FOLDER / "seven.npy", seven.numpy())
+    Image.fromarray((seven[0, 0] * 255).round().byte().numpy().repeat(8, 0).repeat(8, 1)).save(FOLDER / "seven.png")
     torch.onnx.export(
         model,
         (seven,),

@@ -9,7 +9,7 @@ from sardonyx._native import Dim, TensorSpec, __version__
 from sardonyx.binding import IOBinding, OrtValue
 from sardonyx.context import Context, Rewrite
 from sardonyx.errors import SardonyxError
-from sardonyx.models import Model, Node, extract, load, optimize, save
+from sardonyx.models import Model, Node, convert, extract, load, merge, optimize, save
 from sardonyx.operators import Operator
 from sardonyx.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from sardonyx.providers import (
@@ -22,6 +22,7 @@ from sardonyx.providers import (
     set_default_logger_severity,
     set_default_logger_verbosity,
 )
+from sardonyx.quantization import compare, quantize
 from sardonyx.session import InferenceSession, ModelMetadata, NodeArg
 from sardonyx.state import State
 
@@ -47,6 +48,8 @@ __all__ = [
     "TensorSpec",
     "__version__",
     "alias_onnxruntime",
+    "compare",
+    "convert",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "extract",
@@ -54,8 +57,10 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "load",
+    "merge",
     "optimize",
     "preload_dlls",
+    "quantize",
     "save",
     "set_default_logger_severity",
     "set_default_logger_verbosity",

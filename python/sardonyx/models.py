@@ -1,4 +1,7 @@
-"""Loading, optimising, cutting and saving models. `load` and `save` take the arguments of `onnx`'s."""
+"""Loading, optimising, converting, cutting, merging and saving models.
+
+`load` and `save` take the arguments of `onnx`'s.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,11 +9,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, Protocol, TypeAlias
 
-from sardonyx._tools import Model, Node
+from sardonyx import _tools
+from sardonyx._tools import Model, Node, ValueInfo
 from sardonyx.context import Context
 from sardonyx.errors import InvalidArgument
 
-__all__ = ["Model", "Node", "extract", "from_text", "load", "optimize", "save", "to_text"]
+__all__ = ["Model", "Node", "ValueInfo", "convert", "extract", "from_text", "load", "merge", "optimize", "save", "to_text"]
 
 # The formats of `onnx`, by extension. The built-in ones are `protobuf` and `onnxtxt`.
 _FORMATS = {
@@ -153,3 +157,38 @@ def extract(
 ) -> Any:
     """The part of a model that computes the values `outputs` from the values `inputs`, typed like `optimize`'s."""
     return _like(model, as_model(model)._extract(inputs, outputs, context._context if context else None))
+
+
+def convert(
+    model: ModelLike,
+    opset: int | None = None,
+    *,
+    dims: Mapping[str, int] | None = None,
+    dynamic: Mapping[str, Mapping[int, str]] | None = None,
+    rename: Mapping[str, str] | None = None,
+    context: Context | None = None,
+) -> Any:
+    """The same model in another opset, with other dimensions or with other names, typed like `optimize`'s.
+
+    `dims` fixes sizes, and `dynamic` opens and names axes of inputs, as in `{"image": {0: "batch"}}`. Both use the
+    names from before `rename`.
+    """
+    axes = [(name, axis, dim) for name, own in (dynamic or {}).items() for axis, dim in own.items()]
+    native = context._context if context else None
+    return _like(model, _tools.convert(as_model(model), opset, dict(dims or {}), axes, dict(rename or {}), native))
+
+
+def merge(
+    first: ModelLike,
+    second: ModelLike,
+    connections: Mapping[str, str] | Sequence[tuple[str, str]] = (),
+    *,
+    context: Context | None = None,
+) -> Any:
+    """A model that runs `first`, and then `second` on its results, typed like `optimize`'s.
+
+    `connections` pairs outputs of the first with inputs of the second. Without any, those of one name are joined, or
+    else the only output and the only input.
+    """
+    pairs = list(connections.items() if isinstance(connections, Mapping) else connections)
+    return _like(first, _tools.merge(as_model(first), as_model(second), pairs, context._context if context else None))

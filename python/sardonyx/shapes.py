@@ -36,6 +36,7 @@ class Event:
     operands: tuple[Dim | int, Dim | int] | None
     node_index: int | None  # -1 for a graph input, -2 for an initializer
     enclosing: tuple[int, str] | None  # the control-flow node's index and attribute
+    dims: list[Dim | int] | None = None  # the shape of a tensor, as sizes rather than text
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Forecast:
     operations_formula: Dim | int | None
     tensors: list[TensorCost]  # largest first
     uncounted: list[str]  # values whose size is unknown
+    stopped_by: Limit | None = None  # from `fit`, the limit of the model that ended the search, if memory did not
 
 
 def forecast(session: InferenceSession, dims: Mapping[str, int] | None = None) -> Forecast:
@@ -84,7 +86,7 @@ def forecast(session: InferenceSession, dims: Mapping[str, int] | None = None) -
 
 
 def fit(session: InferenceSession, budget_bytes: int, dims: Mapping[str, int] | None = None) -> Forecast:
-    """The forecast at the largest value of the one dimension not in `dims` that peaks within the budget."""
+    """The forecast at the largest value of the one dimension not in `dims` up to which all runs fit the budget."""
     return _shapes.forecast(session._session, dict(dims or {}), budget_bytes)
 
 
@@ -129,6 +131,25 @@ class ShapesContext(_shapes.ShapesContext):
 
     def __iter__(self) -> Iterator[str]:
         return (name for name, _ in self.items())
+
+    def set_sequence(self, name: str, sequence: Descriptor) -> None:
+        """Describes a sequence."""
+        if sequence.kind != "sequence":
+            raise ValueError(f"{sequence} is not a sequence")
+        self.set(name, sequence)
+
+    def has_sequence(self, name: str) -> bool:
+        """Whether a value is described as a sequence."""
+        return self.sequence(name) is not None
+
+    def sequence(self, name: str) -> Descriptor | None:
+        """The descriptor of a value, if it is a sequence."""
+        descriptor = self.get(name)
+        return descriptor if descriptor is not None and descriptor.kind == "sequence" else None
+
+    def sequences(self) -> dict[str, Descriptor]:
+        """The values that are sequences, sorted by name."""
+        return {name: descriptor for name, descriptor in self.items() if descriptor.kind == "sequence"}
 
     def set_function(self, function: onnx.FunctionProto) -> None:
         """Adds a model-local function."""

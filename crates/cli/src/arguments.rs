@@ -10,9 +10,8 @@ use sardonyx::{Optimization, Result, Session, SessionOptions};
 pub struct SessionArguments {
     /// The ONNX file
     pub model: PathBuf,
-    /// Threads for each run [default: as many as the process may use]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    threads: Option<u16>,
+    #[command(flatten)]
+    threads: ThreadArguments,
     /// Run every node as it is written, with no fusion
     #[arg(long)]
     no_optimize: bool,
@@ -21,7 +20,7 @@ pub struct SessionArguments {
 impl SessionArguments {
     pub fn options(&self) -> SessionOptions {
         let optimization = if self.no_optimize { Optimization::None } else { Optimization::All };
-        SessionOptions::new().threads(self.threads.map_or(0, usize::from)).optimization(optimization)
+        self.threads.options().optimization(optimization)
     }
 
     pub fn load(&self) -> Result<Session> {
@@ -33,9 +32,38 @@ impl SessionArguments {
 /// Values for the model's inputs.
 #[derive(Args)]
 pub struct InputArguments {
-    /// Inputs from a .npz, .npy, .safetensors, .pb or .json file, or one written out as NAME=[1,2,3]
-    #[arg(short, long = "input", value_name = "[NAME=]FILE")]
-    pub inputs: Vec<String>,
+    #[command(flatten)]
+    pub inputs: Sources,
+}
+
+/// Where inputs come from, and how their files are read.
+#[derive(Args)]
+pub struct Sources {
+    /// Inputs from a .npz, .npy, .safetensors, .pb, .json, .jsonl, .csv, .png, .jpg or .wav file, from standard
+    /// input (-), or written out as NAME=[1,2,3]
+    #[arg(short = 'i', long = "input", value_name = "[NAME=]FILE")]
+    pub arguments: Vec<String>,
+    #[command(flatten)]
+    pub table: crate::feed::TableOptions,
+    #[command(flatten)]
+    pub picture: crate::feed::PictureOptions,
+    /// Resample sound to the rate that the model expects [default: the file's own]
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(100..=768_000), help_heading = "Sound")]
+    pub sample_rate: Option<u32>,
+}
+
+/// The threads of a command that runs several models.
+#[derive(Args)]
+pub struct ThreadArguments {
+    /// Threads for each run [default: as many as the process may use]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    threads: Option<u16>,
+}
+
+impl ThreadArguments {
+    pub fn options(&self) -> SessionOptions {
+        SessionOptions::new().threads(self.threads.map_or(0, usize::from))
+    }
 }
 
 /// Sizes for the model's open dimensions.

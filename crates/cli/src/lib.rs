@@ -6,9 +6,11 @@
 mod arguments;
 mod commands;
 mod feed;
+mod outputs;
 mod report;
 #[doc(hidden)]
 pub mod tensors;
+mod trees;
 
 use std::ffi::OsString;
 

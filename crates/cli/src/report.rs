@@ -70,3 +70,48 @@ pub fn spinner(doing: &'static str) -> ProgressBar {
     }
     spinner
 }
+
+/// A bar on standard error for work in stages. Where that is no terminal, each stage gets a line instead.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {msg} {bar:30} {pos}/{len} {elapsed}");
+        let bar = spinner("starting");
+        Self(bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
+    }
+
+    pub fn show(&self, stage: &str, done: usize, total: usize) {
+        if self.0.is_hidden() && self.0.message() != stage {
+            let _ = writeln!(std::io::stderr(), "{stage}…");
+        }
+        self.0.set_message(stage.to_owned());
+        self.0.set_length(total as u64);
+        self.0.set_position(done as u64);
+    }
+}
+
+/// Prints rows in columns, of which the first is set to the left and the others to the right.
+pub fn print_table(rows: &[Vec<String>]) -> Result<()> {
+    let rows = Vec::from_iter(rows.iter().map(|row| Vec::from_iter(row.iter().map(harmless))));
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0)
+    };
+    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).map(|column| width(column).min(100)));
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| match column {
+            0 => format!("{cell:width$}"),
+            _ => format!("  {cell:>width$}"),
+        });
+        print(cells.collect::<String>().trim_end())
+    })
+}
+
+/// A number in a few digits.
+pub fn number(value: f64) -> String {
+    if value == 0.0 || (1e-3..1e6).contains(&value.abs()) {
+        format!("{value:.4}")
+    } else {
+        format!("{value:.3e}")
+    }
+}

@@ -4,18 +4,21 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use sardonyx::{Cancel, DType, Error, ErrorKind, Outputs, Result, RunOptions, Tensor, Value, tools};
+use sardonyx::{Cancel, DType, Error, ErrorKind, Outputs, Result, RunOptions, Tensor, tools};
 use serde_json::json;
 
 use crate::arguments::{InputArguments, SessionArguments};
 use crate::feed::Feed;
-use crate::report::{note, print, print_json, spinner, write_file};
-use crate::tensors::{Named, cast, to_json, write_npz};
+use crate::outputs;
+use crate::report::{note, number, print, print_json, spinner};
+use crate::tensors::{cast, to_json};
 
 /// Run a model once
 #[derive(Args)]
 #[command(after_help = "Examples:
   sardonyx run model.onnx -i inputs.npz -o outputs.npz
+  sardonyx run model.onnx -i cat.jpg --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
+  sardonyx run model.onnx -i rows.csv -o predictions.csv
   sardonyx run model.onnx -i image=cat.npy -i 'threshold=[0.5]'
   sardonyx run model.onnx -i inputs.npz --fetch /encoder/Add_output_0 --stop-at-nan")]
 pub struct Run {
@@ -23,8 +26,8 @@ pub struct Run {
     session: SessionArguments,
     #[command(flatten)]
     inputs: InputArguments,
-    /// Write the outputs under their names instead of printing a summary
-    #[arg(short, long, value_name = "OUT.npz")]
+    /// Write the outputs to a .npz, .npy, .safetensors, .pb, .json or .csv file instead of printing a summary
+    #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     /// Print every element of every output as JSON
     #[arg(long)]
@@ -60,7 +63,7 @@ impl Run {
         let session = options.clone().cancel_loading(&cancel).load(&self.session.model)?;
         drop(loading);
         let feed = Feed::read(&session, &self.inputs.inputs)?;
-        let inputs: Vec<_> = feed.0.iter().map(|(name, tensor)| (name.as_str(), tensor.into())).collect();
+        let inputs: Vec<_> = feed.values().collect();
         let _running = spinner("running");
         if self.verify {
             if let Some(difference) = tools::find_difference(session.model(), &options, &inputs)? {
@@ -82,53 +85,25 @@ impl Run {
     }
 
     pub fn execute(self) -> Result<()> {
-        let tensors = flattened(&self.outputs()?);
-        if let Some(path) = &self.output {
-            write_file(path, &write_npz(&tensors)?)?;
-        }
+        let outputs = self.outputs()?;
+        self.output.iter().try_for_each(|path| outputs::write(path, &outputs))?;
         if self.json {
             let describe = |(name, x): &(String, Tensor)| {
                 Ok(json!({"name": name, "dtype": x.dtype().name(), "shape": x.shape(), "data": to_json(x)?}))
             };
-            return print_json(
-                &json!({"outputs": tensors.iter().map(describe).collect::<Result<Vec<_>>>()?}),
-            );
+            let described = outputs::flattened(&outputs).iter().map(describe).collect::<Result<Vec<_>>>()?;
+            return print_json(&json!({"outputs": described}));
         }
-        tensors
-            .iter()
-            .filter(|_| self.output.is_none())
-            .try_for_each(|(name, tensor)| summarise(name, tensor))
-    }
-}
-
-/// The outputs as tensors: item 2 of a sequence `s` is `s/2`, and a map `m` is `m/keys` and `m/values`.
-fn flattened(outputs: &Outputs) -> Named {
-    fn add(name: String, value: &Value, into: &mut Named) {
-        match value {
-            Value::Tensor(tensor) => into.push((name, tensor.clone())),
-            Value::Sequence(items) => {
-                items.iter().enumerate().for_each(|(index, item)| add(format!("{name}/{index}"), item, into))
-            }
-            Value::Map(map) => into.extend(
-                [("keys", map.keys()), ("values", map.values())]
-                    .map(|(part, x)| (format!("{name}/{part}"), x.clone())),
-            ),
-            _ => {}
+        for (name, value) in outputs::distinct(&outputs).filter(|_| self.output.is_none()) {
+            let tensors = match outputs::as_matrix(value) {
+                Some((keys, matrix)) => {
+                    vec![(format!("{name}/keys"), keys.clone()), (format!("{name}/values"), matrix)]
+                }
+                None => outputs::tensors_in(name.to_owned(), value),
+            };
+            tensors.iter().try_for_each(|(name, tensor)| summarise(name, tensor))?;
         }
-    }
-    let (mut tensors, mut seen) = (Vec::new(), std::collections::HashSet::new());
-    outputs
-        .iter()
-        .filter(|(name, _)| seen.insert(*name))
-        .for_each(|(name, value)| add(name.to_owned(), value, &mut tensors));
-    tensors
-}
-
-fn number(value: f64) -> String {
-    if value == 0.0 || (1e-3..1e6).contains(&value.abs()) {
-        format!("{value:.4}")
-    } else {
-        format!("{value:.3e}")
+        Ok(())
     }
 }
 

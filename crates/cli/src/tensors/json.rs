@@ -11,25 +11,37 @@ use super::{Named, cast};
 /// What an element takes as a JSON value, with its text and the lists around it.
 const BYTES_PER_ELEMENT: usize = 128;
 
-/// A file with one tensor, or with an object of them by name.
-pub fn read(bytes: &[u8]) -> Result<Named> {
-    let elements = bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b':')).count();
+/// The values in a file: one, or in JSON Lines one for each line.
+pub fn documents(bytes: &[u8]) -> Result<Vec<Value>> {
+    let elements = bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b':' | b'\n')).count();
     try_claim(elements * BYTES_PER_ELEMENT + 4 * bytes.len())?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let named = |(name, value): (String, Value)| {
-        let tensor = to_tensor(&value).map_err(|error| error.while_doing(format_args!("`{name}`")))?;
-        Ok((name, tensor))
-    };
     let malformed = |cause: serde_json::Error| {
         let line = text.split(|&byte| byte == b'\n').nth(cause.line().saturating_sub(1)).unwrap_or_default();
         let rest = line.get(cause.column().saturating_sub(1)..).unwrap_or_default();
         let error = error!(Format, "not UTF-8 JSON: {cause}");
         match rest.starts_with(b"NaN") || rest.starts_with(b"Infinity") {
-            true => error.with_note("JSON has no NaN or infinity: save such a tensor as .npy"),
+            true => error.with_note(
+                "JSON has no NaN or infinity: write null for a missing value, or save the tensor as .npy",
+            ),
             false => error,
         }
     };
-    match serde_json::from_slice(text).map_err(malformed)? {
+    let all: Vec<Value> = serde_json::Deserializer::from_slice(text)
+        .into_iter()
+        .collect::<Result<_, _>>()
+        .map_err(malformed)?;
+    ensure!(!all.is_empty(), Format, "the file is empty");
+    Ok(all)
+}
+
+/// One tensor, or an object of them by name.
+pub fn to_named(document: Value) -> Result<Named> {
+    let named = |(name, value): (String, Value)| {
+        let tensor = to_tensor(&value).map_err(|error| error.while_doing(format_args!("`{name}`")))?;
+        Ok((name, tensor))
+    };
+    match document {
         Value::Object(fields) => fields.into_iter().map(named).collect(),
         value => Ok(vec![(String::new(), to_tensor(&value)?)]),
     }
@@ -45,7 +57,20 @@ pub fn parse_literal(text: &str) -> Option<Result<Tensor>> {
     }
 }
 
-fn to_tensor(value: &Value) -> Result<Tensor> {
+/// Whole numbers beyond this may have been rounded on their way into a `float64`.
+pub const EXACT_WHOLE: f64 = (1u64 << 53) as f64;
+
+/// A float; `null` is a missing one, and [`to_json`] writes what JSON lacks as text.
+pub fn as_float(value: &Value) -> Option<f64> {
+    match value {
+        Value::Null => Some(f64::NAN),
+        Value::String(text) if matches!(&**text, "NaN" | "inf" | "-inf") => text.parse().ok(),
+        other => other.as_f64(),
+    }
+}
+
+/// Nested lists, in the first type that holds their elements exactly.
+pub fn to_tensor(value: &Value) -> Result<Tensor> {
     let (mut shape, mut level) = (Vec::new(), vec![value]);
     while let Some(Value::Array(first)) = level.first() {
         let (axis, size) = (shape.len(), first.len());
@@ -58,16 +83,28 @@ fn to_tensor(value: &Value) -> Result<Tensor> {
         level = rows.into_iter().flatten().collect();
     }
     let all = level.iter().copied();
+    let small_whole = |x: &f64| x.fract() == 0.0 && x.abs() < EXACT_WHOLE;
+    let as_whole =
+        |value: &Value| value.as_i64().or_else(|| Some(value.as_f64().filter(small_whole)? as i64));
+    let is_large = |whole: &i64| whole.unsigned_abs() as f64 >= EXACT_WHOLE;
     let tensor = if let Some(integers) = all.clone().map(Value::as_i64).collect() {
         Tensor::new(&shape, integers)
-    } else if let Some(floats) = all.clone().map(Value::as_f64).collect() {
+    } else if let Some(integers) = all.clone().map(Value::as_u64).collect() {
+        Tensor::new(&shape, integers)
+    } else if let Some(integers) =
+        all.clone().map(as_whole).collect::<Option<Vec<_>>>().filter(|all| all.iter().any(is_large))
+    {
+        Tensor::new(&shape, integers)
+    } else if let Some(floats) =
+        all.clone().map(as_float).collect::<Option<_>>().filter(|_| !all.clone().all(Value::is_string))
+    {
         Tensor::new(&shape, floats)
     } else if let Some(flags) = all.clone().map(Value::as_bool).collect() {
         Tensor::new(&shape, flags)
     } else if let Some(texts) = all.map(|value| value.as_str().map(String::from)).collect() {
         Tensor::new(&shape, texts)
     } else {
-        bail!(InvalidInput, "the elements must be all numbers, all strings, or all true or false")
+        bail!(InvalidInput, "the elements must be all numbers or null, all strings, or all true or false")
     };
     Ok(tensor?)
 }
@@ -93,4 +130,18 @@ pub fn to_json(tensor: &Tensor) -> Result<Vec<Value>> {
         dtype if dtype.is_float() => each(tensor, |x: f32| float(x.to_string())),
         _ => each::<i64>(tensor, Value::from),
     }
+}
+
+/// A tensor as nested lists.
+pub fn to_nested(tensor: &Tensor) -> Result<Value> {
+    fn nest(shape: &[usize], elements: &mut dyn Iterator<Item = Value>) -> Value {
+        match shape.split_first() {
+            Some((&size, inner)) => (0..size).map(|_| nest(inner, elements)).collect(),
+            None => elements.next().unwrap_or_default(),
+        }
+    }
+    // An empty tensor can still have many lists.
+    let lists = tensor.shape().iter().take_while(|&&size| size > 0).product::<usize>();
+    try_claim(lists.saturating_mul(BYTES_PER_ELEMENT))?;
+    Ok(nest(tensor.shape(), &mut to_json(tensor)?.into_iter()))
 }

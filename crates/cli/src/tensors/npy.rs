@@ -120,6 +120,12 @@ fn encode(name: &str, tensor: &Tensor) -> Result<(Vec<u8>, Tensor)> {
     Ok(([MAGIC, &[1, 0], &(fields.len() as u16).to_le_bytes(), fields.as_bytes()].concat(), data))
 }
 
+pub fn write_npy(name: &str, tensor: &Tensor) -> Result<Vec<u8>> {
+    let (header, data) = encode(name, tensor)?;
+    try_claim(data.as_bytes().len())?;
+    Ok([&header, data.as_bytes()].concat())
+}
+
 /// An `.npz` file with each tensor under its name.
 pub fn write_npz(tensors: &Named) -> Result<Vec<u8>> {
     let failed = |cause: &dyn std::fmt::Display| error!(Io, "cannot make the archive: {cause}");

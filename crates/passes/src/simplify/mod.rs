@@ -12,6 +12,7 @@ use sardonyx_ir::{
     Assume, Context, Dialect, Goal, Inference, Name, NameSet, Result, Rewrite, Scope, rewrite_for, run_pass,
 };
 
+pub use self::folding::Growth;
 use crate::{activation, duplicates, reshaping, trivial};
 
 /// A rewrite can teach inference something new, as when it settles a branch, so the two take turns.
@@ -21,7 +22,7 @@ const MAX_ROUNDS: usize = 4;
 const SEPARATE_INITIALIZERS: i64 = 4;
 
 /// A smaller model that gives the same outputs for all inputs that `model` can run on.
-pub fn simplify(mut model: Model, mut scope: Scope) -> Result<Model> {
+pub fn simplify(mut model: Model, mut scope: Scope, growth: Growth) -> Result<Model> {
     if model.ir_version < SEPARATE_INITIALIZERS {
         let weights: NameSet = model.graph.initializers.iter().map(|own| own.name.clone()).collect();
         model.graph.inputs.retain(|input| !weights.contains(&input.name));
@@ -40,7 +41,7 @@ pub fn simplify(mut model: Model, mut scope: Scope) -> Result<Model> {
     let size = |model: &Model| model.graph.with_subgraphs().iter().map(|own| own.nodes.len()).sum::<usize>();
     for _ in 0..MAX_ROUNDS {
         let before = size(&model);
-        round(&mut model, &scope)?;
+        round(&mut model, &scope, growth)?;
         if size(&model) == before {
             break;
         }
@@ -70,7 +71,7 @@ fn import_for_rewrites(model: &mut Model, context: &Context) {
     }
 }
 
-fn round(model: &mut Model, scope: &Scope) -> Result<()> {
+fn round(model: &mut Model, scope: &Scope, growth: Growth) -> Result<()> {
     let mut shapes = Inference::new(scope, Assume::Nothing);
     shapes.declare_inputs(&model.graph.inputs)?;
     let inputs = model.graph.inputs.iter().map(|input| input.name.clone()).collect();
@@ -87,7 +88,7 @@ fn round(model: &mut Model, scope: &Scope) -> Result<()> {
     ];
     let mut rules: Vec<&dyn Rewrite> = vec![&formulas];
     rules.extend(tables.into_iter().flatten().map(|rule| rule as &dyn Rewrite));
-    let goal = Goal::File { folds: folding::is_worth_storing };
+    let goal = Goal::File { folds: growth.folds() };
     let custom = Vec::from_iter(scope.context().rewrites());
     let stages = Vec::from_iter([&custom[..], &rules].into_iter().filter(|stage| !stage.is_empty()));
     let shaped = run_pass("simplify", shaped, |graph| rewrite_for(goal, graph, &stages));

@@ -69,6 +69,16 @@ impl ShapesContext {
         self.inner.remove(name).map(Descriptor)
     }
 
+    /// The size that TopK gives its outputs when the value `k` is its second input.
+    fn topk_dim(&mut self, k: &str) -> Size {
+        Size(self.inner.topk_dim(k))
+    }
+
+    /// Forgets the values that are sequences.
+    fn clear_sequences(&mut self) {
+        self.inner.clear_sequences();
+    }
+
     /// Each value's name and descriptor, sorted by name.
     fn items(&self) -> Vec<(&str, Descriptor)> {
         self.inner.iter().map(|(name, descriptor)| (name.as_str(), Descriptor(descriptor.clone()))).collect()
@@ -167,7 +177,7 @@ impl ShapesContext {
         Ok(operand(a)?.zip(operand(b)?).is_some_and(|(a, b)| self.inner.has_constraint(&a, &b)))
     }
 
-    /// The pairs of equal sizes.
+    /// The pairs of equal sizes, sorted by their text.
     fn constraints(&self) -> Vec<(Size, Size)> {
         self.inner.constraints().iter().map(records::sizes).collect()
     }
@@ -215,6 +225,11 @@ impl ShapesContext {
         parent.inner.child(node_index, attribute).map(|child| self.inner = child.clone()).is_some()
     }
 
+    /// Keeps a copy of `child` as the context of the subgraph in an attribute of the node at `node_index`.
+    fn set_child(&mut self, node_index: usize, attribute: &str, child: &Self) {
+        self.inner.set_child(node_index, attribute, child.inner.clone());
+    }
+
     fn clear_children(&mut self) {
         self.inner.clear_children();
     }
@@ -223,6 +238,37 @@ impl ShapesContext {
     #[pyo3(signature = (enabled=true))]
     fn record_events(&mut self, enabled: bool) {
         self.inner.record_events(enabled);
+    }
+
+    /// Whether the event log is on.
+    fn is_recording_events(&self) -> bool {
+        self.inner.is_recording_events()
+    }
+
+    /// Whether there is a callback for events.
+    fn is_streaming_events(&self) -> bool {
+        self.inner.is_streaming_events()
+    }
+
+    /// The node index that events carry now. It is `None` between calls that infer, unless it has been set.
+    fn current_node(&self) -> Option<i64> {
+        self.inner.current_node()
+    }
+
+    /// Sets the node index of the events that follow, until a node is inferred.
+    fn set_current_node(&mut self, node_index: Option<i64>) {
+        self.inner.set_current_node(node_index);
+    }
+
+    /// For the context of a subgraph, the index of the node that holds it and the name of the attribute.
+    fn current_subgraph(&self) -> Option<(i64, &str)> {
+        self.inner.current_subgraph()
+    }
+
+    /// Sets the enclosing node and attribute of the events that follow.
+    fn set_current_subgraph(&mut self, enclosing: Option<(i64, String)>) {
+        self.inner
+            .set_current_subgraph(enclosing.as_ref().map(|(index, attribute)| (*index, attribute.as_str())));
     }
 
     /// The events logged so far, those of subgraphs included.

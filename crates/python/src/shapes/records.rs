@@ -30,6 +30,7 @@ pub fn event<'py>(py: Python<'py>, event: &Event) -> PyResult<Bound<'py, PyAny>>
         event.operands.as_ref().map(sizes),
         event.node_index,
         event.enclosing.as_ref().map(|(index, attribute)| (*index, attribute.as_str())),
+        event.dims.as_ref().map(|dims| Vec::from_iter(dims.iter().cloned().map(Size))),
     ))
 }
 
@@ -49,7 +50,8 @@ pub fn forecast(py: Python<'_>, forecast: Forecast) -> PyResult<Bound<'_, PyAny>
             Size(tensor.formula),
         ))
     });
-    class(py, "Forecast")?.call1((
+    let stopped_by = forecast.stopped_by.as_ref().map(|own| limit(py, own)).transpose()?;
+    let fields = (
         forecast.dims.into_py_dict(py)?,
         forecast.bounded.into_py_dict(py)?,
         forecast.peak_bytes,
@@ -62,5 +64,6 @@ pub fn forecast(py: Python<'_>, forecast: Forecast) -> PyResult<Bound<'_, PyAny>
         formula(forecast.operations_formula),
         tensors.collect::<PyResult<Vec<_>>>()?,
         Vec::from_iter(forecast.uncounted.iter().map(Name::as_str)),
-    ))
+    );
+    class(py, "Forecast")?.call(fields, Some(&[("stopped_by", stopped_by)].into_py_dict(py)?))
 }

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyBytes, PyTuple};
-use sardonyx::model::{DeclaredDim, Initializer, Opset, TensorType, Type, ValueInfo, canonical_domain};
+use pyo3::types::{IntoPyDict, PyBytes, PyMapping, PyTuple};
+use sardonyx::model::{Initializer, Opset, canonical_domain};
 use sardonyx::tools::{self, ExternalData, OptimizeOptions, SaveOptions, Summary};
 use sardonyx::{Bytes, Name, Severity, Tensor};
 
+use super::declared::{Axes, Declared, declaration};
 use super::node::Node;
 use crate::arrays::to_array;
 use crate::context::Context;
-use crate::dims::extract_dtype;
 use crate::errors::{invalid, raise};
 use crate::values::Input;
 use crate::values::to_bytes;
@@ -39,26 +39,27 @@ pub fn tensor(array: &Bound<'_, PyAny>) -> PyResult<Tensor> {
     Input::new(array, None)?.into_value()?.into_tensor().map_err(raise)
 }
 
-type Axes<'py> = Option<Vec<Bound<'py, PyAny>>>;
-
-fn declaration(name: &str, dtype: &Bound<'_, PyAny>, shape: Axes<'_>) -> PyResult<ValueInfo> {
-    let dtype = extract_dtype(dtype)?;
-    let axis = |dim: &Bound<'_, PyAny>| match dim {
-        _ if dim.is_none() => Ok(DeclaredDim::Unknown),
-        _ if dim.hasattr("__index__")? => dim.extract().map(DeclaredDim::Size),
-        _ => Ok(dim.str()?.to_cow()?.as_ref().into()),
-    };
-    let shape = shape.map(|shape| shape.iter().map(axis).collect::<PyResult<_>>()).transpose()?;
-    Ok(ValueInfo::new(name, Type::Tensor(TensorType { dtype: Some(dtype), shape })))
-}
-
 fn remove<T>(items: &mut Vec<T>, what: &str, name: &str, name_of: fn(&T) -> &Name) -> PyResult<()> {
     let position = items.iter().position(|own| name_of(own) == name);
     let missing = || invalid(format!("the model has no {what} `{name}`"));
     position.map(|position| drop(items.remove(position))).ok_or_else(missing)
 }
 
-fn or_built_in(context: Option<&Context>) -> sardonyx::Context {
+/// A dictionary whose changes are assigned to the model's `attribute`.
+fn write_through<'py>(
+    model: &Bound<'py, Model>,
+    attribute: &str,
+    items: impl Iterator<Item = (impl IntoPyObject<'py>, impl IntoPyObject<'py>)>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = model.py();
+    py.import("sardonyx._write_through")?.getattr("WriteThrough")?.call1((
+        model,
+        attribute,
+        items.into_py_dict(py)?,
+    ))
+}
+
+pub fn or_built_in(context: Option<&Context>) -> sardonyx::Context {
     context.map_or_else(|| sardonyx::context().build(), |context| context.0.clone())
 }
 
@@ -199,15 +200,59 @@ impl Model {
         self.model.graph.initializers.iter().map(|own| own.name.as_str()).collect()
     }
 
-    /// The version of each domain; the standard one is the empty string.
+    /// The version of the file format.
     #[getter]
-    fn opsets(&self) -> BTreeMap<&str, i64> {
-        self.model.opsets.iter().map(|opset| (canonical_domain(&opset.domain), opset.version)).collect()
+    fn ir_version(&self) -> i64 {
+        self.model.ir_version
+    }
+
+    #[setter]
+    fn set_ir_version(&mut self, version: u32) {
+        self.model.ir_version = version.into();
+    }
+
+    /// The declarations of the inputs. Changing one changes the model.
+    #[getter]
+    fn inputs<'py>(own: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        Declared::all(own, false)
+    }
+
+    /// The declarations of the outputs. Changing one changes the model.
+    #[getter]
+    fn outputs<'py>(own: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+        Declared::all(own, true)
+    }
+
+    /// The version of each domain; the standard one is the empty string. Changing it converts no node.
+    #[getter]
+    fn opsets<'py>(own: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let all = own.borrow().model.opsets.clone();
+        write_through(own, "opsets", all.iter().map(|opset| (canonical_domain(&opset.domain), opset.version)))
+    }
+
+    #[setter]
+    fn set_opsets(&mut self, opsets: BTreeMap<String, u32>) -> PyResult<()> {
+        let domains =
+            std::collections::BTreeSet::from_iter(opsets.keys().map(|domain| canonical_domain(domain)));
+        if domains.len() < opsets.len() {
+            return Err(invalid("`ai.onnx` is the domain that has the empty name here".to_owned()));
+        }
+        let import =
+            |(domain, &version): (&String, &u32)| Opset::new(canonical_domain(domain), version.into());
+        self.model.opsets = opsets.iter().map(import).collect();
+        Ok(())
     }
 
     #[getter]
-    fn metadata(&self) -> BTreeMap<String, String> {
-        self.model.extra.metadata().iter().cloned().collect()
+    fn metadata<'py>(own: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let all = own.borrow().model.extra.metadata().to_vec();
+        write_through(own, "metadata", all.into_iter())
+    }
+
+    #[setter]
+    fn set_metadata(&mut self, metadata: &Bound<'_, PyMapping>) -> PyResult<()> {
+        *self.model.extra.metadata_mut() = metadata.items()?.extract()?;
+        Ok(())
     }
 
     /// The number of nodes of each operator, with those of subgraphs and functions.

@@ -1,11 +1,11 @@
 //! What a context holds, and reading and editing that.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::model::{Function, Node, canonical_domain, domain_name};
-use sardonyx_ir::{Context, Descriptor, Error, Event, Inspection, Name, Result, Scope};
+use sardonyx_ir::{Context, Descriptor, Error, Event, Inspection, Name, Result, Scope, SequenceDescriptor};
 use sardonyx_ir::{Inference, ShapeFunction, is_internal};
 
 /// What is known about the values of a graph: their types and symbolic shapes, and how sizes are related.
@@ -20,6 +20,8 @@ pub struct ShapesContext {
     pub(super) next_index: usize,
     /// The inputs of the graph that was inferred.
     pub(super) inputs: Vec<Name>,
+    /// Made when it is asked for, and taken away by whatever may change the equalities.
+    pub(super) sorted_constraints: OnceLock<Vec<(Dim, Dim)>>,
 }
 
 fn key(domain: &str, name: &str) -> (Name, Name) {
@@ -44,7 +46,13 @@ impl ShapesContext {
     }
 
     fn around(engine: Inference) -> Self {
-        let mut context = Self { engine, children: BTreeMap::new(), next_index: 0, inputs: Vec::new() };
+        let mut context = Self {
+            engine,
+            children: BTreeMap::new(),
+            next_index: 0,
+            inputs: Vec::new(),
+            sorted_constraints: OnceLock::new(),
+        };
         context.adopt_children();
         context
     }
@@ -61,7 +69,7 @@ impl ShapesContext {
     /// Forgets the values, constraints, limits and children. Opsets, functions and events stay.
     pub fn clear(&mut self) {
         self.engine.reset();
-        (self.children, self.next_index, self.inputs) = Default::default();
+        (self.children, self.next_index, self.inputs, self.sorted_constraints) = Default::default();
     }
 
     /// Describes a value.
@@ -71,7 +79,8 @@ impl ShapesContext {
             dim.for_each_symbol(&mut |symbol| _ = self.engine.reserve_symbol(symbol.name()));
             Some(dim.clone())
         });
-        self.engine.set(name.into(), descriptor);
+        // The log shows each time that a caller sets a name, even to what it was.
+        self.engine.set_and_log(name.into(), descriptor);
     }
 
     /// Whether a value is described, if only as unknown.
@@ -104,6 +113,41 @@ impl ShapesContext {
         let mut all: Vec<_> = self.engine.values().iter().filter(|(name, _)| !is_internal(name)).collect();
         all.sort_by_key(|&(name, _)| name);
         all.into_iter()
+    }
+
+    /// Describes a sequence.
+    pub fn set_sequence(&mut self, name: impl Into<Name>, sequence: SequenceDescriptor) {
+        self.set(name, sequence);
+    }
+
+    /// Whether a value is described as a sequence.
+    pub fn has_sequence(&self, name: &str) -> bool {
+        self.sequence(name).is_some()
+    }
+
+    /// The descriptor of a value, if it is a sequence.
+    pub fn sequence(&self, name: &str) -> Option<&SequenceDescriptor> {
+        self.get(name)?.as_sequence()
+    }
+
+    /// The values that are sequences, sorted by name.
+    pub fn sequences(&self) -> impl Iterator<Item = (&Name, &SequenceDescriptor)> {
+        self.iter().filter_map(|(name, descriptor)| Some((name, descriptor.as_sequence()?)))
+    }
+
+    /// Forgets the values that are sequences.
+    pub fn clear_sequences(&mut self) {
+        let names = Vec::from_iter(self.sequences().map(|(name, _)| name.clone()));
+        names.iter().for_each(|name| drop(self.engine.remove(name)));
+    }
+
+    /// The size that TopK gives its outputs when the value `k` is its second input. That is a number or a formula if the
+    /// value is known, and otherwise a symbol that stays the same for that name: `TopK_k`, `TopK_k_2` and so on.
+    pub fn topk_dim(&mut self, k: &str) -> Dim {
+        if let Some([known]) = self.get(k).and_then(|own| own.as_tensor()?.values()).as_deref() {
+            return known.clone();
+        }
+        self.engine.symbol_for(&k.into(), "TopK_k")
     }
 
     /// Why nodes were left without shapes, such as an unknown operator.
@@ -184,6 +228,7 @@ impl ShapesContext {
 
     /// Takes `a == b` to hold in what is inferred next, and says whether it is new. `a == a` is dropped.
     pub fn add_constraint(&mut self, a: &Dim, b: &Dim) -> bool {
+        self.sorted_constraints.take();
         self.engine.add_equality(a, b)
     }
 
@@ -192,13 +237,19 @@ impl ShapesContext {
         self.engine.has_equality(a, b)
     }
 
-    /// The pairs of equal sizes, in the order in which they were recorded.
+    /// The pairs of equal sizes. Each pair, and the list, is sorted by text.
     pub fn constraints(&self) -> &[(Dim, Dim)] {
-        self.engine.equalities()
+        self.sorted_constraints.get_or_init(|| {
+            let in_order = |(a, b): (Dim, Dim)| if a.to_string() <= b.to_string() { (a, b) } else { (b, a) };
+            let mut pairs = Vec::from_iter(self.engine.equalities().iter().cloned().map(in_order));
+            pairs.sort_by_cached_key(|(a, b)| (a.to_string(), b.to_string()));
+            pairs
+        })
     }
 
     /// Forgets the equality constraints. Those that are also [limits](Self::limits) still hold.
     pub fn clear_constraints(&mut self) {
+        self.sorted_constraints.take();
         self.engine.clear_equalities();
     }
 
@@ -234,6 +285,11 @@ impl ShapesContext {
         self.children.iter().map(|((index, attribute), child)| (*index, attribute.as_str(), child))
     }
 
+    /// Keeps `child` as the context of the subgraph in an attribute of the node at `node_index`, in place of any other.
+    pub fn set_child(&mut self, node_index: usize, attribute: &str, child: Self) {
+        self.children.insert((node_index, attribute.into()), child);
+    }
+
     /// Forgets the contexts of subgraphs.
     pub fn clear_children(&mut self) {
         self.children.clear();
@@ -242,6 +298,37 @@ impl ShapesContext {
     /// Turns the event log on or off. It starts off.
     pub fn record_events(&mut self, enabled: bool) {
         self.engine.inspection_mut().log.enabled = enabled;
+    }
+
+    /// Whether the event log is on.
+    pub fn is_recording_events(&self) -> bool {
+        self.inspection().log.enabled
+    }
+
+    /// Whether there is a callback for events.
+    pub fn is_streaming_events(&self) -> bool {
+        self.inspection().log.callback.is_some()
+    }
+
+    /// The node index that events carry now. It is `None` between calls that infer, unless it has been set.
+    pub fn current_node(&self) -> Option<i64> {
+        self.inspection().node_index
+    }
+
+    /// Sets the node index of the events that follow, until a node is inferred.
+    pub fn set_current_node(&mut self, node_index: Option<i64>) {
+        self.engine.locate(node_index);
+    }
+
+    /// For the context of a subgraph, the index of the node that holds it and the name of the attribute.
+    pub fn current_subgraph(&self) -> Option<(i64, &str)> {
+        self.inspection().enclosing.as_ref().map(|(index, attribute)| (*index, attribute.as_str()))
+    }
+
+    /// Sets the enclosing node and attribute of the events that follow.
+    pub fn set_current_subgraph(&mut self, enclosing: Option<(i64, &str)>) {
+        self.engine.inspection_mut().enclosing =
+            enclosing.map(|(index, attribute)| (index, attribute.into()));
     }
 
     /// The events logged so far, those of subgraphs included.

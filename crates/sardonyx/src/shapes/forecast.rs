@@ -9,13 +9,9 @@ use sardonyx_ir::model::ValueInfo;
 use sardonyx_ir::{Assume, Descriptor, ErrorKind, Inference, Name, Origin, Result, name_stem};
 use sardonyx_ir::{bail, ensure, error, is_internal, quoted, unknown_name};
 
+use super::Limit;
 use crate::Session;
 use crate::session::plans::Signature;
-
-/// The largest size that [`Session::fit`] considers.
-const MOST_FITTED: usize = i32::MAX as usize;
-/// The longest run of sizes that the model refuses which [`Session::fit`] looks past.
-const WIDEST_GAP: usize = 256;
 
 /// What one run takes at given sizes.
 #[derive(Clone, Debug)]
@@ -46,6 +42,8 @@ pub struct Forecast {
     pub tensors: Vec<TensorCost>,
     /// The values that are left out of the figures because their size is unknown.
     pub uncounted: Vec<Name>,
+    /// From [`Session::fit`], the limit of the model that ended the search, if memory did not.
+    pub stopped_by: Option<Limit>,
 }
 
 /// The memory of one tensor.
@@ -67,68 +65,40 @@ fn model_name(name: Name) -> Name {
 }
 
 /// The shapes of a session's inputs, and the dimensions in them.
-struct OpenInputs {
+pub(super) struct OpenInputs {
     shapes: Vec<Vec<Dim>>,
     dims: Vec<String>,
 }
 
+impl OpenInputs {
+    /// The dimensions that have no size in `given`.
+    pub(super) fn missing(&self, given: &HashMap<String, i64>) -> Vec<&str> {
+        self.dims.iter().map(String::as_str).filter(|name| !given.contains_key(*name)).collect()
+    }
+}
+
 impl Session {
-    /// Forecasts a run from the plan that would execute it. `dims` gives every input dimension by name; an
-    /// axis without one is `INPUT_AXIS`, such as `x_0`. Sizes that depend on the data may be given too, and
-    /// are otherwise taken at their bounds.
+    /// Forecasts a run from the plan that would execute it. `dims` gives every input dimension by name, but for those
+    /// that follow from others; an axis without a name is `INPUT_AXIS`, such as `x_0`. Sizes that depend on the data may
+    /// be given too, and are otherwise taken at their bounds.
     pub fn forecast(&self, dims: &[(&str, usize)]) -> Result<Forecast> {
-        let (inputs, given) = self.open_inputs(dims)?;
+        let (inputs, mut given) = self.open_inputs(dims)?;
+        let assumed = self.assume_sizes(&inputs.dims, dims);
+        let chosen = Vec::from_iter(assumed.iter().filter(|own| !own.is_implied));
+        if !chosen.is_empty() {
+            let error = error!(
+                InvalidInput,
+                "no size is given for {}",
+                quoted(chosen.iter().map(|own| own.name.as_str()))
+            );
+            let least = Vec::from_iter(chosen.iter().map(|own| format!("{}={}", own.name, own.size)));
+            return Err(error.with_note(format!("the smallest run has {}", least.join(", "))));
+        }
+        given.extend(assumed.into_iter().map(|own| (own.name, own.size as i64)));
         self.forecast_with(&inputs, &given)
     }
 
-    /// Forecasts the largest run that peaks within `budget_bytes` and meets the model's limits. `dims` gives
-    /// every input dimension but one, whose name is returned; its size is among the forecast's `dims`.
-    pub fn fit(&self, dims: &[(&str, usize)], budget_bytes: u64) -> Result<(String, Forecast)> {
-        let (inputs, mut given) = self.open_inputs(dims)?;
-        let free: Vec<&str> =
-            inputs.dims.iter().map(String::as_str).filter(|x| !given.contains_key(*x)).collect();
-        let free = match free[..] {
-            [free] => free,
-            [] => bail!(InvalidInput, "one dimension must be left free, but none is"),
-            _ => bail!(InvalidInput, "one dimension must be left free, but {} are", quoted(free)),
-        };
-        // The forecast for the largest size in `low + 1..=high` that the model accepts.
-        let mut nearest = |low: usize, high: usize| {
-            let mut result = Err(error!(InvalidInput, "no size was tried"));
-            for size in (low + 1..=high).rev().take(WIDEST_GAP) {
-                given.insert(free.to_owned(), size as i64);
-                result = self.forecast_with(&inputs, &given);
-                if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
-                    break;
-                }
-            }
-            result
-        };
-        let (mut best, mut refusal, mut low, mut high) = (None, None, 0, None);
-        while high.unwrap_or(MOST_FITTED + 1) > low + 1 {
-            let size = high.map_or((2 * low + 1).min(MOST_FITTED), |high| usize::midpoint(low, high));
-            match nearest(low, size) {
-                Ok(forecast) if forecast.peak_bytes <= budget_bytes => (best, low) = (Some(forecast), size),
-                Ok(forecast) => {
-                    let peak = forecast.peak_bytes;
-                    refusal = Some(error!(InvalidInput, "the smallest run takes {peak} bytes"));
-                    high = Some(size);
-                }
-                // Either all of these sizes are refused, or the model takes only larger ones.
-                Err(error) if size - low <= WIDEST_GAP || (best.is_none() && high.is_none()) => {
-                    refusal.get_or_insert(error);
-                    low = size;
-                }
-                Err(_) => high = Some(size),
-            }
-        }
-        best.map(|forecast| (free.to_owned(), forecast)).ok_or_else(|| {
-            let cause = refusal.unwrap_or_else(|| error!(InvalidInput, "the model takes none"));
-            cause.while_doing(format_args!("no {free} fits in {budget_bytes} bytes"))
-        })
-    }
-
-    fn open_inputs(&self, dims: &[(&str, usize)]) -> Result<(OpenInputs, HashMap<String, i64>)> {
+    pub(super) fn open_inputs(&self, dims: &[(&str, usize)]) -> Result<(OpenInputs, HashMap<String, i64>)> {
         let mut engine = Inference::new(&self.plans.scope, Assume::Names);
         engine.declare_inputs(self.inputs())?;
         let mut inputs = OpenInputs { shapes: Vec::new(), dims: Vec::new() };
@@ -153,9 +123,12 @@ impl Session {
         Ok((inputs, given.collect()))
     }
 
-    fn forecast_with(&self, inputs: &OpenInputs, given: &HashMap<String, i64>) -> Result<Forecast> {
-        let missing: Vec<&str> =
-            inputs.dims.iter().map(String::as_str).filter(|x| !given.contains_key(*x)).collect();
+    pub(super) fn forecast_with(
+        &self,
+        inputs: &OpenInputs,
+        given: &HashMap<String, i64>,
+    ) -> Result<Forecast> {
+        let missing = inputs.missing(given);
         ensure!(missing.is_empty(), InvalidInput, "no size is given for {}", quoted(missing));
         let size = |dim: &Dim| dim.evaluate(&|symbol| given.get(symbol.name()).copied()).unwrap_or_default();
         let shapes: Vec<Vec<i64>> =
@@ -189,6 +162,7 @@ impl Session {
             operations_formula: usage.operations_formula,
             tensors,
             uncounted: usage.uncounted.into_iter().map(model_name).collect(),
+            stopped_by: None,
         })
     }
 

@@ -42,6 +42,7 @@ impl ShapesContext {
 
     /// [Infers](Self::infer_node) several nodes, which need not be in order.
     pub fn infer_nodes(&mut self, nodes: &[Node]) -> Result<()> {
+        self.sorted_constraints.take();
         let first = self.next_index;
         for index in execution_order(nodes, &|name| self.engine.get(name).is_some(), None)? {
             self.engine.infer_node_at(first + index, &nodes[index])?;
@@ -54,6 +55,7 @@ impl ShapesContext {
     /// Infers a graph from its initializers and inputs. An input that is described already keeps its
     /// descriptor; any other that has an initializer takes that value.
     pub fn infer_graph(&mut self, graph: &Graph, options: InferOptions) -> Result<()> {
+        self.sorted_constraints.take();
         let engine = &mut self.engine;
         let inputs = Inputs::of(graph);
         let is_given = |input: &ValueInfo| engine.get(&input.name).is_some();

@@ -7,6 +7,7 @@ use sardonyx_dim::{Cond, Facts, Symbol};
 use sardonyx_ir::{Name, Requirement};
 
 use super::ShapesContext;
+use super::ranges::as_ranges;
 
 /// A condition that the inputs must meet, and the node that demands it.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +55,20 @@ fn apart_from_empty(condition: &Cond) -> (Cond, Option<Cond>) {
     any(others).map_or((condition.clone(), None), |others| (others, any(empty)))
 }
 
+/// A reason without the middle of any formula that is too long to read.
+fn abridged(reason: &str) -> String {
+    const KEPT: usize = 70;
+    let characters = Vec::from_iter(reason.chars());
+    match characters.len() > 3 * KEPT {
+        true => characters[..KEPT]
+            .iter()
+            .chain(&[' ', '…', ' '])
+            .chain(&characters[characters.len() - KEPT / 2..])
+            .collect(),
+        false => reason.to_owned(),
+    }
+}
+
 impl ShapesContext {
     /// The limits on the inputs, without those that later ones imply. An input that breaks one cannot run.
     /// One that meets them all may still fail on its data, or in a subgraph that its data chooses.
@@ -66,7 +81,11 @@ impl ShapesContext {
         for Requirement { condition, node, op_type, reason, .. } in self.engine.requirements().iter().rev() {
             let mut on_inputs = true;
             condition.for_each_symbol(&mut |x| on_inputs &= x.epoch() == 0 || of_inputs.contains(x));
-            if on_inputs && later.prove(condition) != Some(true) {
+            if !on_inputs || later.prove(condition) == Some(true) {
+                continue;
+            }
+            let condition = &as_ranges(condition);
+            if *condition != Cond::TRUE && later.prove(condition) != Some(true) {
                 if let Some(size) = condition.only_size() {
                     let known = alone.entry(size).or_insert(Cond::TRUE);
                     if known.and(!condition).never_holds() {
@@ -75,12 +94,26 @@ impl ShapesContext {
                     *known = known.and(condition);
                 }
                 later.learn(condition);
-                let (node, op_type, reason) = (node.clone(), op_type.clone(), reason.clone());
+                let (node, op_type, reason) = (node.clone(), op_type.clone(), abridged(reason));
                 let (condition, unless) = apart_from_empty(&without_redundancy(condition).with_remainders());
                 limits.push(Limit { condition, unless, node, op_type, reason });
             }
         }
         limits.reverse();
+        // What the plain limits settle need not be spelled out in the long ones.
+        let is_long = |limit: &Limit| limit.condition.to_string().len() > 80;
+        let mut plain = Facts::default();
+        limits
+            .iter()
+            .filter(|own| own.unless.is_none() && !is_long(own))
+            .for_each(|own| plain.learn(&own.condition));
+        for limit in limits.iter_mut().filter(|own| is_long(own)) {
+            let simpler = as_ranges(&plain.simplify_cond(&limit.condition));
+            if simpler.is_valid() && simpler.to_string().len() < limit.condition.to_string().len() {
+                limit.condition = simpler;
+            }
+        }
+        limits.retain(|limit| limit.condition != Cond::TRUE);
         limits
     }
 }

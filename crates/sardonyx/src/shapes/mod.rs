@@ -15,9 +15,12 @@
 mod context;
 mod declared;
 mod explain;
+mod fit;
 mod forecast;
 mod infer;
 mod limits;
+mod ranges;
+mod sizes;
 
 pub use context::ShapesContext;
 pub use explain::{Cause, Derivation};
@@ -28,3 +31,5 @@ pub use sardonyx_dim::{Cond, Dim, ParseError, Symbol};
 pub use sardonyx_ir::{
     Content, Descriptor, Event, EventKind, SequenceDescriptor, ShapeFunction, TensorDescriptor,
 };
+#[doc(hidden)]
+pub use sizes::AssumedSize;

@@ -12,7 +12,7 @@ use super::check::{Path, located};
 type Version = (u32, &'static str);
 
 /// Every version of an operator that `onnx` or ONNX Runtime publishes. `tests/test_check.py` writes the table.
-fn versions(node: &Node) -> Option<impl Iterator<Item = Version>> {
+pub(super) fn versions(node: &Node) -> Option<impl Iterator<Item = Version>> {
     static TABLE: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
         include_str!("attributes.txt").lines().filter_map(|line| line.split_once(' ')).collect()
     });

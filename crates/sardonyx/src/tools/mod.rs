@@ -1,4 +1,4 @@
-//! Loading, checking, editing, optimising, saving and debugging models.
+//! Loading, checking, editing, optimising, quantising, converting, comparing, saving and debugging models.
 //!
 //! ```
 //! use sardonyx::tools::{self, OptimizeOptions};
@@ -16,21 +16,34 @@
 //! [`Graph`](crate::model::Graph).
 
 mod check;
+mod compare;
 mod conformity;
+mod convert;
 mod debug;
+mod emit;
 mod extract;
+mod merge;
 mod optimize;
+mod quantize;
 mod summary;
+mod trees;
 
 pub use check::check;
+pub use compare::{CompareOptions, Comparison, Deviation, Sample, compare};
 pub use conformity::opset_conflicts;
 pub(crate) use conformity::{Scrutiny, unknown_attributes};
+pub use convert::{ConvertOptions, convert};
 pub use debug::{Difference, find_difference, run_until_nan};
+#[doc(hidden)]
+pub use emit::{apply, cast};
 pub use extract::extract;
 pub(crate) use extract::require_value;
+pub use merge::merge;
 pub use optimize::{OptimizeOptions, Optimized, optimize};
+pub use quantize::{Goal, QuantizeOptions, Quantized, QuantizedLayer, Recipe, quantize};
 pub use sardonyx_onnx::{
     ExternalData, LoadOptions, SaveOptions, from_text, load, load_bytes, save, to_bytes, to_bytes_inline,
     to_text, verify_external_data,
 };
 pub use summary::{Summary, WeightTotal};
+pub use trees::TreeEnsemble;

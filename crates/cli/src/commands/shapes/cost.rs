@@ -3,11 +3,13 @@
 use clap::Args;
 use sardonyx::Result;
 use sardonyx::shapes::{Dim, Forecast, TensorCost};
+use sardonyx::tools::TreeEnsemble;
 use serde_json::{Value, json};
 
 use super::value_json;
 use crate::arguments::{DimArguments, SessionArguments};
 use crate::report::{bytes, note, print, print_json};
+use crate::trees;
 
 /// Forecast the memory and arithmetic of a run, without running
 #[derive(Args)]
@@ -55,19 +57,28 @@ impl Cost {
             let count = forecast.uncounted.len();
             note(format_args!("values of unknown size are not counted: {count}, such as `{first}`"));
         }
+        let ensembles = TreeEnsemble::all_in(session.model());
         let fitted = forecast.dims.iter().find(|(name, _)| Some(name) == free.as_ref());
         if self.json {
             let mut report = to_json(&forecast);
             if let Some((name, size)) = fitted {
-                report["fit"] = json!({"dim": name, "size": size, "budget_bytes": self.fit});
+                let limit = forecast.stopped_by.as_ref().map(ToString::to_string);
+                report["fit"] = json!({"dim": name, "size": size, "budget_bytes": self.fit, "limit": limit});
             }
+            report["tree_ensembles"] = trees::to_json(&ensembles);
             return print_json(&report);
         }
         if let Some(((name, size), budget)) = fitted.zip(self.fit) {
             print(format_args!("{name}={size} is the largest that fits in {}", bytes(budget)))?;
+            if let Some(limit) = &forecast.stopped_by {
+                let (op_type, node) = (&limit.op_type, &limit.node);
+                print(format_args!(
+                    "a limit of the model ended the search, not memory: {op_type} `{node}` needs {limit}"
+                ))?;
+            }
             print("")?;
         }
-        to_lines(&forecast).iter().try_for_each(print)
+        to_lines(&forecast, &ensembles).iter().try_for_each(print)
     }
 }
 
@@ -76,7 +87,7 @@ fn formula(dim: &Dim) -> Option<String> {
     (dim.is_valid() && dim.as_const().is_none()).then(|| dim.to_string())
 }
 
-fn to_lines(forecast: &Forecast) -> Vec<String> {
+fn to_lines(forecast: &Forecast, ensembles: &[TreeEnsemble]) -> Vec<String> {
     let row = |label: &str, figure: String, remark: Option<String>| {
         format!("{label:<12}{figure:>10}  {}", remark.unwrap_or_default()).trim_end().to_owned()
     };
@@ -98,6 +109,10 @@ fn to_lines(forecast: &Forecast) -> Vec<String> {
         row("  outputs", bytes(forecast.output_bytes), None),
         row("arithmetic", operations, formula(&forecast.operations_formula)),
     ]);
+    if !ensembles.is_empty() {
+        lines.extend(["", "tree ensembles"].map(String::from));
+        lines.extend(ensembles.iter().map(|own| format!("  {}", trees::describe(own))));
+    }
     if !forecast.tensors.is_empty() {
         lines.extend(["", "largest tensors"].map(String::from));
     }

@@ -170,6 +170,7 @@ fn event_json(event: &Event) -> Value {
         "name": event.name.as_deref(),
         "dtype": event.dtype.map(|dtype| dtype.name()),
         "shape": event.shape,
+        "dims": event.dims.as_ref().map(|dims| Vec::from_iter(dims.iter().map(dim_json))),
         "domain": event.operator.as_ref().map(|(domain, _)| domain.as_str()),
         "op_type": event.operator.as_ref().map(|(_, op_type)| op_type.as_str()),
         "inputs": Vec::from_iter(event.inputs.iter().map(Name::as_str)),

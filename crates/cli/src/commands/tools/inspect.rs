@@ -5,17 +5,19 @@ use std::path::PathBuf;
 
 use clap::Args;
 use sardonyx::model::{DeclaredDim, Type, ValueInfo, domain_name};
-use sardonyx::tools::{self, Summary};
+use sardonyx::tools::{self, Summary, TreeEnsemble};
 use sardonyx::{Model, Result};
 use serde_json::{Map, Value, json};
 
-use crate::report::{bytes, print, print_json, print_lines};
+use crate::report::{bytes, print, print_json, print_lines, write_file};
+use crate::trees;
 
 /// Show what is in a model file, without reading its weights
 #[derive(Args)]
 #[command(after_help = "Examples:
   sardonyx inspect model.onnx
-  sardonyx inspect model.onnx --graph | less")]
+  sardonyx inspect model.onnx --graph | less
+  sardonyx inspect model.onnx --html graph.html")]
 pub struct Inspect {
     /// The ONNX file
     model: PathBuf,
@@ -25,11 +27,19 @@ pub struct Inspect {
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
+    /// Write a searchable picture of the graph, with the shapes on its edges [default: to standard output]
+    #[arg(long, value_name = "OUT.html", num_args = 0..=1, default_missing_value = "-", conflicts_with_all = ["graph", "json"])]
+    html: Option<PathBuf>,
 }
 
 impl Inspect {
     pub fn execute(self) -> Result<()> {
         let model = tools::load(&self.model)?;
+        if let Some(path) = &self.html {
+            let page =
+                super::picture::page(&model, &self.model.file_name().unwrap_or_default().to_string_lossy());
+            return if path == "-" { print_lines(page) } else { write_file(path, page.as_bytes()) };
+        }
         match (self.graph, self.json) {
             (true, _) => print_lines(&model),
             (_, true) => print_json(&as_json(&model, &Summary::of(&model))),
@@ -39,7 +49,7 @@ impl Inspect {
 }
 
 /// The inputs that have no default.
-fn required_inputs(model: &Model) -> Vec<&ValueInfo> {
+pub(super) fn required_inputs(model: &Model) -> Vec<&ValueInfo> {
     let defaults: sardonyx_ir::NameSet =
         model.graph.initializers.iter().map(|own| own.name.clone()).collect();
     model.graph.inputs.iter().filter(|input| !defaults.contains(&input.name)).collect()
@@ -65,6 +75,7 @@ fn describe(model: &Model, summary: &Summary) -> Result<()> {
     operators.sort_by_key(|(_, count)| Reverse(**count));
     let title = format!("operators ({} nodes)", summary.nodes());
     section(&title, operators.into_iter().map(|(name, count)| format!("{count:>6}  {name}")))?;
+    section("tree ensembles", TreeEnsemble::all_in(model).iter().map(trees::describe))?;
     section("functions", model.functions.iter().map(|own| format!("{}.{}", own.domain, own.name)))?;
     let weights = summary.weights.iter().map(|(dtype, total)| {
         format!(
@@ -83,7 +94,7 @@ fn describe(model: &Model, summary: &Summary) -> Result<()> {
     section("metadata", metadata)
 }
 
-fn value_json(info: &ValueInfo) -> Value {
+pub(super) fn value_json(info: &ValueInfo) -> Value {
     let tensor =
         if let Some(Type::Tensor(tensor)) = &info.r#type { tensor.clone() } else { Default::default() };
     let axis = |dim: &DeclaredDim| match dim {
@@ -115,6 +126,7 @@ fn as_json(model: &Model, summary: &Summary) -> Value {
         "outputs": Vec::from_iter(model.graph.outputs.iter().map(value_json)),
         "nodes": summary.nodes(),
         "operators": summary.operators,
+        "tree_ensembles": trees::to_json(&TreeEnsemble::all_in(model)),
         "weights": Map::from_iter(weights),
         "external_files": Vec::from_iter(summary.external_files.iter().map(|path| path.to_string_lossy())),
         "metadata": Map::from_iter(model.extra.metadata().iter().map(|(key, value)| (key.clone(), json!(value)))),
