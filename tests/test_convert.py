@@ -103,6 +103,9 @@ def test_a_dimension_becomes_dynamic_through_reshapes():
     assert opened.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "batch"
     want = np.concatenate([session(model).run(None, {"x": row[None]})[0] for row in x])
     assert_same(session(opened, engine=onnxruntime).run(None, {"x": x}), [want])
+    body = "t = Transpose<perm = [1, 0, 2]>(x)  r = Reshape(t, rows)  b = Reshape(r, back)  y = Transpose<perm = [1, 0, 2]>(b)"
+    tokens_first = graph(17, body, "int64[2] rows = {5, 6}, int64[3] back = {5, 1, 6}", "float[1, 5, 6] x")
+    assert_same(session(sardonyx.convert(tokens_first, dynamic={"x": {0: "batch"}})).run(None, {"x": x}), [x])
     with pytest.raises(SardonyxError, match="width cannot be dynamic"):
         sardonyx.convert(graph(17, "y = Add(x, s)", SIX), dynamic={"x": {3: "width"}})
 

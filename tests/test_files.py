@@ -41,6 +41,7 @@ BIG = 2**53 + 1
     [
         ("a.csv", f'\ufeffID;note;Age;city\r\n{BIG};x;1.5;"a;b"\r\n2.0;y;;007\r\n;;;\r\n'),
         ("a.json", json.dumps([{"age": 1.5, "city": "a;b", "id": BIG}, {"id": 2.0, "city": "007", "age": None}])),
+        ("a.csv", f"age, city, id\n1.5, a;b, {BIG}\nNA, 007, 2\n"),
         ("a.jsonl", f'{{"age": 1.5, "city": "a;b", "id": {BIG}}}\n{{"id": 2, "city": "007"}}\n'),
         ("a.json", json.dumps({"age": [1.5, None], "city": ["a;b", "007"], "id": [BIG, 2.0]})),
     ],
@@ -62,7 +63,7 @@ def test_a_matrix_takes_the_columns_in_order(echo, contents, options):
 @pytest.mark.parametrize(
     ("name", "contents", "message"),
     [
-        ("a.csv", "age,city,id\n1,a,1\nold,b,2\n", "row 3, column `age`: `old` is not a number"),
+        ("a.csv", "age,city,id\r\n1,a,1\r\n\r\nold,b,2\r\n", "row 4, column `age`: `old` is not a number"),
         ("a.csv", "age,city,id\n1,a,\n", "row 2, column `id`: the value is missing"),
         ("a.csv", "age,city,id\n1,a,1\n1,a\n", "row 3 has 2 cells, but row 1 has 3"),
         ("a.csv", "age,city\n1,a\n", "no column for input `id`"),
@@ -73,6 +74,10 @@ def test_a_matrix_takes_the_columns_in_order(echo, contents, options):
 )
 def test_a_bad_table_is_refused_with_its_row(echo, name, contents, message):
     assert message in echo(COLUMNS, name, contents, status=1)
+
+
+def test_an_empty_line_is_a_missing_value_in_a_table_of_one_column(echo):
+    np.testing.assert_array_equal(echo(["float[n] x"], "a.csv", "x\r\n1\r\n\r\n3\r\n\r\n")[0], [1, np.nan, 3])
 
 
 def test_an_oversized_file_is_refused_unread(echo, tmp_path):

@@ -121,7 +121,8 @@ def test_outlier_channels_are_evened_out():
 def test_a_sensitive_weight_is_kept_with_its_reason():
     text = """(float[n, 64] x) => (float[n, 64] y) { a = MatMul(x, Mild)  b = MatMul(x, Touchy)  s = Sin(b)  y = Add(a, s) }"""
     model = build(text, Mild=(64, 64), Touchy=normal(64, 64) * 1000)
-    mild, touchy = sardonyx.quantize(model, floats(64)(1), max_error=0.02, goal="size").layers
+    result = sardonyx.quantize(model, floats(64)(1), max_error=0.02, goal="size")
+    mild, touchy = sorted(result.layers, key=lambda layer: layer.weight)
     assert mild.form and touchy.form is None and "too sensitive" in touchy.reason
 
 
@@ -169,4 +170,4 @@ def test_padded_positions_do_not_count():
     zeroed = build(f"{signature} {{ m = Cast<to = 1>(attention_mask)  u = Unsqueeze(m, last)  y = Mul(x, u) }}")
     feed = {"x": normal(2, 4, 4), "attention_mask": [[1, 1, 0, 0], [1, 1, 1, 0]]}
     assert sardonyx.compare(kept, zeroed, feed).error == 0
-    assert sardonyx.compare(kept, build(f"{signature} {{ y = Neg(x) }}"), feed).error == 2
+    assert sardonyx.compare(kept, build(f"{signature} {{ y = Neg(x) }}"), feed).error == pytest.approx(2)

@@ -1,5 +1,6 @@
 //! Rounding a matrix of weights.
 
+use half::f16;
 use sardonyx_tensor::{TensorError, try_filled};
 
 use crate::feedback::{BAND, part};
@@ -15,6 +16,7 @@ pub struct Rounded {
     /// One for each weight. Signed ones are in two's complement.
     codes: Vec<u8>,
     levels: Vec<Levels>,
+    has_half_steps: bool,
 }
 
 /// The rows that are rounded together, so that their feedback is one product.
@@ -37,6 +39,13 @@ impl Rounded {
             let all = rows.flat_map(|row| row.chunks(block).zip(importance.chunks(block)));
             levels.iter_mut().zip(all).for_each(|(to, (block, each))| *to = grid.levels(block, each));
         });
+        // Blocks have many steps, so those are worth keeping in 16 bits. Rounding them up clips no weight.
+        let largest = levels.iter().map(|own| own.step).fold(0.0, f32::max);
+        let has_half_steps = matches!(grid, Grid::Blocks { .. }) && (1e-5..6e4).contains(&largest);
+        for own in levels.iter_mut().filter(|_| has_half_steps) {
+            let near = f16::from_f32(own.step);
+            own.step = f16::from_bits(near.to_bits() + u16::from(near.to_f32() < own.step)).to_f32();
+        }
         let mut codes = try_filled(0, weights.values.len())?;
         engine.executor.parallel_chunks("round", &mut codes, ROWS * depth, 1, |first, codes| {
             for (batch, codes) in (first..).zip(codes.chunks_mut(ROWS * depth)) {
@@ -45,12 +54,17 @@ impl Rounded {
                 rows.round(engine, feedback, codes);
             }
         });
-        Ok(Self { grid, depth, codes, levels })
+        Ok(Self { grid, depth, codes, levels, has_half_steps })
     }
 
     /// The step of each block of each row.
     pub fn steps(&self) -> Vec<f32> {
         self.levels.iter().map(|levels| levels.step).collect()
+    }
+
+    /// Whether all steps are exact in 16-bit floats.
+    pub fn has_half_steps(&self) -> bool {
+        self.has_half_steps
     }
 
     /// The codes as matrices of `rows` by `columns`, each transposed.

@@ -39,6 +39,8 @@ pub struct Treatment {
 const WORTHWHILE: f32 = 0.6;
 /// Evening out brings every channel near the ends of a fixed range, so other inputs need this much more.
 const HEADROOM: f32 = 1.25;
+/// A channel of an image may be quiet until one picture has its feature, so the samples say less of its range.
+const IMAGE_HEADROOM: f32 = 2.0;
 /// The rows of inputs and of weights that forecasts look at.
 const SAMPLED: usize = 192;
 
@@ -87,6 +89,12 @@ impl Forecast<'_> {
     /// The size of each channel to one power, over the size of its weights to another.
     fn divisors(&self, (of_input, of_weights): (f32, f32)) -> Option<Vec<f32>> {
         let Activations { low, high, .. } = self.inputs;
+        if self.rounding == (InputRounding::Fixed { clips: true }) {
+            // Only the channels that are always loud are turned down, and none is turned up.
+            let sizes = relative(self.energy.iter().map(|energy| energy.sqrt()).collect())?;
+            return (of_weights == 0.0)
+                .then(|| sizes.iter().map(|size| size.max(1.0).powf(of_input)).collect());
+        }
         let inputs = relative(match self.rounding {
             InputRounding::Fixed { .. } => low.iter().zip(high).map(|(low, high)| high.max(-low)).collect(),
             _ => self.energy.iter().map(|energy| energy.sqrt()).collect(),
@@ -140,7 +148,8 @@ impl Forecast<'_> {
             InputRounding::Fixed { clips } => {
                 let (low, high) = (ends(&divided(&self.inputs.low)).0, ends(&divided(&self.inputs.high)).1);
                 let (low, high) = match (is_divided, clips) {
-                    (true, _) => (low * HEADROOM, high * HEADROOM),
+                    (true, true) => (low * IMAGE_HEADROOM, high * IMAGE_HEADROOM),
+                    (true, false) => (low * HEADROOM, high * HEADROOM),
                     (false, true) => self.inputs.best_range(low, high),
                     (false, false) => (low, high),
                 };

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use csv::{ErrorKind, ReaderBuilder, StringRecord};
+use csv::{ErrorKind, Position, ReaderBuilder, StringRecord};
 use sardonyx::Result;
 use sardonyx_ir::{bail, ensure, error};
 use sardonyx_tensor::try_claim;
@@ -61,7 +61,18 @@ impl Table {
 }
 
 fn place(record: &StringRecord) -> String {
-    format!("row {}", record.position().map_or(0, csv::Position::line))
+    format!("row {}", line(record))
+}
+
+fn line(record: &StringRecord) -> u64 {
+    record.position().map_or(0, Position::line)
+}
+
+/// The reader gives the place where it began to look for a row, which is before any ends of lines that it skipped.
+fn located(data: &[u8], start: &Position) -> Position {
+    let rest = data.get(start.byte() as usize..).unwrap_or_default();
+    let skipped = rest.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).filter(|&&byte| byte == b'\n');
+    start.clone().set_line((start.line() + skipped.count() as u64).max(start.record() + 1)).clone()
 }
 
 /// Cells are divided by whichever of comma, semicolon, tab and bar gives the first row most.
@@ -78,16 +89,27 @@ pub fn of_csv(data: &[u8]) -> Result<Table> {
     let mut rows = Vec::<StringRecord>::new();
     try_claim(8 * data.len())?;
     for row in reader(delimiter.unwrap_or(b',')).into_records() {
-        let row = row.map_err(|cause| match cause.kind() {
+        let mut row = row.map_err(|cause| match cause.kind() {
             ErrorKind::Utf8 { pos, .. } => {
                 error!(
                     Format,
                     "row {} is not UTF-8: save the file as CSV UTF-8",
-                    pos.as_ref().map_or(1, csv::Position::line)
+                    pos.as_ref().map_or(1, |at| located(data, at).line())
                 )
             }
             _ => error!(Format, "not CSV: {cause}"),
         })?;
+        row.set_position(row.position().map(|at| located(data, at)));
+        // In a table of one column, an empty line is an empty cell.
+        if let Some(last) = rows.last().filter(|last| last.len() == 1) {
+            for empty in line(last) + 1 + last[0].matches('\n').count() as u64..line(&row) {
+                let mut cell = StringRecord::from(vec![""]);
+                cell.set_position(Some(Position::new().set_line(empty).clone()));
+                ensure!(rows.len() < MOST_CELLS, Limit, "the table passes the limit of {MOST_CELLS} cells");
+                sardonyx_tensor::claim(256);
+                rows.push(cell);
+            }
+        }
         ensure!(
             !row.as_slice().contains('\0'),
             Format,
@@ -118,6 +140,14 @@ pub fn of_csv(data: &[u8]) -> Result<Table> {
         rows.push(row);
     }
     ensure!(!rows.is_empty(), Format, "the file is empty");
+    // If the first row has a space after each separator, such spaces belong to no value.
+    if rows[0].len() > 1 && rows[0].iter().skip(1).all(|cell| cell.starts_with(' ')) {
+        for row in &mut rows {
+            let position = row.position().cloned();
+            row.trim();
+            row.set_position(position);
+        }
+    }
     Ok(Table::Csv(rows))
 }
 

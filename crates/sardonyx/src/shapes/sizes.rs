@@ -92,8 +92,11 @@ fn root(difference: &Dim, name: &str, sizes: &Sizes) -> Option<i64> {
     let at = |size: i64| {
         difference.evaluate(&|x| if x.name() == name { Some(size) } else { sizes.get(x.name()).copied() })
     };
-    let size = at(0)?.checked_neg()?.checked_div(at(1)?.checked_sub(at(0)?)?)?;
-    (size >= 0 && at(size)? == 0 && at(size.checked_add(1)?)? != 0).then_some(size)
+    let slope = at(1)?.checked_sub(at(0)?)?;
+    let size =
+        at(0)?.checked_neg()?.checked_div(slope).filter(|size| (0..=i32::MAX.into()).contains(size))?;
+    // A remainder or a minimum looks like a line from nearby.
+    [0, 1, 61, 1 << 20].into_iter().all(|step| at(size + step) == slope.checked_mul(step)).then_some(size)
 }
 
 /// A dimension that was not given.

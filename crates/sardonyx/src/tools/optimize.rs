@@ -51,12 +51,14 @@ pub struct Optimized {
 /// Inlines functions, folds constants and shape arithmetic, removes repeated and dead nodes, and fuses
 /// into the standard operators that the model's opset has. Inputs, outputs and metadata are kept.
 ///
-/// The file never grows, unless by the context's own rewrites: folding is held back, or else nothing is changed.
+/// The file never grows, but within its first KiB or by the context's own rewrites: folding is held back, or else
+/// nothing is changed.
 pub fn optimize(model: &Model, options: &OptimizeOptions) -> Result<Optimized> {
     let (mut model, mut scope) = (try_copy(model)?, options.session.scope());
     admit(&model, &mut scope)?;
     fix_dims(&mut model, &options.dims, &scope)?;
     let size = file_size(&model).ok().filter(|_| scope.context().rewrites().next().is_none());
+    let size = size.map(|size| size.max(1024));
     for growth in [Growth::Modest, Growth::None] {
         let result = counting_rewrites(try_copy(&model)?, scope.clone(), growth)?;
         if size.is_none() || Some(file_size(&result.model)?) <= size {

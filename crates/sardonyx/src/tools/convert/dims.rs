@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 
 use sardonyx_dim::{Dim, Symbol};
-use sardonyx_ir::model::{DeclaredDim, Graph, Initializer, Model, Node, TensorType, Type};
-use sardonyx_ir::{Context, Error, ErrorKind, Name, Result, bail, ensure, error, mentions, unknown_name};
-use sardonyx_tensor::Tensor;
+use sardonyx_ir::model::{DeclaredDim, Graph, Model, TensorType, Type};
+use sardonyx_ir::{Context, Error, ErrorKind, Result, bail, ensure, error, mentions, unknown_name};
 
 use crate::shapes::{InferOptions, ShapesContext};
-use crate::tools::emit::{Names, freeze_defaults, int, is_standard, subgraphs_mut};
+use crate::tools::emit::{freeze_defaults, subgraphs_mut};
 
 fn inferred(model: &Model, context: &Context) -> Result<ShapesContext> {
     let mut shapes = ShapesContext::with_operators(context);
@@ -69,7 +68,7 @@ pub fn open(model: &mut Model, axes: &[(String, usize, String)], context: &Conte
     let fixed_by = |error: Error| {
         error.while_doing("the old size is written into the model").with_kind(ErrorKind::Unsupported)
     };
-    free_reshapes(model, &old_sizes, context).map_err(fixed_by)?;
+    super::reshapes::free(model, &old_sizes, context).map_err(fixed_by)?;
     let shapes = inferred(model, context).map_err(fixed_by)?;
     for limit in shapes.limits() {
         let size = limit.condition.only_size();
@@ -98,60 +97,4 @@ fn forget_shapes(graph: &mut Graph) {
         }
         forget_shapes(body);
     }
-}
-
-fn free_reshapes(model: &mut Model, old_sizes: &HashMap<String, i64>, context: &Context) -> Result<()> {
-    model.graph.tidy()?;
-    let (names, mut shapes) = (Names::of([&model.graph]), ShapesContext::with_operators(context));
-    let mut bare = model.clone();
-    (bare.graph.nodes, bare.graph.outputs) = Default::default();
-    shapes.infer_model(&bare, InferOptions::new())?;
-    for node in &mut model.graph.nodes {
-        if let Some(target) = freed_target(node, &shapes, old_sizes) {
-            let own = Initializer::new(names.fresh(&node.inputs[1]), Tensor::vector(target));
-            node.inputs[1] = Name::clone(&own.name);
-            node.attributes.retain(|attribute| attribute.name != "allowzero");
-            shapes.set(own.name.clone(), own.value.clone());
-            model.graph.initializers.push(own);
-        }
-        shapes.infer_node(node)?;
-    }
-    model.graph.tidy()
-}
-
-/// For a Reshape to constant sizes, a target in which each axis that has become dynamic is copied or inferred.
-fn freed_target(node: &Node, shapes: &ShapesContext, old_sizes: &HashMap<String, i64>) -> Option<Vec<i64>> {
-    (is_standard(node) && node.op_type == "Reshape").then_some(())?;
-    let dims = shapes.get(node.inputs.first()?)?.shape()?;
-    let written = shapes.get(node.inputs.get(1)?)?.as_tensor()?.values()?;
-    let written: Vec<i64> = written.iter().map(Dim::as_const).collect::<Option<_>>()?;
-    let old =
-        |dim: &Dim| dim.evaluate(&|symbol| old_sizes.get(symbol.name()).copied()).filter(|&size| size > 0);
-    let before: Vec<i64> = dims.iter().map(old).collect::<Option<_>>()?;
-    let product = |sizes: &[i64]| sizes.iter().try_fold(1i64, |all, &size| all.checked_mul(size));
-
-    // The sizes that the target stood for.
-    (int(node, "allowzero") != Some(1) || !written.contains(&0)).then_some(())?;
-    let copied =
-        |(axis, &size): (usize, &i64)| if size == 0 { before.get(axis).copied() } else { Some(size) };
-    let mut after: Vec<i64> = written.iter().enumerate().map(copied).collect::<Option<_>>()?;
-    if let Some(open) = after.iter().position(|&size| size == -1) {
-        after[open] = product(&before)? / product(&after)?.checked_neg()?;
-    }
-    let (mut target, mut next) = (after.clone(), 0);
-    for axis in (0..dims.len()).filter(|&axis| dims[axis].as_const().is_none()) {
-        // The dynamic axis goes to the first one that takes in all of it.
-        let (start, end) = (product(&before[..axis])?, product(&before[..=axis])?);
-        let covers =
-            |&to: &usize| product(&after[..to]) <= Some(start) && product(&after[..=to]) >= Some(end);
-        let splits = |&to: &usize| product(&after[..to]) == Some(start) && after[to] > 1;
-        let to = (next..after.len())
-            .chain(next.checked_sub(1))
-            .find(covers)
-            .or((next..after.len()).find(splits))?;
-        target[to] = if to == axis && to >= next && after[to] == before[axis] { 0 } else { -1 };
-        next = to + 1;
-    }
-    (next > 0 && target != written && target.iter().filter(|&&size| size == -1).count() <= 1)
-        .then_some(target)
 }

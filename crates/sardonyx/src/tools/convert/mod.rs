@@ -3,6 +3,7 @@
 mod dims;
 mod formulas;
 mod opset;
+mod reshapes;
 mod signatures;
 mod steps;
 

@@ -168,7 +168,11 @@ impl<'a> Encoder<'a> {
                 let blocks = depth.div_ceil(block);
                 let zeros = bytes(DType::U8, &[outputs, blocks.div_ceil(2)], rounded.packed_zeros()?)?;
                 let codes = bytes(DType::U8, &[outputs, blocks, block * bits / 8], rounded.packed_codes()?)?;
-                (codes, Tensor::new(&[outputs, blocks], rounded.steps())?, (bits == 4).then_some(zeros))
+                let steps = match rounded.has_half_steps() {
+                    true => Tensor::new(&[outputs, blocks], to_halves(&rounded.steps())?)?,
+                    false => Tensor::new(&[outputs, blocks], rounded.steps())?,
+                };
+                (codes, steps, (bits == 4).then_some(zeros))
             }
         };
         let (scales, zeros) = (Some(scales.into()), zeros.map(Constant::from));

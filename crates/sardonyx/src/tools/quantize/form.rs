@@ -70,7 +70,7 @@ impl Form {
             Self::Blocks { bits, block } => {
                 let blocks = depth.div_ceil(block);
                 weight.outputs()
-                    * (blocks * (block * bits / 8 + 4) + if bits == 4 { blocks.div_ceil(2) } else { 0 })
+                    * (blocks * (block * bits / 8 + 2) + if bits == 4 { blocks.div_ceil(2) } else { 0 })
             }
         }
     }
@@ -125,7 +125,7 @@ impl Form {
 
     /// The forms that a recipe gives `weight`, best first.
     pub fn of_recipe(weight: &Weight, recipe: Recipe) -> Vec<Self> {
-        let bytes = Self::blocks(weight, 8, 128);
+        let bytes = Self::blocks(weight, 8, 64);
         let mut forms = Vec::new();
         match recipe {
             Recipe::Float16 => return vec![Self::Half],
@@ -140,7 +140,7 @@ impl Form {
         }
         if weight.has(Role::Product) {
             // Blocks confine the harm of an outlier, but short or ragged ones waste room.
-            forms.extend((bytes.bytes(weight) * 15 <= weight.value.len() * 16).then_some(bytes));
+            forms.extend((bytes.bytes(weight) * 25 <= weight.value.len() * 26).then_some(bytes));
             forms.push(Self::Bytes(Input::PerRow, Sums::Pairs));
         }
         forms.extend([Self::Bytes(Input::Calibrated, Sums::Pairs), STORED_BYTES]);
@@ -188,9 +188,9 @@ impl Processor {
             Some(Form::Bytes(Input::Float, _)) => float * 1.02,
             // Few channels leave most of a vector of bytes empty.
             Some(Form::Bytes(..)) if channels < 16 => 1.0,
-            Some(Form::Bytes(_, Sums::Quads)) => either(0.3, 0.42),
-            Some(Form::Bytes(..)) => either(0.3, 0.52),
-            Some(Form::Blocks { bits, block }) => either(0.1, 0.13) * bits as f64 + 6.0 / block as f64,
+            Some(Form::Bytes(_, Sums::Quads)) => either(0.3, 0.38),
+            Some(Form::Bytes(..)) => either(0.3, 0.5),
+            Some(Form::Blocks { bits, block }) => either(0.08, 0.11) * bits as f64 + 6.0 / block as f64,
         };
         let (input_passes, output_passes, calls) = match form {
             Some(Form::Bytes(Input::PerRow, _)) => (3.0, 1.0, 6.0),

@@ -68,13 +68,12 @@ impl<'a> Stored<'a> {
         ))
     }
 
-    /// `inputs`, followed by the scales and any zero points.
-    fn with_parameters<'n>(&'n self, inputs: [&'n Name; 2]) -> Vec<&'n Name> {
-        inputs
-            .into_iter()
-            .chain([&self.scales])
-            .chain(self.encoded.zeros.as_ref().map(|_| &self.zeros))
-            .collect()
+    /// An operator on blocks that reads `inputs`, the scales and any zero points.
+    fn on_blocks(&self, e: &Emitter, op_type: &str, inputs: [&Name; 2]) -> Node {
+        let is_half = self.encoded.scales.as_ref().is_some_and(|own| own.dtype().is_half());
+        let scales = if is_half { &e.cast(&self.scales, DType::F32) } else { &self.scales };
+        let zeros = self.encoded.zeros.as_ref().map(|_| &self.zeros);
+        node(op_type, &Vec::from_iter(inputs.into_iter().chain([scales]).chain(zeros))).in_domain(MICROSOFT)
     }
 }
 
@@ -124,8 +123,8 @@ impl Layer<'_> {
             }
             Form::Blocks { bits, block } => {
                 let table = e.op("Reshape", &[&stored.codes, &e.ints(&[0, -1])]);
-                let gather = node("GatherBlockQuantized", &stored.with_parameters([&table, indices]));
-                e.add(gather.in_domain(MICROSOFT).with("bits", bits).with("block_size", block))
+                let gather = stored.on_blocks(e, "GatherBlockQuantized", [&table, indices]);
+                e.add(gather.with("bits", bits).with("block_size", block))
             }
         };
         stored.narrowed(e, floats)
@@ -149,9 +148,8 @@ impl Layer<'_> {
         let Prepared { values, step, zero } = self.prepared(inputs);
         let mut result = match stored.encoded.form {
             Form::Blocks { bits, block } => {
-                let product = node("MatMulNBits", &stored.with_parameters([&values, &stored.codes]));
-                let product =
-                    product.in_domain(MICROSOFT).with("K", weight.depth()).with("N", weight.outputs());
+                let product = stored.on_blocks(e, "MatMulNBits", [&values, &stored.codes]);
+                let product = product.with("K", weight.depth()).with("N", weight.outputs());
                 e.add(product.with("bits", bits).with("block_size", block).with("accuracy_level", 4))
             }
             form => {

@@ -108,7 +108,13 @@ impl Graphs<'_> {
             (&own.domain, &own.name, &own.overload) == (&node.domain, &node.op_type, &node.overload)
         };
         links.extend(self.model.functions.iter().position(is_called).map(|at| json!(["body", at + 1])));
+        // What only computes sizes can be left out of the picture, and its formulas written in the nodes that read them.
+        let formulas = |name: &Name| {
+            let values = shapes?.get(name)?.as_tensor()?.values().filter(|values| values.len() <= 8)?;
+            Some(text(format!("{values:?}")))
+        };
         json!({
+            "formulas": node.outputs.iter().map(formulas).collect::<Option<Vec<_>>>().filter(|_| links.is_empty()),
             "op": text(node.qualified_op_type()),
             "name": text(&node.name),
             "inputs": names(node.inputs.iter().chain(&captures(node))),

@@ -3,9 +3,8 @@
 "use strict";
 
 const model = JSON.parse(document.getElementById("data").textContent);
-const [view, sheet, details, search, count, chooser] = ["view", "sheet", "details", "search", "count", "graphs"].map(
-  (id) => document.getElementById(id),
-);
+const ids = ["view", "sheet", "details", "search", "count", "graphs", "sizes"];
+const [view, sheet, details, search, count, chooser, showsSizes] = ids.map((id) => document.getElementById(id));
 
 const SECTION = { least: 50, most: 130 };
 const MOST_EDGES = 24; // of one node; the rest are in its details
@@ -33,12 +32,25 @@ function add(parent, tag, attributes = {}, text = "") {
 const start = (text, most) => (text.length > most ? text.slice(0, most - 1) + "…" : text);
 const end = (text, most) => (text.length > most ? "…" + text.slice(1 - most) : text);
 
+// A shape in up to three short lines, broken after its commas.
+function wrapped(shape) {
+  const lines = [];
+  for (const part of shape.split(/(?<=,) /)) {
+    if (lines.length && (lines.at(-1).length + part.length < 32 || lines.length === 3)) lines.push(`${lines.pop()} ${part}`);
+    else lines.push(part);
+  }
+  return lines.map((line) => start(line, 36));
+}
+
 // Links nodes to each other, with a box for each input and output, and for each value of an enclosing graph.
 function connect(source) {
   const [types, constants] = [source.types, source.constants].map((own) => new Map(Object.entries(own)));
   const box = (op, name, inputs, outputs) => ({ op, name, inputs, outputs, attributes: [], links: [], isEnd: true });
   const outputs = source.outputs.map((name) => box("output", name, [name], []));
-  const nodes = [...source.inputs.map((name) => box("input", name, [], [name])), ...source.nodes, ...outputs];
+  const isFolded = (node) => !showsSizes.checked && node.formulas && !node.outputs.some((name) => source.outputs.includes(name));
+  const [folded, shown] = [true, false].map((side) => source.nodes.filter((node) => Boolean(isFolded(node)) === side));
+  for (const node of folded) node.outputs.forEach((name, at) => constants.set(name, node.formulas[at]));
+  const nodes = [...source.inputs.map((name) => box("input", name, [], [name])), ...shown, ...outputs];
   const [makers, readers] = [new Map(), new Map()];
   for (const node of nodes) node.outputs.forEach((name) => makers.set(name, node));
   for (const node of [...nodes]) {
@@ -49,7 +61,7 @@ function connect(source) {
       readers.get(name).push(node);
     }
   }
-  return { types, constants, makers, readers, nodes };
+  return { types, constants, makers, readers, nodes, folded };
 }
 
 // The file's order, but with what reads nothing just before its first reader, and each output just after its node.
@@ -87,7 +99,7 @@ function cut(nodes, { makers }) {
 function linesOf(node) {
   if (node.isEnd) return [end(node.name, 40), node.op];
   const constants = node.inputs.filter((name) => graph.constants.has(name));
-  return [start(node.op, 40), ...constants.slice(0, 3).map((name) => start(graph.constants.get(name), 36))];
+  return [start(node.op, 40), ...constants.slice(0, 3).flatMap((name) => wrapped(graph.constants.get(name)))];
 }
 
 function layOut(section) {
@@ -96,8 +108,8 @@ function layOut(section) {
   const sized = (lines) => ({ lines, width: CHARACTER * Math.max(...lines.map((own) => own.length)) + 14, height: LINE * lines.length + 8 });
   const edge = (from, to, name) => {
     const type = graph.types.get(name) ?? "";
-    const label = sized([start(type.replace(/^float32\[/, "["), 48)]);
-    layout.setEdge(from, to, { ...label, type, labelpos: "c", height: LINE }, `e${layout.edgeCount()}`);
+    const label = sized(wrapped(type.replace(/^float32\[(?!])/, "[")));
+    layout.setEdge(from, to, { ...label, type, labelpos: "c", height: label.height - 8 }, `e${layout.edgeCount()}`);
   };
   for (const node of section.nodes) layout.setNode(`n${node.place}`, { ...sized(linesOf(node)), node });
   for (const node of section.nodes) {
@@ -136,7 +148,11 @@ function draw(section) {
   section.element.style.height = "";
   const edges = layout.edges().map((id) => layout.edge(id));
   for (const edge of edges) add(svg, "path", { class: "edge", d: curve(edge.points) });
-  for (const edge of edges) add(add(svg, "text", { class: "shape", x: edge.x, y: edge.y + 4 }, edge.lines[0]), "title", {}, edge.type);
+  for (const { x, y, height, lines, type } of edges) {
+    const label = add(svg, "g", { class: "shape" });
+    lines.forEach((line, row) => add(label, "text", { x, y: y - height / 2 + LINE * row + 11 }, line));
+    add(label, "title", {}, type);
+  }
   for (const { x, y, width, height, lines, node, target } of layout.nodes().map((id) => layout.node(id))) {
     const box = add(svg, "g", { class: node ? "box" : "box link", transform: `translate(${x} ${y - height / 2})` });
     add(box, "rect", { x: -width / 2, width, height, rx: node?.isEnd || target ? 11 : 3 });
@@ -188,7 +204,7 @@ function choose(node) {
 
 function find() {
   const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  for (const node of graph.ordered) {
+  for (const node of [...graph.ordered, ...graph.folded]) {
     const constants = node.inputs.filter((name) => graph.constants.has(name));
     const types = node.outputs.map((name) => graph.types.get(name));
     node.text ??= [node.op, node.name, node.outputs, constants, types].flat().join("\n").toLowerCase();
@@ -199,6 +215,8 @@ function find() {
   count.textContent = words.length ? `${found.length} found` : `${graph.size} nodes`;
   details.replaceChildren();
   if (!words.length) add(details, "p", {}, "Click a node for its details. Shapes without a type are float32. A dashed box leads to another part of the graph.");
+  const hidden = graph.folded.filter((node) => node.isFound).length;
+  if (hidden) add(add(details, "p"), "button", {}, `Show the shape arithmetic, where ${hidden} more are found`).onclick = () => showsSizes.click();
   for (const node of found.slice(0, 200)) {
     const row = add(details, "p");
     add(row, "button", {}, `${node.op} ${node.name || node.outputs[0]}`).onclick = () => reveal(node);
@@ -247,7 +265,7 @@ view.onpointermove = (event) => event.buttons === 1 && view.scrollBy(-event.move
 view.onwheel = (event) => event.ctrlKey && (event.preventDefault(), zoomBy(event.deltaY < 0 ? 1.1 : 1 / 1.1));
 document.getElementById("smaller").onclick = () => zoomBy(0.8);
 document.getElementById("larger").onclick = () => zoomBy(1.25);
-chooser.onchange = () => show(Number(chooser.value));
+chooser.onchange = showsSizes.onchange = () => show(Number(chooser.value));
 
 document.title = document.getElementById("title").textContent = model.title;
 model.graphs.forEach((own, index) => add(chooser, "option", { value: index }, own.title));

@@ -164,7 +164,10 @@ impl Step<'_> {
         if let Some(axes) = ints(&self.node, "axes") {
             let added = if self.node.op_type == "Unsqueeze" { axes.len() as i64 } else { 0 };
             let resolved = |&axis: &i64| Ok(self.resolved(axis)? + if axis < 0 { added } else { 0 });
-            self.set("axes", axes.iter().map(resolved).collect::<Result<Vec<i64>>>()?);
+            let mut axes = axes.iter().map(resolved).collect::<Result<Vec<i64>>>()?;
+            // Old readers expect them in order, which matters to no operator that has them as an attribute here.
+            axes.sort_unstable();
+            self.set("axes", axes);
         }
         if self.node.op_type == "Slice" && given(&self.node, 3).is_some() {
             let axes =
