@@ -39,11 +39,15 @@ def outputs(model: Path, feeds: list[Feed], engine: Any = onnxruntime) -> np.nda
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = engine.InferenceSession(str(model), options)
     results = [(session.run([session.get_outputs()[0].name], feed)[0], feed) for feed in feeds]
-    return np.concatenate([(y[x["attention_mask"] == 1] if "attention_mask" in x else y).ravel() for y, x in results])
+    return np.concatenate(
+        [(y[x["attention_mask"] == 1] if "attention_mask" in x else y).ravel() for y, x in results]
+    )
 
 
 def error(got: np.ndarray, want: np.ndarray) -> float:
-    return float(np.sqrt(np.square(got - want, dtype=np.float64).sum() / np.square(want, dtype=np.float64).sum()))
+    return float(
+        np.sqrt(np.square(got - want, dtype=np.float64).sum() / np.square(want, dtype=np.float64).sum())
+    )
 
 
 def size(model: Path) -> int:
@@ -56,14 +60,18 @@ def theirs(name: str, recipe: str, source: Path, feeds: list[Feed], to: Path) ->
         from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
         logging.disable(logging.WARNING)
-        quantiser = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=False, accuracy_level=4)
+        quantiser = MatMulNBitsQuantizer(
+            onnx.load(source), block_size=32, is_symmetric=False, accuracy_level=4
+        )
         quantiser.process()
         onnx.save(quantiser.model.model, to)
         return "MatMulNBits"
     if name == "resnet50":
         pending = iter(feeds)
         reader = SimpleNamespace(get_next=lambda: next(pending, None))
-        quantization.quantize_static(source, to, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8)
+        quantization.quantize_static(
+            source, to, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        )
         return "static"
     # Unsigned weights cannot saturate.
     model = onnx.load(source)
@@ -74,7 +82,9 @@ def theirs(name: str, recipe: str, source: Path, feeds: list[Feed], to: Path) ->
 
 
 def recipes(folder: Path, names: list[str]) -> Iterator[bool]:
-    print("| model | recipe | error | with samples | size, MiB | ONNX Runtime's quantiser | error | size, MiB |")
+    print(
+        "| model | recipe | error | with samples | size, MiB | ONNX Runtime's quantiser | error | size, MiB |"
+    )
     for name in names or RECIPES:
         source, (seen, unseen) = ZOO / name / "model.onnx", getattr(samples, name)()
         want, ours, peer = outputs(source, unseen), folder / "ours.onnx", folder / "theirs.onnx"
@@ -101,7 +111,9 @@ def budget(folder: Path, goals: list[Any]) -> Iterator[bool]:
         seconds = time.perf_counter() - start
         sardonyx.save(result.model, ours)
         errors = [error(outputs(ours, unseen, engine), want) for engine in (sardonyx, onnxruntime)]
-        times = [sardonyx.compare(source, ours, unseen, tolerance=np.inf, threads=2).seconds for _ in range(3)]
+        times = [
+            sardonyx.compare(source, ours, unseen, tolerance=np.inf, threads=2).seconds for _ in range(3)
+        ]
         share, speed_up = size(ours) / size(source), np.divide(*np.min(times, axis=0))
         print(f"for {goal}: error {errors[0]:.4f} ({errors[1]:.4f} on ONNX Runtime), {share:.3f} of the size, "
               f"{speed_up:.2f}x as fast, found in {seconds:.0f} s", flush=True)  # fmt: skip
@@ -116,14 +128,23 @@ def opsets(folder: Path, names: list[str]) -> Iterator[bool]:
         sardonyx.save(sardonyx.convert(source, 21), converted := folder / "converted.onnx")
         onnx.checker.check_model(converted, full_check=True)
         feed = dict(np.load(min(source.parent.glob("*.npz"), key=lambda path: path.stat().st_size)))
-        want, got = (onnxruntime.InferenceSession(str(x), options).run(None, feed) for x in (source, converted))
+        want, got = (
+            onnxruntime.InferenceSession(str(x), options).run(None, feed) for x in (source, converted)
+        )
         is_same = all(np.array_equal(a, b) for a, b in zip(want, got, strict=True))
-        print(f"{source.parent.name}: valid, and its outputs {'are identical' if is_same else 'DIFFER'}", flush=True)
+        print(
+            f"{source.parent.name}: valid, and its outputs {'are identical' if is_same else 'DIFFER'}",
+            flush=True,
+        )
         yield is_same
 
 
 if __name__ == "__main__":
-    checks: dict[str, Callable[[Path, list[str]], Iterator[bool]]] = {"recipes": recipes, "budget": budget, "opsets": opsets}
+    checks: dict[str, Callable[[Path, list[str]], Iterator[bool]]] = {
+        "recipes": recipes,
+        "budget": budget,
+        "opsets": opsets,
+    }
     if len(sys.argv) < 2 or sys.argv[1] not in checks:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

@@ -81,7 +81,9 @@ def whisper_encoder() -> list[list[Feed]]:
             with wave.open(str(path)) as file:
                 frames += file.readframes(file.getnframes())
         sound = np.frombuffer(frames, np.int16) / 32768
-        return {"mel": WhisperFeatureExtractor()(sound, sampling_rate=16000, return_tensors="np").input_features}
+        return {
+            "mel": WhisperFeatureExtractor()(sound, sampling_rate=16000, return_tensors="np").input_features
+        }
 
     paths = sorted(SPEECH.rglob("*.wav"))
     return [[spectrogram(paths[start::4]) for start in (side, side + 2)] for side in (0, 1)]

@@ -22,7 +22,9 @@ def test_the_table_of_signatures_is_that_of_onnx():
 
 def graph(opset, body, constants="", inputs="float[2, 4, 6, 6] x"):
     constants = f"<{constants}>" if constants else ""
-    text = f'<ir_version: 10, opset_import: ["" : {opset}]> g ({inputs}) => (float y) {constants} {{ {body} }}'
+    text = (
+        f'<ir_version: 10, opset_import: ["" : {opset}]> g ({inputs}) => (float y) {constants} {{ {body} }}'
+    )
     model = parser.parse_model(text)
     model.graph.output[0].type.tensor_type.ClearField("shape")
     return onnx.shape_inference.infer_shapes(model)
@@ -57,6 +59,7 @@ SIX, FOUR = "float[6] s = {1, 2, 3, 4, 5, 6}", "float[4] s = {1, 2, 3, 4}"
         (18, 7, "y = Pad(x, pads, , axes)", "int64[2] pads = {1, 2}, int64[1] axes = {-2}"),
         (20, 9, 'g = Gelu(x)  y = Gelu<approximate = "tanh">(g)', ""),
         (21, 7, "y = GroupNormalization<num_groups = 2>(x, s, s)", FOUR),
+        (29, 7, "y = Gemm<transA = 1, transB = 1, alpha = 2.0>(x, w, s)", f"{SIX}, float[6, 6] w = {{{str(list(range(36)))[1:-1]}}}"),
         (23, 7, "y = RMSNormalization<axis = -2>(x, s)", SIX),
         (23, 11, "k, v = Split<axis = 1, num_outputs = 2>(x)  y = Attention<is_causal = 1, softcap = 3.0>(x, k, v)", ""),
         (23, 11, "c = ReduceMax<keepdims = 0>(x, one)  h, i, j = Split<axis = 2, num_outputs = 3>(c)  y = RotaryEmbedding<interleaved = 1, rotary_embedding_dim = 4>(x, h, i)", "int64[1] one = {1}"),
@@ -87,6 +90,7 @@ def test_subgraphs_and_functions_are_converted():
         (19, 18, "y = AveragePool<kernel_shape = [2, 2], dilations = [2, 2]>(x)", "attribute `dilations`"),
         (14, 13, "b = Cast<to = 2>(x)  s = Add(b, b)  y = Cast<to = 1>(s)", "Add cannot have uint8"),
         (13, 10, "m = ReduceMean<keepdims = 0>(x)  y = Clip(x, m)", "value of input 1 must be known"),
+        (29, 21, "n = Size(x)  y = HammingWindow(n)", "no coefficients but"),
         (13, 99, "y = Neg(x)", "must be from 7 to"),
     ],
 )  # fmt: skip
@@ -123,8 +127,12 @@ def test_the_command_fixes_renames_and_moves_weights(tmp_path):
 
 
 def test_models_with_the_same_names_and_other_opsets_merge():
-    first = build("(float[n, 4] x) => (float[n, 4] y) { h = MatMul(x, W)  y = Clip<max = 0.1>(h) }", 9, W=(4, 4))
-    second = build("(float[m, 4] h, float[4] x2) => (float[m, 4] y) { x = Add(h, x2)  y = MatMul(x, W) }", W=normal(4, 4))
+    first = build(
+        "(float[n, 4] x) => (float[n, 4] y) { h = MatMul(x, W)  y = Clip<max = 0.1>(h) }", 9, W=(4, 4)
+    )
+    second = build(
+        "(float[m, 4] h, float[4] x2) => (float[m, 4] y) { x = Add(h, x2)  y = MatMul(x, W) }", W=normal(4, 4)
+    )
     merged, feed = sardonyx.merge(first, second, {"y": "h"}), {"x": normal(3, 4), "x2": normal(4)}
     onnx.checker.check_model(merged, full_check=True)
     [middle] = session(first).run(None, {"x": feed["x"]})
@@ -132,7 +140,11 @@ def test_models_with_the_same_names_and_other_opsets_merge():
     assert_same(session(merged, engine=onnxruntime).run(["y"], feed), want)
     twice = session(first).run(None, {"x": middle})
     assert_same(session(sardonyx.merge(first, first)).run(["y"], {"x": feed["x"]}), twice)
-    for connections, cause in [({}, "say which"), ({"y": "x2"}, "second takes x2"), ({"z": "h"}, "no output `z`")]:
+    for connections, cause in [
+        ({}, "say which"),
+        ({"y": "x2"}, "second takes x2"),
+        ({"z": "h"}, "no output `z`"),
+    ]:
         with pytest.raises(SardonyxError, match=cause):
             sardonyx.merge(first, second, connections)
 
@@ -152,7 +164,10 @@ def test_a_model_is_changed_in_place():
     saved = onnx.load_from_string(model.SerializeToString())
     assert {own.key: own.value for own in saved.metadata_props} == model.metadata == {"a": "1", "b": "2"}
     assert (saved.ir_version, saved.opset_import[0].version, saved.graph.node[0].input[0]) == (9, 18, "x")
-    assert [own.type for own in (*model.inputs, *model.outputs)] == ["float32[?, 1, h, 8]", "float64[batch, 10]"]
+    assert [own.type for own in (*model.inputs, *model.outputs)] == [
+        "float32[?, 1, h, 8]",
+        "float64[batch, 10]",
+    ]
     with pytest.raises(TypeError):
         model.metadata["a"] = 1
 

@@ -20,13 +20,20 @@ def echo(tmp_path):
 
     def run(inputs, name, contents, *options, status=0):
         names = [own.split()[-1] for own in inputs]
-        outputs, nodes = ", ".join(f"{own}_" for own in inputs), " ".join(f"{x}_ = Identity({x})" for x in names)
-        text = f'<ir_version: 10, opset_import: ["" : 21]> g ({", ".join(inputs)}) => ({outputs}) {{ {nodes} }}'
+        outputs, nodes = (
+            ", ".join(f"{own}_" for own in inputs),
+            " ".join(f"{x}_ = Identity({x})" for x in names),
+        )
+        text = (
+            f'<ir_version: 10, opset_import: ["" : 21]> g ({", ".join(inputs)}) => ({outputs}) {{ {nodes} }}'
+        )
         onnx.save(parser.parse_model(text), tmp_path / "model.onnx")
         if contents is not None:
             (tmp_path / name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
         out = tmp_path / "out.npz"
-        result = command("run", tmp_path / "model.onnx", "-i", tmp_path / name, "-o", out, *options, status=status)
+        result = command(
+            "run", tmp_path / "model.onnx", "-i", tmp_path / name, "-o", out, *options, status=status
+        )
         return result.stderr if status else list(np.load(out).values())
 
     return run
@@ -40,7 +47,10 @@ BIG = 2**53 + 1
     ("name", "contents"),
     [
         ("a.csv", f'\ufeffID;note;Age;city\r\n{BIG};x;1.5;"a;b"\r\n2.0;y;;007\r\n;;;\r\n'),
-        ("a.json", json.dumps([{"age": 1.5, "city": "a;b", "id": BIG}, {"id": 2.0, "city": "007", "age": None}])),
+        (
+            "a.json",
+            json.dumps([{"age": 1.5, "city": "a;b", "id": BIG}, {"id": 2.0, "city": "007", "age": None}]),
+        ),
         ("a.csv", f"age, city, id\n1.5, a;b, {BIG}\nNA, 007, 2\n"),
         ("a.jsonl", f'{{"age": 1.5, "city": "a;b", "id": {BIG}}}\n{{"id": 2, "city": "007"}}\n'),
         ("a.json", json.dumps({"age": [1.5, None], "city": ["a;b", "007"], "id": [BIG, 2.0]})),
@@ -54,7 +64,11 @@ def test_columns_go_to_the_inputs_of_their_names(echo, name, contents):
 
 @pytest.mark.parametrize(
     ("contents", "options"),
-    [("1,2\n3,4.5", []), (",a,b\n0,1,2\n1,3,4.5\n", []), ("b;y;a\n2;0;1\n4,5;0;3\n", ["--columns", "a,b", "--decimal-comma"])],
+    [
+        ("1,2\n3,4.5", []),
+        (",a,b\n0,1,2\n1,3,4.5\n", []),
+        ("b;y;a\n2;0;1\n4,5;0;3\n", ["--columns", "a,b", "--decimal-comma"]),
+    ],
 )
 def test_a_matrix_takes_the_columns_in_order(echo, contents, options):
     assert echo(["float[n, 2] x"], "a.csv", contents, *options)[0].tolist() == [[1, 2], [3, 4.5]]
@@ -88,7 +102,9 @@ def test_an_oversized_file_is_refused_unread(echo, tmp_path):
 
 def test_a_digit_is_recognised_from_standard_input():
     arguments = [sys.executable, "-m", "sardonyx", "run", DIGITS / "digits.onnx", "-i", "-"]
-    result = subprocess.run(arguments, input=(DIGITS / "seven.png").read_bytes(), capture_output=True, check=True)
+    result = subprocess.run(
+        arguments, input=(DIGITS / "seven.png").read_bytes(), capture_output=True, check=True
+    )
     assert result.stdout.endswith(b"at [0, 7]\n") and b"greys from 0 to 1" in result.stderr
 
 
@@ -104,7 +120,9 @@ def test_pictures_are_prepared_as_pillow_does(echo, tmp_path):
     [got] = echo(["uint8[h, w, 3] x"], "a.jpg", None, "--bgr")
     upright = np.array(ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg")), int)
     np.testing.assert_allclose(got[..., ::-1], upright, atol=4)
-    assert "cut short" in echo(["float[1, 3, h, w] x"], "b.jpg", (tmp_path / "a.jpg").read_bytes()[:-200], status=1)
+    assert "cut short" in echo(
+        ["float[1, 3, h, w] x"], "b.jpg", (tmp_path / "a.jpg").read_bytes()[:-200], status=1
+    )
 
 
 def test_sound_is_mixed_and_padded(echo, tmp_path):

@@ -88,7 +88,9 @@ def test_recipes(name, recipe, most):
     for samples in ((), feed(1)):
         result = sardonyx.quantize(model, samples, to=recipe)
         assert 0 < error_on_both_engines(model, result.model, feed(2)) < most
-        assert weight_bytes(result.model) < (0.6 if name == "16-bit" or recipe == "fp16" else 0.33) * weight_bytes(model)
+        assert weight_bytes(result.model) < (
+            0.6 if name == "16-bit" or recipe == "fp16" else 0.33
+        ) * weight_bytes(model)
         assert (result.comparison is None) == (samples == ())
 
 
@@ -103,14 +105,18 @@ def test_a_search_keeps_its_budget_on_other_inputs(name, goal, budget):
 
 
 def test_a_larger_budget_gives_a_smaller_file():
-    results = [sardonyx.quantize(layers(), floats(128)(1), max_error=most, goal="size") for most in (1e-3, 0.02, 0.3)]
+    results = [
+        sardonyx.quantize(layers(), floats(128)(1), max_error=most, goal="size") for most in (1e-3, 0.02, 0.3)
+    ]
     shares = [weight_bytes(result.model) / weight_bytes(layers()) for result in results]
     assert shares[0] == 0.5 and 0.25 < shares[1] < 0.27 and shares[2] < 0.14
 
 
 def test_outlier_channels_are_evened_out():
     loud = np.where(np.arange(256) % 50 == 0, 200, 1).astype(np.float32)
-    model = build("(float[n, 256] x) => (float[n, 512] y) { y = MatMul(x, W) }", W=normal(256, 512) / loud[:, None])
+    model = build(
+        "(float[n, 256] x) => (float[n, 512] y) { y = MatMul(x, W) }", W=normal(256, 512) / loud[:, None]
+    )
     seen, unseen = ({"x": normal(1024, 256, seed=seed) * loud} for seed in (1, 2))
     result = sardonyx.quantize(model, seen, max_error=0.03)
     assert result.layers[0].is_smoothed and "activations" in result.layers[0].form
@@ -160,14 +166,18 @@ def test_compare_gives_the_figures_of_numpy_and_where_the_models_part():
     assert y.cosine == pytest.approx(np.mean((want * got).sum(1) / lengths), rel=1e-4)
     assert y.top1_agreement == np.mean(want.argmax(1) == got.argmax(1)) < 1
     assert [own.name for own in result.first_differences] == ["y"]
-    assert [own.name for own in sardonyx.compare(first, layers(A=normal(128, 256)), feed).first_differences] == ["h", "r", "y"]
+    assert [
+        own.name for own in sardonyx.compare(first, layers(A=normal(128, 256)), feed).first_differences
+    ] == ["h", "r", "y"]
     assert sardonyx.compare(first, sardonyx.convert(first, rename={"x": "a", "y": "b"}), feed).error == 0
 
 
 def test_padded_positions_do_not_count():
     signature = "(float[n, t, 4] x, int64[n, t] attention_mask) => (float[n, t, 4] y) <int64[1] last = {2}>"
     kept = build(f"{signature} {{ y = Identity(x) }}")
-    zeroed = build(f"{signature} {{ m = Cast<to = 1>(attention_mask)  u = Unsqueeze(m, last)  y = Mul(x, u) }}")
+    zeroed = build(
+        f"{signature} {{ m = Cast<to = 1>(attention_mask)  u = Unsqueeze(m, last)  y = Mul(x, u) }}"
+    )
     feed = {"x": normal(2, 4, 4), "attention_mask": [[1, 1, 0, 0], [1, 1, 1, 0]]}
     assert sardonyx.compare(kept, zeroed, feed).error == 0
     assert sardonyx.compare(kept, build(f"{signature} {{ y = Neg(x) }}"), feed).error == pytest.approx(2)

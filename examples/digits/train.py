@@ -49,7 +49,9 @@ def main() -> None:
     print(f"held-out accuracy: {(model(images).argmax(1) == labels).float().mean():.1%}")
     seven = images[labels == 7][:1]
     np.save(FOLDER / "seven.npy", seven.numpy())
-    Image.fromarray((seven[0, 0] * 255).round().byte().numpy().repeat(8, 0).repeat(8, 1)).save(FOLDER / "seven.png")
+    Image.fromarray((seven[0, 0] * 255).round().byte().numpy().repeat(8, 0).repeat(8, 1)).save(
+        FOLDER / "seven.png"
+    )
     torch.onnx.export(
         model,
         (seven,),

@@ -130,7 +130,11 @@ class Model:
     def tidy(self) -> None: ...
 
 def compare(
-    models: tuple[Model, Model], feeds: list[dict[str, Any]], tolerance: float, threads: int, context: Context | None
+    models: tuple[Model, Model],
+    feeds: list[dict[str, Any]],
+    tolerance: float,
+    threads: int,
+    context: Context | None,
 ) -> Comparison: ...
 def quantize(
     model: Model,
@@ -148,4 +152,6 @@ def convert(
     renames: dict[str, str],
     context: Context | None,
 ) -> Model: ...
-def merge(first: Model, second: Model, connections: list[tuple[str, str]], context: Context | None) -> Model: ...
+def merge(
+    first: Model, second: Model, connections: list[tuple[str, str]], context: Context | None
+) -> Model: ...

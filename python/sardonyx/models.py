@@ -14,7 +14,19 @@ from sardonyx._tools import Model, Node, ValueInfo
 from sardonyx.context import Context
 from sardonyx.errors import InvalidArgument
 
-__all__ = ["Model", "Node", "ValueInfo", "convert", "extract", "from_text", "load", "merge", "optimize", "save", "to_text"]
+__all__ = [
+    "Model",
+    "Node",
+    "ValueInfo",
+    "convert",
+    "extract",
+    "from_text",
+    "load",
+    "merge",
+    "optimize",
+    "save",
+    "to_text",
+]
 
 # The formats of `onnx`, by extension. The built-in ones are `protobuf` and `onnxtxt`.
 _FORMATS = {
@@ -175,7 +187,9 @@ def convert(
     """
     axes = [(name, axis, dim) for name, own in (dynamic or {}).items() for axis, dim in own.items()]
     native = context._context if context else None
-    return _like(model, _tools.convert(as_model(model), opset, dict(dims or {}), axes, dict(rename or {}), native))
+    return _like(
+        model, _tools.convert(as_model(model), opset, dict(dims or {}), axes, dict(rename or {}), native)
+    )
 
 
 def merge(
@@ -191,4 +205,6 @@ def merge(
     else the only output and the only input.
     """
     pairs = list(connections.items() if isinstance(connections, Mapping) else connections)
-    return _like(first, _tools.merge(as_model(first), as_model(second), pairs, context._context if context else None))
+    return _like(
+        first, _tools.merge(as_model(first), as_model(second), pairs, context._context if context else None)
+    )

@@ -91,7 +91,9 @@ def quantize(
     `progress` is called with the stage of the work, the steps of it that are done, and their number.
     """
     own, native = as_model(model), context._context if context else None
-    result, layers, comparison = _tools.quantize(own, _feeds(own, samples), (max_error, to, goal), progress, threads, native)
+    result, layers, comparison = _tools.quantize(
+        own, _feeds(own, samples), (max_error, to, goal), progress, threads, native
+    )
     return Quantized(_like(model, result), layers, comparison)
 
 

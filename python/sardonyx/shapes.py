@@ -77,7 +77,9 @@ class Forecast:
     operations_formula: Dim | int | None
     tensors: list[TensorCost]  # largest first
     uncounted: list[str]  # values whose size is unknown
-    stopped_by: Limit | None = None  # from `fit`, the limit of the model that ended the search, if memory did not
+    stopped_by: Limit | None = (
+        None  # from `fit`, the limit of the model that ended the search, if memory did not
+    )
 
 
 def forecast(session: InferenceSession, dims: Mapping[str, int] | None = None) -> Forecast:

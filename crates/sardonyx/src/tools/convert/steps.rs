@@ -19,6 +19,9 @@ pub struct Step<'a> {
     pub e: &'a Emitter<'a>,
 }
 
+/// The coefficients of HammingWindow before it had attributes for them, whose defaults differ.
+const HAMMING: [(&str, f32); 2] = [("alpha", 25.0 / 46.0), ("beta", 21.0 / 46.0)];
+
 /// The tensor that an attribute becomes.
 #[derive(Clone, Copy)]
 enum Kind {
@@ -132,6 +135,10 @@ impl Step<'_> {
 
     /// Emits the node as it now is.
     fn keep(mut self) -> Result<()> {
+        // `onnx.checker` fails on this operator's own default.
+        if self.node.op_type == "MeanVarianceNormalization" && self.node.attribute("axes").is_none() {
+            self.set("axes", vec![0i64, 2, 3]);
+        }
         for names in [&mut self.node.inputs, &mut self.node.outputs] {
             while names.pop_if(|name| name.is_empty()).is_some() {}
         }

@@ -4,9 +4,9 @@ use sardonyx_ir::model::AttributeValue;
 use sardonyx_ir::{Name, Result, bail, ensure, error};
 use sardonyx_tensor::Tensor;
 
-use super::{Kind, Step, moved};
+use super::{HAMMING, Kind, Step, moved};
 use crate::tools::conformity::versions;
-use crate::tools::emit::{given, int, ints, text};
+use crate::tools::emit::{float, given, int, ints, text};
 
 impl Step<'_> {
     pub fn down(mut self) -> Result<()> {
@@ -95,6 +95,17 @@ impl Step<'_> {
                     .ok_or_else(|| lacks("inputs of another rank than 4"))?;
                 self.rename_mode(&[("linear", "bilinear"), ("cubic", "bicubic")]);
             }
+            ("Mod", 28) if self.dtype(0)?.is_float() && int(&self.node, "fmod") != Some(1) => {
+                return Err(lacks("floored remainder of floats"));
+            }
+            ("Gemm", 29) if self.shape(0)?.len() != 2 => return self.product_of_any_rank(),
+            ("HammingWindow", 29) => {
+                let is_same = HAMMING.iter().all(|&(name, value)| self.take(name) == Some(value.into()));
+                is_same.then_some(()).ok_or_else(|| lacks("coefficients but 25/46 and 21/46"))?;
+            }
+            ("ScatterElements" | "ScatterND", 29) if text(&self.node, "reduction") == Some("mean") => {
+                return Err(lacks("reduction `mean`"));
+            }
             ("QuantizeLinear", 21) if given(&self.node, 2).is_some() => drop(self.take("output_dtype")),
             _ => {}
         }
@@ -159,7 +170,7 @@ impl Step<'_> {
     /// Negative axes came with opset 11.
     fn count_axes_from_the_front(&mut self) -> Result<()> {
         if let Some(axis @ ..0) = int(&self.node, "axis") {
-            self.set("axis", self.resolved(axis)?);
+            self.set("axis", self.resolved(axis)? + i64::from(self.node.op_type == "OneHot"));
         }
         if let Some(axes) = ints(&self.node, "axes") {
             let added = if self.node.op_type == "Unsqueeze" { axes.len() as i64 } else { 0 };
@@ -215,6 +226,32 @@ impl Step<'_> {
         self.node.inputs[0] = e.op_with("Transpose", &[&x], "perm", swap.clone());
         self.set("axis", last);
         e.define(&y, &e.op_with("Transpose", &[&e.add(self.node)], "perm", swap));
+        Ok(())
+    }
+
+    fn product_of_any_rank(self) -> Result<()> {
+        let (e, (mut a, y), mut b) = (self.e, self.ends()?, self.name(1)?.clone());
+        let rank = self.shape(0)?.len() as i64;
+        if int(&self.node, "transA").unwrap_or(0) != 0 && rank > 1 {
+            a = e.op_with(
+                "Transpose",
+                &[&a],
+                "perm",
+                Vec::from_iter((0..rank - 2).chain([rank - 1, rank - 2])),
+            );
+        }
+        if int(&self.node, "transB").unwrap_or(0) != 0 {
+            b = e.op("Transpose", &[&b]);
+        }
+        let scaled = |value: Name, factor: &str| match float(&self.node, factor) {
+            None | Some(1.0) => Ok(value),
+            Some(factor) => self.element(factor.into()).map(|factor| e.op("Mul", &[&value, &factor])),
+        };
+        let mut result = scaled(e.op("MatMul", &[&a, &b]), "alpha")?;
+        if let Some(bias) = given(&self.node, 2) {
+            result = e.op("Add", &[&result, &scaled(bias.clone(), "beta")?]);
+        }
+        e.define(&y, &result);
         Ok(())
     }
 

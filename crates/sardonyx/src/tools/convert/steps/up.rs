@@ -4,7 +4,7 @@ use sardonyx_ir::model::AttributeValue;
 use sardonyx_ir::{Name, Result, bail, ensure};
 use sardonyx_tensor::Tensor;
 
-use super::{Kind, Step, moved};
+use super::{HAMMING, Kind, Step, moved};
 use crate::tools::emit::{float, given, int, text};
 
 impl Step<'_> {
@@ -68,6 +68,7 @@ impl Step<'_> {
             }
             ("DFT", 20) => self.set("axis", int(&self.node, "axis").unwrap_or(1)),
             ("GridSample", 20) => self.rename_mode(&[("bilinear", "linear"), ("bicubic", "cubic")]),
+            ("HammingWindow", 29) => HAMMING.into_iter().for_each(|(name, value)| self.set(name, value)),
             ("GroupNormalization", 21) => self.repeat_for_each_channel()?,
             _ => {}
         }
