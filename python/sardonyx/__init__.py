@@ -26,7 +26,7 @@ from sardonyx.devices import (
     get_ep_devices,
 )
 from sardonyx.errors import SardonyxError
-from sardonyx.models import Model, Node, extract, load, optimize, save
+from sardonyx.models import Model, Node, convert, extract, load, merge, optimize, save
 from sardonyx.operators import Operator
 from sardonyx.options import (
     ExecutionMode,
@@ -53,6 +53,7 @@ from sardonyx.providers import (
     set_global_thread_pool_sizes,
     set_seed,
 )
+from sardonyx.quantization import compare, quantize
 from sardonyx.session import InferenceSession, ModelMetadata, NodeArg
 from sardonyx.state import State
 from sardonyx.values import OrtValue, copy_tensors
@@ -93,6 +94,8 @@ __all__ = [
     "TensorSpec",
     "__version__",
     "alias_onnxruntime",
+    "compare",
+    "convert",
     "copy_tensors",
     "create_and_register_allocator",
     "create_and_register_allocator_v2",
@@ -107,9 +110,11 @@ __all__ = [
     "get_version_string",
     "has_collective_ops",
     "load",
+    "merge",
     "optimize",
     "preload_dlls",
     "print_debug_info",
+    "quantize",
     "save",
     "set_default_logger_callback",
     "set_default_logger_severity",

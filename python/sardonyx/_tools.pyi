@@ -1,10 +1,12 @@
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, final
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from sardonyx._native import Context, TensorSpec
+from sardonyx.quantization import Comparison, Layer
 
 @final
 class Node:
@@ -60,6 +62,20 @@ class Graph:
     def constant(self, name: str) -> NDArray[Any] | None: ...
 
 @final
+class ValueInfo:
+    name: str
+    @property
+    def type(self) -> str | None: ...
+    @property
+    def dtype(self) -> np.dtype[Any] | None: ...
+    @dtype.setter
+    def dtype(self, dtype: DTypeLike) -> None: ...
+    @property
+    def shape(self) -> tuple[int | str | None, ...] | None: ...
+    @shape.setter
+    def shape(self, shape: Sequence[int | str | None] | None) -> None: ...
+
+@final
 class Model:
     def __new__(cls, opsets: dict[str, int], name: str = "main") -> Model: ...
     @staticmethod
@@ -87,10 +103,13 @@ class Model:
     def output_names(self) -> list[str]: ...
     @property
     def initializer_names(self) -> list[str]: ...
+    ir_version: int
+    opsets: dict[str, int]
+    metadata: dict[str, str]
     @property
-    def opsets(self) -> dict[str, int]: ...
+    def inputs(self) -> tuple[ValueInfo, ...]: ...
     @property
-    def metadata(self) -> dict[str, str]: ...
+    def outputs(self) -> tuple[ValueInfo, ...]: ...
     def operator_counts(self) -> dict[str, int]: ...
     def initializer(self, name: str) -> NDArray[Any]: ...
     def set_initializer(self, name: str, array: ArrayLike) -> None: ...
@@ -109,3 +128,30 @@ class Model:
     def replace_uses(self, old: str, new: str) -> None: ...
     def rename(self, old: str, new: str) -> None: ...
     def tidy(self) -> None: ...
+
+def compare(
+    models: tuple[Model, Model],
+    feeds: list[dict[str, Any]],
+    tolerance: float,
+    threads: int,
+    context: Context | None,
+) -> Comparison: ...
+def quantize(
+    model: Model,
+    feeds: list[dict[str, Any]],
+    how: tuple[float | None, str | None, str],
+    progress: Callable[[str, int, int], object] | None,
+    threads: int,
+    context: Context | None,
+) -> tuple[Model, list[Layer], Comparison | None]: ...
+def convert(
+    model: Model,
+    opset: int | None,
+    dims: dict[str, int],
+    dynamic: list[tuple[str, int, str]],
+    renames: dict[str, str],
+    context: Context | None,
+) -> Model: ...
+def merge(
+    first: Model, second: Model, connections: list[tuple[str, str]], context: Context | None
+) -> Model: ...
