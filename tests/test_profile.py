@@ -129,3 +129,20 @@ def test_the_page_draws_sorts_and_keeps_names_as_text(layers, tmp_path):
 
 def test_a_notebook_gets_the_page_in_a_frame(layers):
     assert html.unescape(re.search('srcdoc="([^"]*)"', layers._repr_html_())[1]) == layers.to_html()
+
+
+def test_fused_convolutions_are_shown_in_the_users_terms():
+    nodes = [
+        helper.make_node("Conv", ["x", "wide"], ["a"], group=32, pads=[1] * 4),
+        helper.make_node("Conv", ["a", "narrow"], ["y"]),
+    ]
+    x = normal(1, 32, 40, 50)
+    model = make_model(nodes, {"x": x}, ["y"], {"wide": normal(32, 1, 3, 3), "narrow": normal(16, 32, 1, 1)})
+    report = sardonyx.profiling.profile(session(model), {"x": x})
+    [fused] = [node for node in report.nodes if node["operator"] == "Separable"]
+    assert (fused["outputs"][0]["shape"], fused["outputs"][0]["model_shape"]) == (
+        [1, 40, 50, 16],
+        [1, 16, 40, 50],
+    )
+    assert "Separable: a depthwise convolution" in str(report)
+    assert "1x32x40x50, 32x1x3x3 -> 1x16x40x50" in str(report)

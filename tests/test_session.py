@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from isolation import status_bytes
 from onnx import helper
@@ -149,3 +151,43 @@ def test_an_input_of_undeclared_rank_takes_any():
     loaded = session(model)
     for x in (normal(3), normal(2, 3, 4), normal(5)):
         assert_same(loaded.run(None, {"x0": x}), [np.exp(x) / np.exp(x).sum(-1, keepdims=True)])
+
+
+def parsed(text):
+    return onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]> ' + text)
+
+
+@pytest.mark.parametrize("trips", [0, 1, 5])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "next = ScatterND(buffer, at, row)  seen = Identity(row)",
+        "next = ScatterND(buffer, at, row)  seen = Identity(buffer)",
+        "next = ScatterND(buffer, at, row)  seen = Add(next, buffer)",
+        "seen = ReduceSum(buffer)  more = Add(row, seen)  own = ScatterND(buffer, at, more)  next = Identity(own)",
+        "next = ScatterND(buffer, at, row)  seen = Identity(next)",
+    ],
+)
+def test_a_loop_fills_a_buffer_and_leaves_its_input_alone(body, trips):
+    model = parsed(f"""g (float[5, 3] x, int64 n) => (float[5, 3] y, float[] all) {{
+        y, all = Loop(n, "", x) <body = b (int64 i, bool c, float[5, 3] buffer) => (bool on, float[5, 3] next, float[] seen)
+        <int64[2] shape = {{1, 1}}> {{
+            on = Identity(c)  at = Reshape(i, shape)  old = GatherND(x, at)  row = Exp(old)  {body}
+        }}>
+    }}""")
+    inputs = {"x": normal(5, 3), "n": np.array(trips)}
+    expected = session(model, engine=onnxruntime).run(None, inputs)
+    assert_same(session(model).run(None, inputs)[: 1 + (trips > 0)], expected[: 1 + (trips > 0)])
+    np.testing.assert_array_equal(inputs["x"], normal(5, 3))
+
+
+def test_late_nodes_follow_their_operands_from_run_to_run():
+    model = parsed("""g (float[n] x, int64[k] shape, int64[1] axis, float[k] scales) => (float[] y, float[] z) {
+        r = Reshape(x, shape)  y = ReduceSum(r, axis)  z = Resize(r, "", scales)
+    }""")
+    ours, theirs = session(model), session(model, engine=onnxruntime)
+    runs = [([2, 6], 0, 1), ([2, 6], 0, 1), ([2, 6], 1, 1), ([2, 6], 1, 2), ([3, 4], 1, 2), ([2, 3, 2], 1, 2)]
+    for seed, (shape, axis, scale) in enumerate(runs):
+        inputs = {"x": normal(12, seed=seed), "shape": np.array(shape), "axis": np.array([axis])}
+        inputs["scales"] = np.full(len(shape), scale, np.float32)
+        assert_same(ours.run(None, inputs), theirs.run(None, inputs))

@@ -133,3 +133,34 @@ def test_reordering_moves_every_carried_value(order):
     assert_same(
         [*state.run(step), state["old_total"]], [*expected.run(step), expected["old_total"]], rtol=0, atol=0
     )
+
+
+GROUPED = """q = Transpose<perm=[0,2,1,3]>(x) flat = Constant<value_ints=[0, 0, 24]>() rows = Reshape(q, flat)
+    one = Constant<value_int=1>() seen = Shape<start=2, end=3>(old_keys) new_rows = Shape<start=2, end=3>(x)
+    all = Add(seen, new_rows) end = Sub(all, one) batch_size = Shape<end=1>(x) ends = Expand(end, batch_size)
+    lengths = Cast<to=6>(ends) length = Cast<to=6>(all)
+    joined, keys, values = com.microsoft.GroupQueryAttention<num_heads=3, kv_num_heads=3>(
+        rows, rows, rows, old_keys, old_values, lengths, length)
+    split = Constant<value_ints=[0, 0, 3, 8]>() heads = Reshape(joined, split) y = Transpose<perm=[0,2,1,3]>(heads)"""
+
+
+@pytest.mark.parametrize("body", [WRITTEN_OUT, OPERATOR, GROUPED])
+def test_a_cache_of_halves_is_read_where_it_is(body):
+    model, options = decoder(body), sardonyx.SessionOptions()
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    options.half_precision_cache = True
+    halved = sardonyx.InferenceSession(model.SerializeToString(), options).carry(PAIRS)
+    whole = session(model).carry(PAIRS)
+    for seed, tokens in enumerate([5, 1, 1, 3, 1]):
+        # Inputs that 16 bits hold exactly leave nothing to round.
+        inputs = feed(tokens, seed)
+        inputs["x"] = inputs["x"].astype(np.float16).astype(np.float32)
+        assert_same(halved.run(inputs), whole.run(inputs))
+    for name in PAIRS.values():
+        halved[name] = whole[name] + 1e-5
+    assert_same([halved["old_total"]], [whole["old_total"] + 1e-5])
+    np.testing.assert_array_equal(halved["old_keys"], (whole["old_keys"] + 1e-5).astype(np.float16))
+    # Only the new rows are cast.
+    casts = [own._state.planned_operators().count("Cast") for own in (halved, whole)]
+    assert casts[0] - casts[1] <= 2
+    assert "Concat" not in halved._state.planned_operators()

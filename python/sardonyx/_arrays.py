@@ -54,18 +54,24 @@ def dense_array(value: Any, declared: str | None) -> NDArray[Any]:
     return np.require(array, native, ["C", "A"])
 
 
-def strings_of(array: NDArray[Any], expected: bool) -> tuple[list[str], tuple[int, ...]]:
-    """The elements and shape of an array of `str` or UTF-8 `bytes`.
+def objects_of(array: NDArray[Any]) -> tuple[list[object], tuple[int, ...]]:
+    """The elements and shape of an array that may hold strings."""
+    if array.dtype.kind not in "OSUT":
+        raise TypeError(f"an array of {array.dtype} holds neither strings nor numbers of an ONNX type")
+    return array.ravel().tolist(), array.shape
+
+
+def text_of(item: object, expected: bool) -> str:
+    """An element that is a `str` or UTF-8 `bytes`.
 
     Where strings are `expected`, any other object is taken as its text, as ONNX Runtime does: a table's
     column may hold `None`, NaN or numbers.
     """
-    items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
-    if expected:
-        items = [str(item) for item in items]
-    if array.dtype.kind not in "OSUT" or not all(isinstance(item, str) for item in items):
-        raise TypeError(f"an array of {array.dtype} holds neither strings nor numbers of an ONNX type")
-    return items, array.shape
+    if isinstance(item, bytes):
+        return item.decode()
+    if not expected and not isinstance(item, str):
+        raise TypeError("an array of object holds neither strings nor numbers of an ONNX type")
+    return str(item)
 
 
 def string_array(strings: Sequence[str], shape: Sequence[int]) -> NDArray[np.object_]:

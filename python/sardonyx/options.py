@@ -119,6 +119,12 @@ class SessionOptions(_Options):
     """Whether padding is left out even where an output shows it. `None` follows `SARDONYX_SKIP_PADDING`."""
     last_token_only: Sequence[str] = ()
     """The outputs, such as a language model's logits, of which only the last token is computed."""
+    half_precision_cache: bool = False
+    """Whether a `State` keeps float32 keys and values as float16."""
+    cache: str | os.PathLike[str] | None = None
+    """The folder in which packed weights are kept between starts. `None` follows `SARDONYX_CACHE`."""
+    cache_limit: int | None = None
+    """The most bytes that this folder may hold. `None` follows `SARDONYX_CACHE_LIMIT`."""
 
     # The rest is accepted and ignored.
     enable_cpu_mem_arena: bool = True

@@ -1,10 +1,12 @@
 //! Handing one step its operands, and a control-flow step its subgraphs.
 
 use sardonyx_ir::{
-    Bodies, Constant, ErrorKind, Evaluator, Io, Kernel, Operand, Output, Result, bail, check_cancelled, error,
+    Bodies, Constant, ErrorKind, Evaluator, Io, Kernel, LastLowering, Operand, Output, Result, Updated, bail,
+    check_cancelled, error,
 };
-use sardonyx_tensor::{Budget, TensorBuf, TensorViewMut, Value, ValueRef};
+use sardonyx_tensor::{Budget, Destination, TensorBuf, TensorView, TensorViewMut, Value, ValueRef};
 
+use crate::delivery::Delivery;
 use crate::frame::{Frame, Spare};
 use crate::plan::{BodyPlan, Slot, Step, Store};
 use crate::run::{Resources, recycle};
@@ -14,6 +16,7 @@ pub(crate) fn run_late(
     step: &Step,
     values: Values<'_>,
     constants: &[Option<Constant>],
+    last: &LastLowering,
 ) -> Result<Vec<Value>> {
     let mut views = Vec::new();
     values.get_all(&step.inputs, &mut views)?;
@@ -22,7 +25,7 @@ pub(crate) fn run_late(
         .zip(views)
         .map(|(constant, view)| constant.clone().map_or(Operand::Borrowed(view), Operand::Constant));
     // The model itself was accepted at load, so what goes wrong now comes from this run's values.
-    Evaluator::new(&values.plan.scope).run(&step.node, operands.collect()).map_err(|error| {
+    Evaluator::new(&values.plan.scope).run_again(&step.node, operands.collect(), last).map_err(|error| {
         match error.kind() {
             ErrorKind::InvalidModel => error.with_kind(ErrorKind::InvalidInput),
             _ => error,
@@ -104,6 +107,40 @@ struct Subplans<'a, 'r> {
 
 impl Bodies for Subplans<'_, '_> {
     fn run(&mut self, attribute: &str, inputs: &[ValueRef<'_>]) -> Result<Vec<Value>> {
+        self.run_into(attribute, inputs, &mut Delivery::default())
+    }
+
+    fn run_updating(
+        &mut self,
+        attribute: &str,
+        inputs: &[ValueRef<'_>],
+        updated: &mut [Updated],
+    ) -> Result<Vec<Value>> {
+        let (mut inputs, mut places) = (inputs.to_vec(), Vec::new());
+        for Updated { input, output, buffer } in updated {
+            let view = buffer.view_mut();
+            let (dtype, shape) = (view.dtype(), view.shape());
+            let bytes: *mut [u8] = view.into_bytes();
+            // SAFETY: the buffer is borrowed exclusively until this returns, and only the run below is given the
+            // destination and the view, as `Destination::new` allows.
+            unsafe {
+                places.push((*output, Destination::new(dtype, shape, bytes.cast())?));
+                inputs[*input] = TensorView::from_bytes(dtype, shape, &*bytes)?.into();
+            }
+        }
+        let mut destinations = vec![None; places.iter().map(|(output, _)| output + 1).max().unwrap_or(0)];
+        places.iter().for_each(|(output, place)| destinations[*output] = Some((attribute, place)));
+        self.run_into(attribute, &inputs, &mut Delivery { destinations: &destinations, copied_bytes: 0 })
+    }
+}
+
+impl Subplans<'_, '_> {
+    fn run_into(
+        &mut self,
+        attribute: &str,
+        inputs: &[ValueRef<'_>],
+        delivery: &mut Delivery<'_>,
+    ) -> Result<Vec<Value>> {
         let Some(body) = self.plans.iter().find(|body| body.attribute == attribute) else {
             bail!(Internal, "subgraph `{attribute}` was not inferred")
         };
@@ -116,7 +153,7 @@ impl Bodies for Subplans<'_, '_> {
         }
         let mut all_inputs: Vec<ValueRef<'_>> = recycle(std::mem::take(&mut frame.spare.body_inputs));
         all_inputs.extend(inputs.iter().chain(self.captures));
-        let outputs = plan.run(frame, &all_inputs, self.resources);
+        let outputs = plan.run_into(frame, &all_inputs, delivery, self.resources);
         frame.spare.body_inputs = recycle(all_inputs);
         let outputs = outputs.map_err(|error| error.in_subgraph(self.step.node.label(), &body.attribute))?;
         outputs.ok_or_else(|| error!(Internal, "a subgraph has assumptions of its own"))

@@ -78,7 +78,7 @@ impl Plan {
             }
         }
         for step in &self.steps {
-            if let Action::Late(constants) = &step.action {
+            if let Action::Late(constants, _) = &step.action {
                 total += constants.iter().flatten().map(|x| x.len() * x.dtype().size()).sum::<usize>();
             }
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use sardonyx_dim::{Dim, Register, Symbol, Tape};
 use sardonyx_ir::model::Node;
-use sardonyx_ir::{Constant, Descriptor, Kernel, Name, Origin, Requirement, Result, Scope};
+use sardonyx_ir::{Constant, Descriptor, Kernel, LastLowering, Name, Origin, Requirement, Result, Scope};
 use sardonyx_target::KernelId;
 use sardonyx_tensor::{DType, Value};
 
@@ -74,7 +74,7 @@ pub struct Step {
 pub(crate) enum Action {
     Kernel(Kernel, Vec<BodyPlan>),
     /// The late path, with the inputs that are constants.
-    Late(Vec<Option<Constant>>),
+    Late(Vec<Option<Constant>>, LastLowering),
 }
 
 /// A subgraph of a step.
@@ -156,6 +156,6 @@ impl Step {
 
     /// Whether the node is inferred and lowered anew in each run.
     pub fn is_late(&self) -> bool {
-        matches!(self.action, Action::Late(_))
+        matches!(self.action, Action::Late(..))
     }
 }

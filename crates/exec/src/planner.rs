@@ -247,7 +247,7 @@ impl<'g> Planner<'g> {
         prepared: Prepared,
         work: Option<&Dim>,
     ) {
-        let is_late = matches!(action, Action::Late(_));
+        let is_late = matches!(action, Action::Late(..));
         let mut outputs: Vec<_> = node
             .outputs
             .iter()
@@ -294,7 +294,13 @@ impl<'g> Planner<'g> {
         let constant = |name: &Name| context.describe(name).constant();
         let inputs = self.input_slots(shaped, |_, name| constant(name).is_some())?;
         let constants = shaped.operands().map(|name| constant(name).cloned()).collect();
-        self.add_kernel(&shaped.node, Action::Late(constants), inputs, Prepared::default(), None);
+        self.add_kernel(
+            &shaped.node,
+            Action::Late(constants, Default::default()),
+            inputs,
+            Prepared::default(),
+            None,
+        );
         Ok(())
     }
 }

@@ -194,7 +194,7 @@ impl Plan {
             Action::Kernel(kernel, plans) => {
                 call_kernel(kernel, step, values, spare, plans, frames, resources)
             }
-            Action::Late(constants) => run_late(step, values, constants)
+            Action::Late(constants, last) => run_late(step, values, constants, last)
                 .map(|results| spare.results = results.into_iter().map(Some).collect()),
         }
         .and_then(|()| Ok(Budget::admit(0)?));

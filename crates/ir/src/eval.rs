@@ -1,11 +1,15 @@
 //! The late path: inferring, lowering and running one node on real values. Folding is this, taken at load.
 
+mod again;
+
+pub use again::LastLowering;
 use sardonyx_dim::Facts;
 use sardonyx_tensor::{Shape, TensorBuf, Value, ValueRef};
 
 use crate::model::{AttributeValue, Graph, Node};
 use crate::{
-    Bodies, Constant, Descriptor, Direct, ErrorKind, Io, Lowered, Name, NameMap, Operands, Output, Result,
+    Bodies, Constant, Descriptor, Direct, ErrorKind, Io, Lowered, Name, NameMap, Operands, Output, Prepared,
+    Result,
 };
 use crate::{Inference, Scope, bail, captures, error, execution_order};
 
@@ -54,6 +58,13 @@ pub struct Evaluator<'s> {
     depth: usize,
 }
 
+/// A node that has been lowered for operands of certain types and shapes.
+struct Ready {
+    lowered: Lowered,
+    prepared: Prepared,
+    outputs: Vec<Descriptor>,
+}
+
 type Values<'a> = NameMap<Operand<'a>>;
 
 fn look_up<'a>(values: &Values<'a>, name: &Name) -> Result<Operand<'a>> {
@@ -75,11 +86,7 @@ impl<'s> Evaluator<'s> {
     }
 
     fn node<'a>(&self, node: &Node, inputs: Vec<Operand<'a>>) -> Result<Vec<Operand<'a>>> {
-        self.analyse_and_run(node, inputs).map_err(|error| {
-            // Everything is known here, so the only size that can be deferred is one that overflowed.
-            let overflowed = error.kind() == ErrorKind::Deferred;
-            (if overflowed { error!(InvalidInput, "a size is too large to compute") } else { error }).at(node)
-        })
+        self.analyse_and_run(node, inputs).map_err(|error| fault_of(node, error))
     }
 
     fn analyse_and_run<'a>(&self, node: &Node, inputs: Vec<Operand<'a>>) -> Result<Vec<Operand<'a>>> {
@@ -100,40 +107,45 @@ impl<'s> Evaluator<'s> {
             return node.outputs.iter().map(|name| look_up(&values, name)).collect();
         }
         let Some(direct) = analysis.direct else { return Err(crate::Error::deferred("a size")) };
-        let output = |index| {
-            if operands.wants(index) {
-                known(&analysis.outputs[index])
-            } else {
-                Some(Operand::Owned(Value::None))
-            }
-        };
-        if let Some(outputs) = (0..node.outputs.len()).map(output).collect() {
-            return Ok(outputs);
-        }
         let mut bodies = Subgraphs { evaluator: nested, node, outer: &values };
-        let outputs = self.direct(&direct, operands, &inputs, &analysis.outputs, &mut bodies)?;
-        Ok(outputs.into_iter().map(Operand::Owned).collect())
+        self.execute(&self.lower(&direct, operands, analysis.outputs)?, node, &inputs, &mut bodies)
     }
 
-    fn direct(
+    fn lower(&self, direct: &Direct, operands: Operands<'_>, outputs: Vec<Descriptor>) -> Result<Ready> {
+        let is_known = |index| !operands.wants(index) || known(&outputs[index]).is_some();
+        let (lowered, prepared) = if (0..operands.node.outputs.len()).all(is_known) {
+            (Lowered::Known, Prepared::default())
+        } else {
+            direct.lower_with(operands, &outputs, &Facts::default(), self.scope)?
+        };
+        Ok(Ready { lowered, prepared, outputs })
+    }
+
+    fn execute(
         &self,
-        direct: &Direct,
-        operands: Operands<'_>,
+        ready: &Ready,
+        node: &Node,
         inputs: &[Operand<'_>],
-        outputs: &[Descriptor],
         bodies: &mut dyn Bodies,
-    ) -> Result<Vec<Value>> {
-        let (lowered, prepared) = direct.lower_with(operands, outputs, &Facts::default(), self.scope)?;
-        let kernel = match lowered {
-            Lowered::Kernel(kernel) => kernel,
-            Lowered::Known => return Err(crate::Error::deferred("a size")),
+    ) -> Result<Vec<Operand<'static>>> {
+        let Ready { lowered, prepared, outputs } = ready;
+        let operands = Operands { node, descriptors: &[], runtime: &[] };
+        let kernel = match *lowered {
+            Lowered::Kernel(ref kernel) => kernel,
+            Lowered::Known => {
+                let output = |index| match operands.wants(index) {
+                    true => known(&outputs[index]).ok_or_else(|| crate::Error::deferred("a size")),
+                    false => Ok(Operand::Owned(Value::None)),
+                };
+                return (0..node.outputs.len()).map(output).collect();
+            }
             Lowered::Alias(index) => {
                 let mut results = vec![Value::None; outputs.len()];
                 results[0] = match (inputs[index].clone().into_value(self.scope)?, layout(&outputs[0])) {
                     (Value::Tensor(tensor), Some((_, shape))) => tensor.reshaped(&shape)?.into(),
                     (value, _) => value,
                 };
-                return Ok(results);
+                return Ok(results.into_iter().map(Operand::Owned).collect());
             }
         };
 
@@ -153,11 +165,11 @@ impl<'s> Evaluator<'s> {
             _ => Ok(None),
         };
         let loaded: Vec<Option<Value>> =
-            inputs[..operands.input_count()].iter().enumerate().map(load).collect::<Result<_>>()?;
+            inputs[..node.inputs.len()].iter().enumerate().map(load).collect::<Result<_>>()?;
         let views: Vec<_> = loaded
             .iter()
-            .zip(operands.runtime)
-            .map(|(own, given)| own.as_ref().map_or(*given, Value::view))
+            .zip(inputs)
+            .map(|(own, given)| own.as_ref().map_or(given.view(), Value::view))
             .collect();
 
         let places = buffers.iter_mut().enumerate().map(|(index, buffer)| match buffer {
@@ -176,13 +188,13 @@ impl<'s> Evaluator<'s> {
             pool: None,
         };
         let mut supplied = Vec::new();
-        io.call(&kernel, outputs.len(), &mut supplied)?;
+        io.call(kernel, outputs.len(), &mut supplied)?;
         crate::check_cancelled()?;
         let results = supplied
             .into_iter()
             .zip(buffers)
             .map(|(set, buffer)| set.or(buffer.map(Value::from)).unwrap_or_default());
-        Ok(results.take(outputs.len()).collect())
+        Ok(results.take(outputs.len()).map(Operand::Owned).collect())
     }
 
     fn nodes<'n>(&self, nodes: impl IntoIterator<Item = &'n Node>, values: &mut Values<'_>) -> Result<()> {
@@ -218,6 +230,12 @@ impl<'s> Evaluator<'s> {
         self.nodes(order.into_iter().map(|index| &graph.nodes[index]), &mut values)?;
         outputs.iter().map(|name| look_up(&values, name)?.into_value(self.scope)).collect()
     }
+}
+
+fn fault_of(node: &Node, error: crate::Error) -> crate::Error {
+    // Everything is known here, so the only size that can be deferred is one that overflowed.
+    let overflowed = error.kind() == ErrorKind::Deferred;
+    (if overflowed { error!(InvalidInput, "a size is too large to compute") } else { error }).at(node)
 }
 
 fn layout(descriptor: &Descriptor) -> Option<(sardonyx_tensor::DType, Shape)> {

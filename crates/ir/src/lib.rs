@@ -37,7 +37,7 @@ pub use context::{
 };
 pub use descriptor::{Content, Descriptor, SequenceDescriptor, TensorDescriptor, mentions};
 pub use error::{Error, ErrorKind, Location, Result};
-pub use eval::{Evaluator, Operand};
+pub use eval::{Evaluator, LastLowering, Operand};
 pub use name::{Name, NameMap, NameSet, Names};
 pub use op::*;
 pub use operation::Operation;

@@ -3,15 +3,18 @@
 //! A stateful session keeps a growing value with its growing axis first, so that the old rows are a prefix of
 //! the new ones, and gives the model a transpose of it. Attention then reads through that transpose.
 
-use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, ShapedGraph, ShapedNode};
+use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, ShapedGraph, ShapedNode, Val};
 use sardonyx_ops::fused::{Append, AppendInputs, Carried, Extend};
 use sardonyx_ops::standard::movement::Concat;
+use sardonyx_tensor::DType;
 
 use crate::matching::{inverse, made_as, replace_with, transposed};
 
 pub const RULES: &[Rule] = &[
     Rule("appending to carried state in place", extend_in_place),
     Rule("appending to a carried cache in place", append_in_place),
+    Rule("appending to a 16-bit cache", append_halves),
+    Rule("storing a 16-bit cache as it is", drop_round_trip),
 ];
 
 /// The input that a node's result starts with, and the axis along which it goes on, if the node appends.
@@ -52,6 +55,27 @@ fn append_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     replace_with(b, &b.transpose(&appended.out(), &perm))
 }
 
+/// The 16-bit value that `value` is widened from.
+fn halves_of(value: Val<'_>) -> Option<Val<'_>> {
+    let source = value.made_by("Cast").filter(|_| value.dtype() == Some(DType::F32))?.input(0)?;
+    (source.dtype() == Some(DType::F16)).then_some(source)
+}
+
+/// Rounds the new rows rather than widening the old ones.
+fn append_halves(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (old, _) = appended(root.shaped())?;
+    let halves = halves_of(root.input(old)?)?;
+    made_as::<Carried>(transposed(halves).map_or(halves, |(kept, _)| kept))?.1.rounds.then_some(())?;
+    let (mut inputs, new) = (root.node().inputs.clone(), 1 - old);
+    (inputs[old], inputs[new]) = (halves.name().clone(), b.cast(&inputs[new], DType::F16));
+    replace_with(b, &b.cast(&b.like(root.node(), &Vec::from_iter(&inputs)).out(), DType::F32))
+}
+
+fn drop_round_trip(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    root.only("Cast")?.output(0).filter(|output| output.dtype() == Some(DType::F16))?;
+    replace_with(b, halves_of(root.input(0)?)?.name())
+}
+
 #[cfg(test)]
 mod tests {
     use crate::testing::rule;
@@ -67,6 +91,27 @@ mod tests {
             .into("Extend")
             .but_not_with("axis = 0", "axis = 1")
             .but_not_with("(kept, new)", "(new, kept)");
+    }
+
+    #[test]
+    fn new_rows_are_rounded_only_on_request() {
+        rule("appending to a 16-bit cache")
+            .turns(
+                "(float16[n, 3] state, float16[3, 3] halves) => (y) {
+                    kept = Carried<rounds = 1>(state)  old = Cast<to = 1>(kept)
+                    new = Cast<to = 1>(halves)  y = Concat<axis = 0>(old, new)
+                }",
+            )
+            .into("Extend Cast")
+            .but_not_with("<rounds = 1>", "");
+    }
+
+    #[test]
+    fn narrowing_undoes_widening() {
+        rule("storing a 16-bit cache as it is")
+            .turns("(float16[n] x) => (y) { w = Cast<to = 1>(x)  h = Cast<to = 10>(w)  y = Concat<axis = 0>(h, x) }")
+            .into("Concat")
+            .but_not_with("to = 1>", "to = 6>");
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Joining the element-wise nodes that no epilogue took, so that their tensors are read and written once.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ir::{Builder, Mark, Name, NodeRef, Rule, Val};
 use sardonyx_kernels::{Link, Source};
 use sardonyx_ops::fused::chain::{Chain, MOST_LINKS, Runs};
 use sardonyx_ops::standard::elementwise::{Binary, Pow};
@@ -81,7 +81,9 @@ impl<'g> Program<'g> {
             false => b.reshape(input.name(), shape),
         };
         let inputs: Vec<Name> = self.inputs.iter().zip(&shapes).map(name).collect();
-        replace_with(b, &b.emit(Chain(sardonyx_kernels::Chain::new(self.links.clone())?), inputs).out())
+        let chain = b.emit(Chain(sardonyx_kernels::Chain::new(self.links.clone())?), inputs);
+        let is_moved = root.node().has_mark(Mark::ChannelsLast);
+        replace_with(b, &if is_moved { chain.marked(Mark::ChannelsLast) } else { chain }.out())
     }
 }
 

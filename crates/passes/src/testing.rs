@@ -122,7 +122,8 @@ fn with_random_values(graph: &str) -> (Model, Vec<Tensor>) {
     }
     // No text can name an internal operator, so this one has a stand-in.
     for node in model.graph.nodes.iter_mut().filter(|node| node.op_type == "Carried") {
-        *node = Carried::node(&node.inputs[0], &node.outputs[0]);
+        *node =
+            Carried { rounds: node.attribute("rounds").is_some() }.node(&node.inputs[0], &node.outputs[0]);
     }
     (model, values)
 }

@@ -65,7 +65,7 @@ fn keep_quantized(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         return root.decline("the scales are not of columns, nor of blocks along the sums");
     }
     let block = if is_blocked { granularity.block } else { BLOCK.min(1 << depth.trailing_zeros()).max(32) };
-    let format = BlockFormat { depth, columns, bits: dtype.bits() as usize, block }.validated().ok()?;
+    let format = BlockFormat { depth, columns, bits: dtype.bits(), block }.validated().ok()?;
     let by_column = |value: &Name| if depth_axis == 0 { b.transpose(value, &[1, 0]) } else { value.clone() };
     let per_block = |value: Val<'_>| {
         let floats = b.cast(value.name(), DType::F32);

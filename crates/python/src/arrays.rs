@@ -195,8 +195,12 @@ pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
 /// A copy of an array of strings. Where strings are `expected`, any other object is taken as its text.
 pub fn string_tensor(array: &Bound<'_, PyAny>, expected: bool) -> PyResult<Tensor> {
     let (items, shape): (Bound<'_, PyList>, Vec<usize>) =
-        helpers(array.py())?.call_method1("strings_of", (array, expected))?.extract()?;
+        helpers(array.py())?.call_method1("objects_of", (array,))?.extract()?;
     let strings = collect(items.iter().map(|item| {
+        let item = match item.is_exact_instance_of::<PyString>() {
+            true => item,
+            false => helpers(array.py())?.call_method1("text_of", (item, expected))?,
+        };
         let text = item.cast::<PyString>()?.to_cow()?;
         try_claim(text.len()).map_err(raise)?;
         Ok(text.into_owned())

@@ -71,12 +71,20 @@ fn element_type(declared: Option<&Type>) -> Option<DType> {
 
 /// An array, a list, a dictionary or `None`.
 pub fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
+    convert(py, value, &mut None)
+}
+
+/// The keys of the map that was last converted, which a classifier's maps all share.
+type LastKeys<'py> = Option<(Tensor, Vec<Bound<'py, PyAny>>)>;
+
+fn convert<'py>(py: Python<'py>, value: Value, last_keys: &mut LastKeys<'py>) -> PyResult<Bound<'py, PyAny>> {
     match value {
         Value::Tensor(tensor) => to_array(py, tensor),
         Value::Sequence(items) => {
             let list = PyList::empty(py);
             // PyO3 panics if it cannot make a small object.
-            let append = |item| try_claim(0).map_err(raise).and_then(|()| list.append(to_python(py, item)?));
+            let append =
+                |item| try_claim(0).map_err(raise).and_then(|()| list.append(convert(py, item, last_keys)?));
             match Arc::try_unwrap(items) {
                 Ok(own) => own.into_iter().try_for_each(append)?,
                 Err(shared) => shared.iter().cloned().try_for_each(append)?,
@@ -84,17 +92,32 @@ pub fn to_python(py: Python<'_>, value: Value) -> PyResult<Bound<'_, PyAny>> {
             Ok(list.into_any())
         }
         Value::Map(map) => {
-            let [keys, values] =
-                [map.keys(), map.values()].map(|side| to_array(py, side.clone())?.call_method0("tolist"));
+            let (_, keys) = match last_keys.take().filter(|(keys, _)| keys == map.keys()) {
+                Some(same) => last_keys.insert(same),
+                None => last_keys.insert((map.keys().clone(), elements(py, map.keys())?)),
+            };
             let dict = PyDict::new(py);
-            keys?
-                .try_iter()?
-                .zip(values?.try_iter()?)
-                .try_for_each(|(key, value)| dict.set_item(key?, value?))?;
+            match map.values().as_slice::<f32>() {
+                Ok(scores) => {
+                    try_claim(keys.len() * FLOAT_BYTES).map_err(raise)?;
+                    keys.iter().zip(scores).try_for_each(|(key, score)| dict.set_item(key, score))?
+                }
+                Err(_) => keys
+                    .iter()
+                    .zip(elements(py, map.values())?)
+                    .try_for_each(|(key, own)| dict.set_item(key, own))?,
+            }
             Ok(dict.into_any())
         }
         _ => Ok(py.None().into_bound(py)),
     }
+}
+
+/// The memory of a Python float.
+const FLOAT_BYTES: usize = 32;
+
+fn elements<'py>(py: Python<'py>, vector: &Tensor) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    collect(to_array(py, vector.clone())?.call_method0("tolist")?.try_iter()?)
 }
 
 /// A `bytes` object. Unlike PyO3's own conversion, this raises when there is no memory for it.

@@ -41,6 +41,21 @@ pub trait Internal: Op + Debug + Sized {
     }
 }
 
+impl Node {
+    /// What it stands for in the model, if its operator is internal and the name does not tell.
+    #[doc(hidden)]
+    pub fn summary(&self) -> Option<&'static str> {
+        self.internal.as_ref()?.definition.schema.summary
+    }
+
+    /// Whether it works on pictures whose channels have been moved last.
+    #[doc(hidden)]
+    pub fn has_channels_last(&self) -> bool {
+        self.has_mark(Mark::ChannelsLast)
+            || self.internal.as_ref().is_some_and(|op| op.definition.schema.channels_last)
+    }
+}
+
 /// An [`Internal`] operator, as its node holds it.
 #[derive(Clone)]
 pub(crate) struct InternalOp {

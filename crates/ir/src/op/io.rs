@@ -44,6 +44,30 @@ pub fn check_cancelled() -> Result<()> {
 pub trait Bodies {
     /// Runs the graph in `attribute` on its own inputs; the values that it captures are supplied.
     fn run(&mut self, attribute: &str, inputs: &[ValueRef<'_>]) -> Result<Vec<Value>>;
+
+    /// [`run`](Self::run), with some inputs and outputs in `updated` rather than in the lists.
+    fn run_updating(
+        &mut self,
+        attribute: &str,
+        inputs: &[ValueRef<'_>],
+        updated: &mut [Updated],
+    ) -> Result<Vec<Value>> {
+        let mut inputs = inputs.to_vec();
+        updated.iter().for_each(|own| inputs[own.input] = own.buffer.view().into());
+        let mut outputs = self.run(attribute, &inputs)?;
+        for own in updated {
+            own.buffer.view_mut().copy_from(std::mem::take(&mut outputs[own.output]).tensor()?.view())?;
+        }
+        Ok(outputs)
+    }
+}
+
+/// A numeric tensor that a subgraph takes as an input, and replaces with an output of the same type and shape.
+#[doc(hidden)]
+pub struct Updated {
+    pub input: usize,
+    pub output: usize,
+    pub buffer: TensorBuf,
 }
 
 /// A kernel's inputs and outputs. What it hands out lives as long as the call, so that several inputs and

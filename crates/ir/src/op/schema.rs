@@ -27,6 +27,8 @@ pub struct Schema {
     pub(crate) pure: bool,
     pub(crate) widens: bool,
     pub(crate) moves: Moves,
+    pub(crate) summary: Option<&'static str>,
+    pub(crate) channels_last: bool,
 }
 
 fn inclusive(range: impl RangeBounds<usize>) -> RangeInclusive<usize> {
@@ -51,7 +53,21 @@ impl Schema {
             pure: true,
             widens: false,
             moves: Moves::Nothing,
+            summary: None,
+            channels_last: false,
         }
+    }
+
+    /// Tells a profile's reader what an internal operator stands for in their model.
+    #[doc(hidden)]
+    pub fn stands_for(self, summary: &'static str) -> Self {
+        Self { summary: Some(summary), ..self }
+    }
+
+    /// Says that an internal operator's pictures have their channels last, where the model's have them second.
+    #[doc(hidden)]
+    pub fn channels_last(self) -> Self {
+        Self { channels_last: true, ..self }
     }
 
     /// Sets the first opset that has the operator.

@@ -136,7 +136,7 @@ impl Internal for Append {
     type Inputs = AppendInputs;
 
     fn schema() -> Schema {
-        Schema::new("Append")
+        Schema::new("Append").stands_for("adding keys or values to a cache")
     }
 }
 

@@ -160,7 +160,7 @@ impl Internal for BlockMatMul {
     type Inputs = BlockInputs;
 
     fn schema() -> Schema {
-        Schema::new("BlockMatMul").widens()
+        Schema::new("BlockMatMul").stands_for("a product with weights that are quantised in blocks").widens()
     }
 }
 

@@ -7,12 +7,15 @@ use crate::support::prelude::*;
 
 /// Only marks its input as carried, for the rules that append to it in place.
 #[derive(Debug)]
-pub struct Carried;
+pub struct Carried {
+    /// Whether the user has asked that what is appended be rounded to 16 bits.
+    pub rounds: bool,
+}
 
 impl Carried {
     /// A node that marks `stored`, and calls the result `marked`.
-    pub fn node(stored: &Name, marked: &Name) -> Node {
-        let mut node = Self.into_node(stored.clone());
+    pub fn node(self, stored: &Name, marked: &Name) -> Node {
+        let mut node = self.into_node(stored.clone());
         node.outputs.push(marked.clone());
         node
     }
@@ -46,7 +49,7 @@ impl Internal for Extend {
     type Inputs = [Name; 2];
 
     fn schema() -> Schema {
-        Schema::new("Extend")
+        Schema::new("Extend").stands_for("a Concat that appends to carried state in place")
     }
 }
 

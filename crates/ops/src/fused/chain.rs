@@ -54,7 +54,7 @@ impl Internal for Chain {
     type Inputs = Vec<Name>;
 
     fn schema() -> Schema {
-        Schema::new("Chain")
+        Schema::new("Chain").stands_for("element-wise nodes, run in one pass")
     }
 }
 

@@ -115,7 +115,7 @@ impl Internal for Conv {
     type Inputs = ConvInputs;
 
     fn schema() -> Schema {
-        Schema::new("Conv").widens()
+        Schema::new("Conv").channels_last().widens()
     }
 }
 

@@ -53,7 +53,7 @@ impl Internal for GroupedMatMul {
     type Inputs = GroupedInputs;
 
     fn schema() -> Schema {
-        Schema::new("GroupedBlockMatMul").widens()
+        Schema::new("GroupedBlockMatMul").stands_for("the products of a mixture's experts").widens()
     }
 }
 

@@ -22,7 +22,7 @@ impl Internal for IntegerConv {
     type Inputs = IntegerInputs;
 
     fn schema() -> Schema {
-        Schema::new("IntegerConv")
+        Schema::new("IntegerConv").channels_last()
     }
 }
 

@@ -56,7 +56,7 @@ impl Internal for IntegerMatMul {
     type Inputs = IntegerInputs;
 
     fn schema() -> Schema {
-        Schema::new("IntegerMatMul")
+        Schema::new("IntegerMatMul").stands_for("a product of 8-bit integers, with its scaling")
     }
 }
 

@@ -18,6 +18,8 @@ impl Internal for Moments {
 
     fn schema() -> Schema {
         Schema::new("Moments")
+            .stands_for("the mean and variance of a group or instance normalisation")
+            .channels_last()
     }
 }
 

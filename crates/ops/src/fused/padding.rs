@@ -53,7 +53,7 @@ impl Internal for SkipPadding {
     type Inputs = PaddingInputs;
 
     fn schema() -> Schema {
-        Schema::new("SkipPadding")
+        Schema::new("SkipPadding").stands_for("taking the real tokens out of a padded batch")
     }
 }
 
@@ -98,7 +98,7 @@ impl Internal for RestorePadding {
     type Inputs = PaddingInputs;
 
     fn schema() -> Schema {
-        Schema::new("RestorePadding")
+        Schema::new("RestorePadding").stands_for("putting the real tokens back in a padded batch")
     }
 }
 

@@ -25,7 +25,7 @@ impl Internal for Pool {
     type Inputs = Name;
 
     fn schema() -> Schema {
-        Schema::new("Pool").widens()
+        Schema::new("Pool").channels_last().widens()
     }
 }
 

@@ -53,7 +53,7 @@ impl Internal for RealTokens {
     type Inputs = RealTokensInputs;
 
     fn schema() -> Schema {
-        Schema::new("RealTokens")
+        Schema::new("RealTokens").stands_for("finding the real tokens from the mask")
     }
 }
 

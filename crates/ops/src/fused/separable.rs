@@ -56,6 +56,8 @@ impl Internal for Separable {
 
     fn schema() -> Schema {
         Schema::new("Separable")
+            .stands_for("a depthwise convolution and the 1x1 ones beside it, run together")
+            .channels_last()
     }
 }
 

@@ -58,7 +58,7 @@ impl Internal for MatMuls {
     type Inputs = Vec<Name>;
 
     fn schema() -> Schema {
-        Schema::new("MatMuls")
+        Schema::new("MatMuls").stands_for("products of one input, such as Q, K and V, run as one")
     }
 }
 

@@ -18,6 +18,7 @@ impl Internal for Unfold {
 
     fn schema() -> Schema {
         Schema::new("Unfold")
+            .stands_for("the windows of a convolution with few channels, laid out for a product")
     }
 }
 

@@ -87,7 +87,7 @@ impl Op for DictVectorizer {
                 for (place, value) in index.find(map.keys().view(), 0)?.zip(map.values().view().items::<T>()?) {
                     place.into_iter().for_each(|place| y[place].clone_from(value));
                 }
-                repeats.iter().for_each(|&(place, last)| y[place] = y[last].clone());
+                repeats.iter().for_each(|&(place, last)| y[place] = Clone::clone(&y[last]));
             });
             Ok(())
         })

@@ -191,7 +191,7 @@ impl Internal for Scores {
     type Inputs = Name;
 
     fn schema() -> Schema {
-        Schema::new("Scores")
+        Schema::new("Scores").stands_for("attention's scores, where the model returns them")
     }
 }
 

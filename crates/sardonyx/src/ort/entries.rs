@@ -13,7 +13,10 @@ type Setter = fn(SessionOptions, Setting<'_>) -> Result<SessionOptions>;
 
 /// Sardonyx's own options. Each is the entry `sardonyx.NAME`, and in Python also the attribute `NAME`.
 const OWN: &[(&str, Setter)] = &[
+    ("cache", |options, value| Ok(options.cache(value.text))),
+    ("cache_limit", |options, value| Ok(options.cache_limit(value.number()?))),
     ("copy_files", |options, value| Ok(options.copy_files(value.flag()?))),
+    ("half_precision_cache", |options, value| Ok(options.half_precision_cache(value.flag()?))),
     ("last_token_only", |options, value| Ok(options.last_token_only(value.names()?))),
     ("skip_padding", |options, value| Ok(options.skip_padding(value.flag()?))),
     ("strict_dim_names", |options, value| Ok(options.strict_dim_names(value.flag()?))),

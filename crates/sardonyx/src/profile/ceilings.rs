@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::NodeProfile;
 
-/// The best rates that a number of threads were measured to reach, once per process.
+/// The best rates that a number of threads have been measured to reach in this process.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Ceilings {
@@ -83,8 +83,10 @@ impl Ceilings {
         static MEASURED: Mutex<BTreeMap<usize, Ceilings>> = Mutex::new(BTreeMap::new());
         let (mut measured, threads) =
             (MEASURED.lock().unwrap_or_else(PoisonError::into_inner), executor.threads());
-        if let Some(&known) = measured.get(&threads) {
-            return Ok(known);
+        if let Some(known) = measured.get_mut(&threads) {
+            // One sample may have been taken while a core was asleep or busy.
+            known.gflops = known.gflops.max(arithmetic_rate(executor)?);
+            return Ok(*known);
         }
         let (processor, gflops) = (Processor::current(), arithmetic_rate(executor)?);
         let l2_bytes = processor.l2_bytes.unwrap_or(256 << 10);
@@ -96,6 +98,17 @@ impl Ceilings {
         };
         measured.insert(threads, ceilings);
         Ok(ceilings)
+    }
+
+    /// These ceilings, or the rate of a plain `f32` product among `nodes` if that is higher.
+    pub(super) fn raised_by(self, nodes: &[NodeProfile]) -> Self {
+        let is_plain = |node: &&NodeProfile| {
+            matches!(node.operator.as_str(), "MatMul" | "MatMuls")
+                && node.inputs.iter().all(|input| input.dtype == "float32")
+        };
+        let rates = nodes.iter().filter(is_plain).filter(|node| node.time_ns > 0);
+        let rates = rates.filter_map(|node| Some(node.operations? as f64 / node.time_ns as f64));
+        Self { gflops: rates.fold(self.gflops, f64::max), ..self }
     }
 
     /// Weights stay in cache only if all those of the model do; other tensors if those of one call do.
@@ -112,6 +125,17 @@ impl Ceilings {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_plain_product_raises_the_ceiling() {
+        let raised = |operator: &str, operations| {
+            let node =
+                NodeProfile { operator: operator.into(), time_ns: 10, operations, ..Default::default() };
+            Ceilings { gflops: 100.0, ..Ceilings::default() }.raised_by(&[node]).gflops
+        };
+        assert_eq!([raised("MatMul", Some(1380)), raised("MatMul", Some(500))], [138.0, 100.0]);
+        assert_eq!(raised("Conv", Some(1380)), 100.0);
+    }
 
     #[test]
     fn the_slower_of_arithmetic_and_memory_sets_the_ideal_time() {

@@ -88,8 +88,9 @@ impl Session {
         options: &ProfileOptions,
     ) -> Result<Profile> {
         let inputs: Vec<_> = inputs.into_iter().map(|(name, value)| (name, value.into())).collect();
-        let ceilings = Ceilings::measure(self.plans.scope.executor())?;
+        Ceilings::measure(self.plans.scope.executor())?;
         let mut profile = self.median_run(&inputs, options, self.threads())?;
+        let ceilings = Ceilings::measure(self.plans.scope.executor())?;
         profile.conclude(ceilings, &self.plans.remarks.all());
         Ok(profile)
     }

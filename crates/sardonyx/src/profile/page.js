@@ -3,6 +3,7 @@ const byId = id => document.getElementById(id);
 const run = JSON.parse(byId("data").textContent);
 const PALETTE = ["#4269d0", "#efb118", "#ff725c", "#3ca951", "#a463f2", "#6cc5b0", "#ff8ab7", "#9c6b4e"];
 const colours = new Map(run.operators.map((group, rank) => [group.name, PALETTE[rank] ?? "#9498a0"]));
+const summaries = new Map(run.nodes.map(node => [node.operator, node.summary]));
 
 /** Appends an element. Text goes in only as text, so a name from the model is never markup. */
 function add(parent, tag, attributes = {}, text = "") {
@@ -20,7 +21,7 @@ const time = ns => scaled(ns, 1000, ["ns", "µs", "ms", "s"]);
 const size = bytes => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB"]);
 const percent = share => `${(100 * share).toFixed(1)}%`;
 const rate = value => (value ? value.toFixed(1) : "");
-const shapes = tensors => tensors.slice(0, 2).map(tensor => tensor.shape.join("×") || "scalar").join(", ");
+const shapes = tensors => tensors.slice(0, 2).map(tensor => tensor.model_shape.join("×") || "scalar").join(", ");
 
 /** Draws a shape in the colour of a node's operator, with the node as its tooltip. */
 function mark(svg, tag, attributes, node) {
@@ -80,7 +81,7 @@ function drawRoofline() {
     add(svg, "path", { d, fill: "none", stroke: "currentColor" });
   }
   const roof = `${rate(cache_gbps)} GB/s from cache, ${rate(memory_gbps)} from memory, ${rate(gflops)} GFLOP/s`;
-  add(svg, "text", { x: 556, y: y(gflops) - 5, "text-anchor": "end" }, roof);
+  byId("roof").textContent = `Ceilings: ${roof}.`;
   for (const node of run.nodes.filter(node => node.operations && node.bytes && node.time_ns)) {
     const r = 2 + 14 * Math.sqrt(node.time_ns / run.wall_time_ns);
     const centre = { cx: x(node.operations / node.bytes), cy: y(node.operations / node.time_ns) };
@@ -113,6 +114,7 @@ function drawTable(table, rows, columns, sorted = FIGURES[0], sign = -1) {
       const kind = format ? "number" : heading === "node" ? "name" : "";
       const cell = add(line, "td", { class: kind }, (format ?? String)(value(row)));
       if (heading === "operator") cell.style.boxShadow = `inset 4px 0 ${colours.get(value(row))}`;
+      if (heading === "operator") cell.title = summaries.get(value(row)) ?? "";
     }
   }
 }
@@ -125,6 +127,8 @@ for (const verdict of run.verdicts) add(byId("verdicts"), "li", {}, verdict.mess
 drawTimeline(0, run.wall_time_ns);
 drawRoofline();
 drawTable(byId("operators"), run.operators.slice(0, 9), [["operator", row => row.name], ...FIGURES]);
+byId("summaries").textContent = run.operators.slice(0, 9).filter(row => summaries.get(row.name))
+  .map(row => `${row.name}: ${summaries.get(row.name)}.`).join(" ");
 drawTable(byId("nodes"), run.nodes, [
   ["node", row => row.name],
   ["operator", row => row.operator],

@@ -89,8 +89,19 @@ fn bytes_of((dtype, _): Layout<'_>, elements: u64) -> u64 {
     elements * dtype.size() as u64
 }
 
-fn describe((dtype, shape): Layout<'_>) -> TensorInfo {
-    TensorInfo { dtype: dtype.name(), shape: shape.to_vec() }
+fn describe((dtype, shape): Layout<'_>, has_channels_last: bool) -> TensorInfo {
+    let mut model_shape = shape.to_vec();
+    if has_channels_last && shape.len() > 2 {
+        model_shape[1..].rotate_right(1);
+    }
+    TensorInfo { dtype: dtype.name(), shape: shape.to_vec(), model_shape }
+}
+
+/// Whether `shape` is that of the `result`, but for its channels and any axes that it is broadcast along.
+fn is_like(shape: &[usize], result: Option<&[usize]>) -> bool {
+    let fits = |(own, other): (&usize, &usize)| own == other || *own == 1;
+    result
+        .is_some_and(|result| shape.len() == result.len() && shape.iter().zip(result).rev().skip(1).all(fits))
 }
 
 impl Observer for Recorder {
@@ -99,6 +110,7 @@ impl Observer for Recorder {
             self.nodes.push(NodeProfile {
                 name: step.node().label().to_string(),
                 operator: step.node().op_type.to_string(),
+                summary: step.node().summary(),
                 kernel: step.kernel().name(),
                 instruction_set: step.kernel().attributes().instruction_set.name(),
                 late: step.is_late(),
@@ -125,9 +137,14 @@ impl Observer for Recorder {
         let most = record.operations.map_or_else(|| outputs.clone().map(elements).sum(), |_| u64::MAX);
         let touched = |tensor| bytes_of(tensor, elements(tensor).min(most));
         if node.outputs.is_empty() {
-            let inputs = positions().filter_map(|index| passed(index).or_else(|| step.packed_input(index)));
-            node.inputs = inputs.map(describe).collect();
-            node.outputs = outputs.clone().map(describe).collect();
+            // Weights keep the model's order. Another picture, such as a residual, is like the output.
+            let (moved, result) = (step.node().has_channels_last(), outputs.clone().next().map(|own| own.1));
+            let input = |index| match passed(index) {
+                Some(own) => Some(describe(own, moved && (index == 0 || is_like(own.1, result)))),
+                None => step.packed_input(index).map(|weights| describe(weights, false)),
+            };
+            node.inputs = positions().filter_map(input).collect();
+            node.outputs = outputs.clone().map(|output| describe(output, moved)).collect();
             let packed = positions().filter_map(|index| step.packed_input(index));
             node.weight_bytes =
                 step.packed_bytes().map_or_else(|| packed.map(touched).sum(), |bytes| bytes as u64);

@@ -62,8 +62,10 @@ pub struct Memory {
 pub struct TensorInfo {
     /// The element type, such as `float32`.
     pub dtype: &'static str,
-    /// The size of each axis.
+    /// The size of each axis, in the order in which the kernel has them.
     pub shape: Vec<usize>,
+    /// The same in the model's order, in which a picture has its channels second.
+    pub model_shape: Vec<usize>,
 }
 
 /// The totals of one node.
@@ -74,6 +76,8 @@ pub struct NodeProfile {
     pub name: String,
     /// Its operator, after fusion.
     pub operator: String,
+    /// What that operator stands for, where its name is not the model's.
+    pub summary: Option<&'static str>,
     /// The name of its kernel in the registry.
     pub kernel: &'static str,
     /// The kernel's instruction set.
@@ -145,6 +149,7 @@ impl Group {
 impl Profile {
     /// Works out everything that follows from the measurements.
     pub(super) fn conclude(&mut self, ceilings: Ceilings, remarks: &[Diagnostic]) {
+        let ceilings = ceilings.raised_by(&self.nodes);
         self.memory.weight_bytes = self.nodes.iter().map(|node| node.weight_bytes).sum();
         for node in &mut self.nodes {
             node.ideal_time_ns = ceilings.ideal_time_ns(node, self.memory.weight_bytes);

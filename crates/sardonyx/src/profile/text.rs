@@ -21,7 +21,7 @@ fn fitted(name: &str, width: usize) -> String {
 impl NodeProfile {
     /// The shapes of the first inputs and outputs: `8x384, 384x96 -> 8x96`.
     pub(super) fn shapes(&self) -> String {
-        let shape = |tensor: &TensorInfo| match &tensor.shape[..] {
+        let shape = |tensor: &TensorInfo| match &tensor.model_shape[..] {
             [] => "scalar".to_owned(),
             sizes => sizes.iter().map(usize::to_string).collect::<Vec<_>>().join("x"),
         };
@@ -51,6 +51,12 @@ impl Profile {
             let own = self.nodes.iter().filter(|node| node.operator == group.name);
             let kernel = own.max_by_key(|node| node.time_ns).map_or("", |node| node.kernel);
             writeln!(f, "{:<30} {}  {}", fitted(&group.name, 30), self.rates(group), fitted(kernel, 40))?;
+        }
+        for group in self.operators.iter().take(rows) {
+            let node = self.nodes.iter().find(|node| node.operator == group.name);
+            if let Some(summary) = node.and_then(|node| node.summary) {
+                writeln!(f, "  {}: {summary}", group.name)?;
+            }
         }
         Ok(())
     }

@@ -40,6 +40,7 @@ pub struct Session {
     pub(crate) inputs: Inputs,
     output_names: Arc<[Name]>,
     strict_names: bool,
+    halves_caches: bool,
     has_warned_of_name: AtomicBool,
     /// The subsets of the outputs that have plans of their own.
     output_subsets: Lock<Vec<Arc<[usize]>>>,
@@ -98,6 +99,7 @@ impl Session {
             plans: contained(|| Plans::new(model, scope, options, &inputs))?,
             inputs,
             strict_names: options.strict_names,
+            halves_caches: options.halves_caches,
             has_warned_of_name: AtomicBool::new(false),
             output_subsets: Lock::default(),
             workspaces: Workspaces::default(),
@@ -110,6 +112,7 @@ impl Session {
         let options = SessionOptions::new()
             .optimization(self.plans.optimization)
             .skip_padding(self.plans.skips_padding)
+            .half_precision_cache(self.halves_caches)
             .strict_dim_names(self.strict_names);
         Self::new(model, scope, &options)
     }

@@ -43,6 +43,7 @@ pub struct SessionOptions {
     pub(super) fetched: Vec<Name>,
     pub(super) last_token_outputs: Vec<Name>,
     skip_padding: Option<bool>,
+    pub(super) halves_caches: bool,
     pub(super) optimization: Optimization,
     pub(super) strict_names: bool,
 }
@@ -136,6 +137,12 @@ impl SessionOptions {
     /// zeros there. The default is off, unless the environment has `SARDONYX_SKIP_PADDING=1`.
     pub fn skip_padding(self, skip: bool) -> Self {
         Self { skip_padding: Some(skip), ..self }
+    }
+
+    /// Makes a [`State`](super::State) keep as `float16` each `float32` value that the model appends to, such as its
+    /// keys and values. That halves their memory and the time to read them, and rounds them to 11 bits.
+    pub fn half_precision_cache(self, halves_caches: bool) -> Self {
+        Self { halves_caches, ..self }
     }
 
     /// Sends this session's passes, rewrites and executions through `handler` rather than the context's.

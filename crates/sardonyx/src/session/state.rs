@@ -50,15 +50,16 @@ impl Session {
                 (&self.output_names[self.output_index(output)?], self.input(input)?.clone());
             let is_free = self.inputs().contains(&input) && graph.inputs.contains(&input);
             ensure!(is_free, InvalidInput, "input `{}` has a default, or is carried twice", input.name);
-            let [marked, result] =
-                ["marked", "next"].map(|role| Name::from(format!("{}·{role}", input.name)));
-            let one = Carried::new(input, output, &shaped, &given);
+            let mut one = Carried::new(input, output, &shaped, &given);
+            if self.halves_caches {
+                one.halve();
+            }
             graph.inputs.retain(|other| other.name != one.input.name);
             graph.outputs.retain(|other| other.name != *output);
             graph.inputs.push(one.stored_input());
-            graph.nodes.push(sardonyx_ops::fused::Carried::node(&one.stored, &marked));
-            graph.nodes.extend([one.conversion(&marked, &one.input.name), one.conversion(output, &result)]);
-            stored_outputs.push(ValueInfo::new(result, None));
+            let storing = one.storing(output);
+            stored_outputs.push(ValueInfo::new(&storing[1].outputs[0], None));
+            graph.nodes.extend(one.loading().into_iter().chain(storing));
             carried.push(one);
         }
         let output_names = graph.outputs.iter().map(|output| output.name.clone()).collect();
@@ -114,26 +115,28 @@ impl State {
         names().position(|name| name == input).ok_or_else(|| unknown_name("carried input", input, names()))
     }
 
-    fn converted(&self, position: usize, value: ValueRef<'_>) -> Result<Value> {
+    /// `value` after each of `nodes` in turn.
+    fn converted(&self, value: ValueRef<'_>, nodes: [&Node; 2]) -> Result<Value> {
         if matches!(value, ValueRef::None) {
             return Ok(Value::None);
         }
-        let one = &self.shared.carried[position];
-        let node = one.conversion(&one.stored, &one.input.name);
         let evaluator = Evaluator::new(&self.shared.session.plans.scope);
-        Ok(contained(|| evaluator.run(&node, vec![Operand::Borrowed(value)]))?.swap_remove(0))
+        let apply = |node, operand| Ok(evaluator.run(node, vec![operand])?.swap_remove(0));
+        contained(|| apply(nodes[1], Operand::Owned(apply(nodes[0], Operand::Borrowed(value))?)))
     }
 
     /// What the next run will give the carried `input`; [`Value::None`] before the first run.
     pub fn get(&self, input: &str) -> Result<Value> {
         let position = self.position(input)?;
-        self.converted(position, self.values[position].view())
+        let [_, reordering, cast] = &self.shared.carried[position].loading();
+        self.converted(self.values[position].view(), [reordering, cast])
     }
 
     /// Sets what the next run will give the carried `input`.
     pub fn set<'a>(&mut self, input: &str, value: impl Into<ValueRef<'a>>) -> Result<()> {
         let position = self.position(input)?;
-        self.values[position] = self.converted(position, value.into())?;
+        let one = &self.shared.carried[position];
+        self.values[position] = self.converted(value.into(), one.storing(&one.input.name).each_ref())?;
         Ok(())
     }
 

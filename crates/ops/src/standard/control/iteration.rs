@@ -198,6 +198,13 @@ impl Progress {
         self.listed.add(self.items.len() * size_of::<Value>());
     }
 
+    /// Replaces a carried value that the last run left, if there has been one.
+    pub fn replace(&mut self, position: usize, value: Value) {
+        if let Some(latest) = self.latest.get_mut(position) {
+            *latest = value;
+        }
+    }
+
     /// Sets all of the node's outputs.
     pub fn finish(mut self, io: &mut Io, stacked: &[Stacker]) -> Result<()> {
         for (position, new) in self.appended.into_iter().filter(|(_, new)| !new.is_empty()) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sardonyx_ir::model::{Graph, Type};
-use sardonyx_ir::reads;
+use sardonyx_ir::{Updated, reads};
 use sardonyx_tensor::ValueRef;
 use smallvec::SmallVec;
 
@@ -11,6 +11,9 @@ use super::iteration::{BODY, Progress, Stacked, solve};
 use super::{body, is_true};
 use crate::support::formulas::scalar_value;
 use crate::support::prelude::*;
+
+/// The most nodes that are followed from a carried value. Longer chains are rare, and each link costs a pass over the body.
+const LONGEST_CHAIN: usize = 8;
 
 /// Runs a subgraph up to a number of times, while a condition holds.
 pub struct Loop {
@@ -49,8 +52,7 @@ impl Loop {
             return false;
         };
         let mut name = &input.name;
-        // Longer chains are rare, and each link costs a pass over the body.
-        for link in 0..8 {
+        for link in 0..LONGEST_CHAIN {
             let mut readers = self.body.nodes.iter().filter(|node| reads(node).any(|read| read == *name));
             let returns = self.body.outputs.iter().filter(|output| output.name == *name).count();
             let Some(node) = readers.next() else { return link > 0 && returns == 1 && name == result };
@@ -64,6 +66,26 @@ impl Loop {
                 Some(next) if passes_on && returns == 0 && readers.next().is_none() => name = next,
                 _ => return false,
             }
+        }
+        false
+    }
+
+    /// Whether the body returns a carried value with only some elements replaced, as when it fills a buffer.
+    fn scatters_into(&self, carried: usize) -> bool {
+        let maker = |name: &Name| self.body.nodes.iter().find(|node| node.outputs.first() == Some(name));
+        let (mut name, mut scatters) = (&self.body.outputs[1 + carried].name, false);
+        for _ in 0..LONGEST_CHAIN {
+            let Some(node) = maker(name) else {
+                return scatters
+                    && self.body.inputs.get(2 + carried).is_some_and(|input| input.name == *name);
+            };
+            let Some(data) = node.inputs.first() else { break };
+            match node.qualified_op_type().as_str() {
+                "Scatter" | "ScatterElements" | "ScatterND" | "TensorScatter" => scatters = true,
+                "Identity" => {}
+                _ => break,
+            }
+            name = data;
         }
         false
     }
@@ -121,7 +143,20 @@ impl Op for Loop {
                 .filter(is_sequence)
                 .filter(|&index| self.only_appends(index)),
         );
+        let is_numeric = |index: &usize| cx.dtype(2 + index).is_ok_and(|dtype| dtype != DType::String);
+        let filled = Vec::from_iter(
+            (0..cx.input_count().saturating_sub(2))
+                .filter(is_numeric)
+                .filter(|&index| self.scatters_into(index)),
+        );
         cx.kernel(move |io| {
+            let own_copy = |&index: &usize| -> Result<Updated> {
+                let initial = io.input(2 + index)?;
+                let mut buffer = TensorBuf::zeros(initial.dtype(), initial.shape())?;
+                buffer.view_mut().copy_from(initial)?;
+                Ok(Updated { input: 2 + index, output: 1 + index, buffer })
+            };
+            let mut buffers = try_collect_results(filled.iter().map(own_copy))?;
             let mut progress = Progress::new(io.input_count().min(2)..io.input_count(), stacked.len())
                 .appending_to(&appended);
             let mut goes_on = io.optional(1).map_or(Ok(true), is_true)?;
@@ -132,11 +167,15 @@ impl Op for Loop {
                 let counter = [run];
                 let controls = [TensorView::new(counter_shape, &counter)?.into(), ValueRef::from(&condition)];
                 let inputs: SmallVec<[_; 8]> = controls.into_iter().chain(progress.carried(io)).collect();
-                let outputs = io.run_body(BODY, &inputs)?;
+                let outputs = match &mut buffers[..] {
+                    [] => io.run_body(BODY, &inputs)?,
+                    buffers => io.bodies.run_updating(BODY, &inputs, buffers)?,
+                };
                 drop(inputs);
                 goes_on = is_true(outputs[0].tensor()?.view())?;
                 progress.advance(outputs.into_iter().skip(1));
             }
+            buffers.into_iter().for_each(|own| progress.replace(own.output - 1, own.buffer.into()));
             progress.finish(io, &stacked)
         })
     }

@@ -53,7 +53,7 @@ impl Internal for DeformedPatches {
     type Inputs = [Name; 4];
 
     fn schema() -> Schema {
-        Schema::new("DeformedPatches").widens()
+        Schema::new("DeformedPatches").stands_for("the windows of a deformable convolution").widens()
     }
 }
 

@@ -146,7 +146,7 @@ impl Strips {
             (((extent[0][0] - self.origin) * self.strips_per_unit) as usize).min(self.strips.len() - 1);
         let ([low, high], boxes) = &mut self.strips[index];
         (*low, *high) = (low.min(extent[0][0]), high.max(extent[0][1]));
-        Ok(try_push(boxes, extent)?)
+        try_push(boxes, extent)
     }
 
     /// The boxes that may overlap `extent`.

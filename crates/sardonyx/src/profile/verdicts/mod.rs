@@ -39,6 +39,8 @@ pub enum VerdictKind {
     WeightBound,
     /// The record is incomplete.
     DroppedEvents,
+    /// Nodes that matter have a vector kernel, and are still far below the ceiling.
+    BelowCeiling,
 }
 
 /// A node or operator is worth a word from this share of the run on.
@@ -50,6 +52,7 @@ pub(super) fn judge(profile: &Profile, remarks: &[Diagnostic]) -> Vec<Verdict> {
     let rules = [small_regions, waited_for_core, late_path, weight_bound, dropped_events];
     let mut verdicts: Vec<_> = rules.iter().filter_map(|rule| rule(profile)).collect();
     verdicts.extend(portable_kernels(profile));
+    verdicts.extend(below_ceiling(profile));
     verdicts.extend(declined_fusions(profile, remarks));
     verdicts.sort_by(|a, b| b.share.total_cmp(&a.share));
     verdicts
@@ -106,7 +109,7 @@ fn waited_for_core(profile: &Profile) -> Option<Verdict> {
 fn late_path(profile: &Profile) -> Option<Verdict> {
     let late = profile.nodes.iter().filter(|node| node.late);
     let rest = format!(
-        "is in nodes that are planned anew in each run, such as `{}`, because a rank or an axis depends on the \
+        "is in nodes that are planned anew in each run whose sizes differ, such as `{}`, because a rank or an axis depends on the \
          data: make those constant",
         late.clone().max_by_key(|node| node.time_ns)?.name
     );
@@ -164,6 +167,34 @@ fn portable_kernels(profile: &Profile) -> Vec<Verdict> {
         let rest =
             format!("is in {operator} (`{}`), which uses the portable kernel because {reason}", longest.name);
         spent(VerdictKind::PortableKernel, share_of(profile, nodes), NOTABLE, &rest)
+    };
+    by_operator.into_iter().filter_map(verdict).collect()
+}
+
+fn below_ceiling(profile: &Profile) -> Vec<Verdict> {
+    // A brief node is mostly the cost of starting it, and one without vector code has a verdict of its own.
+    let is_slow = |node: &&NodeProfile| {
+        node.time_ns > 10_000 * node.calls
+            && node.time_ns / 4 > node.ideal_time_ns
+            && node.operations.is_some()
+            && node.instruction_set != "portable"
+    };
+    let mut by_operator = BTreeMap::<&str, Vec<&NodeProfile>>::new();
+    profile
+        .nodes
+        .iter()
+        .filter(is_slow)
+        .for_each(|node| by_operator.entry(&node.operator).or_default().push(node));
+    let verdict = |(operator, nodes): (&str, Vec<&NodeProfile>)| {
+        let longest = nodes.iter().max_by_key(|node| node.time_ns)?;
+        let rest = format!(
+            "is in {operator} nodes under a quarter of the ceiling, such as `{}` ({}) at {:.0}%: the kernel suits \
+             this shape badly, so try a larger batch, or report it",
+            longest.name,
+            longest.shapes(),
+            100.0 * longest.ideal_time_ns as f64 / longest.time_ns as f64
+        );
+        spent(VerdictKind::BelowCeiling, share_of(profile, nodes), NOTABLE, &rest)
     };
     by_operator.into_iter().filter_map(verdict).collect()
 }

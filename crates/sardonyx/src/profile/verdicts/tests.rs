@@ -20,6 +20,7 @@ fn healthy() -> Profile {
         instruction_set: "avx2",
         calls: 1,
         time_ns: MILLISECOND,
+        ideal_time_ns: MILLISECOND * 9 / 10,
         operations: Some(90 * MILLISECOND),
         weight_bytes: MILLISECOND,
         ..NodeProfile::default()
@@ -49,6 +50,12 @@ fn after(change: impl FnOnce(&mut Profile)) -> String {
 #[test]
 fn a_healthy_run_has_no_verdict() {
     assert_eq!(after(|_| ()), "");
+}
+
+#[test]
+fn a_node_far_below_the_ceiling_stands_out() {
+    assert!(after(|run| run.nodes[0].ideal_time_ns = 170_000).contains("such as `first` ( -> ) at 17%"));
+    assert_eq!(after(|run| run.nodes[0].ideal_time_ns = 300_000), "");
 }
 
 #[test]
@@ -124,7 +131,10 @@ fn control_flow_is_not_blamed_for_being_portable() {
 
 #[test]
 fn the_late_path_is_named_when_it_takes_time() {
-    assert!(after(|run| run.nodes[0].late = true).contains("planned anew in each run, such as `first`"));
+    assert!(
+        after(|run| run.nodes[0].late = true)
+            .contains("planned anew in each run whose sizes differ, such as `first`")
+    );
     assert_eq!(after(|run| (run.nodes[0].late, run.nodes[0].time_ns) = (true, 1000)), "");
 }
 

@@ -3,8 +3,8 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::model::{Node, TensorType, Type, ValueInfo};
 use sardonyx_ir::{Inputs, LATEST_OPSET, Name, Result, ShapedGraph, bail, declared_shape, ensure};
-use sardonyx_ops::fused::{Append, AppendInputs};
-use sardonyx_tensor::{TensorBuf, Value, ValueRef};
+use sardonyx_ops::fused::{self, Append, AppendInputs};
+use sardonyx_tensor::{DType, TensorBuf, Value, ValueRef};
 
 #[derive(Debug)]
 pub(super) struct Carried {
@@ -14,6 +14,8 @@ pub(super) struct Carried {
     change: Change,
     /// Whether old rows leave its front, so that a row's position is not its token's.
     evicts: bool,
+    /// Whether the model's `float32` is stored as `float16`.
+    is_halved: bool,
     /// The size of each axis before the first run, in the model's order.
     start: Vec<Start>,
 }
@@ -74,7 +76,21 @@ impl Carried {
             None => like(size).filter(|_| change != Change::Appends(axis)).unwrap_or(Start::Size(0)),
         };
         let start = sizes(graph, &input.name).iter().enumerate().map(start).collect();
-        Self { stored: format!("{}·carried", input.name).into(), input, change, evicts, start }
+        Self {
+            stored: format!("{}·carried", input.name).into(),
+            input,
+            change,
+            evicts,
+            is_halved: false,
+            start,
+        }
+    }
+
+    /// Stores it in 16 bits, if it is a `float32` cache.
+    pub fn halve(&mut self) {
+        let declared = &self.input.r#type;
+        self.is_halved = self.grows()
+            && matches!(declared, Some(Type::Tensor(TensorType { dtype: Some(DType::F32), .. })));
     }
 
     pub fn grows(&self) -> bool {
@@ -95,8 +111,32 @@ impl Carried {
         }
     }
 
-    /// A node that turns the model's form of the value into the stored one, or back.
-    pub fn conversion(&self, from: &Name, to: &Name) -> Node {
+    fn name(&self, role: &str) -> Name {
+        format!("{}·{role}", self.input.name).into()
+    }
+
+    /// The nodes that give the model's input from the stored form.
+    pub fn loading(&self) -> [Node; 3] {
+        let [marked, ordered] = ["marked", "ordered"].map(|role| self.name(role));
+        [
+            fused::Carried { rounds: self.is_halved }.node(&self.stored, &marked),
+            self.reordering(&marked, &ordered),
+            self.cast(&ordered, &self.input.name, DType::F32),
+        ]
+    }
+
+    /// The nodes that turn the model's `output` into the stored form.
+    pub fn storing(&self, output: &Name) -> [Node; 2] {
+        let rounded = self.name("rounded");
+        [self.cast(output, &rounded, DType::F16), self.reordering(&rounded, &self.name("next"))]
+    }
+
+    fn cast(&self, from: &Name, to: &Name, dtype: DType) -> Node {
+        if self.is_halved { latest("Cast", from, to).with("to", dtype) } else { latest("Identity", from, to) }
+    }
+
+    /// A node that turns the model's order of axes into the stored one, or back.
+    fn reordering(&self, from: &Name, to: &Name) -> Node {
         if self.swapped_axis() == 0 {
             return latest("Identity", from, to);
         }
@@ -107,8 +147,9 @@ impl Carried {
 
     pub fn stored_input(&self) -> ValueInfo {
         let mut declared = self.input.r#type.clone();
-        if let Some(Type::Tensor(TensorType { shape: Some(shape), .. })) = &mut declared {
-            self.in_stored_order(shape);
+        if let Some(Type::Tensor(TensorType { dtype, shape })) = &mut declared {
+            shape.iter_mut().for_each(|shape| self.in_stored_order(shape));
+            *dtype = if self.is_halved { Some(DType::F16) } else { *dtype };
         }
         ValueInfo::new(&self.stored, declared)
     }
@@ -131,7 +172,7 @@ impl Carried {
         };
         let mut shape = Vec::from_iter(self.start.iter().map(|start| size(start).unwrap_or(0)));
         self.in_stored_order(&mut shape);
-        Ok(TensorBuf::zeros(dtype, &shape)?.into())
+        Ok(TensorBuf::zeros(if self.is_halved { DType::F16 } else { dtype }, &shape)?.into())
     }
 
     /// Fails unless the stored `value` can go back to `length` rows.
