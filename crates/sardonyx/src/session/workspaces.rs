@@ -82,8 +82,9 @@ impl Workspaces {
 
 impl Drop for Workspaces {
     fn drop(&mut self) {
-        let sweeper = self.0.lock().sweeper.take();
-        sweeper.into_iter().for_each(Sweeper::end);
+        // In a forked child the parent's sweeper never lets go of the list, which must not keep the plans alive.
+        let idle = mem::take(&mut *self.0.lock());
+        idle.sweeper.into_iter().for_each(Sweeper::end);
     }
 }
 
@@ -156,6 +157,15 @@ mod tests {
             (idle.sweep(), idle.released)
         };
         assert_eq!([12, 3, 3, 0].map(after), [(true, 0), (true, 9), (true, 9), (false, 11)]);
+    }
+
+    #[test]
+    fn a_sweeper_that_a_fork_left_behind_keeps_no_workspace_alive() {
+        let workspaces = Workspaces::default();
+        burst(&workspaces, 2);
+        let held_for_ever = workspaces.0.clone();
+        drop(workspaces);
+        assert!(held_for_ever.lock().stack.is_empty());
     }
 
     #[test]
