@@ -18,6 +18,8 @@ from support import make_model, ml, normal, one_node, session
 from test_cli import command
 from test_minilm import tokens
 
+import sardonyx
+
 
 def codes(*shape, dtype=np.int8):
     limits = np.iinfo(dtype)
@@ -226,3 +228,16 @@ def test_a_pipe_in_place_of_an_entry_is_not_opened(tmp_path):
     (entry := min(entries(worker.cache))).unlink()
     os.mkfifo(entry)
     worker.finish(*worker.start("second"))
+
+
+def test_the_option_fills_the_cache_from_a_path_and_from_bytes(tmp_path):
+    model, feed = separable()
+    onnx.save(model, tmp_path / "model.onnx")
+    options = sardonyx.SessionOptions()
+    options.cache = tmp_path / "cache"
+    sources, entries = [tmp_path / "model.onnx", model.SerializeToString()], []
+    for source in sources:
+        [result] = sardonyx.InferenceSession(source, options).run(None, feed)
+        np.testing.assert_array_equal(result, session(model).run(None, feed)[0])
+        entries.append(sorted(options.cache.glob("*/*.packed")))
+    assert entries[0] and entries[0] == entries[1]

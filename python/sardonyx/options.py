@@ -93,7 +93,7 @@ class SessionOptions(_Options):
     """How to make an `InferenceSession`."""
 
     intra_op_num_threads: int = 0
-    """The threads that one run uses; 0 is as many as the process may use."""
+    """The threads that one run uses; 0 is one for each physical core that the process may use."""
     use_per_session_threads: bool = True
     """If this is off, the number of threads is that of `set_global_thread_pool_sizes`."""
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL

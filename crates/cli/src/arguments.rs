@@ -55,7 +55,7 @@ pub struct Sources {
 /// The threads of a command that runs several models.
 #[derive(Args)]
 pub struct ThreadArguments {
-    /// Threads for each run [default: as many as the process may use]
+    /// Threads for each run [default: one for each physical core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     threads: Option<u16>,
 }

@@ -23,7 +23,6 @@ const OWN: &[(&str, Setter)] = &[
 ];
 
 const PREFIX: &str = "sardonyx.";
-pub(super) const COPY_FILES: &str = "sardonyx.copy_files";
 pub(super) const WEIGHTS_FOLDER: &str = "session.model_external_initializers_file_folder_path";
 pub(super) const SAVED_FORMAT: &str = "session.save_model_format";
 pub(super) const SAVED_WEIGHTS_FILE: &str = "session.optimized_model_external_initializers_file_name";

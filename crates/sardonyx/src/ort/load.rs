@@ -40,11 +40,12 @@ impl Options {
         let options = entries::apply(&self.entries, options)?;
 
         let path = if let Source::Path(path) = source { Some(path) } else { None };
-        let session = self.read(source).and_then(|mut model| {
+        let session = options.load_with(path, |reader| {
+            let mut model = self.read(source, reader.clone())?;
             self.fix_sizes(&mut model.graph)?;
             self.replace_initializers(&mut model.graph)?;
             self.seed.into_iter().for_each(|seed| give_seeds(&mut model.graph, &mut (seed as u16)));
-            options.load_model(model)
+            Ok(model)
         });
         let session = session.map_err(|error| match error.kind() {
             ErrorKind::Cancelled if self.is_cancelled_by_flag() => error!(Cancelled, "{CANCELLED}"),
@@ -78,9 +79,7 @@ impl Options {
         Ok((context, Some(guard)))
     }
 
-    fn read(&self, source: Source<'_>) -> Result<Model> {
-        let copies = Setting::of(&self.entries, entries::COPY_FILES).map_or(Ok(false), Setting::flag)?;
-        let mut reader = LoadOptions::default().copy(copies);
+    fn read(&self, source: Source<'_>, mut reader: LoadOptions) -> Result<Model> {
         for (location, contents) in &self.external_files {
             reader = reader.external_file(location, contents.clone())?;
         }

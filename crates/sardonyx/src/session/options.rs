@@ -157,12 +157,21 @@ impl SessionOptions {
 
     /// Loads a model from the bytes of its file, which are kept rather than copied.
     pub fn load_bytes(&self, bytes: impl Into<Bytes>) -> Result<Session> {
-        self.load_from(None, |file| file.load_bytes(bytes.into(), None)).map(warn_of_cache)
+        self.load_with(None, |file| file.load_bytes(bytes.into(), None))
     }
 
     /// Prepares a model that is already in memory.
     pub fn load_model(&self, model: Model) -> Result<Session> {
-        self.load_from(None, |_| Ok(model)).map(warn_of_cache)
+        self.load_with(None, |_| Ok(model))
+    }
+
+    /// Loads the model that `read` gives, from `path` if it has one.
+    pub(crate) fn load_with(
+        &self,
+        path: Option<&Path>,
+        read: impl FnOnce(&LoadOptions) -> Result<Model>,
+    ) -> Result<Session> {
+        self.load_from(path, read).map(warn_of_cache)
     }
 
     pub(crate) fn load_file(&self, path: &Path) -> Result<Loaded> {
