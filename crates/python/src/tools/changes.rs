@@ -68,7 +68,9 @@ fn compare<'py>(
     comparison(py, &result?)
 }
 
-/// Gives the new model, the layers and the comparison.
+/// The new model, the layers and the comparison.
+type Quantized<'py> = (Model, Vec<Bound<'py, PyAny>>, Option<Bound<'py, PyAny>>);
+
 #[pyfunction]
 fn quantize<'py>(
     model: PyRef<'py, Model>,
@@ -77,7 +79,7 @@ fn quantize<'py>(
     progress: Option<Py<PyAny>>,
     threads: usize,
     context: Option<&Context>,
-) -> PyResult<(Model, Vec<Bound<'py, PyAny>>, Option<Bound<'py, PyAny>>)> {
+) -> PyResult<Quantized<'py>> {
     let (max_error, to, goal) = how;
     let (py, feeds, model) = (model.py(), samples(feeds)?, &model.model);
     let options = QuantizeOptions::new().session(session(threads, context)).goal(match goal.as_str() {

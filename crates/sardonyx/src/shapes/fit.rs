@@ -53,8 +53,7 @@ impl Session {
             let is_harder = |(_, own): &(_, Forecast)| {
                 own.peak_bytes > budget_bytes.min(best.peak_bytes.saturating_mul(2))
             };
-            let Some((harder, forecast)) =
-                smaller.filter_map(|size| nearest(0, size).ok()).filter(is_harder).next_back()
+            let Some((harder, forecast)) = smaller.filter_map(|size| nearest(0, size).ok()).rfind(is_harder)
             else {
                 break;
             };

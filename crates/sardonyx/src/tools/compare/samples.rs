@@ -3,7 +3,7 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::elements::to_ints;
 use sardonyx_ir::model::{DeclaredDim, ValueInfo};
-use sardonyx_ir::{Name, Result, declared_shape};
+use sardonyx_ir::{Result, declared_shape};
 use sardonyx_tensor::{DType, Tensor};
 
 use crate::tools::emit::{apply, node};
@@ -111,7 +111,7 @@ impl Padding {
                 [rows, new] if rows == batch && new <= total => Some(new),
                 _ => None,
             });
-        let declared = declared_shape(inputs.iter().find(|input| input.name == Name::from(name.as_str()))?);
+        let declared = declared_shape(inputs.iter().find(|input| input.name == name.as_str())?);
         (is_padded && values.contains(&real)).then(|| Self {
             is_real: values.iter().map(|&value| value == real).collect(),
             batch,

@@ -87,7 +87,10 @@ struct Prepared {
 
 /// The inputs that a graph has prepared already, so that layers share the work.
 #[derive(Default)]
-pub struct Inputs(HashMap<(Name, Form, bool, u8, u32, Option<*const Treatment>), Prepared>);
+pub struct Inputs(HashMap<Preparation, Prepared>);
+
+/// An input, the form, whether it is transposed, its zero point, the bits of its step, and whose divisors it gets.
+type Preparation = (Name, Form, bool, u8, u32, Option<*const Treatment>);
 
 /// One node that reads an encoded weight.
 pub struct Layer<'a> {

@@ -38,7 +38,7 @@ pub enum Recipe {
     Float16,
     /// Weights take 8 bits, and so do the inputs of matrix products. With samples, so do those of convolutions.
     Int8,
-    /// Matrix products take 4-bit blocks, and all else is as for [`Int8`](Self::Int8).
+    /// Matrix products take 4-bit blocks, but for the smallest, and all else is as for [`Int8`](Self::Int8).
     Int4,
 }
 
@@ -250,10 +250,20 @@ fn divided(runs: &[Sample], searches: bool) -> [Vec<&Sample>; 3] {
     parts
 }
 
+/// Whether the matrices that are no larger than this one hold under a tenth of the weights of all products. A small
+/// matrix, such as a shared projection of keys, does about as much harm as a large one, and costs little to spare.
+fn is_minor(weight: &Weight, all: &[Weight]) -> bool {
+    let products = all.iter().filter(|own| own.has(Role::Product) && !own.has(Role::Lookup));
+    let sizes = products.map(|own| own.value.len());
+    10 * sizes.clone().filter(|&size| size <= weight.value.len()).sum::<usize>() < sizes.sum()
+}
+
 fn follow(recipe: Recipe, encoder: &Encoder, index: usize) -> Result<Verdict> {
     /// The squared error of a layer above which a recipe leaves its input as floats.
     const MOST_NOISE: f64 = 0.05 * 0.05;
     let weight = &encoder.weights[index];
+    let recipe =
+        if recipe == Recipe::Int4 && is_minor(weight, encoder.weights) { Recipe::Int8 } else { recipe };
     for form in Form::of_recipe(weight, recipe).into_iter().filter(|&form| encoder.suits(index, form)) {
         if !matches!(form, Form::Bytes(Input::Calibrated, _))
             || encoder.forecast(index, form)?.0 <= MOST_NOISE
