@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
 
 import sardonyx
 
@@ -34,6 +34,15 @@ def make_model(nodes, inputs, outputs, weights=None, opset=21, functions=()):
     opsets = {node.domain: 3 if node.domain == "ai.onnx.ml" else 1 for node in nodes} | {"": opset}
     imports = [helper.make_opsetid(*item) for item in opsets.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=10, functions=functions)
+
+
+def build(text, opset=17, dtype=np.float32, **shapes):
+    """A model with random weights of these shapes, or with these arrays."""
+    model = parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]> g {text}')
+    for seed, (name, shape) in enumerate(shapes.items(), 1):
+        weight = shape if isinstance(shape, np.ndarray) else normal(*shape, seed=seed) / 8
+        model.graph.initializer.append(numpy_helper.from_array(weight.astype(dtype), name))
+    return model
 
 
 def one_node(op_type, *inputs, outputs=1, opset=21, constant=(), domain="", **attributes):

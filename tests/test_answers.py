@@ -6,9 +6,8 @@ import numpy as np
 import onnx
 from onnx import parser
 from onnx.helper import make_node
-from support import normal, session
+from support import build, normal, session
 from test_cli import command
-from test_quantize import build
 
 from sardonyx.shapes import Descriptor, ShapesContext, fit, forecast
 

@@ -8,9 +8,8 @@ import onnxruntime
 import pytest
 from onnx import parser
 from signatures import TABLE, published_signatures
-from support import assert_same, normal, session
+from support import build, assert_same, normal, session
 from test_cli import DIGITS, command
-from test_quantize import build
 
 import sardonyx
 from sardonyx.errors import SardonyxError

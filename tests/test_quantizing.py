@@ -7,20 +7,11 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import numpy_helper, parser
-from support import normal, session
+from support import build, normal, session
 from test_cli import command
 
 import sardonyx
 from sardonyx.errors import Fail, SardonyxError
-
-
-def build(text, opset=17, dtype=np.float32, **shapes):
-    """A model with random weights of these shapes, or with these arrays."""
-    model = parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]> g {text}')
-    for seed, (name, shape) in enumerate(shapes.items(), 1):
-        weight = shape if isinstance(shape, np.ndarray) else normal(*shape, seed=seed) / 8
-        model.graph.initializer.append(numpy_helper.from_array(weight.astype(dtype), name))
-    return model
 
 
 def error_on_both_engines(model, quantized, feed):
