@@ -199,7 +199,7 @@ def long_kernel(op_type, *inputs, dtype=np.float32, **attributes):
 LONG = {
     "loop": endless,
     "convolution": lambda: long_kernel("Conv", (1, 8, 1000, 1000), (64, 8, 100, 100)),
-    "pool": lambda: long_kernel("MaxPool", (1, 1, 3000, 3000), kernel_shape=[200, 200]),
+    "pool": lambda: long_kernel("MaxPool", (1, 1, 6000, 6000), kernel_shape=[3000, 3000]),
     "plain product": lambda: long_kernel("MatMul", (6000, 3000), (3000, 6000), dtype=np.int32),
     "plain convolution": lambda: long_kernel("Conv", (1, 1, 900, 900), (1, 1, 300, 300), dtype=np.float64),
     "plain pool": lambda: long_kernel("MaxPool", (1, 1, 900, 900), kernel_shape=[300, 300], outputs=2),

@@ -36,8 +36,8 @@ def test_one_session_serves_any_batch_and_length(ours, theirs, batch, length):
 
 def test_the_plan_is_fused_and_computes_no_shape(ours):
     operators = Counter(ours._session.planned_operators())
-    fused = {name: operators.pop(f"sardonyx.{name}") for name in ("MatMul", "Attention", "Norm")}
-    assert fused == {"MatMul": 36, "Attention": 6, "Norm": 13}
+    fused = {name: operators.pop(f"sardonyx.{name}") for name in ("MatMul", "MatMuls", "Attention", "Norm")}
+    assert fused == {"MatMul": 18, "MatMuls": 6, "Attention": 6, "Norm": 13}
     # What is left looks up the embeddings and turns the mask into numbers.
     assert set(operators) <= {"Gather", "Slice", "Cast", "sardonyx.Chain"}
     assert operators["Gather"] == 3

@@ -138,7 +138,7 @@ def test_fused_convolutions_are_shown_in_the_users_terms():
     ]
     x = normal(1, 32, 40, 50)
     model = make_model(nodes, {"x": x}, ["y"], {"wide": normal(32, 1, 3, 3), "narrow": normal(16, 32, 1, 1)})
-    report = sardonyx.profiling.profile(session(model), {"x": x})
+    report = profile(session(model), {"x": x})
     [fused] = [node for node in report.nodes if node["operator"] == "Separable"]
     assert (fused["outputs"][0]["shape"], fused["outputs"][0]["model_shape"]) == (
         [1, 40, 50, 16],
