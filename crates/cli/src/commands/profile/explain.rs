@@ -59,7 +59,7 @@ impl Profile {
         feed.make_up_the_rest(&session, &self.dims.dims)?;
         let measuring = spinner("measuring");
         let options = ProfileOptions::new().runs(self.runs.into()).capacity(self.capacity);
-        let inputs = || feed.0.iter().map(|(name, x)| (name.as_str(), x));
+        let inputs = || feed.values();
         let profile = session.profile_with(inputs(), &options)?;
         let bandwidth = self.forecast_bandwidth.map(f64::from);
         let forecast = |threads: u16| session.forecast_threads(inputs(), threads.into(), bandwidth, &options);

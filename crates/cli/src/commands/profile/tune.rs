@@ -56,7 +56,7 @@ impl Tune {
                 let session = SessionOptions::new().executor(&executor).load(model)?;
                 let mut feed = Feed::read(&session, &self.inputs.inputs)?;
                 feed.make_up_the_rest(&session, &self.dims.dims)?;
-                tuner.tune_model(&session, feed.0.iter().map(|(name, x)| (name.as_str(), x)))?
+                tuner.tune_model(&session, feed.values())?
             }
         };
         drop(bar);
