@@ -50,8 +50,7 @@ def test_selectors():
     assert [narrow.matches(zen, threads) for threads in (None, 1, 2)] == [False, False, True]
     assert cpu.Selector().matches(zen) and not cpu.Selector(excluded_features=["avx2"]).matches(zen)
     assert narrow.specificity > cpu.Selector(vendor="amd").specificity
-    with pytest.raises(ValueError, match="acme"):
-        cpu.Selector(vendor="acme").matches(zen)
+    assert not cpu.Selector(vendor="acme").matches(zen)
 
 
 def test_the_registry_counts_launches_on_request():

@@ -84,7 +84,8 @@ class _Alias:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package, *parts = name.split(".")
         # Companions such as onnxruntime_genai open the C library in the package's first folder.
-        if package.startswith("onnxruntime_") and _library_folder() not in self._folders:
+        # On Windows a link needs a privilege, and they keep the real library.
+        if package.startswith("onnxruntime_") and os.name != "nt" and _library_folder() not in self._folders:
             self._folders.insert(0, _library_folder())
         if name in self._modules:
             spec = ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]

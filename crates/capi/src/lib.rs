@@ -38,6 +38,7 @@ pub use tables::slot_names;
 /// The way into the API.
 #[unsafe(no_mangle)]
 pub extern "system" fn OrtGetApiBase() -> *const OrtApiBase {
+    system::stay_loaded();
     &tables::BASE
 }
 

@@ -4,8 +4,10 @@
 
 mod parallel;
 mod processor;
+mod system;
 
 pub use parallel::{Cancel, CancelScope, Collector, CollectorScope, Executor, Lock, RegionEvent, ThreadSpan};
 pub use processor::{
     Architecture, Feature, FeatureSet, Microarchitecture, Processor, Selector, UnknownName, Vendor,
 };
+pub use system::{peak_resident_bytes, time_without_core};

@@ -13,7 +13,7 @@ const PATIENCE: u32 = 16;
 /// A stack of extents. It keeps its pages between runs, and nothing in it moves during one.
 #[derive(Default)]
 pub struct Arena {
-    chunks: Vec<Chunk>,
+    chunks: Vec<Pages>,
     top: Mark,
     /// The most that has been reserved at once in this run.
     run_peak: usize,
@@ -21,11 +21,6 @@ pub struct Arena {
     touched: usize,
     /// How many runs in a row have needed far less than that, and the most that they needed.
     small_runs: (u32, usize),
-}
-
-struct Chunk {
-    pages: Pages,
-    start: Base,
 }
 
 /// The start of an extent.
@@ -56,20 +51,19 @@ impl Arena {
             return Ok(Base::default());
         }
         let len = len.checked_next_multiple_of(ALIGNMENT).ok_or(OutOfMemory { bytes: len })?;
-        if self.chunks.get(self.top.chunk).is_none_or(|chunk| chunk.pages.len() - self.top.offset < len) {
+        if self.chunks.get(self.top.chunk).is_none_or(|chunk| chunk.len() - self.top.offset < len) {
             let next = self.top.chunk + usize::from(self.top.offset > 0);
-            if self.chunks.get(next).is_none_or(|chunk| chunk.pages.len() < len) {
+            if self.chunks.get(next).is_none_or(|chunk| chunk.len() < len) {
                 // Nothing above the top is live. The slack serves later extents and slightly larger runs.
                 self.chunks.truncate(next);
                 let roomy = len.saturating_add(self.top.reserved).saturating_mul(2).max(LEAST_CHUNK);
-                let mut pages = Pages::if_plentiful(roomy).map_or_else(|| Pages::new(len), Ok)?;
-                let start = Base(NonNull::from(pages.as_mut_bytes()).cast());
-                self.chunks.push(Chunk { pages, start });
+                self.chunks.push(Pages::if_plentiful(roomy).map_or_else(|| Pages::new(len), Ok)?);
             }
             (self.top.chunk, self.top.offset) = (next, 0);
         }
+        self.chunks[self.top.chunk].commit(self.top.offset + len)?;
         // SAFETY: the chunk has `len` bytes after `offset`, as was just ensured.
-        let base = Base(unsafe { self.chunks[self.top.chunk].start.0.add(self.top.offset) });
+        let base = Base(unsafe { self.chunks[self.top.chunk].start().add(self.top.offset) });
         self.top.offset += len;
         self.top.reserved += len;
         self.run_peak = self.run_peak.max(self.top.reserved);
@@ -100,8 +94,8 @@ impl Arena {
     pub fn release_after(&mut self, keep: usize) {
         let mut left = keep;
         for chunk in &mut self.chunks {
-            chunk.pages.release_after(left);
-            left = left.saturating_sub(chunk.pages.len());
+            chunk.release_after(left);
+            left = left.saturating_sub(chunk.len());
         }
         (self.touched, self.small_runs) = (keep, (0, 0));
     }

@@ -18,12 +18,17 @@ pub(crate) const COMPILED: &[InstructionSet] = &[
     InstructionSet::Neon,
 ];
 
+/// The sets that add a dot product of bytes to another.
+pub(crate) const BYTE_DOTS: &[InstructionSet] =
+    &[InstructionSet::AvxVnni, InstructionSet::Avx512Vnni, InstructionSet::NeonDot];
+
 /// The set that one extends, or itself.
 #[inline(always)]
 pub(crate) const fn base(set: InstructionSet) -> InstructionSet {
     match set {
         InstructionSet::Avx512Vnni => InstructionSet::Avx512,
-        InstructionSet::NeonDot => InstructionSet::Neon,
+        InstructionSet::AvxVnni => InstructionSet::Avx2,
+        InstructionSet::NeonDot | InstructionSet::NeonI8mm => InstructionSet::Neon,
         other => other,
     }
 }
@@ -38,6 +43,8 @@ pub(crate) fn selector(set: InstructionSet) -> Selector {
         InstructionSet::Neon => Selector::any().architecture(Architecture::Aarch64).require(&[Neon]),
         InstructionSet::Avx512Vnni => selector(base(set)).require(&[Avx512Vnni]),
         InstructionSet::NeonDot => selector(base(set)).require(&[DotProduct]),
+        InstructionSet::AvxVnni => avx2.require(&[AvxVnni]),
+        InstructionSet::NeonI8mm => selector(InstructionSet::NeonDot).require(&[I8mm]),
         _ => Selector::any(),
     }
 }
@@ -60,8 +67,10 @@ impl PartialEq for Cpu {
 impl Cpu {
     /// `None` unless the processor has `set`, and that includes the instructions of `microkernel`.
     pub fn detect(set: InstructionSet, microkernel: &'static Microkernel) -> Option<Self> {
-        let runs =
-            [set, base(set)].contains(&microkernel.set) && selector(set).matches(Processor::usable(), None);
+        // Tests run the AVX-VNNI kernels on any AVX2, with stand-ins for the two instructions.
+        let needed = if cfg!(test) && set == InstructionSet::AvxVnni { base(set) } else { set };
+        let runs = [set, base(set)].contains(&microkernel.set)
+            && selector(needed).matches(Processor::usable(), None);
         runs.then(|| Self { set, microkernel, tuning: Tuning::for_processor(Processor::current()) })
     }
 
@@ -84,12 +93,12 @@ impl Cpu {
 
     /// Whether an instruction multiplies bytes into exact sums of 32 bits.
     pub fn has_byte_dot(self) -> bool {
-        matches!(self.set, InstructionSet::Avx512Vnni | InstructionSet::NeonDot)
+        self.set != base(self.set)
     }
 
     /// What turns a `u8` into the kind of byte that [`add_dot_bytes`](crate::simd::Vector::add_dot_bytes) takes.
     pub fn dot_flip(self) -> u8 {
-        if self.set == InstructionSet::NeonDot { 0x80 } else { 0 }
+        if matches!(self.set, InstructionSet::NeonDot | InstructionSet::NeonI8mm) { 0x80 } else { 0 }
     }
 
     /// The number of columns in a panel of a packed matrix.

@@ -75,9 +75,10 @@ impl Family {
     fn register(&self) -> Vec<(Cpu, KernelId)> {
         let mut candidates = self.candidates();
         let portable = candidates[0].1.expect("portable code runs anywhere");
-        // No emulator runs AVX-512, so these kernels must earn trust where they are used.
+        // No emulator runs AVX-512 or AVX-VNNI, so these kernels must earn trust where they are used.
+        let is_doubted = |set| base(set) == InstructionSet::Avx512 || set == InstructionSet::AvxVnni;
         for (_, cpu) in &mut candidates {
-            cpu.take_if(|cpu| base(cpu.set()) == InstructionSet::Avx512 && !self.agree(*cpu, portable));
+            cpu.take_if(|cpu| is_doubted(cpu.set()) && !self.agree(*cpu, portable));
         }
         let runnable = candidates.iter().filter(|(_, cpu)| cpu.is_some());
         let chosen =

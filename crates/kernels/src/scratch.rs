@@ -14,16 +14,16 @@ use crate::simd::MAX_LANES;
 const STACK_BYTES: usize = 16 << 20;
 
 struct Stack {
-    _pages: Option<Pages>,
+    pages: Option<Pages>,
+    start: *mut u8,
     top: Cell<*mut u8>,
-    end: *mut u8,
 }
 
 thread_local! {
     static STACK: Stack = {
-        let mut pages = Pages::with_small_start(128 << 10, STACK_BYTES).ok();
-        let range = pages.as_mut().map(|pages| pages.as_mut_bytes().as_mut_ptr_range()).unwrap_or_default();
-        Stack { _pages: pages, top: Cell::new(range.start), end: range.end }
+        let pages = Pages::with_small_start(128 << 10, STACK_BYTES).ok();
+        let start = pages.as_ref().map_or(std::ptr::null_mut(), |pages| pages.start().as_ptr());
+        Stack { pages, start, top: Cell::new(start) }
     };
 }
 
@@ -96,8 +96,8 @@ impl<T> DerefMut for Temporary<T> {
 fn take(layout: Layout) -> (*mut u8, bool) {
     let from_stack = STACK.try_with(|stack| {
         let top = stack.top.get();
-        (layout.size() <= stack.end.addr() - top.addr())
-            .then(|| stack.top.replace(top.wrapping_add(layout.size())))
+        stack.pages.as_ref()?.commit(top.addr() - stack.start.addr() + layout.size()).ok()?;
+        Some(stack.top.replace(top.wrapping_add(layout.size())))
     });
     if let Ok(Some(start)) = from_stack {
         return (start, false);

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use sardonyx_target::InstructionSet;
 use sardonyx_tensor::{Reader, Stored, Writer};
 
-use crate::cpu::Cpu;
+use crate::cpu::{BYTE_DOTS, Cpu};
 use crate::gemm::microkernel::{Declared, Microkernel};
 
 /// The same in every program that is built from this source, unlike an address or a place in the inventory.
@@ -23,10 +23,8 @@ impl Stored for Cpu {
     fn read(from: &mut Reader) -> Option<Self> {
         let wanted = u64::read(from)?;
         let microkernels = inventory::iter::<Declared>.into_iter().map(|declared| declared.0);
-        let mut all = microkernels.flat_map(|own| {
-            let sets = [own.set, InstructionSet::Avx512Vnni, InstructionSet::NeonDot];
-            sets.map(|set| (set, own))
-        });
+        let mut all =
+            microkernels.flat_map(|own| BYTE_DOTS.iter().chain([&own.set]).map(move |&set| (set, own)));
         all.find(|&(set, own)| name(set, own) == wanted).and_then(|(set, own)| Self::detect(set, own))
     }
 }

@@ -29,11 +29,5 @@ pub fn file_id(path: &Path) -> Option<ConstantId> {
     let metadata = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
     let modified =
         metadata.modified().ok().filter(|time| time.elapsed().is_ok_and(|age| age > LONGEST_TICK))?;
-    // Archives and `cp -p` give different files one time of modification.
-    #[cfg(unix)]
-    let modified = {
-        use std::os::unix::fs::MetadataExt;
-        (modified, metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
-    };
-    Some(ConstantId::of(&(path, metadata.len(), modified)))
+    Some(ConstantId::of(&(path, metadata.len(), modified, crate::system::change_stamp(&metadata))))
 }

@@ -17,6 +17,7 @@ mod ort;
 mod read;
 mod save;
 mod schema;
+mod system;
 mod text;
 mod wire;
 mod write;

@@ -150,8 +150,7 @@ pub(crate) fn folder_of(file: &Path) -> &Path {
 pub(crate) fn read_file(path: &Path, options: &LoadOptions) -> Result<Bytes> {
     let io = |error| Error::io(path, &error);
     let kind = fs::metadata(path).map_err(io)?.file_type();
-    #[cfg(unix)]
-    if std::os::unix::fs::FileTypeExt::is_fifo(&kind) {
+    if crate::system::is_pipe(kind) {
         return Ok(fs::read(path).map_err(io)?.into());
     }
     if !kind.is_file() {

@@ -19,6 +19,10 @@ pub enum InstructionSet {
     /// Plain Rust at the width of AVX-512, which tests that source on any processor.
     #[doc(hidden)]
     Emulated16,
+    /// AVX2 with AVX-VNNI, for integer products.
+    AvxVnni,
+    /// NEON with the dot-product and 8-bit matrix extensions, for integer products.
+    NeonI8mm,
 }
 
 impl InstructionSet {
@@ -32,6 +36,8 @@ impl InstructionSet {
             Self::Avx512Vnni => "avx512vnni",
             Self::NeonDot => "neondot",
             Self::Emulated16 => "emulated16",
+            Self::AvxVnni => "avxvnni",
+            Self::NeonI8mm => "neoni8mm",
         }
     }
 }

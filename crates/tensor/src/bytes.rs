@@ -79,9 +79,7 @@ impl Bytes {
     /// Takes mapped bytes out of the process's resident memory; reading them again brings them back.
     pub fn release_pages(&self) {
         /// Fewer bytes share their page with others, which would soon bring it back.
-        #[cfg(unix)]
         const LEAST_RELEASED: usize = 4 << 10;
-        #[cfg(unix)]
         if let Owner::File(map) = &self.owner.0
             && self.range.len() >= LEAST_RELEASED
         {
@@ -89,9 +87,7 @@ impl Bytes {
             let margin = self.range.len().min(2 << 20);
             let (start, end) =
                 (self.range.start.saturating_sub(margin), map.len().min(self.range.end + margin));
-            let advice = memmap2::UncheckedAdvice::DontNeed;
-            // SAFETY: a read-only file mapping reloads the same contents, so no borrower sees a change.
-            let _ = unsafe { map.unchecked_advise_range(advice, start, end - start) };
+            crate::system::evict(map, start..end);
         }
     }
 

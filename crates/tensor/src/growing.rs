@@ -1,36 +1,31 @@
 //! Memory that is written once, from the front, while what is already written is shared.
 
 use std::ops::Range;
-use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::{OutOfMemory, Pages};
 
 const LEAST_CAPACITY: usize = 1 << 20;
 
+/// Bytes are written only by whoever claims them, before anyone reads them.
 pub(crate) struct Growing {
     pages: Pages,
-    start: NonNull<u8>,
     /// The end of what has been claimed for writing. It never falls while the memory is shared.
     claimed: AtomicUsize,
 }
 
-// SAFETY: the pointer is into `pages`. Bytes are written only by whoever claims them, before anyone reads them.
-unsafe impl Send for Growing {}
-// SAFETY: as above.
-unsafe impl Sync for Growing {}
-
 impl Growing {
     /// Memory that holds `pieces`, which have `len` bytes in all, and has room for as much again.
     pub fn of<'a>(len: usize, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Self, OutOfMemory> {
-        let mut pages = Pages::new(len.saturating_mul(2).max(LEAST_CAPACITY))?;
+        let mut pages = Pages::reserve(len.saturating_mul(2).max(LEAST_CAPACITY))?;
+        pages.commit(len)?;
         let (mut end, bytes) = (0, pages.as_mut_bytes());
         for piece in pieces {
             bytes[end..][..piece.len()].copy_from_slice(piece);
             end += piece.len();
         }
         assert_eq!(end, len, "the pieces have another length");
-        Ok(Self { start: NonNull::from(bytes).cast(), pages, claimed: AtomicUsize::new(len) })
+        Ok(Self { pages, claimed: AtomicUsize::new(len) })
     }
 
     /// Makes the written part end with `range`, and gives that for writing.
@@ -39,16 +34,18 @@ impl Growing {
         assert!(range.start <= range.end && range.end <= *claimed, "the range has not been written");
         *claimed = range.end;
         // SAFETY: the range is within the pages, and the exclusive borrow rules out any other reference to them.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start).as_ptr(), range.len()) }
+        unsafe { std::slice::from_raw_parts_mut(self.pages.start().add(range.start).as_ptr(), range.len()) }
     }
 
     /// Writes `bytes` at `end`, if they fit and that is where the written part ends.
     pub fn append(&self, end: usize, bytes: &[u8]) -> bool {
-        let fits = self.pages.len().checked_sub(end).is_some_and(|room| bytes.len() <= room);
+        let fits = self.pages.commit(end.saturating_add(bytes.len())).is_ok();
         let is_ours = fits && self.claimed.compare_exchange(end, end + bytes.len(), Relaxed, Relaxed).is_ok();
         if is_ours {
             // SAFETY: the range is within the pages, and was claimed just now, so nothing else refers to it.
-            unsafe { self.start.add(end).as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+            unsafe {
+                self.pages.start().add(end).as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+            };
         }
         is_ours
     }
@@ -57,7 +54,7 @@ impl Growing {
     /// All of `range` must have been written: by `of`, or by calls of `append` that have returned.
     pub unsafe fn written(&self, range: Range<usize>) -> &[u8] {
         // SAFETY: by the caller's contract these bytes are in the pages and will not change.
-        unsafe { std::slice::from_raw_parts(self.start.add(range.start).as_ptr(), range.len()) }
+        unsafe { std::slice::from_raw_parts(self.pages.start().add(range.start).as_ptr(), range.len()) }
     }
 }
 

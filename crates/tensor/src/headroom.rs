@@ -8,8 +8,7 @@ use std::cell::Cell;
 use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use memmap2::MmapMut;
-
+use crate::system::Reservation;
 use crate::{OutOfMemory, TensorError};
 
 /// Above 32 MiB, since glibc would otherwise learn from the check to keep large blocks on its heap.
@@ -35,7 +34,7 @@ pub fn try_claim(bytes: usize) -> Result<(), OutOfMemory> {
 fn check(bytes: usize) -> Result<(), OutOfMemory> {
     let wanted = bytes.saturating_add(MARGIN);
     // A mapping that is never touched costs least. Without room for one, the heap may still have enough free.
-    if MmapMut::map_anon(wanted).is_err() {
+    if !Reservation::new(wanted).is_some_and(|trial| trial.commit(0..wanted)) {
         let mut trial = Vec::<u8>::new();
         trial.try_reserve_exact(wanted).map_err(|_| OutOfMemory { bytes })?;
         black_box(&mut trial);
@@ -47,7 +46,7 @@ fn check(bytes: usize) -> Result<(), OutOfMemory> {
 /// Whether `bytes` could be mapped with so much to spare that it does no harm to take them before they are needed.
 pub(crate) fn is_plentiful(bytes: usize) -> bool {
     const PLENTY: usize = 192 << 20;
-    MmapMut::map_anon(bytes.saturating_add(PLENTY)).is_ok()
+    Reservation::new(bytes.saturating_add(PLENTY)).is_some()
 }
 
 /// [`try_claim`] for code that returns no errors; see [`refuse`].

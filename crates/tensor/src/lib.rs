@@ -22,6 +22,7 @@ mod pages;
 mod pool;
 mod slab;
 mod stored;
+mod system;
 mod tensor;
 mod value;
 mod view;

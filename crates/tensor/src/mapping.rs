@@ -1,6 +1,6 @@
 //! Mapping a file once, however many sessions read it. Each further mapping would take address space for nothing.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::sync::{Arc, LazyLock, Weak};
@@ -8,26 +8,13 @@ use std::sync::{Arc, LazyLock, Weak};
 use memmap2::Mmap;
 use sardonyx_cpu::Lock;
 
-/// A file's device, inode, length and time of change.
-type Identity = (u64, u64, u64, i64, i64);
-
-#[cfg(unix)]
-fn identity(file: &File) -> Option<Identity> {
-    use std::os::unix::fs::MetadataExt;
-    // Some file systems number no inodes.
-    let own = file.metadata().ok().filter(|own| own.ino() != 0)?;
-    Some((own.dev(), own.ino(), own.len(), own.ctime(), own.ctime_nsec()))
-}
-
-#[cfg(not(unix))]
-fn identity(_: &File) -> Option<Identity> {
-    None
-}
+use crate::system::{FileIdentity, file_identity};
 
 /// Maps a file for reading. It must not be changed in place while the mapping lives.
 pub(crate) fn map(file: &File) -> io::Result<Arc<Mmap>> {
-    static MAPPED: LazyLock<Lock<HashMap<Identity, Weak<Mmap>>>> = LazyLock::new(Lock::default);
-    let identity = identity(file);
+    // Not a hash table, which leak checkers take for lost memory since it points into the middle of its block.
+    static MAPPED: LazyLock<Lock<BTreeMap<FileIdentity, Weak<Mmap>>>> = LazyLock::new(Lock::default);
+    let identity = file_identity(file);
     if let Some(map) = identity.and_then(|identity| MAPPED.lock().get(&identity)?.upgrade()) {
         return Ok(map);
     }
@@ -35,10 +22,8 @@ pub(crate) fn map(file: &File) -> io::Result<Arc<Mmap>> {
     // it is a documented condition of loading by mapping.
     let map = Arc::new(unsafe { Mmap::map(file) }?);
     let mut mapped = MAPPED.lock();
-    if mapped.len() == mapped.capacity() {
+    if mapped.len().is_power_of_two() {
         mapped.retain(|_, map| map.strong_count() > 0);
-        let live = mapped.len();
-        mapped.reserve(live);
     }
     mapped.extend(identity.map(|identity| (identity, Arc::downgrade(&map))));
     Ok(map)

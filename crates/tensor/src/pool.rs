@@ -52,6 +52,7 @@ impl BufferPool {
                 Pages::if_plentiful(bytes.saturating_add(bytes / 8)).map_or_else(|| Pages::new(bytes), Ok)?
             }
         };
+        pages.commit(bytes)?;
         Ok(Lent { pages: Some(pages), len: bytes, home: Arc::downgrade(&self.0) }.into())
     }
 
@@ -83,6 +84,7 @@ impl Lent {
             Some(pages) => pages,
             None => Pages::with_small_start(1 << 20, RECYCLED_BYTES).ok()?,
         };
+        pages.commit(bytes).ok()?;
         Some(Self { pages: Some(pages), len: bytes, home: Arc::downgrade(&home) })
     }
 }

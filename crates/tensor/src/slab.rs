@@ -1,7 +1,6 @@
 //! Packing many middle-sized, long-lived buffers onto shared huge pages.
 
 use std::cell::RefCell;
-use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
 use crate::headroom::is_plentiful;
@@ -18,24 +17,13 @@ const SMALL_START: usize = 2 << 20;
 thread_local! {
     /// The newest slab, and how much of it has been given out. No part is given out twice. Each thread has its
     /// own, since two threads that touch one fresh huge page both pay for clearing it.
-    static NEWEST: RefCell<(Weak<Slab>, usize)> = const { RefCell::new((Weak::new(), 0)) };
+    static NEWEST: RefCell<(Weak<Pages>, usize)> = const { RefCell::new((Weak::new(), 0)) };
 }
-
-#[derive(Debug)]
-struct Slab {
-    pages: Pages,
-    start: NonNull<u8>,
-}
-
-// SAFETY: the pointer is into `pages`, and each part behind it is reached only through its one `Part`.
-unsafe impl Send for Slab {}
-// SAFETY: as above.
-unsafe impl Sync for Slab {}
 
 /// A zeroed range of a slab, which it keeps alive.
 #[derive(Debug)]
 pub(crate) struct Part {
-    slab: Arc<Slab>,
+    slab: Arc<Pages>,
     offset: usize,
     len: usize,
 }
@@ -50,11 +38,9 @@ impl Part {
             let (slab, offset) = match newest.0.upgrade() {
                 Some(slab) if newest.1 + len <= SLAB_BYTES => (slab, newest.1),
                 _ if !is_plentiful(SLAB_BYTES) => return None,
-                _ => {
-                    let mut pages = Pages::with_small_start(SMALL_START, SLAB_BYTES).ok()?;
-                    (Arc::new(Slab { start: NonNull::from(pages.as_mut_bytes()).cast(), pages }), 0)
-                }
+                _ => (Arc::new(Pages::with_small_start(SMALL_START, SLAB_BYTES).ok()?), 0),
             };
+            slab.commit(offset + len).ok()?;
             *newest = (Arc::downgrade(&slab), (offset + len).next_multiple_of(ALIGNMENT));
             Some(Self { slab, offset, len })
         })
@@ -62,12 +48,12 @@ impl Part {
 
     pub fn as_bytes(&self) -> &[u8] {
         // SAFETY: the range lies in the slab, and belongs to this part alone.
-        unsafe { std::slice::from_raw_parts(self.slab.start.as_ptr().add(self.offset), self.len) }
+        unsafe { std::slice::from_raw_parts(self.slab.start().as_ptr().add(self.offset), self.len) }
     }
 
     pub fn as_mut_bytes(&mut self) -> &mut [u8] {
         // SAFETY: as in `as_bytes`.
-        unsafe { std::slice::from_raw_parts_mut(self.slab.start.as_ptr().add(self.offset), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.slab.start().as_ptr().add(self.offset), self.len) }
     }
 }
 
@@ -75,7 +61,7 @@ impl Drop for Part {
     /// Other sessions' weights may keep the slab alive, so the part gives back its own pages.
     fn drop(&mut self) {
         // SAFETY: nothing borrows the part any more, and its range is never given out again.
-        unsafe { self.slab.pages.release(self.offset..self.offset + self.len) }
+        unsafe { self.slab.release(self.offset..self.offset + self.len) }
     }
 }
 

@@ -56,10 +56,8 @@ impl Reader {
     /// Maps a file, which must not be changed in place while anything read from it lives.
     pub fn map(file: &File) -> io::Result<Self> {
         let map = crate::mapping::map(file)?;
-        // Only advice: where the file system can, this reads the file into huge pages and maps them whole.
-        #[cfg(target_os = "linux")]
         if map.len() >= 2 << 20 {
-            let _ = map.advise(memmap2::Advice::HugePage);
+            crate::system::prefer_huge_pages(&map);
         }
         Ok(Self { map, fields: 0..0, next_buffer: 0 })
     }

@@ -58,13 +58,6 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
     Ok((work()?, start.elapsed()))
 }
 
-/// The most memory that the process has had resident, where the system tells.
-fn peak_resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
-    Some(kibibytes.parse::<u64>().ok()? * 1024)
-}
-
 /// The least of the sorted `times` that `percent` of them do not exceed.
 fn percentile(times: &[Duration], percent: usize) -> Duration {
     times[(times.len() * percent).div_ceil(100).saturating_sub(1)]
@@ -188,7 +181,7 @@ impl Bench {
         let mut report = curve[0].to_json();
         report["inputs"] = inputs.collect();
         report["concurrency"] = self.concurrency.into();
-        report["peak_memory_bytes"] = peak_resident_bytes().into();
+        report["peak_memory_bytes"] = sardonyx_cpu::peak_resident_bytes().into();
         report["curve"] = curve.iter().map(point).collect();
         print_json(&report)
     }
@@ -212,7 +205,10 @@ impl Bench {
                 print(format_args!("throughput   {:.1} runs/s", only.runs_per_second))?;
             }
         }
-        print(format_args!("peak memory  {}", peak_resident_bytes().map_or("unknown".to_owned(), bytes)))?;
+        print(format_args!(
+            "peak memory  {}",
+            sardonyx_cpu::peak_resident_bytes().map_or("unknown".to_owned(), bytes)
+        ))?;
         if curve.len() > 1 {
             print("")?;
             print("threads        p50        p99      runs/s  speed-up")?;

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::clocks::CpuClock;
+use crate::system::clocks::CpuClock;
 
 /// A stall is paid off in this many times its length.
 const PAYBACK: u32 = 16;

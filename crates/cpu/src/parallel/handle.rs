@@ -6,10 +6,11 @@ use std::sync::{
 };
 
 use super::{
-    Lock, fork,
+    Lock,
     pool::{Limits, Pool},
 };
 use crate::processor::Allowance;
+use crate::system::fork;
 
 pub(super) struct PoolHandle {
     pub id: u64,

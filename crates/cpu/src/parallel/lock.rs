@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
-use super::{Cancel, fork};
+use super::Cancel;
+use crate::system::fork;
 
 /// A mutex around state that can be made again, such as a cache.
 ///

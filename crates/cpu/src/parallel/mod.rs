@@ -3,12 +3,10 @@
 mod ambient;
 mod board;
 mod cancel;
-mod clocks;
 mod collector;
 mod contention;
 mod crowd;
 mod executor;
-mod fork;
 mod handle;
 mod lock;
 mod pool;

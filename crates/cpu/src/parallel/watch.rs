@@ -7,7 +7,7 @@ use std::{
     thread::{self, ThreadId},
 };
 
-use super::clocks::coarse_millis;
+use crate::system::clocks::coarse_millis;
 
 /// Asking Python can wait 5 ms for its lock, and a person does not notice this delay.
 const PERIOD_MILLIS: u64 = 100;

@@ -3,7 +3,6 @@
 use std::sync::OnceLock;
 
 use super::{
-    clocks::CpuClock,
     crowd::Team,
     sleeper::Sleeper,
     sync::{
@@ -12,6 +11,7 @@ use super::{
         thread,
     },
 };
+use crate::system::clocks::CpuClock;
 
 pub(super) struct Workers {
     /// Worker `n` is at `n - 1`.

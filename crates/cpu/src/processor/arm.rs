@@ -1,21 +1,36 @@
-//! Decodes Arm's main ID register, which Linux publishes in sysfs.
+//! Decodes Arm's main ID register, which only the operating system can read.
 
 use super::{Architecture, FeatureSet, Microarchitecture, Processor, Vendor, sysfs::Sysfs};
 
-pub(super) fn describe(sysfs: Sysfs, features: FeatureSet) -> Processor {
-    let midr = sysfs("cpu0/regs/identification/midr_el1")
-        .and_then(|text| u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok())
-        .map(|midr| midr as u32);
-    let vendor = midr.and_then(|midr| implementer(midr >> 24));
-    let part = midr.map(|midr| (midr >> 4) & 0xfff);
-    Processor {
-        architecture: Some(Architecture::Aarch64),
-        vendor,
-        model: part,
-        stepping: midr.map(|midr| (midr >> 16) & 0xf0 | midr & 0xf),
-        microarchitecture: part.filter(|_| vendor == Some(Vendor::Arm)).and_then(arm_core),
-        features,
-        ..Processor::default()
+/// What the system tells of who made a core, and which it is.
+#[derive(Default)]
+pub(crate) struct ArmIdentity {
+    vendor: Option<Vendor>,
+    register: Option<u32>,
+}
+
+impl ArmIdentity {
+    pub const APPLE: Self = Self { vendor: Some(Vendor::Apple), register: None };
+
+    pub fn from_sysfs(sysfs: Sysfs) -> Self {
+        let register = sysfs("cpu0/regs/identification/midr_el1")
+            .and_then(|text| u64::from_str_radix(text.trim().trim_start_matches("0x"), 16).ok())
+            .map(|midr| midr as u32);
+        Self { vendor: register.and_then(|midr| implementer(midr >> 24)), register }
+    }
+
+    pub fn describe(self, features: FeatureSet) -> Processor {
+        let Self { vendor, register } = self;
+        let part = register.map(|midr| (midr >> 4) & 0xfff);
+        Processor {
+            architecture: Some(Architecture::Aarch64),
+            vendor,
+            model: part,
+            stepping: register.map(|midr| (midr >> 16) & 0xf0 | midr & 0xf),
+            microarchitecture: part.filter(|_| vendor == Some(Vendor::Arm)).and_then(arm_core),
+            features,
+            ..Processor::default()
+        }
     }
 }
 
@@ -45,6 +60,8 @@ fn arm_core(part: u32) -> Option<Microarchitecture> {
         0xd49 => NeoverseN2,
         0xd40 => NeoverseV1,
         0xd4f => NeoverseV2,
+        0xd8e => NeoverseN3,
+        0xd84 => NeoverseV3,
         _ => return None,
     })
 }

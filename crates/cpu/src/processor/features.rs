@@ -90,7 +90,7 @@ impl FeatureSet {
             "scalar" => Some(Self::EMPTY),
             "avx2" => Some(AVX2),
             "avx512" => Some(AVX2.union(Self::of(&[Avx512F, Avx512Bw, Avx512Vl, Avx512Dq, Avx512Vnni]))),
-            "neon" => Some(Self::of(&[Neon, DotProduct])),
+            "neon" => Some(Self::of(&[Neon, DotProduct, I8mm])),
             _ => None,
         }
     }

@@ -1,34 +1,11 @@
-//! Reads the raw facts of the machine that we run on.
+//! Asks the processor that we run on what it is.
 
-use super::{Processor, allowance::Topology, sysfs};
+use super::{Processor, Topology};
 
 pub(super) fn detect(topology: &Topology) -> Processor {
     let mut processor = identify();
-    sysfs::add_topology(&mut processor, &read_sysfs, topology);
+    topology.add_to(&mut processor);
     processor
-}
-
-pub(super) fn read_sysfs(path: &str) -> Option<String> {
-    std::fs::read_to_string(format!("/sys/devices/system/cpu/{path}")).ok()
-}
-
-/// The hardware threads that the calling thread may run on.
-#[cfg(target_os = "linux")]
-pub(super) fn affinity() -> Option<Vec<u16>> {
-    // SAFETY: zeros are an empty set, the call writes no more than the size that it is given, and each position
-    // that is tested lies within the set.
-    unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        let is_known = libc::sched_getaffinity(0, size_of_val(&set), &mut set) == 0;
-        is_known.then(|| {
-            (0..8 * size_of_val(&set) as u16).filter(|&cpu| libc::CPU_ISSET(cpu.into(), &set)).collect()
-        })
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-pub(super) fn affinity() -> Option<Vec<u16>> {
-    None
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -54,11 +31,12 @@ fn identify() -> Processor {
     let features = [
         (Feature::Neon, detected!("neon")),
         (Feature::DotProduct, detected!("dotprod")),
+        (Feature::I8mm, detected!("i8mm")),
         (Feature::Sve, detected!("sve")),
         (Feature::Sve2, detected!("sve2")),
     ];
     let features = features.into_iter().filter_map(|(feature, present)| present.then_some(feature));
-    super::arm::describe(&read_sysfs, features.collect())
+    crate::system::arm_identity().describe(features.collect())
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]

@@ -1,33 +1,40 @@
 //! What the processor is and what it can do.
 //!
-//! `host` reads raw facts from the machine. `x86`, `arm` and `sysfs` turn such facts into a
-//! descriptor, and are pure, so that they can be tested for machines that are not at hand.
+//! `host` and `crate::system` read raw facts from the machine. `x86`, `arm`, `sysfs`, `sysctl` and `relations` turn such
+//! facts into a descriptor. They are pure and built everywhere, so that they are tested for machines that are not at hand.
 
-mod allowance;
-#[cfg(any(test, target_arch = "aarch64"))]
+#[allow(dead_code)]
 mod arm;
 mod features;
 mod host;
 mod names;
+#[cfg(any(test, windows))]
+mod relations;
 mod selector;
+#[cfg(any(test, target_os = "macos"))]
+mod sysctl;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod sysfs;
 #[cfg(test)]
 mod tests;
+mod topology;
 #[cfg(any(test, target_arch = "x86_64"))]
 mod x86;
 
 use std::sync::OnceLock;
 
-pub(crate) use allowance::Allowance;
-use allowance::Topology;
+pub(crate) use arm::ArmIdentity;
 pub use features::FeatureSet;
 pub use names::{Architecture, Feature, Microarchitecture, UnknownName, Vendor};
+#[cfg(windows)]
+pub(crate) use relations::threads_in_group;
 pub use selector::Selector;
 use serde::{Deserialize, Serialize};
+pub(crate) use topology::{Allowance, Topology};
 
 /// A description of a processor. What cannot be known is `None`, never guessed.
 ///
-/// On a machine with several kinds of core, it describes the first.
+/// On a machine with several kinds of core, it describes the first on Linux, and the fastest elsewhere.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -69,7 +76,7 @@ impl Processor {
 
     /// Detects this machine's processor afresh.
     pub fn detect() -> Self {
-        host::detect(&Topology::read(&host::read_sysfs))
+        host::detect(&crate::system::topology())
     }
 
     /// [`Self::current`] with its features capped by `SARDONYX_MAX_ISA`, which is read once.

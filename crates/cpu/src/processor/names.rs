@@ -70,6 +70,7 @@ vocabulary! {
         Avx512Vnni = "avx512vnni",
         AvxVnni = "avxvnni",
         Avx512Dq = "avx512dq",
+        I8mm = "i8mm",
     }
 }
 
@@ -132,5 +133,11 @@ vocabulary! {
         NeoverseN2 = "neoverse_n2",
         NeoverseV1 = "neoverse_v1",
         NeoverseV2 = "neoverse_v2",
+        NeoverseN3 = "neoverse_n3",
+        NeoverseV3 = "neoverse_v3",
+        ArrowLake = "arrowlake",
+        LunarLake = "lunarlake",
+        PantherLake = "pantherlake",
+        Zen6 = "zen6",
     }
 }

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Architecture, Feature, FeatureSet, Microarchitecture, Processor, Vendor};
+use super::{Architecture, Feature, FeatureSet, Microarchitecture, Processor, UnknownName, Vendor};
 
-/// A pattern that a [`Processor`] may match. Whatever is unset matches all.
+/// A pattern that a [`Processor`] may match. Whatever is unset matches all. One that was read with a name that this
+/// version does not know matches nothing, and is written with that name again.
 ///
 /// ```
 /// use sardonyx_cpu::{Feature, Processor, Selector};
@@ -15,7 +16,7 @@ use super::{Architecture, Feature, FeatureSet, Microarchitecture, Processor, Ven
 /// assert!(!AVX2.matches(&Processor::default(), None));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(from = "Written", into = "Written")]
 pub struct Selector {
     architecture: Option<Architecture>,
     vendor: Option<Vendor>,
@@ -26,6 +27,66 @@ pub struct Selector {
     excluded_features: FeatureSet,
     min_threads: Option<usize>,
     max_threads: Option<usize>,
+    /// How it was written, if that has an unknown name.
+    unknown: Option<Box<Written>>,
+}
+
+/// A selector as a file holds it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+struct Written {
+    architecture: Option<String>,
+    vendor: Option<String>,
+    family: Option<u32>,
+    models: Vec<u32>,
+    microarchitecture: Option<String>,
+    required_features: Vec<String>,
+    excluded_features: Vec<String>,
+    min_threads: Option<usize>,
+    max_threads: Option<usize>,
+}
+
+impl Written {
+    fn parse(&self) -> Result<Selector, UnknownName> {
+        let features =
+            |names: &[String]| names.iter().map(|name| name.parse()).collect::<Result<FeatureSet, _>>();
+        Ok(Selector {
+            architecture: self.architecture.as_deref().map(str::parse).transpose()?,
+            vendor: self.vendor.as_deref().map(str::parse).transpose()?,
+            family: self.family,
+            models: self.models.clone().into(),
+            microarchitecture: self.microarchitecture.as_deref().map(str::parse).transpose()?,
+            required_features: features(&self.required_features)?,
+            excluded_features: features(&self.excluded_features)?,
+            min_threads: self.min_threads,
+            max_threads: self.max_threads,
+            unknown: None,
+        })
+    }
+}
+
+impl From<Written> for Selector {
+    fn from(written: Written) -> Self {
+        written.parse().unwrap_or_else(|_| Self { unknown: Some(Box::new(written)), ..Self::any() })
+    }
+}
+
+impl From<Selector> for Written {
+    fn from(own: Selector) -> Self {
+        let names = |features: FeatureSet| features.iter().map(|feature| feature.to_string()).collect();
+        let known = Self {
+            architecture: own.architecture.map(|name| name.to_string()),
+            vendor: own.vendor.map(|name| name.to_string()),
+            family: own.family,
+            models: own.models.into_owned(),
+            microarchitecture: own.microarchitecture.map(|name| name.to_string()),
+            required_features: names(own.required_features),
+            excluded_features: names(own.excluded_features),
+            min_threads: own.min_threads,
+            max_threads: own.max_threads,
+        };
+        own.unknown.map_or(known, |written| *written)
+    }
 }
 
 impl Selector {
@@ -41,6 +102,7 @@ impl Selector {
             excluded_features: FeatureSet::EMPTY,
             min_threads: None,
             max_threads: None,
+            unknown: None,
         }
     }
 
@@ -121,7 +183,8 @@ impl Selector {
         fn agrees<T: PartialEq>(wanted: Option<T>, actual: Option<T>) -> bool {
             wanted.is_none() || wanted == actual
         }
-        agrees(self.architecture, processor.architecture)
+        self.unknown.is_none()
+            && agrees(self.architecture, processor.architecture)
             && agrees(self.vendor, processor.vendor)
             && agrees(self.family, processor.family)
             && (self.models.is_empty() || processor.model.is_some_and(|model| self.models.contains(&model)))

@@ -60,7 +60,16 @@ fn files(files: &'static [(&str, &str)]) -> impl Fn(&str) -> Option<String> {
 }
 
 fn add_topology(processor: &mut Processor, files: sysfs::Sysfs) {
-    sysfs::add_topology(processor, files, &Topology::read(files));
+    Topology::from_sysfs(files).add_to(processor);
+}
+
+/// The caches, cores and hardware threads, with zero for unknown; the default threads; and whether it is hybrid.
+pub(super) fn summary(topology: &Topology) -> ([usize; 6], usize, bool) {
+    let (mut processor, allowance) = (Processor::default(), topology.allowance(None, 64));
+    topology.add_to(&mut processor);
+    let [line, l1, l2, l3] = caches(&processor);
+    let sizes = [line, l1, l2, l3, processor.physical_cores, processor.logical_cores];
+    (sizes.map(Option::unwrap_or_default), allowance.threads, allowance.is_hybrid)
 }
 
 fn caches(processor: &Processor) -> [Option<usize>; 4] {
@@ -92,7 +101,7 @@ fn intel() {
 #[test]
 fn arm() {
     let sysfs = files(CONSTRUCTED_NEOVERSE);
-    let mut neoverse = arm::describe(&sysfs, FeatureSet::of(&[Neon]));
+    let mut neoverse = ArmIdentity::from_sysfs(&sysfs).describe(FeatureSet::of(&[Neon]));
     add_topology(&mut neoverse, &sysfs);
     assert_eq!(neoverse.vendor, Some(Vendor::Arm));
     assert_eq!(neoverse.microarchitecture, Some(Microarchitecture::NeoverseN1));
@@ -115,7 +124,7 @@ fn hardware_threads_of_one_core_count_once() {
 
 #[test]
 fn what_is_unknown_is_absent() {
-    let mut processor = arm::describe(&|_| None, FeatureSet::EMPTY);
+    let mut processor = ArmIdentity::from_sysfs(&|_| None).describe(FeatureSet::EMPTY);
     add_topology(&mut processor, &|_| Some("?".to_owned()));
     assert_eq!(processor, Processor { architecture: Some(Architecture::Aarch64), ..Processor::default() });
 }
@@ -159,7 +168,7 @@ fn features_agree_with_the_standard_library() {
 #[test]
 fn feature_bits_and_names_are_stable() {
     let names = "sse2 sse41 sse42 avx fma avx2 avx512f avx512bw avx512vl neon dotproduct sve sve2 f16c \
-                 avx512vnni avxvnni avx512dq";
+                 avx512vnni avxvnni avx512dq i8mm";
     for (bit, name) in names.split(' ').enumerate() {
         let set = FeatureSet::of(&[name.parse().unwrap()]);
         assert_eq!((set.bits(), set.to_string().as_str()), (1 << bit, name));
@@ -205,4 +214,40 @@ fn each_condition_of_a_selector_can_hold_or_fail() {
     assert!(any().matches(&Processor::default(), None));
     assert!(!any().family(25).matches(&Processor::default(), None));
     assert!(!any().max_threads(4).matches(&epyc, None));
+}
+
+#[test]
+fn a_selector_with_an_unknown_name_matches_nothing_and_keeps_it() {
+    let epyc = from_leaves(RECORDED_EPYC, 7);
+    let names = [("architecture", "riscv64"), ("vendor", "acme"), ("microarchitecture", "zen9")];
+    let lists = ["required_features", "excluded_features"].map(|field| (field, serde_json::json!(["avx20"])));
+    for (field, value) in names.map(|(field, name)| (field, name.into())).into_iter().chain(lists) {
+        let selector: Selector = serde_json::from_value(serde_json::json!({ field: value })).unwrap();
+        assert!(!selector.matches(&epyc, Some(1)), "{field}");
+        assert_eq!(serde_json::to_value(&selector).unwrap()[field], value);
+    }
+}
+
+#[test]
+fn recent_processors_have_names() {
+    let name = |leaves: &Leaves, signature| {
+        let mut leaves = leaves.to_vec();
+        leaves[1].2[0] = signature;
+        from_leaves(&leaves, 7).microarchitecture.map_or("", Microarchitecture::name)
+    };
+    let intel = [0xc0662, 0xb06d1, 0xc06c2, 0xf06f0].map(|signature| name(CONSTRUCTED_XEON, signature));
+    assert_eq!(intel, ["arrowlake", "lunarlake", "pantherlake", ""]);
+    assert_eq!(
+        [0xb70f00, 0xbd0f00, 0xb50f00].map(|signature| name(RECORDED_EPYC, signature)),
+        ["zen5", "zen5", "zen6"]
+    );
+}
+
+#[cfg(any(target_os = "linux", target_os = "macos", windows))]
+#[test]
+fn this_system_tells_its_cores_and_memory() {
+    let own = Processor::current();
+    assert!(own.physical_cores.is_some() && own.physical_cores <= own.logical_cores, "{own:?}");
+    let filled = std::hint::black_box(vec![1u8; 32 << 20]);
+    assert!(crate::peak_resident_bytes() >= Some(filled.len() as u64));
 }

@@ -4,6 +4,8 @@ mod dots;
 pub(crate) mod double;
 pub(crate) mod driver;
 mod long_sums;
+#[cfg(target_arch = "aarch64")]
+mod matrix_tile;
 pub(crate) mod microkernel;
 mod microkernels;
 pub(crate) mod operands;

@@ -21,6 +21,8 @@ pub(crate) enum Format {
     /// An `f64` is two columns wide in a panel and in the output, and two steps deep on the left. So a row of a panel
     /// serves two steps.
     F64,
+    /// Eight `i8` of consecutive depth, for Arm's matrix instructions. A row of a panel serves two steps.
+    I8Eights,
 }
 
 sardonyx_tensor::stored!(
@@ -33,6 +35,7 @@ sardonyx_tensor::stored!(
         I8Quads,
         I8Octets,
         F64,
+        I8Eights,
     }
 );
 

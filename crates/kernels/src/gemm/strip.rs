@@ -50,6 +50,11 @@ impl Strip<'_> {
         &mut self,
         count: usize,
     ) {
+        #[cfg(target_arch = "aarch64")]
+        if const { FORMAT == Format::I8Eights as u8 } {
+            // SAFETY: the same contract.
+            return unsafe { self.run_matrices::<R, W>(count) };
+        }
         let (left, right, Stream { start: mut ahead, step: advance, stride }) =
             (self.left, *self.right, self.ahead);
         let columns = if V::HAS_MASKS { self.columns } else { W * V::LANES };
@@ -165,12 +170,13 @@ unsafe fn multiply_add<V: Vector, const FORMAT: u8, const P: usize, const R: usi
             };
         });
         unrolled!(long row in 0..R => {
-            let left = V::splat(rows[row].add(depth).read_unaligned());
+            let word = rows[row].add(depth).read_unaligned();
+            let left = V::splat(word);
             unrolled!(vector in 0..W => {
                 let sum = &mut sums[row][vector];
                 *sum = match FORMAT {
                     I8_PAIRS | I16_PAIRS => sum.add_dot_i16(left, right[vector]),
-                    I8_QUADS | I8_OCTETS => sum.add_dot_bytes(left, right[vector]),
+                    I8_QUADS | I8_OCTETS => sum.add_dot_word(word, right[vector]),
                     _ => left.mul_add(right[vector], *sum),
                 };
             });

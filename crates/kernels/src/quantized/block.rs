@@ -8,7 +8,6 @@
 use std::ops::Range;
 
 use sardonyx_cpu::Executor;
-use sardonyx_target::InstructionSet;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use super::block_tile::{
@@ -28,7 +27,7 @@ use crate::view::{Grid, Matrix, RowsMut, volume};
 kernel! {
     /// Products of `f32` activations with 4- or 8-bit block-quantised weights.
     BlockGemm: "qb_gemm", ["f32", "u4", "u8"],
-    Members::Sets(&[InstructionSet::Avx512Vnni, InstructionSet::NeonDot], Some(|lanes| (tile_rows(lanes), 2))), scratch: true
+    Members::Sets(crate::cpu::BYTE_DOTS, Some(|lanes| (tile_rows(lanes), 2))), scratch: true
 }
 
 /// Weights that stand for `(code − zero_point)·scale`, with a scale for each block of each column.

@@ -1,4 +1,4 @@
-//! Eight lanes on AVX2 with FMA and F16C.
+//! Eight lanes on AVX2 with FMA and F16C, and optionally AVX-VNNI.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -6,9 +6,9 @@ use std::arch::x86_64::*;
 use super::Vector;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2(__m256);
+pub(crate) struct Avx2<const VNNI: bool = false>(__m256);
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     intrinsics! {
         [fn] bits(self) -> __m256i = _mm256_castps_si256(self.0);
         [fn] from_bits(bits: __m256i) -> Self = Self(_mm256_castsi256_ps(bits));
@@ -19,7 +19,7 @@ impl Avx2 {
     }
 }
 
-operators!(Avx2, |a, b| {
+operators!(Avx2<VNNI> [const VNNI: bool], |a, b| {
     Add::add => a.apply(b, _mm256_add_ps),
     Sub::sub => a.apply(b, _mm256_sub_ps),
     Mul::mul => a.apply(b, _mm256_mul_ps),
@@ -60,8 +60,46 @@ fn accumulate_pairs(sum: __m256i, mut pairs: __m256i) -> __m256i {
     accumulate_i32(sum, pairs)
 }
 
-impl Vector for Avx2 {
+/// Defines the dot products of AVX-VNNI. As assembly they need no feature of their callers, so the compiler emits these
+/// instructions nowhere else, and tests can take the stand-in on a processor that lacks them.
+macro_rules! dot_products {
+    ($($name:ident: $instruction:literal or $stand_in:expr;)*) => {$(
+        /// # Safety
+        /// The processor must have AVX-VNNI.
+        #[inline]
+        #[target_feature(enable = "avx2")]
+        unsafe fn $name(mut sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
+            #[cfg(test)]
+            if !is_x86_feature_detected!("avxvnni") {
+                return accumulate_i32(sum, $stand_in(a, b));
+            }
+            // SAFETY: one instruction on registers, which the caller vouches for.
+            unsafe {
+                asm!($instruction, inout(ymm_reg) sum, in(ymm_reg) a, in(ymm_reg) b, options(pure, nomem, nostack, preserves_flags));
+            }
+            sum
+        }
+    )*};
+}
+// Without the prefix, the assembler would choose the encoding of AVX-512.
+dot_products! {
+    dot_words: "{{vex}} vpdpwssd {0}, {1}, {2}" or _mm256_madd_epi16;
+    dot_bytes: "{{vex}} vpdpbusd {0}, {1}, {2}" or widened_dot_bytes;
+}
+
+#[cfg(test)]
+#[target_feature(enable = "avx2")]
+fn widened_dot_bytes(unsigned: __m256i, signed: __m256i) -> __m256i {
+    let high = |a, b| _mm256_madd_epi16(_mm256_srli_epi16::<8>(a), _mm256_srai_epi16::<8>(b));
+    _mm256_add_epi32(
+        high(unsigned, signed),
+        high(_mm256_slli_epi16::<8>(unsigned), _mm256_slli_epi16::<8>(signed)),
+    )
+}
+
+impl<const VNNI: bool> Vector for Avx2<VNNI> {
     const LANES: usize = 8;
+    const HAS_BYTE_DOT: bool = VNNI;
 
     intrinsics! {
         [fn] splat(value: f32) -> Self = Self(_mm256_set1_ps(value));
@@ -119,17 +157,26 @@ impl Vector for Avx2 {
         [fn] i32_to_f32(self) -> Self = Self(_mm256_cvtepi32_ps(self.bits()));
         [unsafe fn] load_i8_pairs(from: *const i8) -> Self =
             Self::from_bits(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())));
-        [fn] add_dot_i16(self, a: Self, b: Self) -> Self =
-            Self::from_bits(accumulate_i32(self.bits(), _mm256_madd_epi16(a.bits(), b.bits())));
+        [fn] add_dot_i16(self, a: Self, b: Self) -> Self = Self::from_bits(match VNNI {
+            true => dot_words(self.bits(), a.bits(), b.bits()),
+            false => accumulate_i32(self.bits(), _mm256_madd_epi16(a.bits(), b.bits())),
+        });
 
-        [fn] add_partial_dot(self, nibbles: Self, bytes: Self) -> Self =
-            Self::from_bits(accumulate_i16(self.bits(), nibbles.pair_sums(bytes).bits()));
-        [fn] finish_dot(self) -> Self = Self::from_bits(_mm256_madd_epi16(self.bits(), _mm256_set1_epi16(1)));
-        [fn] add_dot_bytes(self, codes: Self, weights: Self) -> Self =
-            Self::from_bits(accumulate_pairs(self.bits(), codes.pair_sums(weights).bits()));
+        [fn] add_partial_dot(self, nibbles: Self, bytes: Self) -> Self = Self::from_bits(match VNNI {
+            true => dot_bytes(self.bits(), nibbles.bits(), bytes.bits()),
+            false => accumulate_i16(self.bits(), nibbles.pair_sums(bytes).bits()),
+        });
+        [fn] finish_dot(self) -> Self = match VNNI {
+            true => self,
+            false => Self::from_bits(_mm256_madd_epi16(self.bits(), _mm256_set1_epi16(1))),
+        };
+        [fn] add_dot_bytes(self, codes: Self, weights: Self) -> Self = match VNNI {
+            true => self.add_partial_dot(codes, weights),
+            false => Self::from_bits(accumulate_pairs(self.bits(), codes.pair_sums(weights).bits())),
+        };
         [fn] add_two_dots(self, codes: [Self; 2], weights: [Self; 2]) -> Self = {
-            let both = codes[0].pair_sums(weights[0]).add_partial_dot(codes[1], weights[1]);
-            Self::from_bits(accumulate_pairs(self.bits(), both.bits()))
+            let both = accumulate_i16(codes[0].pair_sums(weights[0]).bits(), codes[1].pair_sums(weights[1]).bits());
+            Self::from_bits(accumulate_pairs(self.bits(), both))
         };
         [unsafe fn] load_bytes(from: *const u8) -> Self =
             Self::from_bits(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));

@@ -141,6 +141,6 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
         [fn] max_bytes(self, other: Self) -> Self = Self::from_bits(_mm512_max_epu8(self.bits(), other.bits()));
 
         [unsafe fn] transpose_8x8(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) =
-            Avx2::transpose_8x8(from, from_stride, to, to_stride);
+            <Avx2>::transpose_8x8(from, from_stride, to, to_stride);
     }
 }

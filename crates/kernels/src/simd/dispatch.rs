@@ -46,8 +46,12 @@ macro_rules! vectorized {
                         $crate::simd::avx512::Avx512<$dot>
                     );
                 }
+                #[cfg(target_arch = "x86_64")]
+                if cpu.set() == InstructionSet::AvxVnni {
+                    return instance!(#[target_feature(enable = "avx2,fma,f16c")] $crate::simd::avx2::Avx2<$dot>);
+                }
                 #[cfg(target_arch = "aarch64")]
-                if cpu.set() == InstructionSet::NeonDot {
+                if cpu.has_byte_dot() {
                     return instance!(#[inline(never)] $crate::simd::neon::Neon<$dot>);
                 }
             )?

@@ -162,6 +162,12 @@ pub(crate) trait Vector:
         Self::from_lanes(&std::array::from_fn(|lane| lanes[(lane ^ distance) % MAX_LANES]))
     }
 
+    /// [`Self::add_dot_bytes`] with the same four codes, the bytes of `word`, in every lane.
+    #[inline(always)]
+    fn add_dot_word(self, word: f32, weights: Self) -> Self {
+        self.add_dot_bytes(Self::splat(word), weights)
+    }
+
     /// [`Self::add_dot_bytes`] twice, where even the sum of two matching pairs must fit in an `i16`.
     #[inline(always)]
     fn add_two_dots(self, codes: [Self; 2], weights: [Self; 2]) -> Self {

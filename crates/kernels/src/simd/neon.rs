@@ -49,6 +49,24 @@ unsafe fn sdot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
     sum
 }
 
+/// Like [`sdot`], with the same four bytes for every lane. Repeating them first would take a turn of a vector unit.
+///
+/// # Safety
+/// That of [`sdot`].
+#[inline(always)]
+unsafe fn sdot_word(mut sum: int32x4_t, a: int8x16_t, word: f32) -> int32x4_t {
+    // SAFETY: it touches only these registers.
+    unsafe {
+        asm!(
+            ".arch_extension dotprod",
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[0]",
+            inout(vreg) sum, in(vreg) a, in(vreg) word,
+            options(pure, nomem, nostack, preserves_flags)
+        )
+    };
+    sum
+}
+
 impl<const DOT: bool> Neon<DOT> {
     intrinsics! {
         [fn] apply(self, b: Self, f: unsafe fn(float32x4_t, float32x4_t) -> float32x4_t) -> Self =
@@ -145,6 +163,10 @@ impl<const DOT: bool> Vector for Neon<DOT> {
         });
         [fn] finish_dot(self) -> Self = self;
         [fn] add_dot_bytes(self, codes: Self, weights: Self) -> Self = self.add_partial_dot(codes, weights);
+        [fn] add_dot_word(self, word: f32, weights: Self) -> Self = match DOT {
+            true => halves!(int8x16_t: sum = self, weights => sdot_word(reinterpret(sum), weights, word)),
+            false => self.add_dot_bytes(Self::splat(word), weights),
+        };
         [unsafe fn] load_bytes(from: *const u8) -> Self = {
             let halves = vmovl_u8(vld1_u8(from));
             Self(reinterpret(vmovl_u16(vget_low_u16(halves))), reinterpret(vmovl_high_u16(halves)))

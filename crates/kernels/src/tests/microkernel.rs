@@ -8,12 +8,13 @@ use crate::gemm::operands::{Format, Panels, RowTable};
 use crate::gemm::pass::Pass;
 use crate::view::Grid;
 
-/// How many terms a format adds to a sum at each step of depth.
+/// How many terms a format adds to a sum for each row of a panel.
 fn terms(format: Format) -> usize {
     match format {
         Format::F32 | Format::F16 | Format::Bf16 | Format::F64 => 1,
         Format::I8Pairs | Format::I16Pairs => 2,
         Format::I8Quads | Format::I8Octets => 4,
+        Format::I8Eights => 8,
     }
 }
 
@@ -25,7 +26,7 @@ fn encode(format: Format, values: &[i8]) -> Vec<f32> {
         Format::F16 => f16::from(value).to_ne_bytes().to_vec(),
         Format::Bf16 => bf16::from(value).to_ne_bytes().to_vec(),
         Format::I16Pairs => i16::from(value).to_ne_bytes().to_vec(),
-        Format::I8Pairs | Format::I8Quads | Format::I8Octets => vec![value as u8],
+        Format::I8Pairs | Format::I8Quads | Format::I8Octets | Format::I8Eights => vec![value as u8],
     };
     let bytes = Vec::from_iter(values.iter().flat_map(bytes));
     bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect()
@@ -63,9 +64,10 @@ fn check_product(cpu: Cpu, format: Format, [rows, columns]: [usize; 2], random: 
     let sums = cpu.microkernel().sums;
     let left = match sums {
         Sums::F64 => encode(Format::F64, &a),
-        _ => encode([Format::F32, Format::I16Pairs, Format::I8Quads][terms.ilog2() as usize], &a),
+        _ => encode([Format::F32, Format::I16Pairs, Format::I8Quads][terms.ilog2().min(2) as usize], &a),
     };
-    let (right, step, run) = (encode(format, &b), cpu.panel_width() * format.bytes(), depth * words);
+    let (right, step, run) =
+        (encode(format, &b), cpu.panel_width() * format.bytes(), depth * words * terms.div_ceil(4));
     let pointers = Vec::from_iter(left.chunks(run).map(<[f32]>::as_ptr));
     let expected = with_gaps(rows, columns, columns + 1, sum);
     let mut output = match sums {

@@ -8,6 +8,7 @@ use sardonyx_ir::{Error, Result};
 use tempfile::TempPath;
 
 use crate::load::folder_of;
+use crate::system::{allow_owner_to_write, replace};
 
 /// A temporary file beside its destination. Dropping it removes it.
 pub struct Staged {
@@ -78,20 +79,8 @@ impl Staged {
 
     /// Puts the file in place. Whoever has the old one open or mapped keeps the old one.
     pub fn commit(self) -> Result<()> {
-        self.temporary
-            .persist(&self.destination)
-            .map_err(|error| cannot_write(&self.destination, &error.error))
+        replace(self.temporary, &self.destination).map_err(|error| cannot_write(&self.destination, &error))
     }
-}
-
-fn allow_owner_to_write(permissions: &mut fs::Permissions) {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::PermissionsExt;
-        permissions.set_mode(permissions.mode() & 0o777 | 0o200);
-    }
-    #[cfg(not(unix))]
-    permissions.set_readonly(false);
 }
 
 pub fn cannot_write(path: &Path, error: &io::Error) -> Error {

@@ -24,6 +24,7 @@ use sardonyx_ir::ConstantId;
 use sardonyx_tensor::{ALIGNMENT, Reader, Writer};
 
 use super::folder::UNFINISHED;
+use super::system;
 
 const MAGIC: &[u8; 8] = b"SDXCACHE";
 const VERSION: u32 = 1;
@@ -105,17 +106,10 @@ pub(super) fn write(path: &Path, key: ConstantId, record: &Writer) -> io::Result
 
 /// Makes a file of `parts` under another name, and then gives it this one unless that is taken.
 pub(super) fn create(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
-    let mut options = tempfile::Builder::new();
-    #[cfg(unix)]
-    {
-        // Writing past this limit would end the process with a signal.
-        let most = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
-        if most.is_some_and(|most| parts.iter().map(|part| part.len() as u64).sum::<u64>() > most) {
-            return Err(ErrorKind::FileTooLarge.into());
-        }
-        // An image is often filled by one user and run by another.
-        options.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644));
+    if !system::may_write(parts.iter().map(|part| part.len() as u64).sum()) {
+        return Err(ErrorKind::FileTooLarge.into());
     }
+    let mut options = system::readable_by_all();
     let mut file = options.prefix(UNFINISHED).tempfile_in(path.parent().unwrap_or(path))?;
     // One large write lets the system keep the file in huge pages.
     let mut slices =

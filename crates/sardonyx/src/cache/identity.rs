@@ -12,6 +12,7 @@ use sardonyx_tensor::{Bytes, Stored, Writer};
 
 use super::entry;
 use super::folder::{FILE, path_of};
+use super::system::would_show_a_change;
 
 /// What one thread hashes at a time.
 const BLOCK_BYTES: usize = 1 << 20;
@@ -40,26 +41,6 @@ pub(super) fn identify(
     // Without the note, the next start hashes the file again.
     let _ = fs::create_dir_all(folder).and_then(|()| entry::write(&note, key, &record));
     Some(id)
-}
-
-/// Whether any later write would give the file another time of change, which unlike that of modification no program
-/// can set. A time in whole seconds is from a coarse clock, or from an image whose files all have one fixed time.
-#[cfg(unix)]
-fn would_show_a_change(path: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    use std::time::{Duration, UNIX_EPOCH};
-
-    const LONGEST_TICK: Duration = Duration::from_millis(100);
-    let age = |file: fs::Metadata| {
-        let nanoseconds = u32::try_from(file.ctime_nsec()).ok().filter(|&nanoseconds| nanoseconds > 0)?;
-        UNIX_EPOCH.checked_add(Duration::new(file.ctime().try_into().ok()?, nanoseconds))?.elapsed().ok()
-    };
-    fs::metadata(path).ok().and_then(age).is_some_and(|age| age > LONGEST_TICK)
-}
-
-#[cfg(not(unix))]
-fn would_show_a_change(_: &Path) -> bool {
-    false
 }
 
 fn hash(executor: &Executor, contents: &Bytes) -> Option<ConstantId> {

@@ -4,6 +4,7 @@ mod entry;
 mod folder;
 mod identity;
 mod store;
+mod system;
 #[cfg(test)]
 mod tests;
 

@@ -67,11 +67,6 @@ impl ProfileOptions {
     }
 }
 
-/// The time that this thread has spent in the scheduler's queue. Only Linux tells.
-fn core_wait_ns() -> Option<u64> {
-    std::fs::read_to_string("/proc/thread-self/schedstat").ok()?.split(' ').nth(1)?.parse().ok()
-}
-
 impl Session {
     /// Runs the model several times on these inputs, and describes the run of median length.
     pub fn profile<'a>(
@@ -121,15 +116,15 @@ impl Session {
     ) -> Result<Profile> {
         let scope = collector.install();
         recorder.restart(collector.origin());
-        let (waited, start) = (core_wait_ns(), Instant::now());
+        let (waited, start) = (sardonyx_cpu::time_without_core(), Instant::now());
         let outputs = self.run_observed(&mut inputs.iter().copied(), &RunOptions::new(), Some(recorder))?;
-        let (elapsed, waited_after) = (start.elapsed(), core_wait_ns());
+        let (elapsed, waited_after) = (start.elapsed(), sardonyx_cpu::time_without_core());
         drop(scope);
         let mut profile = recorder.finish(&mut collector, start);
         (profile.threads, profile.wall_time_ns) = (self.threads(), elapsed.as_nanos() as u64);
         profile.core_wait_ns = waited
             .zip(waited_after)
-            .map(|(before, after)| after.saturating_sub(before).min(profile.wall_time_ns));
+            .map(|(before, after)| after.saturating_sub(before).min(elapsed).as_nanos() as u64);
         let tensors = outputs.iter().filter_map(|(_, value)| value.view().tensor().ok());
         profile.memory.output_bytes = tensors.map(|tensor| tensor.as_bytes().len() as u64).sum();
         Ok(profile)

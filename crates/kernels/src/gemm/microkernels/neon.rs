@@ -38,3 +38,16 @@ microkernel! {
         tiles: {6: [2, 1], 5: [2, 1], 4: [2], 3: [2], 2: [2], 1: [2]},
     }
 }
+
+microkernel! {
+    /// One instruction multiplies two rows by two columns. An odd row is doubled, which costs what `sdot` would.
+    mod matrices: I32 on NeonI8mm {
+        vector: crate::simd::neon::Neon<true>,
+        compile: #[inline(never)],
+        panel_vectors: 2,
+        formats: [I8Eights],
+        tiles: {6: [2, 1], 5: [2, 1], 4: [2], 3: [2], 2: [2, 4], 1: [2, 4]},
+        formats: [I8Pairs],
+        tiles: {6: [2], 5: [2], 4: [2], 3: [2], 2: [2], 1: [2]},
+    }
+}

@@ -52,6 +52,11 @@ pub struct IntegerProduct<'a> {
 }
 
 impl IntegerGemm {
+    /// Whether one instruction multiplies bytes into exact sums of 32 bits, so that any weights are as fast as narrow ones.
+    pub fn has_byte_dot(self) -> bool {
+        self.cpu.has_byte_dot()
+    }
+
     /// Packs a right-hand side that will be used many times.
     pub fn pack(
         self,

@@ -67,6 +67,12 @@ impl PackedIntegers {
         packed.column_sums = sums.into_inner().unwrap_or_else(PoisonError::into_inner);
         packed.column_sums.truncate(columns);
 
+        if cpu.microkernel().tiles(Format::I8Eights).is_some() {
+            packed.format = Format::I8Eights;
+            packed.for_each_panel(executor, &|column, panel| {
+                interleave(cpu, source, Format::I8Eights, 0, column, panel)
+            });
+        }
         if cpu.has_byte_dot() {
             return Ok(packed);
         }
@@ -161,6 +167,8 @@ vectorized! {
     fn interleave<V>(source: &Unpacked, format: Format, row: usize, column: usize, panel: &mut [u8]) {
         match format {
             Format::I8Pairs => source.interleave::<V, 2>(row, column, panel),
+            #[cfg(target_arch = "aarch64")]
+            Format::I8Eights => source.interleave::<V, 8>(row, column, panel),
             _ => source.interleave::<V, 4>(row, column, panel),
         }
     }

@@ -16,7 +16,6 @@ use sardonyx_ir::model::Model;
 use sardonyx_ir::{Name, Result, Scope, check_cancelled, ensure, error, imported_version};
 use sardonyx_kernels::{Gemm, IntegerGemm};
 use sardonyx_rounding::Engine;
-use sardonyx_target::InstructionSet;
 
 use self::calibrate::Calibration;
 use self::encode::Encoder;
@@ -181,10 +180,8 @@ pub fn quantize(model: &Model, samples: &[Sample], options: &QuantizeOptions) ->
                 (0..weights.len()).map(|index| follow(recipe, encoder, index)).collect::<Result<_>>()?
             }
             (None, max_error) => {
-                let set = IntegerGemm::select(scope.target()).id().attributes().instruction_set;
-                let processor = Processor {
-                    has_byte_dot: matches!(set, InstructionSet::Avx512Vnni | InstructionSet::NeonDot),
-                };
+                let processor =
+                    Processor { has_byte_dot: IntegerGemm::select(scope.target()).has_byte_dot() };
                 let search = Search { model: &prepared, shapes: &shapes, encoder, processor, options };
                 search.run(max_error.unwrap_or_default(), &tuning, &checking)?
             }

@@ -1,11 +1,9 @@
-//! The cores that this process may use, which decide the default number of threads.
+//! The machine's cores and caches, and those cores that this process may use, which decide the default number of threads.
 
 use std::{collections::HashSet, num::NonZero, sync::OnceLock};
 
-use super::{
-    host,
-    sysfs::{Sysfs, parse_list},
-};
+use super::Processor;
+use crate::system;
 
 /// What the system lets the calling thread run on.
 #[derive(Debug, PartialEq, Eq)]
@@ -19,21 +17,33 @@ pub(crate) struct Allowance {
     pub is_hybrid: bool,
 }
 
-/// The machine's online hardware threads.
+/// The machine as the operating system describes it.
 #[derive(Default)]
-pub(super) struct Topology(Vec<HardwareThread>);
+pub(crate) struct Topology {
+    /// Those that are online.
+    pub(super) threads: Vec<HardwareThread>,
+    /// The data and unified caches of one core.
+    pub(super) caches: Vec<Cache>,
+}
 
-struct HardwareThread {
-    number: u16,
+pub(super) struct HardwareThread {
+    pub number: u16,
     /// The first hardware thread of its core.
-    core: Option<u16>,
-    is_slow: bool,
+    pub core: Option<u16>,
+    pub is_slow: bool,
+}
+
+/// A size of zero is not known.
+pub(super) struct Cache {
+    pub level: usize,
+    pub bytes: usize,
+    pub line_bytes: usize,
 }
 
 impl Allowance {
     pub fn current() -> Self {
         Topology::current()
-            .allowance(host::affinity(), std::thread::available_parallelism().map_or(1, NonZero::get))
+            .allowance(system::affinity(), std::thread::available_parallelism().map_or(1, NonZero::get))
     }
 }
 
@@ -41,38 +51,28 @@ impl Topology {
     /// This machine's, read once per process.
     pub fn current() -> &'static Self {
         static CURRENT: OnceLock<Topology> = OnceLock::new();
-        CURRENT.get_or_init(|| Self::read(&host::read_sysfs))
+        CURRENT.get_or_init(system::topology)
     }
 
-    pub fn read(sysfs: Sysfs) -> Self {
-        let list = |path: &str| sysfs(path).and_then(|text| parse_list(&text)).unwrap_or_default();
-        // Intel's efficient cores have counters of their own. Elsewhere the scheduler rates each core out of 1024.
-        let (online, efficient) = (list("online"), list("../../cpu_atom/cpus"));
-        let describe = |number: u16| {
-            let capacity =
-                sysfs(&format!("cpu{number}/cpu_capacity")).and_then(|text| text.trim().parse().ok());
-            HardwareThread {
-                number,
-                core: list(&format!("cpu{number}/topology/thread_siblings_list")).first().copied(),
-                is_slow: efficient.contains(&number)
-                    || capacity.is_some_and(|capacity: u32| capacity < 1024 * 3 / 4),
-            }
-        };
-        Self(online.into_iter().map(describe).collect())
+    /// Replaces what the processor says of itself, as the system corrects errata.
+    pub(super) fn add_to(&self, processor: &mut Processor) {
+        self.caches.iter().for_each(|cache| processor.set_cache(cache.level, cache.bytes, cache.line_bytes));
+        (processor.logical_cores, processor.physical_cores) = self.counts();
     }
 
     /// The number of hardware threads, and of their cores.
-    pub fn counts(&self) -> (Option<usize>, Option<usize>) {
-        let cores: Option<HashSet<u16>> = self.0.iter().map(|thread| thread.core).collect();
+    fn counts(&self) -> (Option<usize>, Option<usize>) {
+        let cores: Option<HashSet<u16>> = self.threads.iter().map(|thread| thread.core).collect();
         let known = |count: usize| Some(count).filter(|&count| count > 0);
-        (known(self.0.len()), cores.and_then(|cores| known(cores.len())))
+        (known(self.threads.len()), cores.and_then(|cores| known(cores.len())))
     }
 
     /// What is allowed within `mask`, when the system grants the time of `quota` hardware threads.
-    fn allowance(&self, mask: Option<Vec<u16>>, quota: usize) -> Allowance {
-        let find = |&number: &u16| self.0.iter().find(|thread| thread.number == number);
-        let allowed = || mask.iter().flatten();
-        // What sysfs does not describe, as in some sandboxes, counts as a core of its own.
+    pub(super) fn allowance(&self, mask: Option<Vec<u16>>, quota: usize) -> Allowance {
+        let find = |&number: &u16| self.threads.iter().find(|thread| thread.number == number);
+        let all = Vec::from_iter(self.threads.iter().map(|thread| thread.number));
+        let allowed = || mask.as_ref().unwrap_or(&all).iter();
+        // What the system does not describe, as in some sandboxes, counts as a core of its own.
         let core = |number: &u16| find(number).and_then(|thread| thread.core).ok_or(*number);
         let cores = allowed().map(core).collect::<HashSet<_>>().len();
         let has = |is_slow: bool| allowed().filter_map(find).any(|thread| thread.is_slow == is_slow);
@@ -84,6 +84,7 @@ impl Topology {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::processor::sysfs::parse_list;
 
     /// A machine whose hardware threads have these siblings and capacities, and these efficient cores.
     fn machine(
@@ -92,7 +93,7 @@ mod tests {
         capacities: &[u32],
         efficient: Option<&str>,
     ) -> Topology {
-        Topology::read(&|path| match path {
+        Topology::from_sysfs(&|path| match path {
             "online" => Some(format!("0-{}\n", count - 1)),
             "../../cpu_atom/cpus" => efficient.map(|list| format!("{list}\n")),
             _ => {

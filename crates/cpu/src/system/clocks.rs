@@ -1,18 +1,20 @@
 //! The clocks that the standard library lacks.
 
-pub(super) use system::{CpuClock, coarse_millis};
+pub use system::{CpuClock, coarse_millis};
+
+#[cfg(any(target_os = "macos", all(target_os = "linux", not(loom))))]
+pub(super) fn read(clock: libc::clockid_t) -> Option<std::time::Duration> {
+    let mut time = std::mem::MaybeUninit::uninit();
+    // SAFETY: any id may be passed, and the call fills in `time` when it succeeds.
+    let time = unsafe { (libc::clock_gettime(clock, time.as_mut_ptr()) == 0).then(|| time.assume_init()) }?;
+    Some(std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
 
 #[cfg(all(target_os = "linux", not(loom)))]
 mod system {
-    use std::{mem::MaybeUninit, os::unix::thread::JoinHandleExt, thread::JoinHandle, time::Duration};
+    use std::{os::unix::thread::JoinHandleExt, thread::JoinHandle, time::Duration};
 
-    fn read(clock: libc::clockid_t) -> Option<Duration> {
-        let mut time = MaybeUninit::uninit();
-        // SAFETY: any id may be passed, and the call fills in `time` when it succeeds.
-        let time =
-            unsafe { (libc::clock_gettime(clock, time.as_mut_ptr()) == 0).then(|| time.assume_init()) }?;
-        Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-    }
+    use super::read;
 
     /// A steady time that is only good to a few milliseconds, but several times quicker to read.
     pub fn coarse_millis() -> u64 {
