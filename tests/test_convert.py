@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from onnx import parser
 from signatures import TABLE, published_signatures
-from support import build, assert_same, normal, session
+from support import assert_same, build, normal, session
 from test_cli import DIGITS, command
 
 import sardonyx
