@@ -129,6 +129,12 @@ def test_casts_between_native_types(source):
             assert_same(cast(x, target), x.astype(target), 0, 0)
 
 
+@pytest.mark.parametrize("last", [3.0, -3.5, 1000.5])
+def test_a_cast_to_bytes_drops_the_fraction(last):
+    x = np.float32([0, -0.0, 0.5, 0.99999994, 1, 1.5, 2.5, 127.99999, 254.5, 255.99998, last])
+    assert_same(run(*one_node("Cast", x, to=2)), [x.astype(np.int64).astype(np.uint8)])
+
+
 def test_casts_round_once():
     assert cast(np.array([1 + 2**-11 + 2**-40]), np.float16).item() == 1 + 2**-10
     assert float(cast(ints(2**60 + 2**52 + 1), ml_dtypes.bfloat16)[0]) == 2**60 + 2**53

@@ -73,6 +73,12 @@ def test_pad_crops_first_and_may_exceed_the_axis(mode):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
+def test_concat_of_many_rows_and_narrow_parts(dtype):
+    parts = [(normal(9001, width, seed=width) ** 2 * 9).astype(dtype) for width in (1, 0, 3, 40, 2)]
+    assert_same(run(*one_node("Concat", *parts, axis=1)), [np.hstack(parts)], rtol=0, atol=0)
+
+
 def test_concat_ignores_an_empty_input_of_another_rank():
     x = normal(2, 3)
     assert_same(run(*one_node("Concat", normal(0), x, x, axis=1)), [np.hstack([x, x])])

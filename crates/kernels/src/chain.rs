@@ -152,10 +152,9 @@ impl Elementwise {
             .links
             .iter()
             .map(|link| if let Link::Unary(function, _) = link { function.cost() } else { 1 });
+        let grain = self.cpu.shared_flat_grain(executor, volume(sizes), cost.sum());
         // SAFETY: the operands were checked, and the ranges are disjoint.
-        executor.parallel_for("chain", volume(sizes), self.cpu.flat_grain(cost.sum()), |range| unsafe {
-            call.run(range)
-        });
+        executor.parallel_for("chain", volume(sizes), grain, |range| unsafe { call.run(range) });
     }
 }
 

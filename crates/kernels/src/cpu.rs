@@ -1,8 +1,9 @@
 //! The processor, as one kernel uses it.
 
-use sardonyx_cpu::{Architecture, Feature, Processor, Selector};
+use sardonyx_cpu::{Architecture, Executor, Feature, Processor, Selector};
 use sardonyx_target::{InstructionSet, Tuning};
 
+use crate::blocking::shared_grain;
 use crate::gemm::microkernel::Microkernel;
 
 /// The sets for which every kernel is compiled in this build, the portable one first.
@@ -127,6 +128,12 @@ impl Cpu {
     /// The same for a loop over single elements of some cost, in whole cache lines.
     pub fn flat_grain(self, cost: usize) -> usize {
         self.element_grain(cost).next_multiple_of(64)
+    }
+
+    /// The same for `len` elements, made finer where the threads would have too few pieces.
+    #[inline]
+    pub fn shared_flat_grain(self, executor: &Executor, len: usize, cost: usize) -> usize {
+        shared_grain(executor, len, self.element_grain(cost)).next_multiple_of(64)
     }
 
     /// The grain of a loop whose iterations each do `products` multiply-adds.

@@ -39,7 +39,8 @@ impl Elementwise {
             input.is_none_or(|input| input.len() == output.len()),
             "the input and the output differ in length"
         );
-        executor.parallel_chunks("unary", output, 1, self.cpu.flat_grain(function.cost()), |first, to| {
+        let grain = self.cpu.shared_flat_grain(executor, output.len(), function.cost());
+        executor.parallel_chunks("unary", output, 1, grain, |first, to| {
             self.unary_serial(function, input.map(|input| &input[first..][..to.len()]), to)
         });
     }
@@ -57,9 +58,12 @@ impl Elementwise {
         let len = output.len();
         Broadcast::with(function, [a, b], output, |call| {
             // SAFETY: the ranges are disjoint and within the output.
-            executor.parallel_for("binary", len, self.cpu.flat_grain(1), |range| unsafe {
-                call.compute(self.cpu, range)
-            })
+            executor.parallel_for(
+                "binary",
+                len,
+                self.cpu.shared_flat_grain(executor, len, 1),
+                |range| unsafe { call.compute(self.cpu, range) },
+            )
         });
     }
 

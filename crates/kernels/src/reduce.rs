@@ -2,7 +2,7 @@
 
 use sardonyx_cpu::Executor;
 
-use crate::blocking::blocks;
+use crate::blocking::{blocks, shared_grain};
 use crate::family::{Members, kernel, probe_values};
 use crate::simd::{Vector, each_vector, vectorized};
 use crate::view::{Grid, volume};
@@ -58,7 +58,8 @@ impl Reduce {
         }
         let width = WAYS * self.cpu.lanes();
         let (across, output) = (inner.div_ceil(width), Grid::new(output.as_mut_ptr(), inner));
-        executor.parallel_for("reduce", outer * across, self.cpu.element_grain(len * width), |units| {
+        let grain = shared_grain(executor, outer * across, self.cpu.element_grain(len * width));
+        executor.parallel_for("reduce", outer * across, grain, |units| {
             for (index, column) in units.map(|unit| (unit / across, unit % across * width)) {
                 let from = Grid::new(input.as_ptr(), inner).from(index * len, column);
                 // SAFETY: the lengths were checked, and each unit has its own outputs.

@@ -2,7 +2,7 @@
 
 use sardonyx_cpu::Executor;
 
-use crate::blocking::blocks;
+use crate::blocking::{blocks, shared_grain};
 use crate::cpu::Cpu;
 use crate::family::{Members, kernel, probe_values};
 use crate::simd::{each_vector, vectorized};
@@ -99,7 +99,8 @@ impl Transpose {
         let (down, along) = (rows.size.div_ceil(height), columns.size.div_ceil(width));
         let units = volume(outer.iter().map(|axis| axis.size)) * down * along;
         let (source, target) = (Grid::new(from.as_ptr(), bytes), Grid::new(to.as_mut_ptr(), bytes));
-        executor.parallel_for("transpose", units, self.cpu.element_grain(height * width), |units| {
+        let grain = shared_grain(executor, units, self.cpu.element_grain(height * width));
+        executor.parallel_for("transpose", units, grain, |units| {
             for unit in units {
                 let (left, top, mut index) =
                     (unit % along * width, unit / along % down * height, unit / along / down);

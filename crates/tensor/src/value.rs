@@ -34,7 +34,8 @@ impl Map {
     /// Pairs each key with the value at the same position.
     pub fn new(keys: Tensor, values: Tensor) -> Result<Self, TensorError> {
         let shape = [keys.len()];
-        Ok(Self(Arc::new([keys.reshaped(&shape)?, values.reshaped(&shape)?])))
+        let vector = |own: Tensor| if own.shape() == shape { Ok(own) } else { own.reshaped(&shape) };
+        Ok(Self(Arc::new([vector(keys)?, vector(values)?])))
     }
 
     /// The keys.

@@ -1,7 +1,7 @@
 //! ZipMap, DictVectorizer and CastMap: between maps and tensors.
 
 use sardonyx_ir::{Error, SequenceDescriptor};
-use sardonyx_tensor::{Map, Value};
+use sardonyx_tensor::{Buffer, Bytes, Map, Value, try_claim};
 
 use super::lookup::Index;
 use super::scoring::LABELS;
@@ -52,11 +52,16 @@ impl Op for ZipMap {
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
         let labels = self.0.clone();
         cx.kernel(move |io| {
-            let map = |scores: &[f32]| {
-                Map::new(labels.clone(), Tensor::vector(try_collect(scores.iter().copied())?))
+            // The maps share one copy of the scores.
+            let (scores, width) = (Bytes::from(Buffer::copy_of(io.input(0)?.as_bytes())?), 4 * labels.len());
+            let rows =
+                (0..scores.len()).step_by(width).filter_map(|start| scores.slice(start..start + width));
+            let map = |row: Bytes| {
+                try_claim(size_of::<[Tensor; 2]>())?;
+                Map::new(labels.clone(), Tensor::from_bytes(DType::F32, &[labels.len()], row)?)
                     .map(Value::from)
             };
-            io.set(0, try_collect_results(io.read::<f32>(0)?.chunks(labels.len()).map(map))?)
+            io.set(0, try_collect_results(rows.map(map))?)
         })
     }
 }

@@ -191,7 +191,8 @@ impl Internal for Scores {
     type Inputs = Name;
 
     fn schema() -> Schema {
-        Schema::new("Scores").stands_for("attention's scores, where the model returns them")
+        Schema::new("Scores")
+            .stands_for("a classical model's raw scores, turned into its labels and probabilities")
     }
 }
 

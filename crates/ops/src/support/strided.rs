@@ -11,6 +11,10 @@ use super::prelude::*;
 /// The axes of a copy; on the stack for the usual ranks.
 pub type CopyAxes = SmallVec<[CopyAxis; 12]>;
 
+/// From so many rows on, tensors are joined in bands of about this size, which stay in cache.
+const MANY_ROWS: usize = 2048;
+const BAND_BYTES: usize = 192 << 10;
+
 /// The strides of a dense tensor, in elements.
 pub fn strides(shape: &[usize]) -> Shape {
     let mut strides = Shape::from_elem(1, shape.len());
@@ -131,7 +135,12 @@ impl Mover {
         mut to: TensorViewMut,
     ) -> Result<()> {
         let (outer, size, inner) = around_axis(to.shape(), axis);
-        let mut start = 0;
+        let (bytes, mut start) = (to.dtype().size(), 0);
+        if outer >= MANY_ROWS && bytes > 0 && !to.is_empty() {
+            let parts: SmallVec<[&[u8]; 8]> = parts.map(|part| part.as_bytes()).collect();
+            self.join_in_bands(executor, &parts, [outer, bytes], to.into_bytes());
+            return Ok(());
+        }
         for part in parts.filter(|part| !part.is_empty()) {
             let run = part.len() / outer;
             let axes = [
@@ -142,6 +151,40 @@ impl Mover {
             start += run;
         }
         Ok(())
+    }
+
+    /// Joins matrices side by side, a band of rows at a time. A narrow one would otherwise bring in every cache line
+    /// of the output for a few bytes.
+    fn join_in_bands(self, executor: &Executor, parts: &[&[u8]], [rows, bytes]: [usize; 2], to: &mut [u8]) {
+        let width = to.len() / rows / bytes;
+        let height = (BAND_BYTES / (width * bytes)).max(1);
+        executor.parallel_chunks(
+            "join",
+            to,
+            width * bytes,
+            super::indexed::copy_grain(width),
+            |first, to| {
+                for (top, band) in (first..).step_by(height).zip(to.chunks_mut(height * width * bytes)) {
+                    let (size, mut start) = (band.len() / (width * bytes), 0);
+                    for part in parts {
+                        let run = part.len() / rows / bytes;
+                        let axes = [
+                            CopyAxis { size, from: run as isize, to: width },
+                            CopyAxis { size: run, from: 1, to: 1 },
+                        ];
+                        self.0.copy(
+                            Executor::serial(),
+                            bytes,
+                            &axes,
+                            part,
+                            top * run,
+                            &mut band[start * bytes..],
+                        );
+                        start += run;
+                    }
+                }
+            },
+        );
     }
 
     /// Joins tensors whose shapes have not been checked, along an axis that they have or, if `stack`, a new one.

@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use sardonyx_tensor::{DType, TensorViewMut, bf16, f16};
 
-use crate::support::broadcast::{PieceFn, map};
+use crate::support::broadcast::{PieceFn, Pieces, map};
 use crate::support::narrow::{
     FloatFormat, PowerRounding, decode_integer, decoding_table, encode_integer, encode_power, integer_range,
 };
@@ -35,10 +35,22 @@ fn direct(from: DType, to: DType) -> Option<PieceFn> {
         (U64, F64) => |x, y| map(x, y, |x: u64| x as f64),
         (F32, F64) => |x, y| map(x, y, |x: f32| f64::from(x)),
         (F32, I64) => |x, y| map(x, y, |x: f32| x as i64),
+        (F32, I32) => |x, y| map(x, y, |x: f32| x as i64 as i32),
+        (F32, U8 | I8) => floats_to_bytes,
         (F32, Bool) => |x, y| map(x, y, |x: f32| u8::from(x != 0.0)),
         (I64, I32) => |x, y| map(x, y, |x: i64| x as i32),
         _ => return None,
     })
+}
+
+/// The low byte of each number's whole part. Rust's own cast saturates, which keeps it from being vectorised.
+fn floats_to_bytes(x: Pieces, y: &mut [u8]) {
+    /// Adding this leaves the nearest integer in the low bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    if !cast_slice::<u8, f32>(x[0]).iter().fold(true, |all, x| all & (0.0..=256.0).contains(x)) {
+        return map(x, y, |x: f32| x as i64 as u8);
+    }
+    map(x, y, |x: f32| ((x + ROUNDER).to_bits() - u32::from(x + ROUNDER - ROUNDER > x)) as u8)
 }
 
 /// An `f64` that rounds to a narrower float as the integer itself would.

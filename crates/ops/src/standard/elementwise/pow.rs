@@ -1,9 +1,10 @@
 //! Pow.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use sardonyx_kernels as kernels;
 
 use super::{apply_vector, choose_vector};
-use crate::support::broadcast::{Pacing, PieceFn, for_each_piece, map, zip};
+use crate::support::broadcast::{Pacing, PieceFn, Pieces, for_each_piece, map, zip};
 use crate::support::formulas::describe_broadcast;
 use crate::support::number::{is_number, is_real, working_type};
 use crate::support::prelude::*;
@@ -72,7 +73,14 @@ impl Op for Pow {
             return cx.kernel(move |io| for_each_piece(io, 1, Pacing::CHEAP, &function));
         }
         let function: PieceFn = match (base, cx.dtype(1)?) {
-            (F32, F32) => |x, y| zip(x, y, f32::powf),
+            (F32, F32) => {
+                let kernel = kernels::Elementwise::select(cx.target());
+                cx.uses(kernel.id());
+                let powers = move |[x, exponents, _]: Pieces, y: &mut [u8]| {
+                    kernel.powers(cast_slice(x), cast_slice(exponents), cast_slice_mut(y))
+                };
+                return cx.kernel(move |io| for_each_piece(io, 2, Pacing::DEAR, &powers));
+            }
             (F32, _) => |x, y| zip(x, y, |a: f32, b| f64::from(a).powf(b) as f32),
             (F64, _) => |x, y| zip(x, y, f64::powf),
             (I32, I64) => |x, y| zip(x, y, |a: i32, b| integer_power(a.into(), b) as i32),

@@ -52,6 +52,11 @@ impl Op for Classify {
                 for_each_piece(io, 1, Pacing::CHEAP, &|x, y| map(x, y, |x: u8| table[usize::from(x)]))
             });
         }
+        if class.nan {
+            return by_real!(dtype, T => cx.kernel(move |io| {
+                for_each_piece(io, 1, Pacing::CHEAP, &|x, y| map(x, y, |x: T| u8::from(x.is_nan())))
+            }));
+        }
         by_real!(dtype, T => cx.kernel(move |io| {
             for_each_piece(io, 1, Pacing::CHEAP, &|x, y| map(x, y, |x: T| class.test(x)))
         }))

@@ -97,6 +97,15 @@ impl Op for Unary {
                     Ok(())
                 })
             }
+            (DType::F64, Some(kernels::Unary::Exp)) => {
+                let kernel = kernels::Elementwise::select(cx.target());
+                cx.uses(kernel.id());
+                let exponentiate = move |[x, ..]: Pieces, y: &mut [u8]| {
+                    y.copy_from_slice(&x[..y.len()]);
+                    kernel.exp_of_doubles(bytemuck::cast_slice_mut(y))
+                };
+                cx.kernel(move |io| for_each_piece(io, 1, Pacing::DEAR, &exponentiate))
+            }
             (dtype @ (DType::F32 | DType::F64), _) => {
                 let function = self.portable[usize::from(dtype == DType::F64)];
                 let coefficients = self.coefficients.map(f64::from);

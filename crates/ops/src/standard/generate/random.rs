@@ -6,6 +6,7 @@ use fastrand::Rng;
 use sardonyx_ir::elements::to_floats;
 
 use crate::standard::cast::Conversion;
+use crate::support::broadcast::GRAIN;
 use crate::support::number::{is_number, is_real};
 use crate::support::prelude::*;
 use crate::support::random::Generator;
@@ -94,17 +95,17 @@ fn draw(io: &mut Io, distribution: Distribution, mut random: Rng) -> Result<()> 
     let y = io.output(0)?;
     match distribution {
         Distribution::Normal { mean, scale } => {
-            // Box and Muller's transform gives two numbers at a time.
-            let mut spare = None;
-            Conversion::fill(y, || {
-                let standard = spare.take().unwrap_or_else(|| {
+            let mut pairs = try_collect((0..y.len().div_ceil(2)).map(|_| [random.f64(), random.f64()]))?;
+            // Box and Muller's transform turns two uniform numbers into two normal ones.
+            io.executor().parallel_chunks("random", &mut pairs, 1, GRAIN / 64, |_, pairs| {
+                for pair in pairs {
                     let (radius, (sine, cosine)) =
-                        ((-2.0 * (1.0 - random.f64()).ln()).sqrt(), (TAU * random.f64()).sin_cos());
-                    spare = Some(radius * sine);
-                    radius * cosine
-                });
-                f64::from(mean) + f64::from(scale) * standard
+                        ((-2.0 * (1.0 - pair[0]).ln()).sqrt(), (TAU * pair[1]).sin_cos());
+                    *pair = [cosine, sine].map(|own| f64::from(mean) + f64::from(scale) * (radius * own));
+                }
             });
+            let numbers = &pairs.as_flattened()[..y.len()];
+            Conversion::new(DType::F64, y.dtype()).apply(bytemuck::cast_slice(numbers), y.into_bytes());
         }
         Distribution::Uniform { low, high } => {
             // A fraction with no more bits than the output has is not rounded up to 1.

@@ -8,6 +8,9 @@ use crate::support::prelude::*;
 /// The most samples along one axis of a region.
 const MAX_SAMPLES: usize = 1 << 16;
 
+/// The channels that RoiAlign pools at a time.
+const TOGETHER: usize = 4;
+
 /// Checks the images and regions, which have `columns` numbers each, and describes the output.
 fn infer_pooled(cx: &mut Infer, columns: usize, bins: [usize; 2]) -> Result<()> {
     cx.dtype_in(0, DType::is_float)?;
@@ -80,26 +83,33 @@ impl RoiAlign {
         count
     }
 
-    fn pool<T: Real>(&self, plane: &[T], width: usize, down: &[Sample<T>], across: &[Sample<T>]) -> T {
-        let (mut sum, mut max) = (T::zero(), T::neg_infinity());
+    /// One bin of each of some planes, which share the work of placing each sample.
+    fn pool<T: Real>(
+        &self,
+        planes: [&[T]; TOGETHER],
+        width: usize,
+        [down, across]: [&[Sample<T>]; 2],
+        cancel_check: &mut CancelCheck,
+    ) -> [T; TOGETHER] {
+        let mut totals = [if self.takes_max { T::neg_infinity() } else { T::zero() }; TOGETHER];
         // One bin can have billions of samples.
-        let mut cancel_check = CancelCheck::default();
-        let lines = cancel_check.during(8 * across.len(), down);
-        for (rows, columns) in lines.flat_map(|rows| across.iter().map(move |columns| (rows, columns))) {
-            let term = |row: usize, column: usize| {
-                plane[rows[row].0 * width + columns[column].0] * (rows[row].1 * columns[column].1)
-            };
-            let [a, b, c, d] = [term(0, 0), term(0, 1), term(1, 0), term(1, 1)];
-            if self.takes_max {
-                max = max.larger(a.larger(b).larger(c.larger(d)))
-            } else {
-                sum += a + b + c + d
+        for &[(top, above), (bottom, below)] in cancel_check.during(8 * TOGETHER * across.len(), down) {
+            for &[(left, before), (right, after)] in across {
+                let terms = |row: usize, column: usize, weight: T| {
+                    planes.map(|plane| plane[row * width + column] * weight)
+                };
+                let [a, b] = [terms(top, left, above * before), terms(top, right, above * after)];
+                let [c, d] = [terms(bottom, left, below * before), terms(bottom, right, below * after)];
+                totals = std::array::from_fn(|i| match self.takes_max {
+                    true => totals[i].larger(a[i].larger(b[i]).larger(c[i].larger(d[i]))),
+                    false => totals[i] + (a[i] + b[i] + c[i] + d[i]),
+                });
             }
         }
         match down.len() * across.len() {
-            0 => T::zero(),
-            _ if self.takes_max => max,
-            count => sum / T::from_f64(count as f64),
+            0 => [T::zero(); TOGETHER],
+            _ if self.takes_max => totals,
+            count => totals.map(|sum| sum / T::from_f64(count as f64)),
         }
     }
 
@@ -132,16 +142,18 @@ impl RoiAlign {
                         self.sample(region, 0, shape[2], &mut down),
                         self.sample(region, 1, shape[3], &mut across),
                     );
-                    let planes = x[images[index] as usize * shape[1] * plane..].chunks_exact(plane);
-                    for (plane, y) in planes.zip(y.chunks_exact_mut(bins)) {
-                        for (row, y) in y.chunks_exact_mut(self.bins[1]).enumerate() {
-                            for (column, y) in cancel_check.during(8 * tall * wide, y).enumerate() {
-                                *y = self.pool(
-                                    plane,
-                                    shape[3],
-                                    &down[row * tall..][..tall],
-                                    &across[column * wide..][..wide],
-                                );
+                    let image = &x[images[index] as usize * shape[1] * plane..];
+                    for (channel, y) in (0..).step_by(TOGETHER).zip(y.chunks_mut(TOGETHER * bins)) {
+                        // The last plane stands in for those that a short group lacks.
+                        let planes = std::array::from_fn(|i| {
+                            &image[(channel + i).min(shape[1] - 1) * plane..][..plane]
+                        });
+                        for row in 0..self.bins[0] {
+                            for column in 0..self.bins[1] {
+                                let samples = [&down[row * tall..][..tall], &across[column * wide..][..wide]];
+                                let pooled = self.pool(planes, shape[3], samples, &mut cancel_check);
+                                let places = y[row * self.bins[1] + column..].iter_mut().step_by(bins);
+                                places.zip(pooled).for_each(|(y, pooled)| *y = pooled);
                             }
                         }
                     }

@@ -2,9 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use sardonyx_kernels::Temporary;
+
 use super::addressing::{Addressing, require_in_range};
 use crate::support::broadcast::GRAIN;
-use crate::support::indexed::{Indices, by_rows, gather, is_index, row_pieces};
+use crate::support::indexed::{Indices, by_rows, copy_grain, gather, is_index, row_pieces};
 use crate::support::prelude::*;
 
 /// Takes whole slices at positions along an axis. Its geometry is that axis.
@@ -42,6 +44,9 @@ impl Op for Gather {
             let (data, count, indices) = (io.input(0)?, io.input(1)?.len(), Indices::new(io.input(1)?)?);
             let (_, size, run) = around_axis(data.shape(), axis);
             indices.check(&[size])?;
+            if run == 1 && count <= FEW_COLUMNS {
+                return by_size!(data.dtype(), T => gather_columns::<T>(io, indices, [size, count]));
+            }
             gather(io.executor(), data, io.output(0)?, run, &|first, places| {
                 by_rows(first, places, count, |outer, range, places| {
                     range
@@ -51,6 +56,22 @@ impl Op for Gather {
             })
         })
     }
+}
+
+const FEW_COLUMNS: usize = 256;
+
+/// Takes the same `count` elements from each row of `size`, at checked indices.
+fn gather_columns<T: Item>(io: &mut Io, indices: Indices, [size, count]: [usize; 2]) -> Result<()> {
+    let (x, y) = (io.input(0)?.items::<T>()?, io.output(0)?.into_items::<T>()?);
+    let mut columns = Temporary::<usize>::zeros(count);
+    indices.place(0, size, [0, 0, 1], &mut columns);
+    let columns = &*columns;
+    io.executor().parallel_chunks("gather", y, count, copy_grain(count), |first, y| {
+        for (y, x) in y.chunks_exact_mut(count).zip(x[first * size..].chunks_exact(size)) {
+            y.iter_mut().zip(columns).for_each(|(y, &column)| y.clone_from(&x[column]));
+        }
+    });
+    Ok(())
 }
 
 /// Takes single elements at positions along an axis. Its geometry is that axis.

@@ -58,7 +58,9 @@ impl Op for Softmax {
     fn lower(&self, axes: &Range<usize>, cx: &mut Lower) -> Result<Lowered> {
         let (logarithm, shape, axes) = (self.logarithm, cx.shape(0)?, axes.clone());
         if cx.dtype(0)? == DType::F64 {
-            let exponentiate = |y: &mut [f64]| y.iter_mut().for_each(|y| *y = y.exp());
+            let kernel = kernels::Elementwise::select(cx.target());
+            cx.uses(kernel.id());
+            let exponentiate = move |y: &mut [f64]| kernel.exp_of_doubles(y);
             return cx.kernel(move |io| over_columns(io, axes.clone(), logarithm, exponentiate));
         }
         if shape[axes.end..].iter().any(|size| *size != 1) {
@@ -90,6 +92,10 @@ fn fold_columns<T: Real>(
     identity: T,
     step: impl Fn(T, T) -> T,
 ) {
+    if inner == 1 {
+        totals[0] = x.iter().fold(identity, |total, &x| step(total, x));
+        return;
+    }
     totals[..columns.len()].fill(identity);
     for row in x.chunks_exact(inner) {
         totals.iter_mut().zip(&row[columns.clone()]).for_each(|(total, &x)| *total = step(*total, x));
@@ -109,6 +115,9 @@ fn over_columns<T: Real>(
         let [mut peaks, mut sums, mut ties] = [[T::zero(); BAND]; 3];
         let mut subtract_peaks = |x: &[T], y: &mut [T], columns: &Range<usize>| {
             fold_columns(&mut peaks, x, inner, columns, T::neg_infinity(), |a, b| if b > a { b } else { a });
+            if inner == 1 {
+                return y.iter_mut().zip(x).for_each(|(y, &x)| *y = x - peaks[0]);
+            }
             for (x, y) in x.chunks_exact(inner).zip(y.chunks_exact_mut(inner)) {
                 let pairs = x[columns.clone()].iter().zip(&peaks);
                 y[columns.clone()].iter_mut().zip(pairs).for_each(|(y, (&x, &peak))| *y = x - peak);
@@ -136,11 +145,13 @@ fn over_columns<T: Real>(
                     fold_columns(&mut sums, y, inner, &columns, T::zero(), T::plus);
                     sums[..columns.len()].iter_mut().for_each(|sum| *sum = sum.recip());
                 }
+                let finish = |y: &mut T, sum: T| *y = if logarithm { *y - sum } else { *y * sum };
+                if inner == 1 {
+                    y.iter_mut().for_each(|y| finish(y, sums[0]));
+                    continue;
+                }
                 for row in y.chunks_exact_mut(inner) {
-                    row[columns.clone()]
-                        .iter_mut()
-                        .zip(&sums)
-                        .for_each(|(y, &sum)| *y = if logarithm { *y - sum } else { *y * sum });
+                    row[columns.clone()].iter_mut().zip(&sums).for_each(|(y, &sum)| finish(y, sum));
                 }
             }
         }

@@ -61,7 +61,15 @@ impl Cumulative {
                     }
                     for (previous, current) in (1..len).map(|index| (row(index - 1), row(index))) {
                         let term = if self.exclusive { previous } else { current };
-                        (0..inner).for_each(|at| y[current + at] = step(y[previous + at], x[term + at]));
+                        if inner == 1 {
+                            y[current] = step(y[previous], x[term]);
+                        } else if let Ok([before, own]) =
+                            y.get_disjoint_mut([previous..previous + inner, current..current + inner])
+                        {
+                            own.iter_mut()
+                                .zip(before.iter().zip(&x[term..]))
+                                .for_each(|(y, (&a, &b))| *y = step(a, b));
+                        }
                     }
                 }
             },

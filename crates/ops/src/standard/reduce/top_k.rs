@@ -141,10 +141,11 @@ fn top_k<T: Number>(io: &mut Io, axis: usize, count: usize, flip: u64, positions
     });
     // A cancelled search leaves positions unwritten.
     sardonyx_ir::check_cancelled()?;
-    for (index, (y, &position)) in
-        io.write_optional::<T>(0)?.into_iter().flatten().zip(&*positions).enumerate()
-    {
-        *y = x[(index / block * len + position as usize) * inner + index % inner];
+    let values = io.write_optional::<T>(0)?.into_iter().flat_map(|values| values.chunks_mut(block));
+    for ((y, positions), x) in values.zip(positions.chunks(block)).zip(x.chunks(len * inner)) {
+        for ((y, &position), column) in y.iter_mut().zip(positions).zip((0..inner).cycle()) {
+            *y = x[position as usize * inner + column];
+        }
     }
     io.write_optional(1)?.into_iter().for_each(|indices| indices.copy_from_slice(positions));
     Ok(())
