@@ -46,7 +46,11 @@ def pipelines() -> Iterator[tuple[str, Any, Feed]]:
         "logistic regression": (floats, classes, [scaled(), linear_model.LogisticRegression()]),
         "random forest": (floats, classes, [ensemble.RandomForestClassifier(50, max_depth=10)]),
         "polynomial ridge": (floats, target, [preprocessing.PolynomialFeatures(2), linear_model.Ridge()]),
-        "float64 network": (doubles, target, [scaled(), neural_network.MLPRegressor(hidden_layer_sizes=(64, 32), max_iter=20)]),
+        "float64 network": (
+            doubles,
+            target,
+            [scaled(), neural_network.MLPRegressor(hidden_layer_sizes=(64, 32), max_iter=20)],
+        ),
         "float64 PCA and ridge": (doubles, target, [decomposition.PCA(8), linear_model.Ridge()]),
         "support vectors": (floats, target, [preprocessing.MinMaxScaler(), svm.SVR(epsilon=2.0)]),
         "k-means": (floats, classes, [cluster.KMeans(16, n_init=1)]),

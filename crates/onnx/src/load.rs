@@ -25,6 +25,10 @@ pub struct LoadOptions {
     pub(crate) identify: Option<Identify>,
 }
 
+// Loading only reads the options, so a panic cannot leave them half changed.
+impl std::panic::UnwindSafe for LoadOptions {}
+impl std::panic::RefUnwindSafe for LoadOptions {}
+
 impl LoadOptions {
     /// Reads files into memory instead of mapping them, so that they may be changed afterwards. A mapped
     /// file may be replaced or deleted, but changing it in place changes the model, and shortening it can

@@ -71,9 +71,9 @@ mod tests {
     fn reorderings_that_meet_cancel() {
         rule("cancelling reorderings of channels")
             .turns(
-                "(float[1, 8, 4, 4] x) => (y) {
+                "(float[1, 16, 4, 4] x) => (y) {
                     a = com.microsoft.nchwc.ReorderInput(x)  r = Relu(a)
-                    y = com.microsoft.nchwc.ReorderOutput<channels = 8>(r)
+                    y = com.microsoft.nchwc.ReorderOutput<channels = 16>(r)
                 }",
             )
             .into("Relu")
@@ -84,9 +84,9 @@ mod tests {
     fn blocked_images_are_added_as_plain_ones() {
         rule("working on plain images")
             .turns(
-                "(float[1, 8, 4, 4] x, float[1, 8, 4, 4] z) => (y) {
+                "(float[1, 16, 4, 4] x, float[1, 16, 4, 4] z) => (y) {
                     a = com.microsoft.nchwc.ReorderInput(x)  b = com.microsoft.nchwc.ReorderInput(z)  s = Add(a, b)
-                    y = com.microsoft.nchwc.ReorderOutput<channels = 8>(s)
+                    y = com.microsoft.nchwc.ReorderOutput<channels = 16>(s)
                 }",
             )
             .into("Add")

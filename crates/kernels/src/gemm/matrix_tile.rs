@@ -1,6 +1,10 @@
 //! The inner loop for Arm's `smmla`, which adds the product of 2×8 and 8×2 bytes to 2×2 sums.
 //!
 //! A register of sums holds two columns of two rows, so they are put in rows only when they are stored.
+#![allow(
+    unconditional_panic,
+    reason = "`unrolled!` writes out indexes past the pairs, in branches that are never taken"
+)]
 
 use std::arch::aarch64::*;
 use std::arch::asm;
