@@ -145,4 +145,4 @@ def test_fused_convolutions_are_shown_in_the_users_terms():
         [1, 16, 40, 50],
     )
     assert "Separable: a depthwise convolution" in str(report)
-    assert "1x32x40x50, 32x1x3x3 -> 1x16x40x50" in str(report)
+    assert "1x32x40x50, 16x32x1x1 -> 1x16x40x50" in str(report)
