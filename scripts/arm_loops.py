@@ -1,7 +1,7 @@
 """Has llvm-mca predict the inner loops of the full NEON tiles: `arm_loops.py KERNELS.s`.
 
 A loop's share of peak is the cycles of its multiplying instructions alone over those of the whole. It fails if a loop
-touches the stack, or is under 85% on the Neoverse V2. The prediction takes every load to hit the first-level cache.
+touches the stack, or is under 85% on the Neoverse N2 or V1. It takes every load to hit the first-level cache.
 """
 
 import re
@@ -31,9 +31,10 @@ def hottest_loop(assembly: str, module: str, multiply: str) -> list[str]:
         for loop in innermost_loops(body)
     ]
 
-    def rank(loop: list[str]) -> tuple[int, float]:
+    def rank(loop: list[str]) -> tuple[int, bool, float]:
         sums = [line.split()[1] for line in loop if line.startswith(multiply)]
-        return len(set(sums)), len(sums) / len(loop)
+        doubles_a_row = any(re.match(r"mov\s(v\d+)\.d\[1\], \1\.", line) for line in loop)
+        return len(set(sums)), not doubles_a_row, len(sums) / len(loop)
 
     return max(loops, key=rank)
 
@@ -57,7 +58,7 @@ def main() -> None:
         cells = [f"{shares[core]:.0%}" if core in shares else "" for core in CORES]
         print(f"| `{multiply}` | {len({line.split()[1] for line in products})} |", " | ".join(cells), "|")
         faults += [f"{multiply} uses the stack: {line}" for line in loop if re.search(r"\b(sp|x29)\b", line)]
-        if shares["neoverse-v2"] < LEAST_SHARE:
+        if min(shares["neoverse-n2"], shares["neoverse-v1"]) < LEAST_SHARE:
             faults.append(f"{multiply} is under {LEAST_SHARE:.0%} of peak")
     sys.exit("\n".join(faults) or None)
 

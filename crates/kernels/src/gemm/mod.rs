@@ -3,6 +3,8 @@
 mod dots;
 pub(crate) mod double;
 pub(crate) mod driver;
+#[cfg(target_arch = "aarch64")]
+mod lane_tile;
 mod long_sums;
 #[cfg(target_arch = "aarch64")]
 mod matrix_tile;

@@ -4,6 +4,8 @@
 //! in panels. Each sum takes its terms strictly in order, whatever the tile's shape, so the way that work is divided
 //! never changes a result.
 
+#[cfg(target_arch = "aarch64")]
+use super::lane_tile::add_four_depths;
 use super::operands::{Format, Panels, RowTable, Stream};
 use crate::epilogue::CheckedEpilogue;
 use crate::simd::{Vector, live_lanes, prefetch, unrolled};
@@ -96,6 +98,20 @@ impl Strip<'_> {
                         };
                     }
                     let mut depth = 0;
+                    #[cfg(target_arch = "aarch64")]
+                    if const { V::IS_NEON && R == SLOW_ROWS && W == P && matches!(FORMAT, F32 | I8_QUADS) } {
+                        while depth + 4 <= left.run {
+                            prefetch(ahead);
+                            prefetch(ahead.wrapping_add(2 * advance));
+                            ahead = ahead.wrapping_add(4 * advance);
+                            if FORMAT == I8_QUADS {
+                                add_four_depths::<V, true, R, W>(&mut sums, &rows, depth, panel, right.step);
+                            } else {
+                                add_four_depths::<V, false, R, W>(&mut sums, &rows, depth, panel, right.step);
+                            }
+                            (panel, depth) = (panel.wrapping_add(4 * right.step), depth + 4);
+                        }
+                    }
                     while depth + 2 <= left.run {
                         for index in 0..W.div_ceil(P) {
                             prefetch(ahead.wrapping_add(index * stride));
@@ -114,6 +130,7 @@ impl Strip<'_> {
                             panel = panel.wrapping_add(2 * right.step);
                         } else {
                             step!(depth);
+                            keep_loads_apart();
                             step!(depth + 1);
                         }
                         depth += 2;
@@ -132,6 +149,17 @@ impl Strip<'_> {
         }
         (self.row, self.ahead.start) = (self.row + R * count, ahead);
     }
+}
+
+/// Stops the compiler from moving later loads before this point. On Arm it would load for several depths at once, for
+/// which a full tile leaves no registers. It is no instruction.
+#[inline(always)]
+pub(super) fn keep_loads_apart() {
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it is empty.
+    unsafe {
+        std::arch::asm!("", options(nostack, preserves_flags))
+    };
 }
 
 /// Asks for the cache lines in which the rows of a tile end, and those before that it fills.

@@ -99,6 +99,8 @@ pub(crate) trait Vector:
     const HAS_BYTE_DOT: bool = false;
     /// Whether loading or storing part of a vector is as quick as a whole one.
     const HAS_MASKS: bool = false;
+    #[cfg(target_arch = "aarch64")]
+    const IS_NEON: bool = false;
 
     fn splat(value: f32) -> Self;
     unsafe fn load(from: *const f32) -> Self;

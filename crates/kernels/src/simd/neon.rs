@@ -6,6 +6,7 @@ use std::arch::asm;
 use super::Vector;
 
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Neon<const DOT: bool = false>(float32x4_t, float32x4_t);
 
 /// Evaluates an expression on each half of the named vectors, read as the given register type.
@@ -94,6 +95,7 @@ operators!(Neon<DOT> [const DOT: bool], |a, b| {
 impl<const DOT: bool> Vector for Neon<DOT> {
     const LANES: usize = 8;
     const HAS_BYTE_DOT: bool = DOT;
+    const IS_NEON: bool = true;
 
     intrinsics! {
         [fn] splat(value: f32) -> Self = Self(vdupq_n_f32(value), vdupq_n_f32(value));

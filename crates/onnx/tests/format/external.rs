@@ -58,6 +58,7 @@ fn external_files_are_opened_only_when_needed() {
     put(folder.path(), "sub/w.bin", [0, 0, 1, 2, 3]);
     assert_eq!(weights(&model), [[1, 2, 3]]);
     assert_eq!(weights(&parse(&to_bytes_inline(&model).unwrap()).unwrap()), [[1, 2, 3]]);
+    drop(model);
 
     let unopened = load(&path).unwrap();
     put(folder.path(), "sub/w.bin", [0, 0, 1, 2]);
@@ -123,6 +124,8 @@ fn every_layout_saves_over_itself() {
             panic!("no value")
         };
         assert_eq!(value.load().unwrap().as_bytes(), [4; 2000]);
+        // Windows keeps a replaced file, under another name, until it is unmapped.
+        drop(mapped);
         assert_eq!(listing(folder.path()), names);
         assert_eq!(external_files(&saved).len(), files);
     }

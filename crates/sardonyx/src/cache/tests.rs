@@ -191,6 +191,8 @@ fn the_least_recently_used_model_makes_room() {
     let of_b = Vec::from_iter(bench.entries().into_iter().filter(|entry| !of_a.contains(entry)));
     load(&a, 2 * size);
     assert_eq!([run(&load(&c, 2 * size)), run(&evicted)], [4.0, 3.0]);
+    // Windows keeps the name of a file until it is unmapped.
+    drop(evicted);
     assert_eq!(bench.names(), ["pair"; 2]);
     assert!(
         of_a.iter().all(|entry| entry.exists())
@@ -219,9 +221,11 @@ fn what_a_killed_writer_left_is_removed_and_other_files_never_are() {
     set_modified(&old, SystemTime::UNIX_EPOCH);
     bench.answer(&bench.model("second", 4.0));
     assert_eq!([&old, &fresh].map(|path| path.exists()), [false, true]);
-    assert!(bench.cache.clear().unwrap() > 0 && bench.names().is_empty());
+    assert!(bench.cache.clear().unwrap() > 0);
     assert_eq!([&fresh, &notes, &stranger].map(|path| path.exists()), [false, true, true]);
     assert_eq!(run(&session), 3.0);
+    drop(session);
+    assert!(bench.names().is_empty());
 }
 
 #[test]
