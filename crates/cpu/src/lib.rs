@@ -10,4 +10,4 @@ pub use parallel::{Cancel, CancelScope, Collector, CollectorScope, Executor, Loc
 pub use processor::{
     Architecture, Feature, FeatureSet, Microarchitecture, Processor, Selector, UnknownName, Vendor,
 };
-pub use system::{peak_resident_bytes, time_without_core};
+pub use system::{enable_amx, peak_resident_bytes, time_without_core};

@@ -27,7 +27,7 @@ pub(crate) const BYTE_DOTS: &[InstructionSet] =
 #[inline(always)]
 pub(crate) const fn base(set: InstructionSet) -> InstructionSet {
     match set {
-        InstructionSet::Avx512Vnni => InstructionSet::Avx512,
+        InstructionSet::Avx512Vnni | InstructionSet::Amx => InstructionSet::Avx512,
         InstructionSet::AvxVnni => InstructionSet::Avx2,
         InstructionSet::NeonDot | InstructionSet::NeonI8mm => InstructionSet::Neon,
         other => other,
@@ -43,6 +43,7 @@ pub(crate) fn selector(set: InstructionSet) -> Selector {
         InstructionSet::Avx512 => avx2.require(&[Avx512F, Avx512Bw, Avx512Dq, Avx512Vl]),
         InstructionSet::Neon => Selector::any().architecture(Architecture::Aarch64).require(&[Neon]),
         InstructionSet::Avx512Vnni => selector(base(set)).require(&[Avx512Vnni]),
+        InstructionSet::Amx => selector(InstructionSet::Avx512Vnni).require(&[AmxInt8]),
         InstructionSet::NeonDot => selector(base(set)).require(&[DotProduct]),
         InstructionSet::AvxVnni => avx2.require(&[AvxVnni]),
         InstructionSet::NeonI8mm => selector(InstructionSet::NeonDot).require(&[I8mm]),
@@ -71,7 +72,8 @@ impl Cpu {
         // Tests run the AVX-VNNI kernels on any AVX2, with stand-ins for the two instructions.
         let needed = if cfg!(test) && set == InstructionSet::AvxVnni { base(set) } else { set };
         let runs = [set, base(set)].contains(&microkernel.set)
-            && selector(needed).matches(Processor::usable(), None);
+            && selector(needed).matches(Processor::usable(), None)
+            && (set != InstructionSet::Amx || sardonyx_cpu::enable_amx());
         runs.then(|| Self { set, microkernel, tuning: Tuning::for_processor(Processor::current()) })
     }
 

@@ -23,6 +23,8 @@ pub enum InstructionSet {
     AvxVnni,
     /// NEON with the dot-product and 8-bit matrix extensions, for integer products.
     NeonI8mm,
+    /// AVX-512 VNNI with the 8-bit tiles of AMX, for integer products.
+    Amx,
 }
 
 impl InstructionSet {
@@ -38,6 +40,7 @@ impl InstructionSet {
             Self::Emulated16 => "emulated16",
             Self::AvxVnni => "avxvnni",
             Self::NeonI8mm => "neoni8mm",
+            Self::Amx => "amx",
         }
     }
 }

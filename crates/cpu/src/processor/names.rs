@@ -71,6 +71,7 @@ vocabulary! {
         AvxVnni = "avxvnni",
         Avx512Dq = "avx512dq",
         I8mm = "i8mm",
+        AmxInt8 = "amxint8",
     }
 }
 

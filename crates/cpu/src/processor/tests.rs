@@ -168,7 +168,7 @@ fn features_agree_with_the_standard_library() {
 #[test]
 fn feature_bits_and_names_are_stable() {
     let names = "sse2 sse41 sse42 avx fma avx2 avx512f avx512bw avx512vl neon dotproduct sve sve2 f16c \
-                 avx512vnni avxvnni avx512dq i8mm";
+                 avx512vnni avxvnni avx512dq i8mm amxint8";
     for (bit, name) in names.split(' ').enumerate() {
         let set = FeatureSet::of(&[name.parse().unwrap()]);
         assert_eq!((set.bits(), set.to_string().as_str()), (1 << bit, name));

@@ -55,7 +55,7 @@ fn field(register: u32, first_bit: u32, bits: u32) -> u32 {
 fn features(cpuid: Cpuid, xcr0: u64) -> FeatureSet {
     let bit = |register, bit| field(register, bit, 1) == 1;
     let [_, _, ecx1, edx1] = cpuid(1, 0);
-    let [last_subleaf, ebx7, ecx7, _] = cpuid(7, 0);
+    let [last_subleaf, ebx7, ecx7, edx7] = cpuid(7, 0);
     let eax7_1 = if last_subleaf >= 1 { cpuid(7, 1)[0] } else { 0 };
     // Wide registers are usable only if the operating system saves them.
     let avx = bit(ecx1, 28) && xcr0 & 0x06 == 0x06;
@@ -74,6 +74,7 @@ fn features(cpuid: Cpuid, xcr0: u64) -> FeatureSet {
         (Feature::Avx512Bw, avx512 && bit(ebx7, 30)),
         (Feature::Avx512Vl, avx512 && bit(ebx7, 31)),
         (Feature::Avx512Vnni, avx512 && bit(ecx7, 11)),
+        (Feature::AmxInt8, bit(edx7, 24) && bit(edx7, 25) && xcr0 & 0x6_0000 == 0x6_0000),
     ];
     features.into_iter().filter_map(|(feature, present)| present.then_some(feature)).collect()
 }

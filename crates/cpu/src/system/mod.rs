@@ -24,3 +24,19 @@ pub fn peak_resident_bytes() -> Option<u64> {
 pub fn time_without_core() -> Option<Duration> {
     other::time_without_core()
 }
+
+/// Asks that this process may use AMX, and tells whether it may. Only Linux is asked.
+///
+/// Signal frames grow by 8 KiB, so Linux refuses if a thread has too small a stack for signals, and afterwards refuses
+/// such stacks. That is why nothing asks before it has a use for AMX.
+pub fn enable_amx() -> bool {
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    {
+        const REQUEST_PERMISSION: libc::c_long = 0x1023;
+        const TILE_DATA: libc::c_long = 18;
+        // SAFETY: this request takes no pointer, and may be repeated.
+        unsafe { libc::syscall(libc::SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0 }
+    }
+    #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+    false
+}

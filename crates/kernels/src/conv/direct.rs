@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::phase::Taps;
 use super::stencil::{STENCIL_ROWS, Stencil};
 use super::window::{Walk, WindowAxis, Windows};
-use super::{Call, ConvWeights, groups};
+use super::{Call, ConvWeights, few_outputs, groups};
 use crate::blocking::{balanced_block, blocks, shared_grain};
 use crate::gemm::driver::{Block, Work};
 use crate::gemm::pack::PackedMatrix;
@@ -33,7 +33,8 @@ impl Call<'_> {
         let (cpu, [inputs, outputs]) = (self.cpu, self.weights.channels);
         direct.check(cpu, self.window);
         assert!(
-            (direct.groups, direct.channels, direct.transposed) == (1, [inputs, outputs], false),
+            (direct.groups, direct.channels, direct.transposed) == (1, [inputs, outputs], false)
+                && !direct.has_few_outputs(),
             "the weights are of another layer"
         );
         let (matrix, filler) = (&direct.phases[0].1, Scratch::filled(inputs, 0f32));
@@ -72,6 +73,24 @@ impl Call<'_> {
                         groups::convolve(cpu, &groups::Pass { table, size, weights, output, epilogue })
                     });
                     epilogue.tail(cpu, output, pixels.len(), channels);
+                }
+            }
+        });
+    }
+
+    fn few_outputs(&self, windows: &Windows, matrix: &PackedMatrix, pixels: usize) {
+        let (cpu, outputs, (taps, _)) = (self.cpu, matrix.columns(), windows.segments());
+        let grain = shared_grain(self.executor, pixels, cpu.product_grain(matrix.rows() * (outputs + 1)));
+        self.executor.parallel_for("conv", pixels, grain, |pixels| {
+            // Few enough pixels that their table stays in L1.
+            for pixels in blocks(pixels, (1024 / taps).next_multiple_of(4)) {
+                let sums = self.output.from(pixels.start, 0);
+                // SAFETY: the operands were checked, and each pixel is written by one thread.
+                unsafe {
+                    windows.with_table(cpu, pixels.clone(), 0..taps, |table| {
+                        few_outputs::convolve(cpu, table, matrix.rows_of_panels(), outputs, sums)
+                    });
+                    self.epilogue.from(pixels.start, 0).apply(cpu, sums, sums, pixels.len(), outputs);
                 }
             }
         });
@@ -123,6 +142,9 @@ impl Call<'_> {
 
         if weights.has_narrow_groups() {
             return self.narrow_groups(&windows, matrix, pixels);
+        }
+        if weights.has_few_outputs() {
+            return self.few_outputs(&windows, matrix, pixels);
         }
         if self.is_mostly_padding() {
             return self.live_taps_only(&windows, matrix);

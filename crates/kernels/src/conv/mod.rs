@@ -4,6 +4,7 @@
 //! unfolded in memory.
 
 mod direct;
+mod few_outputs;
 mod groups;
 pub(crate) mod integer;
 mod phase;
@@ -236,6 +237,7 @@ impl Conv {
             });
             let (width, values) = match packed.is_depthwise() {
                 true => (stencil::panel_width(self.cpu), None),
+                false if packed.has_few_outputs() => (1, None),
                 false => (self.cpu.panel_width(), Some(weights)),
             };
             let source = |group: usize, column: usize, depth: Range<usize>, to: *mut f32| {
@@ -311,17 +313,18 @@ impl Conv {
         let epilogue = Epilogue { alpha: 0.1, ..Epilogue::default() };
         // The side, the rank, the groups and the channels, which between them reach every algorithm.
         let cases = [
-            (5, 2, 1, CHANNELS),
-            (5, 2, CHANNELS, CHANNELS),
-            (5, 2, 9, 36),
-            (12, 2, 1, CHANNELS),
-            (131, 1, 1, CHANNELS),
+            (5, 2, 1, [CHANNELS; 2]),
+            (5, 2, CHANNELS, [CHANNELS; 2]),
+            (5, 2, 9, [36; 2]),
+            (5, 2, 1, [CHANNELS, 3]),
+            (12, 2, 1, [CHANNELS; 2]),
+            (131, 1, 1, [CHANNELS; 2]),
         ];
-        let convolve = |(side, rank, groups, channels): (usize, usize, usize, usize)| {
+        let convolve = |(side, rank, groups, [inputs, outputs]): (usize, usize, usize, [usize; 2])| {
             let (kernel, ones, window) = (&[3, 3][..rank], &[1, 1][..rank], &[probe_window(side); 2][..rank]);
             let shape = ConvShape {
-                input_channels: channels,
-                output_channels: channels,
+                input_channels: inputs,
+                output_channels: outputs,
                 groups,
                 kernel,
                 strides: ones,
@@ -329,10 +332,10 @@ impl Conv {
                 transposed: false,
                 output_pixels: Some(side.pow(rank as u32)),
             };
-            let weights = &values[..channels * channels * shape.taps() / groups];
+            let weights = &values[..inputs * outputs * shape.taps() / groups];
             let (direct, mut output) =
-                (self.pack(serial, &shape, weights)?, vec![0.0; side.pow(rank as u32) * channels]);
-            let (from, to) = (Rows::new(&values, channels), RowsMut::new(&mut output, channels));
+                (self.pack(serial, &shape, weights)?, vec![0.0; side.pow(rank as u32) * outputs]);
+            let (from, to) = (Rows::new(&values, inputs), RowsMut::new(&mut output, outputs));
             match self.pack_winograd(serial, &shape, weights)? {
                 Some(sampled) => self.convolve_winograd(
                     serial,

@@ -2,10 +2,10 @@
 
 use sardonyx_cpu::Executor;
 
-use super::Gemm;
+use super::{BatchAxis, Gemm, batch_offsets};
 use crate::epilogue::Epilogue;
 use crate::simd::{Vector, each_vector, unrolled, vectorized};
-use crate::view::{Grid, Matrix, RowsMut};
+use crate::view::{Grid, Matrix, RowsMut, volume};
 
 /// The shortest sums that repay adding up the lanes of each.
 const LEAST_DEPTH: usize = 16;
@@ -16,11 +16,13 @@ impl Gemm {
         depth >= LEAST_DEPTH
     }
 
-    /// Computes the dense `c = epilogue(a·b)`, where `a` has one row or `b` one column, and both are contiguous along
-    /// the sums. Each sum is taken in vector lanes, so it rounds differently from [`Self::multiply`].
+    /// Computes the dense `c = epilogue(a·b)` for each index of `batch`, where `a` has one row or `b` one column, and
+    /// both are contiguous along the sums. Each sum is taken in vector lanes, so it rounds differently from
+    /// [`Self::multiply`].
     pub fn multiply_by_dots(
         self,
         executor: &Executor,
+        batch: &[BatchAxis],
         a: Matrix,
         b: Matrix,
         c: &mut [f32],
@@ -28,20 +30,28 @@ impl Gemm {
     ) {
         assert_eq!((a.columns, a.column_stride, b.row_stride), (b.rows, 1, 1), "the sums are not contiguous");
         assert!(a.rows == 1 || b.columns == 1, "the result is no vector");
-        assert_eq!(c.len(), a.rows * b.columns, "the output has another size");
-        let (lines, vector) =
-            if b.columns == 1 { (a, &b.data[..b.rows]) } else { (b.transposed(), &a.data[..a.columns]) };
-        lines.check([]);
-        executor.parallel_chunks("dots", c, 1, self.cpu.element_grain(vector.len() / 2), |first, sums| {
-            // SAFETY: the lines were checked, and there is one for each element of `c`.
-            unsafe {
-                dots(self.cpu, Grid::new(lines.data.as_ptr(), lines.row_stride).from(first, 0), vector, sums)
+        a.check(batch.iter().map(|axis| (axis.size, axis.a_stride)));
+        b.check(batch.iter().map(|axis| (axis.size, axis.b_stride)));
+        let all_rows = volume(batch.iter().map(|axis| axis.size).chain([a.rows]));
+        assert_eq!(c.len(), volume([all_rows, b.columns]), "the output has another size");
+        let (depth, count) = (b.rows, a.rows * b.columns);
+        executor.parallel_chunks("dots", c, 1, self.cpu.element_grain(depth / 2), |mut first, mut rest| {
+            while !rest.is_empty() {
+                let (line, (a_offset, b_offset)) = (first % count, batch_offsets(batch, first / count));
+                let (a, b) = (a.skip(a_offset), b.skip(b_offset));
+                let (lines, vector) = if b.columns == 1 { (a, b.data) } else { (b.transposed(), a.data) };
+                let lines = Grid::new(lines.data.as_ptr(), lines.row_stride).from(line, 0);
+                let sums;
+                (sums, rest) = rest.split_at_mut(rest.len().min(count - line));
+                // SAFETY: the matrices were checked, and this one has a line for each of `sums`.
+                unsafe { dots(self.cpu, lines, &vector[..depth], sums) };
+                first += sums.len();
             }
         });
         let (output, epilogue) =
-            (RowsMut::new(c, b.columns).checked(a.rows, b.columns), epilogue.checked(a.rows, b.columns));
+            (RowsMut::new(c, b.columns).checked(all_rows, b.columns), epilogue.checked(all_rows, b.columns));
         // SAFETY: both were checked for this extent.
-        unsafe { epilogue.apply(self.cpu, output, output, a.rows, b.columns) }
+        unsafe { epilogue.apply(self.cpu, output, output, all_rows, b.columns) }
     }
 }
 

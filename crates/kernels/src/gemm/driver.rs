@@ -15,6 +15,8 @@ use crate::view::{Grid, Matrix};
 
 /// From this many rows on, a product is bound by arithmetic rather than by reading its right-hand side.
 pub(super) const MANY_ROWS: usize = 36;
+/// The most rows in a block.
+const TALLEST_BLOCK: usize = 192;
 /// How much of the right-hand side fewer rows take at a time.
 const STREAM_BYTES: usize = 32 << 10;
 /// The fewest sums that repay setting up a block.
@@ -96,10 +98,10 @@ impl Work {
         }
         let (tuning, tile_rows) = (cpu.tuning, cpu.tile_rows());
         let depth = balanced_block(self.depth, tuning.depth_block, 1);
-        let mut limit = (tuning.row_block_bytes / (4 * depth)).min(32 * tile_rows);
+        let mut limit = (tuning.row_block_bytes / (4 * depth)).min(TALLEST_BLOCK);
         // When the right-hand side stays in cache, short blocks write the output nearly in order.
         let cached = self.prepacked && self.depth.saturating_mul(self.columns) <= tuning.row_block_bytes / 12;
-        if cached && self.rows >= 32 * tile_rows {
+        if cached && self.rows >= TALLEST_BLOCK {
             limit = limit.min((4 * tile_rows).max(SHORT_BLOCK_SUMS / self.columns));
         }
         // So they do when it is too shallow for packing it again to matter.

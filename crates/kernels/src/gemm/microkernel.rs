@@ -7,6 +7,7 @@ use sardonyx_cpu::Selector;
 use sardonyx_target::InstructionSet;
 
 use super::operands::Format;
+use super::pass::Pass;
 use super::strip::Strip;
 use crate::cpu::{COMPILED, base, selector};
 
@@ -88,6 +89,18 @@ impl Tiles {
     }
 }
 
+/// Hardware for whole matrices, which takes the passes that suit it.
+#[derive(Clone, Copy)]
+pub(crate) struct MatrixUnit {
+    /// Blocks are best a multiple of this height.
+    pub rows: usize,
+    /// Runs a pass, or does nothing and returns false.
+    ///
+    /// # Safety
+    /// That of [`Pass::run`], on a processor that has the unit.
+    pub try_pass: unsafe fn(&Pass) -> bool,
+}
+
 /// A family of tiles for one instruction set. [`microkernel!`] declares one.
 pub(crate) struct Microkernel {
     pub set: InstructionSet,
@@ -102,6 +115,7 @@ pub(crate) struct Microkernel {
     pub prefer: Option<fn(Selector) -> Selector>,
     /// The first are those that blocks are sized for.
     pub formats: &'static [Tiles],
+    pub unit: Option<MatrixUnit>,
 }
 
 /// An entry in the list of all microkernels.
@@ -133,7 +147,7 @@ impl Microkernel {
     /// The rows and the columns of the full tile.
     #[inline]
     pub fn tile(&self) -> (usize, usize) {
-        (self.formats[0].rows, self.formats[0].vectors * self.lanes)
+        (self.unit.map_or(self.formats[0].rows, |unit| unit.rows), self.formats[0].vectors * self.lanes)
     }
 
     /// The columns of the widest tile of so many rows.
@@ -173,12 +187,12 @@ macro_rules! microkernel {
         $(formats: [$($format:ident),+], tiles: $tiles:tt,)+
     }) => {
         $(#[$doc])*
-        mod $name {
+        pub(super) mod $name {
             use $crate::gemm::microkernel::{Declared, Microkernel, Sums, Tiles, WIDEST_PANEL, microkernel};
             use $crate::gemm::operands::Format;
             use $crate::simd::Vector;
 
-            static MICROKERNEL: Microkernel = {
+            pub(crate) static MICROKERNEL: Microkernel = {
                 assert!($panel * <$vector>::LANES <= WIDEST_PANEL);
                 assert!($panel <= 2 || !<$vector>::HAS_MASKS, "only a tile's last two vectors can be partial");
                 assert!($panel == 2 || !matches!(Sums::$sums, Sums::I32), "integers are packed two vectors wide");
@@ -190,6 +204,7 @@ macro_rules! microkernel {
                     panel_vectors: $panel,
                     prefer: microkernel!(@option $($prefer)?),
                     formats: &[$($(microkernel!(@tiles $vector, $compile, $panel, $format, $tiles)),+),+],
+                    unit: None,
                 }
             };
 

@@ -47,7 +47,8 @@ impl Pass<'_> {
         let (microkernel, rows, all) = (cpu.microkernel(), self.left.rows, self.right.columns);
         let tiles =
             microkernel.tiles(self.right.format).expect("panels are packed in the microkernel's formats");
-        if rows == 0 {
+        // SAFETY: the caller's contract, and a `Cpu` proves that the processor has its unit.
+        if rows == 0 || microkernel.unit.is_some_and(|unit| unsafe { (unit.try_pass)(self) }) {
             return;
         }
         let (cut, lanes) = (cut(rows, tiles.rows), microkernel.lanes);

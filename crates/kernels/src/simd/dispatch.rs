@@ -40,7 +40,7 @@ macro_rules! vectorized {
             }
             $(
                 #[cfg(target_arch = "x86_64")]
-                if cpu.set() == InstructionSet::Avx512Vnni {
+                if matches!(cpu.set(), InstructionSet::Avx512Vnni | InstructionSet::Amx) {
                     return instance!(
                         #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
                         $crate::simd::avx512::Avx512<$dot>

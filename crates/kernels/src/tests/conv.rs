@@ -164,8 +164,12 @@ fn convolutions_match_naive_ones() {
         [3, 8, 8],
         [2, 16, 16],
         [1, 64, 19],
+        [1, 16, 1],
+        [1, 37, 2],
+        [1, 64, 4],
+        [1, 48, 8],
     ];
-    for _ in cases(700) {
+    for _ in cases(850) {
         let (window, channels) = (random_window(random), random.pick(&channels));
         let method = random.pick(&[Method::Direct, Method::Direct, Method::Transposed]);
         check_convolution(random, &window, channels, method, 2e-5);

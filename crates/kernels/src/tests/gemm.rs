@@ -242,13 +242,22 @@ fn a_single_row_or_column_is_made_of_dot_products() {
     for _ in cases(100) {
         let (lines, k) = (random.pick(&COLUMNS[1..]), random.pick(&[1, 16, 19, 70, 300]));
         let (m, n) = if random.flip() { (1, lines) } else { (lines, 1) };
-        let (a, b, epilogue) = (random.values(m * k), random.values(n * k), OwnedEpilogue::new(random, m, n));
+        let (size, b_stride) = (random.pick(&[1, 1, 5]), random.pick(&[0, n * k]));
+        let (a, b) = (random.values(size * m * k), random.values(size * n * k));
         let (a, b) = (Matrix::new(&a, m, k), Matrix::new(&b, n, k).transposed());
-        let expected = with_gaps(m, n, n, |row, column| epilogue.apply(dot(a, b, row, column), row, column));
+        let (batch, epilogue) =
+            ([BatchAxis { size, a_stride: m * k, b_stride }], OwnedEpilogue::new(random, size * m, n));
+        let expected = with_gaps(size * m, n, n, |row, column| {
+            epilogue.apply(
+                dot(a.skip(row / m * m * k), b.skip(row / m * b_stride), row % m, column),
+                row,
+                column,
+            )
+        });
         for kernel in Gemm::supported() {
             let c = on_any_threads(kernel, |kernel, executor| {
-                let mut c = vec![GAP; m * n];
-                kernel.multiply_by_dots(executor, a, b, &mut c, &epilogue.borrow());
+                let mut c = vec![GAP; size * m * n];
+                kernel.multiply_by_dots(executor, &batch, a, b, &mut c, &epilogue.borrow());
                 c
             });
             assert_close(&c, &expected, 2e-5, &(kernel, m, n, k));

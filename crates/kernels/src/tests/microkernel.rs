@@ -37,7 +37,7 @@ pub(crate) fn check_microkernel(microkernel: &'static Microkernel) {
     let Some(cpu) = Cpu::detect(microkernel.set, microkernel) else { return };
     let (random, most) = (&mut Random(7), microkernel.widest(1) + microkernel.tile().1 + 1);
     for tiles in microkernel.formats {
-        for rows in 1..=2 * tiles.rows {
+        for rows in 1..=2 * tiles.rows.max(microkernel.tile().0) {
             for columns in (1..=most).rev().step_by(if is_slow() { 23 } else { 3 }) {
                 check_product(cpu, tiles.format, [rows, columns], random);
             }
@@ -49,7 +49,8 @@ fn check_product(cpu: Cpu, format: Format, [rows, columns]: [usize; 2], random: 
     // The driver counts an `f64` as two columns and as two steps.
     let words = if format == Format::F64 { 2 } else { 1 };
     let (width, terms, resume) = (cpu.panel_width() / words, terms(format), random.flip());
-    let depth = if format == Format::I8Octets { 4 } else { random.pick(&[1, 4, 5]) };
+    let depths: &[usize] = if cpu.microkernel().unit.is_some() { &[5, 16, 21, 48] } else { &[1, 4, 5, 11] };
+    let depth = if format == Format::I8Octets { 4 } else { random.pick(depths) };
     let a = Vec::from_iter((0..rows * depth * terms).map(|_| random.below(8) as i8));
     let b = Vec::from_iter(
         (0..columns.next_multiple_of(width) * depth * terms).map(|_| random.below(9) as i8 - 4),

@@ -99,9 +99,9 @@ impl Op for MatMul {
             let output = io.output(0)?;
             let (batch, a, b) = op.operands(io, output.shape(), is_one_product)?;
             let (output, epilogue) = (output.into_slice()?, &op.epilogue.bind(io, b.columns)?);
-            let is_vector = is_one_product && (a.rows == 1 || b.columns == 1) && b.row_stride == 1;
+            let is_vector = (a.rows == 1 || b.columns == 1) && a.column_stride == 1 && b.row_stride == 1;
             match is_vector && Gemm::suits_dots(b.rows) {
-                true => gemm.multiply_by_dots(io.executor(), a, b, output, epilogue),
+                true => gemm.multiply_by_dots(io.executor(), &batch, a, b, output, epilogue),
                 false => {
                     gemm.multiply(io.executor(), &batch, a, b, RowsMut::new(output, b.columns), epilogue)
                 }

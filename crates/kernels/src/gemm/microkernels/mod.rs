@@ -1,6 +1,8 @@
 //! The microkernels, a file for each instruction set or unusual type.
 
 #[cfg(target_arch = "x86_64")]
+mod amx;
+#[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;

@@ -94,14 +94,14 @@ impl IntegerGemm {
     }
 
     fn probe(self) -> Vec<f32> {
-        let bytes: Vec<u8> = probe_values(19 * 75).iter().map(|value| value.to_bits() as u8).collect();
+        let bytes: Vec<u8> = probe_values(67 * 75).iter().map(|value| value.to_bits() as u8).collect();
         let quantization = Quantization { signed: false, zero_points: &[7], scales: &[0.5] };
         let mut output = vec![0.0; 3 * 7 * 75];
         // Weights of eight, seven and six bits, which between them reach every format.
         for (shift, output) in output.chunks_mut(7 * 75).enumerate() {
             let weights: Vec<u8> = bytes.iter().map(|&byte| (byte as i8 >> shift) as u8 ^ 0x80).collect();
-            if let Ok(b) = self.pack(Executor::serial(), Matrix::new(&weights, 19, 75), false) {
-                let (a, b) = (Matrix::new(&bytes, 7, 19), IntegerMatrix::Packed(&b));
+            if let Ok(b) = self.pack(Executor::serial(), Matrix::new(&weights, 67, 75), false) {
+                let (a, b) = (Matrix::new(&bytes, 7, 67), IntegerMatrix::Packed(&b));
                 let product = IntegerProduct {
                     a,
                     a_quantization: quantization,

@@ -1,6 +1,6 @@
 //! Converting between any two real number types, by way of `f64` or 64-bit integers.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use sardonyx_tensor::{DType, TensorViewMut, bf16, f16};
 
 use crate::support::broadcast::{PieceFn, Pieces, map};
@@ -34,23 +34,28 @@ fn direct(from: DType, to: DType) -> Option<PieceFn> {
         (I64, F64) => |x, y| map(x, y, |x: i64| x as f64),
         (U64, F64) => |x, y| map(x, y, |x: u64| x as f64),
         (F32, F64) => |x, y| map(x, y, |x: f32| f64::from(x)),
-        (F32, I64) => |x, y| map(x, y, |x: f32| x as i64),
-        (F32, I32) => |x, y| map(x, y, |x: f32| x as i64 as i32),
-        (F32, U8 | I8) => floats_to_bytes,
+        (F32, I64) => |x, y| truncate(x, y, |whole| whole),
+        (F32, I32) => |x, y| truncate(x, y, |whole| whole as i32),
+        (F32, U8 | I8) => |x, y| truncate(x, y, |whole| whole as u8),
         (F32, Bool) => |x, y| map(x, y, |x: f32| u8::from(x != 0.0)),
         (I64, I32) => |x, y| map(x, y, |x: i64| x as i32),
         _ => return None,
     })
 }
 
-/// The low byte of each number's whole part. Rust's own cast saturates, which keeps it from being vectorised.
-fn floats_to_bytes(x: Pieces, y: &mut [u8]) {
-    /// Adding this leaves the nearest integer in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
-    if !cast_slice::<u8, f32>(x[0]).iter().fold(true, |all, x| all & (0.0..=256.0).contains(x)) {
-        return map(x, y, |x: f32| x as i64 as u8);
+/// Stores each number's whole part. Rust's own cast saturates, which keeps it from being vectorised.
+fn truncate<T: Pod>(x: Pieces, y: &mut [u8], narrow: impl Fn(i64) -> T) {
+    /// Adding this to a smaller number leaves the nearest integer in the low bits.
+    const ROUNDER: f32 = (1 << 23) as f32;
+    if !cast_slice::<u8, f32>(x[0]).iter().fold(true, |all, x| all & (x.abs() < ROUNDER)) {
+        return map(x, y, |x: f32| narrow(x as i64));
     }
-    map(x, y, |x: f32| ((x + ROUNDER).to_bits() - u32::from(x + ROUNDER - ROUNDER > x)) as u8)
+    map(x, y, |x: f32| {
+        let nearest = x.abs() + ROUNDER;
+        let whole =
+            (nearest.to_bits() - ROUNDER.to_bits() - u32::from(nearest - ROUNDER > x.abs())).cast_signed();
+        narrow(if x < 0.0 { -whole } else { whole }.into())
+    })
 }
 
 /// An `f64` that rounds to a narrower float as the integer itself would.
@@ -152,6 +157,24 @@ impl Conversion {
             (DType::I16 | DType::U16, _) => map(x, y, |x: u64| x as u16),
             (DType::Bool, _) => map(x, y, |x: u64| u8::from(x != 0)),
             (to, _) => map(x, y, |x| encode_integer(to, x)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn floats_are_cut_towards_zero() {
+        let small = [0.0, 0.49, 0.5, 0.999_999_94, 1.0, 1.5, 2.5, 255.9, 256.0, 4_194_303.8, 8_388_607.5];
+        for extra in [0.0, 8_388_608.0, 3e9, f32::INFINITY, f32::NAN] {
+            let x = Vec::from_iter(small.into_iter().chain([extra]).flat_map(|x| [x, -x]));
+            let (mut wide, mut bytes) = (vec![0i64; x.len()], vec![0u8; x.len()]);
+            Conversion::new(DType::F32, DType::I64).apply(cast_slice(&x), cast_slice_mut(&mut wide));
+            Conversion::new(DType::F32, DType::U8).apply(cast_slice(&x), &mut bytes);
+            assert!(wide.iter().copied().eq(x.iter().map(|&x| x as i64)), "{wide:?}");
+            assert!(bytes.iter().copied().eq(wide.iter().map(|&whole| whole as u8)), "{bytes:?}");
         }
     }
 }

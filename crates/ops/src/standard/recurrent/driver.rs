@@ -25,6 +25,9 @@ const GROUP: usize = 6;
 /// With more state weights than this, the whole batch is one group, which reads them once for each step.
 const CACHED_WEIGHTS: usize = 1 << 17;
 
+/// More state weights than this crowd the second-level cache of one core, so each thread takes a part of every step.
+const PRIVATE_WEIGHTS: usize = 1 << 18;
+
 pub fn lower<T: Arithmetic>(layer: Recurrent, cx: &mut Lower) -> Result<Lowered> {
     let kernels = Kernels { gemm: Gemm::select(cx.target()), elementwise: Elementwise::select(cx.target()) };
     if T::DTYPE == DType::F32 {
@@ -141,7 +144,7 @@ fn run<T: Arithmetic>(
         }
     };
     let (step_work, all) = (rows * width * hidden, directions * groups);
-    let splits = step_work < STEP_GRAIN || executor.threads() <= all;
+    let splits = width * hidden <= PRIVATE_WEIGHTS && (step_work < STEP_GRAIN || executor.threads() <= all);
     let grain = if splits { GROUP_GRAIN.div_ceil(step_work.saturating_mul(steps).max(1)) } else { all };
     executor.parallel_chunks("recurrence", working, share, grain, |first, memory| {
         (first..).zip(memory.chunks_exact_mut(share)).for_each(advance)
