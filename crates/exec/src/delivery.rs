@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use sardonyx_ir::{Descriptor, Result, error};
-use sardonyx_tensor::{DType, Destination, Value, ValueRef};
+use sardonyx_tensor::{BufferPool, DType, Destination, Value, ValueRef};
 
 use crate::arena::Base;
 use crate::lifetimes::last_uses;
@@ -123,7 +123,7 @@ impl Delivery<'_> {
     }
 
     /// The outputs of a finished run. Each that has a destination is then there, and is [`Value::None`] here.
-    pub(crate) fn finish(&mut self, values: Values<'_>) -> Result<Vec<Value>> {
+    pub(crate) fn finish(&mut self, values: Values<'_>, pool: &BufferPool) -> Result<Vec<Value>> {
         let mut outputs = Vec::with_capacity(values.plan.outputs.len());
         for (output, &slot) in values.plan.outputs.iter().enumerate() {
             let is_delivered = match self.destinations.get(output) {
@@ -134,7 +134,7 @@ impl Delivery<'_> {
                 }
                 _ => false,
             };
-            outputs.push(if is_delivered { Value::None } else { values.take_output(slot)? });
+            outputs.push(if is_delivered { Value::None } else { values.take_output(slot, pool)? });
         }
         for (destination, output) in self.destinations.iter().zip(&mut outputs) {
             if let Some((_, destination)) = destination

@@ -101,7 +101,7 @@ impl Plan {
                 step.frees.iter().for_each(|&store| frame.heap[store] = Value::None);
             }
         }
-        delivery.finish(self.values(frame, inputs)).map(Some)
+        delivery.finish(self.values(frame, inputs), resources.pool).map(Some)
     }
 
     fn values<'a>(&'a self, frame: &'a Frame, inputs: &'a [ValueRef<'a>]) -> Values<'a> {

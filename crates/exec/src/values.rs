@@ -1,7 +1,7 @@
 //! Finding a value of a run: among the inputs or the constants, in the arena, on the heap, or in a destination.
 
 use sardonyx_ir::{Origin, Result, bail, error};
-use sardonyx_tensor::{DType, TensorView, Value, ValueRef};
+use sardonyx_tensor::{BufferPool, DType, TensorView, Value, ValueRef};
 
 use crate::arena::Base;
 use crate::delivery::Route;
@@ -99,7 +99,7 @@ impl<'a> Values<'a> {
         })
     }
 
-    pub fn take_output(&self, slot: SlotId) -> Result<Value> {
+    pub fn take_output(&self, slot: SlotId, pool: &BufferPool) -> Result<Value> {
         let (view, store) = (self.get(slot)?, self.plan.slots[slot].store);
         let shared =
             if let Store::Constant(value) = &self.plan.stores[store] { value } else { &self.heap[store] };
@@ -110,6 +110,7 @@ impl<'a> Values<'a> {
             (Value::Tensor(tensor), ValueRef::Tensor(view)) => {
                 Ok(tensor.clone().reshaped(view.shape())?.into())
             }
+            (_, ValueRef::Tensor(view)) => Ok(view.to_pooled_tensor(pool)?.into()),
             _ => Ok(view.to_value()?),
         }
     }

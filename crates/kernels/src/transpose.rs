@@ -117,6 +117,9 @@ impl Transpose {
                 // SAFETY: both extents were checked, and no two elements share a destination.
                 unsafe {
                     match bytes {
+                        1 if across && columns.to == 1 && rows.size.min(columns.size) >= 8 => {
+                            transpose_bytes(from, to, rows, columns)
+                        }
                         1 => copy_plane::<[u8; 1]>(from.cast(), to.cast(), rows, columns),
                         2 => copy_plane::<[u8; 2]>(from.cast(), to.cast(), rows, columns),
                         4 if from.addr() % 4 == 0 && to.addr() % 4 == 0 => {
@@ -185,6 +188,38 @@ unsafe fn copy_plane<T: Copy>(from: *const T, to: *mut T, rows: CopyAxis, column
                 (0, 1) => std::slice::from_raw_parts_mut(to, columns.size).fill(*from),
                 _ => (0..columns.size)
                     .for_each(|i| *to.add(i * columns.to) = *from.offset(i as isize * columns.from)),
+            }
+        }
+    }
+}
+
+/// [`copy_plane`] for bytes that are transposed, eight by eight in 64-bit words.
+///
+/// # Safety
+/// That of [`copy_plane`]. The source must be contiguous down the rows and the destination along the columns, and there
+/// must be at least 8 of each.
+unsafe fn transpose_bytes(from: *const u8, to: *mut u8, rows: CopyAxis, columns: CopyAxis) {
+    // The last block in each direction overlaps its neighbour.
+    let starts = |size: usize| (0..size).step_by(8).map(move |start| start.min(size - 8));
+    for row in starts(rows.size) {
+        for column in starts(columns.size) {
+            // SAFETY: the block is within the plane.
+            let load = |own: usize| unsafe {
+                from.add(row).offset((column + own) as isize * columns.from).cast::<[u8; 8]>().read()
+            };
+            let mut words: [u64; 8] = std::array::from_fn(|own| u64::from_le_bytes(load(own)));
+            for (distance, mask) in [(1, 0x00ff_00ff_00ff_00ff), (2, 0x0000_ffff_0000_ffff), (4, 0xffff_ffff)]
+            {
+                for pair in 0..4 {
+                    let low = pair / distance * 2 * distance + pair % distance;
+                    let changed = ((words[low] >> (8 * distance)) ^ words[low + distance]) & mask;
+                    words[low] ^= changed << (8 * distance);
+                    words[low + distance] ^= changed;
+                }
+            }
+            for (own, word) in words.into_iter().enumerate() {
+                // SAFETY: as above.
+                unsafe { to.add((row + own) * rows.to + column).cast::<[u8; 8]>().write(word.to_le_bytes()) };
             }
         }
     }

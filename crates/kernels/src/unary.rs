@@ -56,6 +56,8 @@ pub enum Unary {
     Abs,
     Sin,
     Cos,
+    Asin,
+    Acos,
     Atan,
     /// `x / (1 + |x|)`.
     Softsign,
@@ -81,7 +83,7 @@ impl Unary {
         use Unary::*;
         match self {
             Elu { .. } | Sigmoid | Tanh | Gelu | GeluTanh | Silu | Swish { .. } | Softplus => 4,
-            Exp | Log | Erf | Sin | Cos | Atan => 4,
+            Exp | Log | Erf | Sin | Cos | Asin | Acos | Atan => 4,
             _ => 1,
         }
     }
@@ -108,7 +110,7 @@ vectorized! {
                 }
             };
         }
-        let zero = V::zero();
+        let (zero, one) = (V::zero(), V::splat(1.0));
         match function {
             Unary::Identity | Unary::Relu | Unary::Clip { .. } => {
                 let (low, high) = function.as_clip().unwrap_or_default();
@@ -134,13 +136,15 @@ vectorized! {
             Unary::Log => map!(|x| math::log(x)),
             Unary::Erf => map!(|x| math::erf(x)),
             Unary::Sqrt => map!(|x| x.sqrt()),
-            Unary::Reciprocal => map!(|x| V::splat(1.0) / x),
+            Unary::Reciprocal => map!(|x| one / x),
             Unary::Neg => map!(|x| x.negate()),
             Unary::Abs => map!(|x| x.abs()),
             Unary::Sin => map!(|x| math::sine::<V, false>(x)),
             Unary::Cos => map!(|x| math::sine::<V, true>(x)),
+            Unary::Asin => map!(|x| math::atan(x / ((one - x) * (one + x)).sqrt())),
+            Unary::Acos => map!(|x| math::atan(((one - x) / (one + x)).sqrt()) * V::splat(2.0)),
             Unary::Atan => map!(|x| math::atan(x)),
-            Unary::Softsign => map!(|x| x / (x.abs() + V::splat(1.0))),
+            Unary::Softsign => map!(|x| x / (x.abs() + one)),
             Unary::Floor => map!(|x| math::floor(x)),
             Unary::Ceil => map!(|x| math::floor(x.negate()).negate()),
             Unary::Round => map!(|x| math::round(x)),

@@ -141,7 +141,19 @@ impl<'a> TensorView<'a> {
         if let Some(owner) = self.owner {
             return Tensor::from_bytes(self.dtype, self.shape, owner.clone());
         }
-        let mut copy = TensorBuf::zeros(self.dtype, self.shape)?;
+        self.copied_into(TensorBuf::zeros(self.dtype, self.shape)?)
+    }
+
+    /// [`Self::to_tensor`], with a copy in memory from `pool`.
+    #[doc(hidden)]
+    pub fn to_pooled_tensor(&self, pool: &crate::BufferPool) -> Result<Tensor, TensorError> {
+        match self.owner {
+            Some(_) => self.to_tensor(),
+            None => self.copied_into(TensorBuf::from_pool(pool, self.dtype, self.shape)?),
+        }
+    }
+
+    fn copied_into(&self, mut copy: TensorBuf) -> Result<Tensor, TensorError> {
         copy.view_mut().copy_from(*self)?;
         Ok(copy.into())
     }

@@ -1,7 +1,7 @@
 //! DeformConv: sampling each tap at an offset, then a matrix product.
 
+use sardonyx_ir::Scratch;
 use sardonyx_kernels::WindowAxis;
-use smallvec::SmallVec;
 
 use crate::support::prelude::*;
 use crate::support::window::{Sliding, SlidingAxis, Window, WindowParams, image_rank};
@@ -89,59 +89,85 @@ impl Op for DeformedPatches {
     }
 
     fn lower(&self, axes: &Vec<SlidingAxis>, cx: &mut Lower) -> Result<Lowered> {
-        let (groups, window) = (self.offset_groups, WindowParams::new(cx, axes));
-        by_real!(cx.dtype(0)?, T => cx.kernel(move |io| sample_patches::<T>(io, groups, &window.get(io))))
+        ensure!(axes.len() <= MOST_AXES, Unsupported, "more than {MOST_AXES} spatial axes are not supported");
+        let (groups, window, dtype) = (self.offset_groups, WindowParams::new(cx, axes), cx.dtype(0)?);
+        let points = Dim::product(cx.shape(2)?).floor_div(axes.len());
+        let corners = cx.scratch(DType::U64, points * (2i64 << axes.len()));
+        by_real!(dtype, T => cx.kernel(move |io| sample_patches::<T>(io, groups, &window.get(io), corners)))
     }
 }
 
-fn sample_patches<T: Real>(io: &mut Io, groups: usize, window: &[WindowAxis]) -> Result<()> {
+/// Each point has two neighbours on every axis.
+const MOST_AXES: usize = 8;
+
+/// The place in a plane of one neighbour of a point, and the bits of its `f64` weight.
+type Corner = [u64; 2];
+
+/// A neighbour that is outside the image, or has no weight.
+const NO_CORNER: Corner = [u64::MAX, 0];
+
+/// The channels of a group share their points, so the neighbours of those are found first.
+fn sample_patches<T: Real>(
+    io: &mut Io,
+    groups: usize,
+    window: &[WindowAxis],
+    corners: Scratch,
+) -> Result<()> {
     let (x, offsets, mask, y) =
         (io.read::<T>(0)?, io.read::<T>(2)?, io.read_optional::<T>(3)?, io.output(0)?);
     let &[_, channels, taps, pixels] = y.shape() else { bail!(Internal, "the patches have four axes") };
-    let plane_len: usize = window.iter().map(|axis| axis.input).product();
-    io.executor().parallel_chunks(
-        "deform",
-        y.into_slice::<T>()?,
-        pixels,
-        1 + 1024 / pixels,
-        |first, rows| {
-            for (row, samples) in (first..).zip(rows.chunks_exact_mut(pixels)) {
-                let (plane, tap) = (row / taps, row % taps);
-                let field = plane / (channels / groups) * taps + tap;
-                for (pixel, sample) in samples.iter_mut().enumerate() {
-                    let (mut outputs, mut steps, mut point) =
-                        (pixel, tap, SmallVec::<[f64; 3]>::from_elem(0.0, window.len()));
-                    for (index, axis) in window.iter().enumerate().rev() {
-                        let start = (outputs % axis.output * axis.stride
-                            + steps % axis.kernel * axis.dilation)
-                            as isize
-                            - axis.pad_begin;
-                        point[index] =
-                            start as f64 + offsets[(field * window.len() + index) * pixels + pixel].as_f64();
-                        (outputs, steps) = (outputs / axis.output, steps / axis.kernel);
-                    }
-                    let weight = mask.map_or(1.0, |mask| mask[field * pixels + pixel].as_f64());
-                    *sample = T::from_f64(
-                        weight * interpolate(&x[plane * plane_len..][..plane_len], window, &point),
-                    );
-                }
+    let (plane_len, each) = (window.iter().map(|axis| axis.input).product::<usize>(), 1 << window.len());
+    let (corners, executor) = (io.scratch::<u64>(corners)?.as_chunks_mut::<2>().0, io.executor());
+    executor.parallel_chunks("deform", corners, each, 256, |first, points| {
+        for (point, corners) in (first..).zip(points.chunks_exact_mut(each)) {
+            let (field, pixel) = (point / pixels, point % pixels);
+            let offset = |axis: usize| offsets[(field * window.len() + axis) * pixels + pixel].as_f64();
+            find_corners(window, pixel, field % taps, offset, corners);
+        }
+    });
+    executor.parallel_chunks("deform", y.into_slice::<T>()?, pixels, 1 + 4096 / pixels, |first, rows| {
+        for (row, samples) in (first..).zip(rows.chunks_exact_mut(pixels)) {
+            let (plane, field) = (row / taps, row / taps / (channels / groups) * taps + row % taps);
+            let (plane, points) = (&x[plane * plane_len..][..plane_len], &corners[field * pixels * each..]);
+            for (pixel, (sample, corners)) in samples.iter_mut().zip(points.chunks_exact(each)).enumerate() {
+                let term = |&[place, weight]: &Corner| {
+                    Some(plane.get(place as usize)?.as_f64() * f64::from_bits(weight))
+                };
+                let scale = mask.map_or(1.0, |mask| mask[field * pixels + pixel].as_f64());
+                *sample = T::from_f64(scale * corners.iter().filter_map(term).sum::<f64>());
             }
-        },
-    );
+        }
+    });
     Ok(())
 }
 
-/// The linear interpolation of `plane`, which is zero outside, at `point`.
-fn interpolate<T: Real>(plane: &[T], window: &[WindowAxis], point: &[f64]) -> f64 {
-    let Some((axis, inner)) = window.split_first() else { return plane[0].as_f64() };
-    let (below, fraction) = (point[0].floor(), point[0] - point[0].floor());
-    let neighbours = [(below, 1.0 - fraction), (below + 1.0, fraction)].into_iter();
-    let inside =
-        neighbours.filter(|&(position, weight)| weight > 0.0 && (0.0..axis.input as f64).contains(&position));
-    let step = plane.len() / axis.input.max(1);
-    inside
-        .map(|(position, weight)| {
-            weight * interpolate(&plane[position as usize * step..][..step], inner, &point[1..])
-        })
-        .sum()
+/// Lists the neighbours between which one tap of one output pixel is interpolated linearly.
+fn find_corners(
+    window: &[WindowAxis],
+    mut pixel: usize,
+    mut tap: usize,
+    offset: impl Fn(usize) -> f64,
+    corners: &mut [Corner],
+) {
+    corners[0] = [0, 1f64.to_bits()];
+    let (mut found, mut stride) = (1, 1);
+    for (index, axis) in window.iter().enumerate().rev() {
+        let start =
+            (pixel % axis.output * axis.stride + tap % axis.kernel * axis.dilation) as isize - axis.pad_begin;
+        let position = start as f64 + offset(index);
+        let below = position.floor();
+        let moved = |[place, weight]: Corner, to: f64, share: f64| match place != u64::MAX
+            && share > 0.0
+            && (0.0..axis.input as f64).contains(&to)
+        {
+            true => [place + to as u64 * stride, (f64::from_bits(weight) * share).to_bits()],
+            false => NO_CORNER,
+        };
+        for own in 0..found {
+            corners[found + own] = moved(corners[own], below + 1.0, position - below);
+            corners[own] = moved(corners[own], below, 1.0 - (position - below));
+        }
+        (pixel, tap) = (pixel / axis.output, tap / axis.kernel);
+        (found, stride) = (2 * found, stride * axis.input as u64);
+    }
 }

@@ -44,6 +44,20 @@ fn gelu_tanh(x: f64) -> f64 {
     x * sigmoid(2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x))
 }
 
+/// To the nearest integer, ties to even. Without SSE 4.1, Rust's own roundings are calls, which are not vectorised.
+fn round(x: f64) -> f64 {
+    const WHOLE: f64 = (1u64 << 52) as f64;
+    if x.abs() < WHOLE { (x.abs() + WHOLE - WHOLE).copysign(x) } else { x }
+}
+
+fn floor(x: f64) -> f64 {
+    round(x) - if round(x) > x { 1.0 } else { 0.0 }
+}
+
+fn ceil(x: f64) -> f64 {
+    -floor(-x)
+}
+
 fn sign(x: f64) -> f64 {
     if x == 0.0 { 0.0 } else { x.signum() }
 }
@@ -64,9 +78,9 @@ pub(super) fn register(dialect: &mut Dialect) {
         or_integers(OnIntegers::Relu, function!(Vector::Relu, [0.0; 2], |x, _| x.larger(0.0)))
     });
     add("Erf", 9, |_| or_integers(OnIntegers::AsFloats, function!(Vector::Erf, libm::erf)));
-    add("Ceil", 1, |_| Ok(function!(Vector::Ceil, f64::ceil)));
-    add("Floor", 1, |_| Ok(function!(Vector::Floor, f64::floor)));
-    add("Round", 11, |_| Ok(function!(Vector::Round, f64::round_ties_even)));
+    add("Ceil", 1, |_| Ok(function!(Vector::Ceil, ceil)));
+    add("Floor", 1, |_| Ok(function!(Vector::Floor, floor)));
+    add("Round", 11, |_| Ok(function!(Vector::Round, round)));
     add("Reciprocal", 1, |_| Ok(function!(Vector::Reciprocal, f64::recip)));
     add("Sqrt", 1, |_| Ok(function!(Vector::Sqrt, f64::sqrt)));
     add("Exp", 1, |_| Ok(function!(Vector::Exp, f64::exp)));
@@ -76,8 +90,8 @@ pub(super) fn register(dialect: &mut Dialect) {
     add("Sin", 7, |_| Ok(function!(Vector::Sin, f64::sin)));
     add("Cos", 7, |_| Ok(function!(Vector::Cos, f64::cos)));
     add("Tan", 7, |_| Ok(function!(None, f64::tan)));
-    add("Asin", 7, |_| Ok(function!(None, f64::asin)));
-    add("Acos", 7, |_| Ok(function!(None, f64::acos)));
+    add("Asin", 7, |_| Ok(function!(Vector::Asin, f64::asin)));
+    add("Acos", 7, |_| Ok(function!(Vector::Acos, f64::acos)));
     add("Atan", 7, |_| Ok(function!(Vector::Atan, f64::atan)));
     add("Sinh", 9, |_| Ok(function!(None, f64::sinh)));
     add("Cosh", 9, |_| Ok(function!(None, f64::cosh)));
@@ -145,4 +159,20 @@ pub(super) fn register(dialect: &mut Dialect) {
         });
         or_integers(OnIntegers::AsFloats, shrink)
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn roundings_are_those_of_the_standard_library() {
+        let edges =
+            [0.0, 5e-324, 0.3, 0.5, 0.7, 1.0, 1.5, 2.5, 4_503_599_627_370_495.5, 9e15, 1e300, f64::INFINITY];
+        for x in edges.into_iter().flat_map(|x| [x, -x]) {
+            let expected = [x.round_ties_even(), x.floor(), x.ceil()].map(f64::to_bits);
+            assert_eq!([round(x), floor(x), ceil(x)].map(f64::to_bits), expected, "{x}");
+        }
+        assert!([round, floor, ceil].iter().all(|rounding| rounding(f64::NAN).is_nan()));
+    }
 }

@@ -31,13 +31,16 @@ impl Op for EyeLike {
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
         let diagonal = self.diagonal;
         cx.kernel(move |io| {
-            let y = io.output(0)?;
-            let (columns, mut row, mut column) = (y.shape()[1] as i64, 0, 0);
-            Conversion::fill(y, || {
-                let is_one = column - row == diagonal;
-                (row, column) = if column + 1 == columns { (row + 1, 0) } else { (row, column + 1) };
-                is_one.into()
-            });
+            let (y, mut word) = (io.output(0)?, [0u64]);
+            let one = &mut bytemuck::bytes_of_mut(&mut word)[..y.dtype().size()];
+            Conversion::new(DType::F64, y.dtype()).apply(bytemuck::bytes_of(&1f64), one);
+            let (columns, y) = (y.shape()[1], y.into_bytes());
+            y.fill(0);
+            for (row, line) in y.chunks_exact_mut((columns * one.len()).max(1)).enumerate() {
+                if let Some(column) = row.checked_add_signed(diagonal as isize).filter(|&own| own < columns) {
+                    line[column * one.len()..][..one.len()].copy_from_slice(one);
+                }
+            }
             Ok(())
         })
     }

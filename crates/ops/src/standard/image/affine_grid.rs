@@ -1,5 +1,6 @@
 //! AffineGrid.
 
+use crate::support::broadcast::GRAIN;
 use crate::support::prelude::*;
 
 /// The grid of an image's pixels, from -1 to 1, under an affine map for each image.
@@ -44,20 +45,34 @@ fn fill<T: Real>(io: &mut Io, align_corners: bool) -> Result<()> {
     let (matrices, y) = (io.read::<T>(0)?, io.output(0)?);
     let axes = y.shape().len() - 2;
     let sizes = &y.shape()[1..=axes];
-    for (mut rest, y) in y.into_slice::<T>()?.chunks_exact_mut(axes).enumerate() {
-        let mut point = [1.0; 4];
-        for (coordinate, &size) in point.iter_mut().zip(sizes.iter().rev()) {
-            let (at, extent) = ((rest % size) as f64, size as f64);
-            *coordinate =
-                if align_corners { 2.0 * at / (extent - 1.0).max(1.0) } else { (2.0 * at + 1.0) / extent }
-                    - 1.0;
-            rest /= size;
-        }
-        for (y, row) in y.iter_mut().zip(matrices[rest * axes * (axes + 1)..].chunks_exact(axes + 1)) {
-            *y = T::from_f64(
-                row.iter().zip(point).map(|(factor, coordinate)| factor.as_f64() * coordinate).sum(),
-            );
-        }
-    }
+    let coordinate = |at: usize, size: usize| {
+        let (at, extent) = (at as f64, size as f64);
+        (if align_corners { 2.0 * at / (extent - 1.0).max(1.0) } else { (2.0 * at + 1.0) / extent }) - 1.0
+    };
+    let width = sizes[axes - 1];
+    let (start, step) = (coordinate(0, width), coordinate(1, width) - coordinate(0, width));
+    let line_len = width * axes;
+    io.executor().parallel_chunks(
+        "affine grid",
+        y.into_slice::<T>()?,
+        line_len,
+        GRAIN / line_len,
+        |first, lines| {
+            for (mut rest, line) in (first..).zip(lines.chunks_exact_mut(line_len)) {
+                let mut point = [start, 1.0, 1.0, 1.0];
+                for (own, &size) in point[1..].iter_mut().zip(sizes[..axes - 1].iter().rev()) {
+                    (*own, rest) = (coordinate(rest % size, size), rest / size);
+                }
+                let matrix = matrices[rest * axes * (axes + 1)..].chunks_exact(axes + 1).take(axes);
+                for (axis, row) in matrix.enumerate() {
+                    let origin: f64 = row.iter().zip(point).map(|(factor, own)| factor.as_f64() * own).sum();
+                    let slope = row[0].as_f64() * step;
+                    for (at, y) in (0i64..).zip(line.chunks_exact_mut(axes)) {
+                        y[axis] = T::from_f64(origin + slope * at as f64);
+                    }
+                }
+            }
+        },
+    );
     Ok(())
 }

@@ -150,28 +150,46 @@ fn portable<T: Number>(
     x: &[T],
     y: &mut [T],
 ) {
-    let block: fn(&[T], &mut [T]) = match reduction {
-        Sum | Mean => |x, y| fold(x, y, T::zero(), T::plus),
-        SumSquare => |x, y| fold(x, y, T::zero(), |total, x| total.plus(x.times(x))),
-        Prod => |x, y| fold(x, y, T::one(), T::times),
-        Min => |x, y| fold(x, y, T::from_f64(f64::INFINITY), T::smaller),
-        Max => |x, y| fold(x, y, T::from_f64(f64::NEG_INFINITY), T::larger),
+    let block: fn(&[T], usize, &mut [T]) = match reduction {
+        Sum | Mean => |x, inner, y| fold_in_lanes(x, inner, y, T::zero(), T::plus),
+        Min => |x, inner, y| fold_in_lanes(x, inner, y, T::from_f64(f64::INFINITY), T::smaller),
+        Max => |x, inner, y| fold_in_lanes(x, inner, y, T::from_f64(f64::NEG_INFINITY), T::larger),
+        SumSquare => |x, inner, y| fold(x, inner, y, T::zero(), |total, x| total.plus(x.times(x))),
+        // In another order, a product could overflow on the way.
+        Prod => |x, inner, y| fold(x, inner, y, T::one(), T::times),
     };
-    executor.parallel_chunks("reduce", y, inner, GRAIN / (len * inner).max(1), |first, chunk| {
-        for (outer, y) in (first..).zip(chunk.chunks_exact_mut(inner)) {
-            block(&x[outer * len * inner..][..len * inner], y);
+    let grain = (GRAIN / len.max(1)).max(inner.min(128));
+    executor.parallel_chunks("reduce", y, 1, grain, |mut first, mut rest| {
+        while !rest.is_empty() {
+            let (outer, column) = (first / inner, first % inner);
+            let totals;
+            (totals, rest) = rest.split_at_mut(rest.len().min(inner - column));
+            first += totals.len();
+            block(x[outer * len * inner..][..len * inner].get(column..).unwrap_or_default(), inner, totals);
         }
     });
 }
 
-/// Combines the rows of `x`, which are as long as `totals`.
-fn fold<T: Number>(x: &[T], totals: &mut [T], identity: T, step: impl Fn(T, T) -> T) {
-    if let [total] = totals {
-        *total = x.iter().copied().fold(identity, step);
-        return;
+/// Combines the starts of the rows of `x`, which are `inner` apart.
+fn fold<T: Number>(x: &[T], inner: usize, totals: &mut [T], identity: T, step: impl Fn(T, T) -> T) {
+    if inner == 1 {
+        return totals.fill(x.iter().copied().fold(identity, step));
     }
     totals.fill(identity);
-    for row in x.chunks_exact(totals.len()) {
+    for row in x.chunks(inner) {
         totals.iter_mut().zip(row).for_each(|(total, &x)| *total = step(*total, x));
     }
+}
+
+/// The same for a step whose order is free, so that a single total need not wait for each step in turn.
+fn fold_in_lanes<T: Number>(x: &[T], inner: usize, totals: &mut [T], identity: T, step: impl Fn(T, T) -> T) {
+    const LANES: usize = 16;
+    if inner > 1 || x.len() < 2 * LANES {
+        return fold(x, inner, totals, identity, step);
+    }
+    let (mut lanes, (rows, rest)) = ([identity; LANES], x.as_chunks::<LANES>());
+    for row in rows {
+        lanes.iter_mut().zip(row).for_each(|(lane, &x)| *lane = step(*lane, x));
+    }
+    totals.fill(lanes.iter().chain(rest).copied().fold(identity, step));
 }
