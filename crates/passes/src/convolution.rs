@@ -57,7 +57,7 @@ fn affine_as_depthwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 /// when there are too few output channels to fill a vector, since the row also spans the window's taps.
 fn enlargement_as_product(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (conv, axes, shape) = (root.op::<Conv>()?, root.geometry::<Conv>()?, f32_result(root)?.shape()?);
-    let (x, weights) = (root.input(0)?, root.input(1).filter(|weights| weights.constant().is_some())?);
+    let (x, weights) = (root.input(0)?, root.input(1)?);
     let tiles = axes.iter().all(|axis| {
         axis.kernel == axis.stride as i64
             && axis.dilation == 1
@@ -89,9 +89,11 @@ fn enlargement_as_product(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 fn enlargement_as_overlap_add(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     const MOST_GROWTH: usize = 16;
     let (conv, axes, shape) = (root.op::<Conv>()?, root.geometry::<Conv>()?, f32_result(root)?.shape()?);
-    let (own, weights) = (ProductInputs::of(root.node()), root.input(1)?.constant()?.shape());
-    let &[inputs, outputs, ref kernel @ ..] = weights else { return None };
-    let columns = outputs * kernel.iter().product::<usize>();
+    // The weights may be computed, as a Fourier basis often is.
+    let weights = root.input(1)?.shape()?.iter().map(|size| usize::try_from(size.as_const()?).ok());
+    let (own, weights) = (ProductInputs::of(root.node()), weights.collect::<Option<Vec<_>>>()?);
+    let &[inputs, outputs, ref kernel @ ..] = &weights[..] else { return None };
+    let columns = kernel.iter().try_fold(outputs, |count, &size| count.checked_mul(size))?;
     let is_plain = conv.filter.transposed && conv.filter.groups == 1 && !own.has_matrices();
     // With fewer input channels, adding up the windows would cost more than the product saves.
     (is_plain && outputs < 8 && inputs >= 6 * outputs && columns >= 16).then_some(())?;
@@ -217,6 +219,19 @@ mod tests {
             .into("Transpose MatMul Transpose Col2Im Chain")
             .but_not_with("3, 4, 3] W, float[3] B", "4, 4, 3] W, float[4] B")
             .but_not_with("4, 3] W", "40, 30] W");
+    }
+
+    #[test]
+    fn weights_that_are_computed_enlarge_in_the_same_ways() {
+        let text = "(float[2, 18, 5] x, float[18, 1, 16] w) => (y) { v = Cos(w)  y = ConvTranspose<strides = [4]>(x, v) }";
+        rule("enlarging by a product and an overlap-add")
+            .turns(text)
+            .into("Cos Transpose MatMul Transpose Col2Im")
+            .but_not_with("[4]", "[16]");
+        rule("enlarging by a matrix product")
+            .turns(&text.replace("[4]", "[16]"))
+            .into("Cos Transpose MatMul")
+            .but_not_with("[16]", "[4]");
     }
 
     #[test]
