@@ -78,24 +78,6 @@ impl Call<'_> {
         });
     }
 
-    fn few_outputs(&self, windows: &Windows, matrix: &PackedMatrix, pixels: usize) {
-        let (cpu, outputs, (taps, _)) = (self.cpu, matrix.columns(), windows.segments());
-        let grain = shared_grain(self.executor, pixels, cpu.product_grain(matrix.rows() * (outputs + 1)));
-        self.executor.parallel_for("conv", pixels, grain, |pixels| {
-            // Few enough pixels that their table stays in L1.
-            for pixels in blocks(pixels, (1024 / taps).next_multiple_of(4)) {
-                let sums = self.output.from(pixels.start, 0);
-                // SAFETY: the operands were checked, and each pixel is written by one thread.
-                unsafe {
-                    windows.with_table(cpu, pixels.clone(), 0..taps, |table| {
-                        few_outputs::convolve(cpu, table, matrix.rows_of_panels(), outputs, sums)
-                    });
-                    self.epilogue.from(pixels.start, 0).apply(cpu, sums, sums, pixels.len(), outputs);
-                }
-            }
-        });
-    }
-
     /// Computes the outputs that these taps reach: all of them, unless the convolution is transposed.
     pub fn phase(&self, taps: &[Taps], matrix: &PackedMatrix) {
         let Self { executor, weights, window, .. } = *self;
@@ -144,7 +126,24 @@ impl Call<'_> {
             return self.narrow_groups(&windows, matrix, pixels);
         }
         if weights.has_few_outputs() {
-            return self.few_outputs(&windows, matrix, pixels);
+            let grain = shared_grain(executor, pixels, cpu.product_grain(matrix.rows() * (outputs + 1)));
+            // Few enough pixels that their table stays in L1.
+            let limit = (1024 / segments).next_multiple_of(4);
+            return executor.parallel_for("conv", pixels, grain, |mut pixels| {
+                while !pixels.is_empty() {
+                    let (line, pixel) = (pixels.start / line_len, pixels.start % line_len);
+                    let own = pixels.start..pixels.end.min((line + 1) * line_len).min(pixels.start + limit);
+                    let (sums, epilogue) = place(line, pixel, 0);
+                    // SAFETY: the operands were checked, and each pixel is written by one thread.
+                    unsafe {
+                        windows.with_table(cpu, own.clone(), 0..segments, |table| {
+                            few_outputs::convolve(cpu, table, matrix.rows_of_panels(), outputs, sums)
+                        });
+                        epilogue.apply(cpu, sums, sums, own.len(), outputs);
+                    }
+                    pixels.start = own.end;
+                }
+            });
         }
         if self.is_mostly_padding() {
             return self.live_taps_only(&windows, matrix);

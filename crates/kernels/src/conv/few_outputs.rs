@@ -16,8 +16,12 @@ impl ConvWeights {
     /// Whether it is computed here, which is when that at least halves the multiplications. Its weights are then a row
     /// for each output.
     pub(super) fn has_few_outputs(&self) -> bool {
-        let ([inputs, outputs], taps) = (self.channels, volume(self.steps.iter().map(|step| step[0])));
-        let is_plain = !self.transposed && self.groups == 1 && (2..=256).contains(&taps);
+        // One phase of a transposed convolution has only some of the taps.
+        let taps = |&[kernel, stride, dilation]: &[usize; 3]| {
+            if self.transposed && dilation == 1 { kernel.div_ceil(stride) } else { kernel }
+        };
+        let ([inputs, outputs], taps) = (self.channels, volume(self.steps.iter().map(taps)));
+        let is_plain = self.groups == 1 && (2..=256).contains(&taps);
         is_plain && inputs >= LEAST_CHANNELS && outputs <= inputs / inputs.div_ceil(self.cpu.lanes()) / 2
     }
 }
