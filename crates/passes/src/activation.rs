@@ -4,16 +4,18 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use sardonyx_ir::{Builder, NodeRef, PendingNode, Rule, Val};
 use sardonyx_kernels::Unary;
+use sardonyx_ops::standard::elementwise::BinaryFunction::{Add, Mul};
 
 use crate::matching::{
     applied, f32_result, factors, is_power_of_two, is_rounding_of, replace_with, roughly_scaled, shifted,
     times,
 };
+use crate::operators::{MatchNode, MatchValue};
 
 pub const RULES: &[Rule] = &[Rule("fusing an activation", fuse_gated)];
 
 fn fuse_gated(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let (coefficient, operands) = factors(f32_result(root.only("Mul")?)?);
+    let (coefficient, operands) = factors(f32_result(root.binary(Mul)?)?);
     let &[first, second] = operands.as_slice() else { return None };
     let (activation, ratio) = [(first, second), (second, first)]
         .into_iter()
@@ -70,7 +72,9 @@ fn is_gelu_cubic(x: Val<'_>, value: Val<'_>) -> Option<bool> {
     };
     let (outer, operands) = factors(value);
     let matches = match *operands.as_slice() {
-        [sum] => sum.made_by("Add")?.either_way().any(|(linear, cubic)| linear == x && is_power(cubic, 3)),
+        [sum] => {
+            sum.made_by_binary(Add)?.either_way().any(|(linear, cubic)| linear == x && is_power(cubic, 3))
+        }
         [a, b] => {
             matches!(shifted(if a == x { b } else { a })?, (square, 1.0) if (a == x || b == x) && is_power(square, 2))
         }

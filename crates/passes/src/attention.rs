@@ -7,6 +7,10 @@ use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
 use sardonyx_kernels::Unary;
 use sardonyx_ops::fused::{Attention, AttentionInputs};
+use sardonyx_ops::standard::cast::Cast;
+use sardonyx_ops::standard::elementwise::BinaryFunction::Add;
+use sardonyx_ops::standard::elementwise::{Classify, Where};
+use sardonyx_ops::standard::movement::Expand;
 use sardonyx_ops::standard::normalize::Softmax;
 use sardonyx_tensor::DType;
 
@@ -14,6 +18,7 @@ use crate::matching::{
     applied, f32_result, inverse, made_as, plain_product, replace_with, reshaped, roughly_scaled, times,
     transposed, with_rank,
 };
+use crate::operators::{MatchNode, MatchValue};
 
 pub const RULES: &[Rule] = &[
     Rule("fusing attention", fuse_core),
@@ -26,8 +31,9 @@ pub const LAST: &[Rule] = &[Rule("reading a 16-bit cache in place", read_halves)
 
 /// The scores, if `weights` is their softmax over the last axis; and whether rows of NaN are made zeros.
 fn softmax_input(weights: Val<'_>) -> Option<(Val<'_>, bool)> {
-    let guarded = weights.made_by("Where").and_then(|select| {
-        let (tested, kept) = (select.input(0)?.single_use()?.made_by("IsNaN")?.input(0)?, select.input(2)?);
+    let guarded = weights.made_by_op::<Where>().and_then(|select| {
+        let (test, _) = made_as::<Classify>(select.input(0)?.single_use()?).filter(|(_, class)| class.nan)?;
+        let (tested, kept) = (test.input(0)?, select.input(2)?);
         (tested == kept
             && select.input(1)?.scalar()? == 0.0
             && !kept.is_pinned()
@@ -79,8 +85,8 @@ impl<'g> Scores<'g> {
         if let Some(source) = rebatched(value) {
             return Self::of(source, depth, b)?.reshaped(source, value, b);
         }
-        let Some(select) = node.only("Where") else {
-            return node.only("Add")?.either_way().find_map(|(x, mask)| Some(inner(x)?.plus(mask.name(), b)));
+        let Some(select) = node.only_op::<Where>() else {
+            return node.binary(Add)?.either_way().find_map(|(x, mask)| Some(inner(x)?.plus(mask.name(), b)));
         };
         [1, 2].into_iter().find_map(|side| {
             let (condition, scores) = (select.input(0)?.name(), inner(select.input(side)?)?);
@@ -214,7 +220,7 @@ fn absorb_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 /// `value` with each head once, if it has each several times in a row.
 fn unrepeated(value: Val<'_>, head_axis: usize, b: &Builder<'_>) -> Option<Name> {
     let repeated = reshaped(value)?;
-    let expand = repeated.made_by("Expand")?;
+    let expand = repeated.made_by_op::<Expand>()?;
     let (source, mut shape) = (expand.input(0)?, repeated.shape().filter(|shape| shape.len() == 5)?.to_vec());
     let repeats = std::mem::replace(&mut shape[head_axis + 1], Dim::ONE);
     expand.same_shape(source.shape()?, &shape).then_some(())?;
@@ -238,7 +244,7 @@ fn read_halves(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (mut attention, mut inputs) = (*root.op::<Attention>()?, AttentionInputs::of(root.node()));
     for side in [1, 2] {
         let mut halves =
-            root.input(side)?.made_by("Cast")?.input(0).filter(|own| own.dtype() == Some(DType::F16))?;
+            root.input(side)?.made_by_op::<Cast>()?.input(0).filter(|own| own.dtype() == Some(DType::F16))?;
         while let Some((source, perm)) = transposed(halves) {
             (halves, attention.axes[side]) = (source, attention.axes[side].map(|axis| perm[axis]));
         }

@@ -7,10 +7,11 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
 use sardonyx_ops::microsoft::nchwc::{Reorder, to_blocked};
-use sardonyx_ops::standard::elementwise::{Binary, Unary};
+use sardonyx_ops::standard::elementwise::{Binary, Clip, Unary};
 use sardonyx_ops::standard::movement::Concat;
 
 use crate::matching::{inputs_of, rebuilt, replace_with, reshaped};
+use crate::operators::is_op;
 
 pub const RULES: &[Rule] =
     &[Rule("cancelling reorderings of channels", cancel), Rule("working on plain images", sink)];
@@ -38,8 +39,7 @@ fn cancel(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 fn sink(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let shape = root.output(0)?.shape().filter(|shape| matches!(shape.len(), 4 | 5))?;
     let joins_channels = root.geometry::<Concat>() == Some(&1);
-    (joins_channels || root.op::<Unary>().is_some() || root.op::<Binary>().is_some() || root.is("Clip"))
-        .then_some(())?;
+    (joins_channels || is_op!(root, Unary | Binary | Clip)).then_some(())?;
     let plain = |operand: Val<'_>| -> Option<Name> {
         if shape.len() == 5 {
             return Some(plain_source_of_split(operand)?.name().clone());

@@ -5,10 +5,12 @@
 
 use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, ShapedGraph, ShapedNode, Val};
 use sardonyx_ops::fused::{Append, AppendInputs, Carried, Extend};
+use sardonyx_ops::standard::cast::Cast;
 use sardonyx_ops::standard::movement::Concat;
 use sardonyx_tensor::DType;
 
 use crate::matching::{inverse, made_as, replace_with, transposed};
+use crate::operators::{MatchNode, MatchValue};
 
 pub const RULES: &[Rule] = &[
     Rule("appending to carried state in place", extend_in_place),
@@ -57,7 +59,7 @@ fn append_in_place(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 
 /// The 16-bit value that `value` is widened from.
 fn halves_of(value: Val<'_>) -> Option<Val<'_>> {
-    let source = value.made_by("Cast").filter(|_| value.dtype() == Some(DType::F32))?.input(0)?;
+    let source = value.made_by_op::<Cast>().filter(|_| value.dtype() == Some(DType::F32))?.input(0)?;
     (source.dtype() == Some(DType::F16)).then_some(source)
 }
 
@@ -72,7 +74,7 @@ fn append_halves(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn drop_round_trip(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    root.only("Cast")?.output(0).filter(|output| output.dtype() == Some(DType::F16))?;
+    root.only_op::<Cast>()?.output(0).filter(|output| output.dtype() == Some(DType::F16))?;
     replace_with(b, halves_of(root.input(0)?)?.name())
 }
 

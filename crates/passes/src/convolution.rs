@@ -6,10 +6,12 @@ use sardonyx_kernels::{Link, Source, Unary};
 use sardonyx_ops::fused::{
     Chain, Conv, ConvInputs, Epilogue, Filter, Gapped, GappedInputs, MatMul, ProductInputs,
 };
+use sardonyx_ops::standard::elementwise::BinaryFunction::{Add, Mul};
 use sardonyx_ops::standard::movement::Concat;
 use sardonyx_ops::support::window::{Window, to_channels_last};
 
 use crate::matching::{f32_result, made_as, replace_with};
+use crate::operators::{MatchNode, MatchValue};
 
 pub const RULES: &[Rule] = &[
     Rule("scaling and shifting channels in one pass", affine_as_depthwise),
@@ -34,16 +36,16 @@ fn allow_winograd(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 
 /// A batch norm that follows no convolution becomes one of a single tap, whose epilogue takes the activation.
 fn affine_as_depthwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let shape = f32_result(root.only("Add")?)?.shape().filter(|shape| shape.len() >= 3)?;
+    let shape = f32_result(root.binary(Add)?)?.shape().filter(|shape| shape.len() >= 3)?;
     let (channels, spatial) = (shape.last()?.as_const().filter(|&channels| channels >= 8)?, shape.len() - 2);
     let per_channel = |value: Val<'_>| {
         value.constant().is_some_and(|x| x.len() as i64 == channels && x.shape().last() == Some(&x.len()))
     };
     let (product, shift) = root.either_way().find(|&(_, shift)| per_channel(shift))?;
     let (x, scale) =
-        product.single_use()?.made_by("Mul")?.either_way().find(|&(_, scale)| per_channel(scale))?;
+        product.single_use()?.made_by_binary(Mul)?.either_way().find(|&(_, scale)| per_channel(scale))?;
     // After another product, the whole is better left to one element-wise pass.
-    x.single_use().and_then(|x| x.made_by("Mul")).is_none().then_some(())?;
+    x.single_use().and_then(|x| x.made_by_binary(Mul)).is_none().then_some(())?;
     let filters: Vec<Dim> = [channels.into()].into_iter().chain(vec![Dim::ONE; 1 + spatial]).collect();
     let (weights, bias) = (b.reshape(scale.name(), &filters), b.reshape(shift.name(), &filters[..1]));
     let conv = Conv::new(Window::centred(), Filter { groups: channels as usize, transposed: false });

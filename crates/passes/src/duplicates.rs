@@ -1,6 +1,9 @@
 //! Computing a value once.
 
 use sardonyx_ir::{Builder, ConstantId, Content, NodeRef, Operation, Rule, Val};
+use sardonyx_ops::standard::shape::Identity;
+
+use crate::operators::is_op;
 
 pub const RULES: &[Rule] = &[Rule("reusing an equal node", reuse_equal_node)];
 
@@ -11,7 +14,7 @@ const MOST_COMPARED: usize = 16;
 
 fn reuse_equal_node(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let node = root.node();
-    (root.shaped().is_pure() && !root.is("Identity")).then_some(())?;
+    (root.shaped().is_pure() && !is_op!(root, Identity)).then_some(())?;
     let variable = (0..node.inputs.len())
         .filter_map(|index| root.input(index))
         .find(|input| input.constant().is_none() || input.producer().is_some())?;

@@ -5,9 +5,11 @@ use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
 use sardonyx_kernels::Unary;
 use sardonyx_ops::fused::epilogue::BIAS;
 use sardonyx_ops::fused::{Conv, Epilogue, MatMul, ProductInputs, epilogue_of, with_epilogue};
+use sardonyx_ops::standard::elementwise::BinaryFunction::{Add, Div, Mul};
 use sardonyx_tensor::Tensor;
 
 use crate::matching::{f32_result, function, is_moderate, replace_with, roughly_scaled, scaled, times};
+use crate::operators::MatchNode;
 
 pub const RULES: &[Rule] = &[
     Rule("fusing an activation into a product", fuse_activation),
@@ -95,11 +97,12 @@ fn fuse_factor(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         product.update_bias(|bias| times(b, bias, factor));
         return product.finish(b);
     }
-    if root.is("Div") && roughly_scaled(root.output(0)?).is_some_and(|(x, _)| Product::computing(x).is_some())
+    if root.binary(Div).is_some()
+        && roughly_scaled(root.output(0)?).is_some_and(|(x, _)| Product::computing(x).is_some())
     {
         return root.decline("the divisor's reciprocal is not exact");
     }
-    root.only("Mul")?.either_way().find_map(|(x, factors)| {
+    root.binary(Mul)?.either_way().find_map(|(x, factors)| {
         let mut product = Product::computing(x).filter(Product::is_affine)?;
         let (axis, rank) = (product.weight_axis()?, product.node.input(1)?.rank()?);
         let vector = product.per_column(factors, b).filter(|_| is_moderate(factors))?;
@@ -112,7 +115,7 @@ fn fuse_factor(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn fuse_operand(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let adds = root.only("Add").or(root.only("Mul"))?.is("Add");
+    let adds = root.binary(Add).or(root.binary(Mul))?.binary(Add).is_some();
     root.either_way().find_map(|(x, operand)| {
         let mut product = Product::computing(x)?;
         root.same_shape(product.shape, root.output(0)?.shape()?).then_some(())?;

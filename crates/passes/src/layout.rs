@@ -6,13 +6,18 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Mark, Name, NodeRef, Rule, Val};
 use sardonyx_ops::fused::{Moments, Norm};
-use sardonyx_ops::standard::elementwise::{Binary, Unary};
+use sardonyx_ops::standard::cast::Cast;
+use sardonyx_ops::standard::elementwise::{Binary, Classify, Clip, Invert, Pow, Unary, Where};
+use sardonyx_ops::standard::image::Resize;
 use sardonyx_ops::standard::movement::{Concat, Pad, Slice, Split, Transpose};
+use sardonyx_ops::standard::quantize::{DequantizeLinear, QuantizeLinear};
+use sardonyx_ops::standard::shape::Reshape;
 use sardonyx_ops::support::window::{to_channels_first, to_channels_last};
 
 use crate::matching::{
     f32_result, inputs_of, rebuilt, reduced_axes, replace_with, reshaped, transposed, with_rank,
 };
+use crate::operators::{MatchNode, is_op};
 
 pub const RULES: &[Rule] = &[
     Rule("keeping channels last through element-wise work", sink_through_elementwise),
@@ -75,18 +80,15 @@ fn sink_through_elementwise(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
             .filter_map(|index| root.input(index))
             .all(|x| x.shape().is_some_and(|s| s.iter().all(|size| *size == 1)))
     };
-    let count = match root.node().op_type.as_str() {
+    let count = match root {
         // Before opset 7 these attributes aligned the operands by an axis.
         _ if root.node().attribute("broadcast").is_some() => return None,
-        _ if root.op::<Unary>().is_some() => 1,
-        _ if root.op::<Binary>().is_some() => 2,
-        "Cast" | "Clip" | "IsNaN" | "IsInf" | "Not" => 1,
-        "QuantizeLinear" | "DequantizeLinear" if is_per_tensor() => 1,
-        "Pow" => 2,
-        "Where" => 3,
+        _ if is_op!(root, Unary | Cast | Clip | Classify | Invert) => 1,
+        _ if is_op!(root, QuantizeLinear | DequantizeLinear) && is_per_tensor() => 1,
+        _ if is_op!(root, Binary | Pow) => 2,
+        _ if is_op!(root, Where) => 3,
         _ => return None,
     };
-    root.is(&root.node().op_type).then_some(())?;
     let inputs = converted_operands(root, count, b)?;
     define_channels_first(root, &[rebuilt(b, root, &inputs).marked(Mark::ChannelsLast).out()], b)
 }
@@ -130,7 +132,7 @@ fn sink_through_axes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 
 /// A Resize of opset 11 or later, on the channels-last `x`.
 fn resized_channels_last(root: NodeRef<'_>, x: &Name, rank: usize, b: &Builder<'_>) -> Option<Name> {
-    let mut inputs = inputs_of(root.only("Resize").filter(|_| root.node().inputs.len() > 2)?, 0);
+    let mut inputs = inputs_of(root.only_op::<Resize>().filter(|_| root.node().inputs.len() > 2)?, 0);
     root.node().attribute("axes").is_none().then_some(())?;
     inputs[0] = x.clone();
     let order: Vec<i64> = to_channels_last(rank).into_iter().map(|axis| axis as i64).collect();
@@ -172,7 +174,7 @@ fn sink_through_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 /// Channels that are split in two axes, which are swapped and merged again. Reshaping first has already joined
 /// the swap to the transpose from channels-last; this takes them apart around the merge.
 fn sink_through_shuffle(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let (split, merged) = (root.only("Reshape")?.input(0)?.single_use()?, root.output(0)?.shape()?);
+    let (split, merged) = (root.only_op::<Reshape>()?.input(0)?.single_use()?, root.output(0)?.shape()?);
     let ((source, perm), rank) = (transposed(split)?, merged.len());
     let is_shuffle = rank >= 3 && perm.iter().copied().eq([0, rank, rank - 1].into_iter().chain(1..rank - 1));
     (is_shuffle && split.shape()?[0] == merged[0] && split.shape()?[3..] == merged[2..]).then_some(())?;

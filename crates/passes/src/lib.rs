@@ -18,6 +18,7 @@ mod epilogue;
 mod layout;
 mod matching;
 mod norm;
+mod operators;
 mod padding;
 mod pooling;
 mod precision;

@@ -4,6 +4,7 @@ use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Name, NodeRef, PendingNode, ShapedNode, Val};
 use sardonyx_kernels::{Codes, Unary as Function};
 use sardonyx_ops::fused::{Conv, Epilogue, MatMul};
+use sardonyx_ops::standard::elementwise::BinaryFunction::{Add, Div, Mul, Sub};
 use sardonyx_ops::standard::elementwise::{Clip, Pow, Unary};
 use sardonyx_ops::standard::movement::{Pad, PadMode, Transpose};
 use sardonyx_ops::standard::quantize::{DequantizeLinear, QuantizeLinear};
@@ -11,6 +12,8 @@ use sardonyx_ops::standard::reduce::Reduce;
 use sardonyx_ops::standard::shape::{Flatten, Reshape, Squeeze, Unsqueeze};
 use sardonyx_ops::support::quantized::is_byte;
 use sardonyx_tensor::{DType, bf16, f16};
+
+use crate::operators::{MatchNode, MatchValue, is_op};
 
 /// Whether a constant from a model is `exact`, as precisely as one of the float types can say it.
 pub fn is_rounding_of(constant: f64, exact: f64) -> bool {
@@ -36,10 +39,7 @@ pub fn is_reshape(node: NodeRef<'_>) -> bool {
 
 /// [`is_reshape`] outside a rule.
 pub fn reshapes(node: &ShapedNode) -> bool {
-    node.op::<Reshape>().is_some()
-        || node.op::<Flatten>().is_some()
-        || node.op::<Squeeze>().is_some()
-        || node.op::<Unsqueeze>().is_some()
+    is_op!(node, Reshape | Flatten | Squeeze | Unsqueeze)
 }
 
 /// The node that computes `value` and its operator, if that is a `T`.
@@ -81,14 +81,15 @@ pub fn is_power_of_two(factor: f64) -> bool {
 ///
 /// A division counts only by a power of two. Any other reciprocal is rounded, so that `41·(1/41)` is under 1.
 pub fn scaled(value: Val<'_>) -> Option<(Val<'_>, f64)> {
-    roughly_scaled(value).filter(|&(_, factor)| value.made_by("Mul").is_some() || is_power_of_two(factor))
+    roughly_scaled(value)
+        .filter(|&(_, factor)| value.made_by_binary(Mul).is_some() || is_power_of_two(factor))
 }
 
 /// Like [`scaled`], but with any division. It is for values whose readers round anyway, as a softmax does.
 pub fn roughly_scaled(value: Val<'_>) -> Option<(Val<'_>, f64)> {
     let node = value.producer().filter(|_| value.dtype().is_some_and(DType::is_float))?;
-    let product = node.only("Mul").and_then(|node| with_scalar(node, true));
-    let quotient = || with_scalar(node.only("Div")?, false).map(|(x, divisor)| (x, 1.0 / divisor));
+    let product = node.binary(Mul).and_then(|node| with_scalar(node, true));
+    let quotient = || with_scalar(node.binary(Div)?, false).map(|(x, divisor)| (x, 1.0 / divisor));
     // Moving or merging a factor that is zero or near the ends of the range would change which results overflow.
     product.or_else(quotient).filter(|(_, factor)| (1e-12..1e12).contains(&factor.abs()))
 }
@@ -106,8 +107,8 @@ pub fn is_moderate(value: Val<'_>) -> bool {
 /// `x` and `c`, if `value` is `x + c`.
 pub fn shifted(value: Val<'_>) -> Option<(Val<'_>, f64)> {
     let node = value.producer()?;
-    let sum = node.only("Add").and_then(|node| with_scalar(node, true));
-    sum.or_else(|| with_scalar(node.only("Sub")?, false).map(|(x, subtrahend)| (x, -subtrahend)))
+    let sum = node.binary(Add).and_then(|node| with_scalar(node, true));
+    sum.or_else(|| with_scalar(node.binary(Sub)?, false).map(|(x, subtrahend)| (x, -subtrahend)))
 }
 
 /// A float value as [roughly](roughly_scaled) a constant times a product of others, with small whole powers written out.
@@ -121,7 +122,7 @@ pub fn factors(value: Val<'_>) -> (f64, Vec<Val<'_>>) {
         if let Some((x, factor)) = own.and_then(roughly_scaled) {
             coefficient *= factor;
             pending.push(x);
-        } else if let Some(product) = own.and_then(|own| own.made_by("Mul")) {
+        } else if let Some(product) = own.and_then(|own| own.made_by_binary(Mul)) {
             pending.extend((0..2).filter_map(|index| product.input(index)));
         } else if let Some((x, exponent @ (2.0 | 3.0))) = own.and_then(power) {
             found.extend(std::iter::repeat_n(x, exponent as usize));
@@ -140,7 +141,7 @@ pub fn power(value: Val<'_>) -> Option<(Val<'_>, f64)> {
     match function(node) {
         Some(Function::Sqrt) => Some((x, 0.5)),
         Some(Function::Reciprocal) => Some((x, -1.0)),
-        _ if node.is("Mul") && node.input(1) == Some(x) => Some((x, 2.0)),
+        _ if node.binary(Mul).is_some() && node.input(1) == Some(x) => Some((x, 2.0)),
         _ => Some((x, (*node.geometry::<Pow>()?)?)),
     }
 }
@@ -219,13 +220,13 @@ fn conversion(node: NodeRef<'_>, floats: Val<'_>, codes: Val<'_>) -> Option<Code
 
 /// What `value` is quantised from, if that is with one constant scale and zero point.
 pub fn quantized(value: Val<'_>) -> Option<(Val<'_>, Codes)> {
-    let node = value.producer().filter(|node| node.op::<QuantizeLinear>().is_some())?;
+    let node = value.made_by_op::<QuantizeLinear>()?;
     Some((node.input(0)?, conversion(node, node.input(0)?, value)?))
 }
 
 /// What `value` is dequantised from, if that is with one constant scale and zero point.
 pub fn dequantized(value: Val<'_>) -> Option<(Val<'_>, Codes)> {
-    let node = value.producer().filter(|node| node.op::<DequantizeLinear>().is_some())?;
+    let node = value.made_by_op::<DequantizeLinear>()?;
     Some((node.input(0)?, conversion(node, value, node.input(0)?)?))
 }
 

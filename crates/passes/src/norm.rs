@@ -3,8 +3,11 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
 use sardonyx_ops::fused::{self, NormInputs};
+use sardonyx_ops::standard::elementwise::BinaryFunction::{Add, Div, Mul, Sub};
+use sardonyx_ops::standard::reduce::{Reduce, Reduction};
 
 use crate::matching::{f32_result, made_as, power, reduced_axes, replace_with, shifted};
+use crate::operators::{MatchNode, MatchValue};
 
 pub const RULES: &[Rule] = &[
     Rule("fusing a normalisation", fuse_norm),
@@ -15,7 +18,7 @@ pub const RULES: &[Rule] = &[
 
 /// `x` and the first axis, if `value` is the mean of `x` over all axes from there on, kept as units.
 fn trailing_mean(value: Val<'_>) -> Option<(Val<'_>, usize)> {
-    let node = value.made_by("ReduceMean")?;
+    let (node, _) = made_as::<Reduce>(value).filter(|(_, reduce)| reduce.reduction == Reduction::Mean)?;
     let (x, (axes, keeps)) = (node.input(0)?, reduced_axes(node)?);
     let first = *axes.first()?;
     (keeps && axes.len() == x.rank()? - first).then_some((x, first))
@@ -23,8 +26,9 @@ fn trailing_mean(value: Val<'_>) -> Option<(Val<'_>, usize)> {
 
 /// `x`, if `value` is `1/√x`.
 fn inverse_root(value: Val<'_>) -> Option<Val<'_>> {
-    let quotient =
-        || value.made_by("Div").filter(|node| node.input(0).and_then(Val::scalar) == Some(1.0))?.input(1);
+    let quotient = || {
+        value.made_by_binary(Div).filter(|node| node.input(0).and_then(Val::scalar) == Some(1.0))?.input(1)
+    };
     match power(value).or_else(|| Some((quotient()?, -1.0)))? {
         (x, -0.5) => Some(x),
         (root, -1.0) => power(root).filter(|(_, exponent)| *exponent == 0.5).map(|(x, _)| x),
@@ -43,9 +47,9 @@ pub struct Norm<'g> {
 /// `x / √(mean(x²) + ε)`, which is a layer norm if `x` is centred over the same axes.
 pub fn recognise(root: NodeRef<'_>) -> Option<Norm<'_>> {
     f32_result(root)?;
-    let (x, variance) = match root.only("Div") {
+    let (x, variance) = match root.binary(Div) {
         Some(_) => (root.input(0)?, power(root.input(1)?).filter(|(_, exponent)| *exponent == 0.5)?.0),
-        None => root.only("Mul")?.either_way().find_map(|(x, factor)| Some((x, inverse_root(factor)?)))?,
+        None => root.binary(Mul)?.either_way().find_map(|(x, factor)| Some((x, inverse_root(factor)?)))?,
     };
     normalised(x, variance)
 }
@@ -56,7 +60,7 @@ fn normalised<'g>(x: Val<'g>, variance: Val<'g>) -> Option<Norm<'g>> {
     let (square, axis) = trailing_mean(mean_square)?;
     (power(square)? == (x, 2.0)).then_some(())?;
     let uncentred = x
-        .made_by("Sub")
+        .made_by_binary(Sub)
         .and_then(|sub| sub.input(0).filter(|&y| sub.input(1).and_then(trailing_mean) == Some((y, axis))));
     Some(Norm { x: uncentred.unwrap_or(x), axis, epsilon: epsilon as f32, is_centred: uncentred.is_some() })
 }
@@ -74,14 +78,16 @@ fn fuse_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 
 /// `x·s + (bias − mean·s)` with `s = gain/√(variance + ε)`, as TensorFlow writes a layer norm.
 fn fuse_distributed(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    f32_result(root.only("Add")?)?;
+    f32_result(root.binary(Add)?)?;
     let (product, shift) =
-        root.either_way().find_map(|(a, b)| Some((a.made_by("Mul")?, b.made_by("Sub")?)))?;
+        root.either_way().find_map(|(a, b)| Some((a.made_by_binary(Mul)?, b.made_by_binary(Sub)?)))?;
     let (mean, factor) =
-        shift.input(1)?.made_by("Mul")?.either_way().find(|(mean, _)| trailing_mean(*mean).is_some())?;
+        shift.input(1)?.made_by_binary(Mul)?.either_way().find(|(mean, _)| trailing_mean(*mean).is_some())?;
     let (x, _) = product.either_way().find(|&(_, other)| other == factor)?;
-    let (variance, gain) =
-        factor.made_by("Mul")?.either_way().find_map(|(root, gain)| Some((inverse_root(root)?, gain)))?;
+    let (variance, gain) = factor
+        .made_by_binary(Mul)?
+        .either_way()
+        .find_map(|(root, gain)| Some((inverse_root(root)?, gain)))?;
     let centred = power(trailing_mean(shifted(variance)?.0)?.0)?.0;
     let norm = normalised(centred, variance)
         .filter(|norm| norm.is_centred && norm.x == x && trailing_mean(mean) == Some((x, norm.axis)))?;
@@ -90,7 +96,7 @@ fn fuse_distributed(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn fuse_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let scales = root.only("Mul").or(root.only("Add"))?.is("Mul");
+    let scales = root.binary(Mul).or(root.binary(Add))?.binary(Mul).is_some();
     root.either_way().find_map(|(normalised, operand)| {
         let (node, &norm) = made_as::<fused::Norm>(normalised.single_use()?)?;
         let mut inputs = NormInputs::of(node.node());
@@ -109,7 +115,7 @@ fn fuse_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 
 /// PyTorch writes group normalisation as an instance normalisation with scales of one and biases of zero.
 fn drop_neutral_affine(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let neutral = if root.is("Mul") { 1.0 } else { root.only("Add").map(|_| 0.0)? };
+    let neutral = if root.binary(Mul).is_some() { 1.0 } else { root.binary(Add).map(|_| 0.0)? };
     let (normalised, operand) = root.either_way().find(|(x, _)| made_as::<fused::Norm>(*x).is_some())?;
     let values = operand.constant()?.load().ok()?;
     let is_neutral = values.as_slice::<f32>().ok()?.iter().all(|&value| value == neutral);

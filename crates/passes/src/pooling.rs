@@ -7,6 +7,7 @@ use sardonyx_ops::fused::Pool;
 use sardonyx_ops::support::window::{to_channels_first, to_channels_last};
 
 use crate::matching::{f32_result, replace_with, transposed};
+use crate::operators::MatchValue;
 
 /// For when layouts are settled.
 pub const FIRST: &[Rule] = &[Rule("pooling with the channels first", pool_channels_first)];
@@ -35,7 +36,7 @@ fn by_axes(node: NodeRef<'_>, x: Val<'_>, first: usize, b: &Builder<'_>) -> Opti
 /// A pooling with no convolution on either side needs neither of its transposes.
 fn pool_channels_first(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (pooled, after) = transposed(root.output(0)?)?;
-    let node = pooled.single_use()?.producer().filter(|node| node.op::<Pool>().is_some())?;
+    let node = pooled.single_use()?.made_by_op::<Pool>()?;
     let (x, before) = transposed(node.input(0)?.single_use()?)?;
     (before == to_channels_last(before.len()) && after == to_channels_first(after.len())).then_some(())?;
     // On short lines, vectors would be mostly empty.

@@ -6,12 +6,19 @@
 use sardonyx_ir::{Builder, Mark, Name, NodeRef, Rule, Val};
 use sardonyx_kernels::Unary;
 use sardonyx_ops::fused::{Attention, BlockMatMul, Conv, MatMul, Norm, Pool, Rotary};
-use sardonyx_ops::standard::elementwise::Binary;
+use sardonyx_ops::standard::cast::Cast;
+use sardonyx_ops::standard::elementwise::BinaryFunction::{FloorMod, TruncMod};
+use sardonyx_ops::standard::elementwise::{Binary, Clip, Pow, Where};
+use sardonyx_ops::standard::image::Resize;
+use sardonyx_ops::standard::index::Gather;
+use sardonyx_ops::standard::movement::{Concat, Expand, Pad, Slice, Split, Tile, Transpose};
 use sardonyx_ops::standard::normalize::Softmax;
 use sardonyx_ops::standard::reduce::Reduce;
+use sardonyx_ops::standard::shape::Identity;
 use sardonyx_tensor::DType;
 
 use crate::matching::{f32_result, function, inputs_of, is_reshape, rebuilt, replace_with};
+use crate::operators::{MatchNode, MatchValue, is_op};
 
 pub const RULES: &[Rule] = &[
     Rule("finding a rounding that no reader needs", mark_rounding),
@@ -24,10 +31,9 @@ const MOST_VISITED: usize = 64;
 
 /// How many of its first inputs a node only rearranges.
 fn moved_inputs(node: NodeRef<'_>) -> Option<usize> {
-    let moves_first = is_reshape(node)
-        || ["Transpose", "Slice", "Split", "Expand", "Identity"].iter().any(|operator| node.is(operator));
+    let moves_first = is_reshape(node) || is_op!(node, Transpose | Slice | Split | Expand | Identity);
     node.shaped().is_direct().then_some(())?;
-    if moves_first { Some(1) } else { Some(node.only("Concat")?.node().inputs.len()) }
+    if moves_first { Some(1) } else { Some(node.only_op::<Concat>()?.node().inputs.len()) }
 }
 
 fn outputs(node: NodeRef<'_>) -> impl Iterator<Item = Val<'_>> {
@@ -45,7 +51,8 @@ fn is_only_widened(value: Val<'_>) -> bool {
         for user in value.users() {
             match moved_inputs(user) {
                 Some(_) => pending.extend(outputs(user)),
-                None if user.only("Cast").and_then(f32_result).is_some_and(|wide| !wide.is_pinned()) => {}
+                None if user.only_op::<Cast>().and_then(f32_result).is_some_and(|wide| !wide.is_pinned()) => {
+                }
                 None => return false,
             }
         }
@@ -55,25 +62,16 @@ fn is_only_widened(value: Val<'_>) -> bool {
 
 /// Whether a node's result is a sum of so many rounded terms that one more rounding does not show in it.
 fn blends(node: NodeRef<'_>) -> bool {
-    node.op::<MatMul>().is_some()
-        || node.op::<Conv>().is_some()
-        || node.op::<BlockMatMul>().is_some()
-        || node.op::<Attention>().is_some()
-        || node.op::<Norm>().is_some()
-        || node.op::<Softmax>().is_some()
+    is_op!(node, MatMul | Conv | BlockMatMul | Attention | Norm | Softmax)
 }
 
 /// Whether a small change in a node's inputs is known to make only a small change in its results.
 fn is_continuous(node: NodeRef<'_>) -> bool {
-    const ALWAYS: [&str; 8] = ["Cast", "Clip", "Pow", "Resize", "Pad", "Gather", "Where", "Tile"];
     let is_smooth = |function| !matches!(function, Unary::Floor | Unary::Ceil | Unary::Round);
     let is_known = moved_inputs(node).is_some()
         || function(node).is_some_and(is_smooth)
-        || (node.op::<Binary>().is_some() && !node.is("Mod"))
-        || node.op::<Reduce>().is_some()
-        || node.op::<Pool>().is_some()
-        || node.op::<Rotary>().is_some()
-        || ALWAYS.iter().any(|operator| node.is(operator));
+        || node.op::<Binary>().is_some_and(|binary| !matches!(binary.function, FloorMod | TruncMod))
+        || is_op!(node, Reduce | Pool | Rotary | Cast | Clip | Pow | Resize | Pad | Gather | Where | Tile);
     is_known && outputs(node).all(|output| output.dtype().is_some_and(DType::is_float))
 }
 
@@ -93,18 +91,18 @@ fn decides_something(value: Val<'_>) -> bool {
 }
 
 fn mark_rounding(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let rounded = root.only("Cast").filter(|cast| cast.node().has_mark(Mark::NarrowsBack))?.output(0)?;
+    let rounded = root.only_op::<Cast>().filter(|cast| cast.node().has_mark(Mark::NarrowsBack))?.output(0)?;
     (skippable(rounded).is_none() && is_only_widened(rounded) && !decides_something(rounded)).then_some(())?;
     replace_with(b, &rebuilt(b, root, &inputs_of(root, 1)).marked(Mark::Skippable).out())
 }
 
 /// The marked Cast that makes `value`.
 fn skippable(value: Val<'_>) -> Option<NodeRef<'_>> {
-    value.made_by("Cast").filter(|cast| cast.node().has_mark(Mark::Skippable))
+    value.made_by_op::<Cast>().filter(|cast| cast.node().has_mark(Mark::Skippable))
 }
 
 fn stay_wide(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    f32_result(root.only("Cast")?)?;
+    f32_result(root.only_op::<Cast>()?)?;
     replace_with(b, skippable(root.input(0)?)?.input(0)?.name())
 }
 

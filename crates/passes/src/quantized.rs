@@ -5,12 +5,15 @@ use sardonyx_ops::fused::{
     Conv, IntegerConv, IntegerInputs, IntegerMatMul, IntegerResult, MatMul, ProductInputs, integer_result_of,
     with_integer_result,
 };
+use sardonyx_ops::standard::cast::Cast;
+use sardonyx_ops::standard::elementwise::BinaryFunction::Mul;
 use sardonyx_ops::standard::quantize::DequantizeLinear;
 use sardonyx_ops::support::axes::resolve_axis;
 use sardonyx_ops::support::quantized::is_byte;
 use sardonyx_tensor::DType;
 
 use crate::matching::{f32_result, inputs_of, rebuilt, replace_with, transposed};
+use crate::operators::{MatchNode, MatchValue, is_op};
 
 const FUSE_SCALE: Rule = Rule("scaling inside an integer product", fuse_scale);
 
@@ -28,11 +31,11 @@ const MOST_TERMS: i64 = 33_000;
 
 /// `Cast(product)·scale`, with one scale or one for each column, as dynamic quantisation writes it.
 fn fuse_scale(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let columns = f32_result(root.only("Mul")?)?.shape()?.last()?;
+    let columns = f32_result(root.binary(Mul)?)?.shape()?.last()?;
     root.either_way().find_map(|(sums, scale)| {
-        let product = sums.single_use()?.made_by("Cast")?.input(0)?.single_use()?.producer()?;
+        let product = sums.single_use()?.made_by_op::<Cast>()?.input(0)?.single_use()?.producer()?;
         let result = integer_result_of(product.shaped())?;
-        let has_columns = product.op::<IntegerConv>().is_some() || product.input(1)?.rank()? == 2;
+        let has_columns = is_op!(product, IntegerConv) || product.input(1)?.rank()? == 2;
         (product.output(0)?.dtype()? == DType::I32 && has_columns).then_some(())?;
         let mut sizes = scale.shape()?.iter().rev();
         (sizes.next().is_none_or(|last| *last == 1 || last == columns) && sizes.all(|size| *size == 1))

@@ -3,8 +3,11 @@
 use sardonyx_ir::{Builder, Inputs, NodeRef, Rule};
 use sardonyx_kernels::{Codes, Pooling, Rows, Shortcut};
 use sardonyx_ops::fused::{IntegerInputs, IntegerResult, Pool, integer_result_of, with_integer_result};
+use sardonyx_ops::standard::elementwise::BinaryFunction::Add;
+use sardonyx_ops::standard::movement::{Concat, Slice};
 
 use crate::matching::{applied, dequantized, inputs_of, is_reshape, quantized, rebuilt, replace_with};
+use crate::operators::{MatchNode, MatchValue, is_op};
 
 pub const RULES: &[Rule] = &[
     Rule("quantising inside an integer product", requantize),
@@ -31,7 +34,7 @@ fn add_shortcut(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         Some((function, sum)) => (sum, function.as_clip()?),
         None => (floats, (f32::NEG_INFINITY, f32::INFINITY)),
     };
-    sum.single_use()?.made_by("Add")?.either_way().find_map(|(result, other)| {
+    sum.single_use()?.made_by_binary(Add)?.either_way().find_map(|(result, other)| {
         let ((bytes, codes), (shortcut, shortcut_codes)) =
             (dequantized(result.single_use()?)?, dequantized(other)?);
         let product = bytes.single_use()?.producer()?;
@@ -57,9 +60,9 @@ fn select_codes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     }
     let node = floats.single_use()?.producer().filter(|node| node.node().outputs.len() == 1)?;
     let is_max = node.op::<Pool>().is_some_and(|pool| pool.pooling == Pooling::Max);
-    let count = match is_max || is_reshape(node) || node.is("Slice") {
+    let count = match is_max || is_reshape(node) || is_op!(node, Slice) {
         true => 1,
-        false => node.only("Concat")?.node().inputs.len(),
+        false => node.only_op::<Concat>()?.node().inputs.len(),
     };
     let mut inputs = inputs_of(node, count);
     for (index, input) in inputs[..count].iter_mut().enumerate() {

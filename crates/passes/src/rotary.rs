@@ -5,11 +5,14 @@
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
+use sardonyx_kernels::Unary;
 use sardonyx_ops::fused::{Rotary, RotaryInputs};
+use sardonyx_ops::standard::elementwise::BinaryFunction::{Add, Mul, Sub};
 use sardonyx_ops::standard::index::Gather;
 use sardonyx_ops::standard::movement::{Concat, Slice, Split};
 
-use crate::matching::{f32_result, made_as, replace_with, reshaped, transposed, with_rank};
+use crate::matching::{applied, f32_result, made_as, replace_with, reshaped, transposed, with_rank};
+use crate::operators::{MatchNode, MatchValue};
 
 pub const RULES: &[Rule] = &[
     Rule("fusing a rotary embedding", fuse_rotary),
@@ -107,16 +110,16 @@ fn emit(
 
 /// The other factor, if `value` is a product with `factor`.
 fn cofactor<'g>(value: Val<'g>, factor: Val<'g>) -> Option<Val<'g>> {
-    value.made_by("Mul")?.either_way().find(|(own, _)| *own == factor).map(|(_, other)| other)
+    value.made_by_binary(Mul)?.either_way().find(|(own, _)| *own == factor).map(|(_, other)| other)
 }
 
 fn fuse_rotary(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    f32_result(root.only("Add")?)?;
+    f32_result(root.binary(Add)?)?;
     root.either_way().find_map(|(straight, crossed)| {
-        crossed.made_by("Mul")?.either_way().find_map(|(turned, sines)| {
+        crossed.made_by_binary(Mul)?.either_way().find_map(|(turned, sines)| {
             let ([negated, first], interleaved) = joined(turned)?;
-            let (x, _) =
-                pairs(first, negated.made_by("Neg")?.input(0)?).filter(|&(_, own)| own == interleaved)?;
+            let (x, _) = pairs(first, applied(negated).filter(|(function, _)| *function == Unary::Neg)?.1)
+                .filter(|&(_, own)| own == interleaved)?;
             emit(x, [cofactor(straight, x)?, sines], interleaved, true, b)
         })
     })
@@ -124,8 +127,9 @@ fn fuse_rotary(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 
 fn fuse_pairs(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let ([difference, sum], interleaved) = joined(f32_result(root)?)?;
-    let (difference, sum) = (difference.made_by("Sub")?, sum.made_by("Add")?);
-    let (minuend, subtrahend) = (difference.input(0)?.made_by("Mul")?, difference.input(1)?.made_by("Mul")?);
+    let (difference, sum) = (difference.made_by_binary(Sub)?, sum.made_by_binary(Add)?);
+    let (minuend, subtrahend) =
+        (difference.input(0)?.made_by_binary(Mul)?, difference.input(1)?.made_by_binary(Mul)?);
     minuend.either_way().find_map(|(first, cosines)| {
         let is_pair = |&(second, _): &(Val<'_>, Val<'_>)| {
             pairs(first, second).is_some_and(|(_, own)| own == interleaved)

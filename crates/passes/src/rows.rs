@@ -7,6 +7,7 @@ use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
 use sardonyx_ops::fused::{Attention, Norm, attention, epilogue_of};
 
 use crate::matching::{inputs_of, is_reshape, rebuilt, replace_with};
+use crate::operators::is_op;
 use crate::rowwise::{is_elementwise, row_inputs};
 use crate::selection::Selection;
 
@@ -26,7 +27,7 @@ fn inputs_to_select(node: NodeRef<'_>, axis: usize) -> Option<Vec<(usize, usize)
             .collect()
     } else {
         let is_worthwhile = epilogue_of(node.shaped()).is_some()
-            || node.op::<Norm>().is_some()
+            || is_op!(node, Norm)
             || is_reshape(node)
             || is_elementwise(node.shaped());
         let shape_of = |name: &Name| {

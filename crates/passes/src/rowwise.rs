@@ -13,6 +13,7 @@ use sardonyx_ops::standard::quantize::{DequantizeLinear, QuantizeLinear};
 use sardonyx_ops::standard::reduce::Reduce;
 
 use crate::matching::{has_one_tap, reshapes};
+use crate::operators::is_op;
 
 /// Gives the shape of a value.
 pub type Shapes<'a> = &'a dyn Fn(&Name) -> Option<&'a [Dim]>;
@@ -20,13 +21,13 @@ pub type Shapes<'a> = &'a dyn Fn(&Name) -> Option<&'a [Dim]>;
 /// Whether each element of a node's output depends only on the matching elements of its inputs.
 pub fn is_elementwise(node: &ShapedNode) -> bool {
     let kinds = [
-        node.op::<Unary>().is_some(),
-        node.op::<Binary>().is_some(),
-        node.op::<Chain>().is_some(),
-        node.op::<Cast>().is_some(),
-        node.op::<Clip>().is_some(),
-        node.op::<Pow>().is_some(),
-        node.op::<Where>().is_some(),
+        is_op!(node, Unary),
+        is_op!(node, Binary),
+        is_op!(node, Chain),
+        is_op!(node, Cast),
+        is_op!(node, Clip),
+        is_op!(node, Pow),
+        is_op!(node, Where),
     ];
     // Before opset 7 this attribute aligned the operands by an axis.
     kinds.contains(&true) && node.node.attribute("broadcast").is_none()
@@ -70,19 +71,19 @@ pub fn row_inputs(node: &ShapedNode, axis: usize, shapes: Shapes<'_>) -> Option<
     let is_single =
         |position: usize| shapes(&inputs[position]).is_some_and(|shape| shape.iter().all(|size| *size == 1));
     let has_matrix = || shapes(&inputs[1]).is_some_and(|shape| shape.len() == 2);
-    let is_product = node.op::<BlockMatMul>().is_some()
+    let is_product = is_op!(node, BlockMatMul)
         || node.op::<MatMul>().is_some_and(|op| !op.transposed[0] && has_matrix())
         || node
             .op::<IntegerMatMul>()
             .is_some_and(|op| op.treats_rows_alike(&node.node, &is_single) && has_matrix())
         || node.op::<Conv>().is_some_and(|op| op.first_channel.is_none() && has_one_tap(node));
-    if node.op::<MatMuls>().is_some() {
+    if is_op!(node, MatMuls) {
         return aligned(&[0]).filter(|_| axis + 1 < output.len());
     }
     if is_product {
         return aligned(&[0, RESIDUAL, GATE, ADDEND]).filter(|_| axis + 1 < output.len());
     }
-    let converts = node.op::<QuantizeLinear>().is_some() || node.op::<DequantizeLinear>().is_some();
+    let converts = is_op!(node, QuantizeLinear | DequantizeLinear);
     let spares_axis = (converts && given().skip(1).all(is_single))
         || node
             .geometry::<Slice>()

@@ -4,6 +4,7 @@ use sardonyx_ir::{Builder, Inputs, NodeRef, Rule, Val};
 use sardonyx_ops::fused::{Conv, ProductInputs, Separable, SeparableInputs};
 
 use crate::matching::{f32_result, is_pointwise, replace_with};
+use crate::operators::is_op;
 
 pub const RULES: &[Rule] = &[Rule("fusing a depthwise convolution with its neighbours", fuse_neighbours)];
 
@@ -31,7 +32,7 @@ fn earlier_stage(value: Val<'_>) -> Option<NodeRef<'_>> {
     value
         .single_use()?
         .producer()
-        .filter(|node| node.op::<Conv>().is_some() && !ProductInputs::of(node.node()).has_matrices())
+        .filter(|node| is_op!(node, Conv) && !ProductInputs::of(node.node()).has_matrices())
 }
 
 /// The depthwise convolution whose result `node` projects.

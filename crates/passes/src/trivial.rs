@@ -1,12 +1,16 @@
 //! Nodes that change nothing, or that undo the one before.
 
 use sardonyx_ir::{Builder, NodeRef, Rule};
-use sardonyx_ops::standard::movement::{Slice, Transpose};
+use sardonyx_kernels::Unary;
+use sardonyx_ops::standard::cast::Cast;
+use sardonyx_ops::standard::elementwise::BinaryFunction::Mul;
+use sardonyx_ops::standard::movement::{Concat, Expand, Slice, Tile, Transpose};
 
 use crate::matching::{
-    f32_result, is_power_of_two, is_reshape, is_rounding_of, replace_with, roughly_scaled, scaled, shifted,
-    times,
+    applied, f32_result, is_power_of_two, is_reshape, is_rounding_of, replace_with, roughly_scaled, scaled,
+    shifted, times,
 };
+use crate::operators::{MatchNode, MatchValue, is_op};
 
 pub const RULES: &[Rule] =
     &[Rule("dropping a no-op", drop_no_op), Rule("merging scale factors", merge_factors)];
@@ -14,8 +18,8 @@ pub const RULES: &[Rule] =
 fn drop_no_op(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let output = root.output(0)?;
     let keeps_order = is_reshape(root)
-        || ["Expand", "Tile", "Cast"].iter().any(|operator| root.is(operator))
-        || (root.is("Concat") && root.node().inputs.len() == 1)
+        || is_op!(root, Expand | Tile | Cast)
+        || (is_op!(root, Concat) && root.node().inputs.len() == 1)
         || root.geometry::<Transpose>().is_some_and(|perm| perm.is_sorted())
         || root.geometry::<Slice>().is_some_and(|axes| axes.iter().all(|axis| axis.step == 1));
     let source = match (keeps_order, scaled(output), shifted(output)) {
@@ -31,14 +35,17 @@ fn drop_no_op(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 /// one that recognising an activation leaves behind. A Floor or a Cast that follows could magnify any other change.
 fn merge_factors(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (inner, second) = roughly_scaled(f32_result(root)?)?;
-    let (x, first) = scaled(inner.single_use()?.made_by("Mul")?.output(0)?)?;
-    let is_activation = ["Gelu", "HardSwish", "Swish"].iter().any(|operator| x.made_by(operator).is_some());
+    let (x, first) = scaled(inner.single_use()?.made_by_binary(Mul)?.output(0)?)?;
+    let is_activation = matches!(
+        applied(x),
+        Some((Unary::Gelu | Unary::GeluTanh | Unary::HardSwish | Unary::Silu | Unary::Swish { .. }, _))
+    );
     if is_activation && is_rounding_of(first * second, 1.0) {
         return replace_with(b, x.name());
     }
     // Growing and then shrinking can overflow in between.
     let keeps_overflow = first.abs() <= 1.0 || second.abs() >= 1.0;
-    let is_exact = root.is("Mul") && (is_power_of_two(first) || is_power_of_two(second));
+    let is_exact = root.binary(Mul).is_some() && (is_power_of_two(first) || is_power_of_two(second));
     (is_exact && keeps_overflow).then(|| b.define(0, &times(b, x.name(), first * second)))
 }
 

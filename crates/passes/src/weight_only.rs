@@ -5,11 +5,13 @@ use sardonyx_ir::elements::MAX_VALUES;
 use sardonyx_ir::model::AttributeValue;
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, ShapedGraph, Val};
 use sardonyx_ops::fused::{BlockFormat, BlockInputs, BlockMatMul, Epilogue, ProductInputs};
+use sardonyx_ops::standard::linear::{Gemm, MatMul};
 use sardonyx_ops::standard::quantize::DequantizeLinear;
 use sardonyx_ops::support::axes::resolve_axis;
 use sardonyx_tensor::DType;
 
-use crate::matching::{replace_with, transposed};
+use crate::matching::{replace_with, reshaped, transposed};
+use crate::operators::{MatchValue, is_op};
 
 /// For operators as the model writes them, since DequantizeLinear in blocks expands beyond recognition.
 pub const RULE: Rule = Rule("keeping weights quantised", keep_quantized);
@@ -26,23 +28,17 @@ pub fn may_apply(graph: &ShapedGraph) -> bool {
             .constant()
             .is_some_and(|own| own.shape().len() == 2 && own.len() > MAX_VALUES)
     };
-    graph.nodes.iter().any(|node| node.op::<DequantizeLinear>().is_some() && node.results().any(is_matrix))
+    graph.nodes.iter().any(|node| is_op!(node, DequantizeLinear) && node.results().any(is_matrix))
 }
 
 /// Whether `value` is dequantised, and so is better multiplied as integers.
 fn is_dequantized(value: Val<'_>) -> bool {
-    let moved = |value: &Val<'_>| {
-        ["Reshape", "Flatten", "Squeeze", "Unsqueeze"]
-            .iter()
-            .any(|operator| value.made_by(operator).is_some())
-    };
-    let mut sources =
-        std::iter::successors(Some(value), |value| Some(*value).filter(moved)?.producer()?.input(0));
-    sources.any(|source| source.made_by("DequantizeLinear").is_some())
+    let mut sources = std::iter::successors(Some(value), |value| reshaped(*value));
+    sources.any(|source| source.made_by_op::<DequantizeLinear>().is_some())
 }
 
 fn keep_quantized(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    root.only("MatMul").or(root.only("Gemm"))?;
+    is_op!(root, MatMul | Gemm).then_some(())?;
     let is =
         |name: &str, default: AttributeValue| root.node().attribute(name).is_none_or(|own| *own == default);
     (is("transA", 0.into()) && is("alpha", 1f32.into()) && is("beta", 1f32.into())).then_some(())?;

@@ -7,11 +7,14 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Inputs, Name, NameMap, NameSet, ShapedGraph, ShapedNode};
 use sardonyx_ops::fused::{Attention, AttentionInputs, MatMul, MatMuls, Need, epilogue_of};
+use sardonyx_ops::standard::cast::Cast;
+use sardonyx_ops::standard::elementwise::BinaryFunction::Mul;
 use sardonyx_ops::standard::elementwise::Where;
 use sardonyx_ops::standard::movement::Expand;
 use sardonyx_tensor::DType;
 
 use super::Padding;
+use crate::operators::{computes, is_op};
 use crate::rowwise::row_inputs;
 use crate::selection::Selection;
 
@@ -87,8 +90,8 @@ impl Region {
         }
         let members =
             || graph.nodes.iter().filter(|node| node.results().any(|name| region.nodes.contains_key(name)));
-        let pays = members().any(|node| node.op::<Attention>().is_some())
-            && members().any(|node| epilogue_of(node).is_some() || node.op::<MatMuls>().is_some());
+        let pays = members().any(|node| is_op!(node, Attention))
+            && members().any(|node| epilogue_of(node).is_some() || is_op!(node, MatMuls));
         (pays && region.evidence.len() <= MOST_EVIDENCE).then_some(region)
     }
 }
@@ -264,10 +267,8 @@ impl<'g> Analysis<'g> {
             && position == 1
             && axis + 2 == rank;
         let (mut weights, own_axis, inverted) = match position {
-            0 | 1 if node.node.op_type == "Mul" && node.node.domain.is_empty() => {
-                (&inputs[1 - position], axis, false)
-            }
-            1 | 2 if node.op::<Where>().is_some() => (&inputs[0], axis, position == 2),
+            0 | 1 if computes(node, Mul) => (&inputs[1 - position], axis, false),
+            1 | 2 if is_op!(node, Where) => (&inputs[0], axis, position == 2),
             _ if is_product => (&inputs[0], rank - 1, false),
             _ => return None,
         };
@@ -284,7 +285,7 @@ impl<'g> Analysis<'g> {
             .then_some(())?;
         // Zeros stay zeros through these, and what they start from is smaller.
         while let Some(earlier) = self.producers.get(weights)
-            && (earlier.op::<Expand>().is_some() || (earlier.node.op_type == "Cast" && !inverted))
+            && (is_op!(earlier, Expand) || (is_op!(earlier, Cast) && !inverted))
             && fits(&earlier.node.inputs[0])
             && self.graph.shapes.describe(&earlier.node.inputs[0]).dtype() != Some(DType::String)
         {

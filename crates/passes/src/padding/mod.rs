@@ -22,6 +22,7 @@ use sardonyx_tensor::DType;
 
 use self::analysis::{Evidence, Packing, Region};
 use crate::matching::{inputs_of, is_reshape, made_as, rebuilt};
+use crate::operators::is_op;
 use crate::selection::Selection;
 
 /// Where padded tokens are left out.
@@ -122,7 +123,7 @@ impl Rewrite for Compaction {
             let mut shape = root.output(0)?.shape()?.to_vec();
             (shape[0], shape[*axis]) = (Dim::ONE, self.count.clone());
             vec![b.reshape(&inputs[0], &shape)]
-        } else if root.op::<Slice>().is_some() {
+        } else if is_op!(root, Slice) {
             // Its own bounds may name the padded sizes.
             let selection = Selection::made_by(root.shaped(), root.input(0)?.shape()?, None);
             vec![

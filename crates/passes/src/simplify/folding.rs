@@ -1,6 +1,10 @@
 //! Which constants are better stored than computed.
 
 use sardonyx_ir::{Constant, NodeRef, Val};
+use sardonyx_ops::standard::quantize::DequantizeLinear;
+use sardonyx_ops::standard::shape::{Literal, ShapeOf, Size};
+
+use crate::operators::is_op;
 
 /// How much folding may add to a file for one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +36,8 @@ fn is_worth_storing(node: NodeRef<'_>, free_bytes: usize) -> bool {
     // An input that other nodes read too leaves the file only if all of them are folded.
     let share = |input: Val<'_>| Some(bytes(input.constant()?) / input.users().take(64).count().max(1));
     let budget = inputs().filter_map(share).fold(free_bytes, usize::saturating_add);
-    let is_free = ["Constant", "Shape", "Size"].iter().any(|operator| node.is(operator));
+    let is_free = is_op!(node, Literal | ShapeOf | Size);
     let is_compact = || outputs().map(bytes).fold(0, usize::saturating_add) <= budget;
-    (is_free || !(node.is("DequantizeLinear") || follows_kept) && is_compact())
+    (is_free || !(is_op!(node, DequantizeLinear) || follows_kept) && is_compact())
         && outputs().all(|constant| constant.len() > EAGER_LEN || constant.load().is_ok())
 }

@@ -5,9 +5,12 @@ use std::sync::{Mutex, PoisonError};
 
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Content, Name, NodeRef, Rewrite, Val};
+use sardonyx_ops::standard::index::Gather;
+use sardonyx_ops::standard::shape::{Identity, ShapeOf};
 use sardonyx_tensor::Tensor;
 
 use crate::matching::replace_with;
+use crate::operators::{MatchValue, is_op};
 
 /// How many earlier tensors are compared with a node, which keeps the pass linear.
 const MOST_CANDIDATES: usize = 64;
@@ -26,7 +29,7 @@ impl Rewrite for Reuse {
     }
 
     fn apply(&self, root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-        let output = root.output(0).filter(|_| root.node().outputs.len() == 1 && !root.is("Identity"))?;
+        let output = root.output(0).filter(|_| root.node().outputs.len() == 1 && !is_op!(root, Identity))?;
         let wanted = formulas(output)?;
         let open = || wanted.iter().filter(|dim| dim.as_const().is_none());
         let mut holders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -46,18 +49,18 @@ impl Rewrite for Reuse {
             return replace_with(b, twin.name());
         }
         // One Gather from a shape takes the place of any chain that only picks from it.
-        let picks_from_shape = root.input(0)?.made_by("Shape").is_some() && root.is("Gather");
-        (!root.is("Shape") && !picks_from_shape).then_some(())?;
-        earlier.filter(|other| other.made_by("Shape").is_some() && other.dtype() == output.dtype()).find_map(
-            |shape| {
+        let picks_from_shape = root.input(0)?.made_by_op::<ShapeOf>().is_some() && is_op!(root, Gather);
+        (!is_op!(root, ShapeOf) && !picks_from_shape).then_some(())?;
+        earlier
+            .filter(|other| other.made_by_op::<ShapeOf>().is_some() && other.dtype() == output.dtype())
+            .find_map(|shape| {
                 let held = formulas(shape)?;
                 let position = |dim| held.iter().position(|own| own == dim).map(|position| position as i64);
                 let positions: Vec<i64> = wanted.iter().map(position).collect::<Option<_>>()?;
                 let indices =
                     Tensor::new(&output.descriptor().as_tensor()?.fixed_shape()?, positions).ok()?;
                 replace_with(b, &b.apply("Gather", &[shape.name(), &b.constant(indices)]))
-            },
-        )
+            })
     }
 }
 

@@ -3,10 +3,15 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::model::AttributeValue;
 use sardonyx_ir::{Builder, Name, NodeRef, Rule, Val};
+use sardonyx_ops::standard::convolution::Conv;
+use sardonyx_ops::standard::elementwise::BinaryFunction::{Add, Mul};
+use sardonyx_ops::standard::linear::MatMul;
+use sardonyx_ops::standard::normalize::{BatchNormalization, LayerNormalization};
 use sardonyx_tensor::DType;
 
-use crate::matching::{f32_result, inputs_of, is_moderate, rebuilt, replace_with, zero_padded};
+use crate::matching::{f32_result, inputs_of, is_moderate, made_as, rebuilt, replace_with, zero_padded};
 use crate::norm::recognise;
+use crate::operators::{MatchNode, MatchValue};
 
 pub const RULES: &[Rule] = &[
     Rule("folding a batch normalisation", fold_batch_norm),
@@ -37,9 +42,8 @@ struct Filter<'g> {
 impl<'g> Filter<'g> {
     fn computing(value: Val<'g>) -> Option<Self> {
         let node = value.single_use()?.producer()?;
-        let is_ungrouped = int_attribute(node, "group").unwrap_or(1) == 1;
-        let axis =
-            if node.is("Conv") { 0 } else { (node.is("ConvTranspose") && is_ungrouped).then_some(1)? };
+        let filter = &node.op::<Conv>()?.0.filter;
+        let axis = if filter.transposed { (filter.groups == 1).then_some(1)? } else { 0 };
         f32_result(node)?;
         node.input(2).is_none_or(|bias| stored(bias).is_some()).then_some(())?;
         let mut channel_shape = vec![1; stored(node.input(1)?)?.rank()?];
@@ -67,7 +71,7 @@ impl<'g> Filter<'g> {
 }
 
 fn fold_batch_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let mut filter = Filter::computing(root.only("BatchNormalization")?.input(0)?)?;
+    let mut filter = Filter::computing(root.only_op::<BatchNormalization>()?.input(0)?)?;
     let is_inference =
         root.node().outputs.len() == 1 && int_attribute(root, "training_mode").unwrap_or(0) == 0;
     (is_inference && root.opset()? >= 7).then_some(())?;
@@ -83,7 +87,7 @@ fn fold_batch_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn fold_channel_constant(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    root.only("Mul").or(root.only("Add"))?.either_way().find_map(|(x, operand)| {
+    root.binary(Mul).or(root.binary(Add))?.either_way().find_map(|(x, operand)| {
         let (own, shape) = (stored(operand)?.shape()?, x.shape()?);
         let mut filter = Filter::computing(x)?;
         let (skipped, channels) = (shape.len().checked_sub(own.len())?, shape.get(1)?.as_const()?);
@@ -96,7 +100,7 @@ fn fold_channel_constant(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         }
         let flat = b.apply("Reshape", &[operand.name(), &b.ints(&[-1])]);
         let vector = b.apply("Expand", &[&flat, &b.ints(&[channels])]);
-        if root.is("Mul") {
+        if root.binary(Mul).is_some() {
             filter.scale(b, &vector)
         } else {
             filter.shift(b, &vector)
@@ -106,7 +110,8 @@ fn fold_channel_constant(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn absorb_padding(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let (x, added) = zero_padded(root.only("Conv")?.input(0)?)?;
+    let (x, added) =
+        zero_padded(root.op::<Conv>().filter(|conv| !conv.0.filter.transposed).and(root.input(0))?)?;
     let [[0, 0], [0, 0], spatial @ ..] = &added[..] else { return None };
     if root.node().attribute("auto_pad").is_some_and(|mode| *mode != "NOTSET".into()) {
         return root.decline("the convolution chooses its own padding");
@@ -122,9 +127,9 @@ fn absorb_padding(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn fuse_gemm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    f32_result(root.only("Add")?)?;
+    f32_result(root.binary(Add)?)?;
     root.either_way().find_map(|(product, addend)| {
-        let node = product.single_use()?.made_by("MatMul")?;
+        let node = product.single_use()?.made_by_op::<MatMul>()?;
         let (left, right) = (node.input(0)?, node.input(1)?);
         ((left.rank()?, right.rank()?) == (2, 2) && root.opset()? >= 7).then_some(())?;
         root.same_shape(product.shape()?, root.output(0)?.shape()?).then_some(())?;
@@ -139,7 +144,7 @@ fn spans_row(root: NodeRef<'_>, operand: Val<'_>, axis: usize) -> Option<()> {
 }
 
 fn fuse_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    root.only("Mul")?.either_way().find_map(|(normalised, scale)| {
+    root.binary(Mul)?.either_way().find_map(|(normalised, scale)| {
         let norm = recognise(normalised.single_use()?.producer()?)?;
         spans_row(root, scale, norm.axis)?;
         // Sessions accept these operators in older opsets too, as files use them there, but checkers do not.
@@ -152,10 +157,10 @@ fn fuse_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn fuse_norm_bias(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    root.only("Add")?.either_way().find_map(|(normalised, bias)| {
-        let norm = normalised.single_use()?.made_by("LayerNormalization")?;
-        (norm.input(2).is_none() && norm.node().outputs.len() == 1).then_some(())?;
-        let axis = int_attribute(norm, "axis").unwrap_or(-1).checked_rem_euclid(normalised.rank()? as i64)?;
+    root.binary(Add)?.either_way().find_map(|(normalised, bias)| {
+        let (norm, parsed) = made_as::<LayerNormalization>(normalised.single_use()?)?;
+        (!parsed.rms && norm.input(2).is_none() && norm.node().outputs.len() == 1).then_some(())?;
+        let axis = parsed.axis.checked_rem_euclid(normalised.rank()? as i64)?;
         spans_row(root, bias, axis as usize)?;
         replace_with(
             b,

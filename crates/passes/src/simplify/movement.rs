@@ -4,9 +4,12 @@ use sardonyx_dim::Dim;
 use sardonyx_ir::elements::to_ints;
 use sardonyx_ir::model::AttributeValue;
 use sardonyx_ir::{Builder, NodeRef, Rule, Val};
-use sardonyx_ops::standard::movement::Concat;
+use sardonyx_ops::standard::elementwise::{Binary, Formula};
+use sardonyx_ops::standard::movement::{Concat, Expand, Pad, Slice, Split};
+use sardonyx_ops::standard::shape::{Dropout, Reshape, Unsqueeze};
 
 use crate::matching::{is_reshape, replace_with, reshaped};
+use crate::operators::{MatchNode, MatchValue, is_op};
 
 pub const RULES: &[Rule] = &[
     Rule("dropping a no-op", drop_idle),
@@ -30,16 +33,17 @@ fn list_argument(node: NodeRef<'_>, attribute: &str, input: usize) -> Option<Vec
 }
 
 fn drop_idle(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let is_idle = match root.node().op_type.as_str() {
-        "Dropout" => {
-            root.opset()? >= 7 && root.input(2).is_none_or(|training| training.scalar() == Some(0.0))
-        }
-        "Pad" => list_argument(root, "pads", 1)?.iter().all(|&pad| pad == 0),
-        "Split" => root.node().outputs.len() == 1,
-        "Sum" | "Min" | "Max" | "Mean" => root.node().inputs.len() == 1,
-        _ => false,
+    let is_variadic = matches!(root.op(), Some(Formula::Sum { .. })) || is_op!(root, Binary);
+    let is_idle = if is_op!(root, Dropout) {
+        root.opset()? >= 7 && root.input(2).is_none_or(|training| training.scalar() == Some(0.0))
+    } else if is_op!(root, Pad) {
+        list_argument(root, "pads", 1)?.iter().all(|&pad| pad == 0)
+    } else if is_op!(root, Split) {
+        root.node().outputs.len() == 1
+    } else {
+        is_variadic && root.node().inputs.len() == 1
     };
-    (is_idle && root.is(&root.node().op_type)).then_some(())?;
+    is_idle.then_some(())?;
     replace_with(b, root.input(0)?.name())
 }
 
@@ -48,7 +52,7 @@ fn merge_unsqueezes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         let rank = node.output(0)?.rank()? as i64;
         Some(list_argument(node, "axes", 1)?.iter().map(|axis| axis.rem_euclid(rank)).collect::<Vec<_>>())
     };
-    let first = root.only("Unsqueeze")?.input(0)?.made_by("Unsqueeze")?;
+    let first = root.only_op::<Unsqueeze>()?.input(0)?.made_by_op::<Unsqueeze>()?;
     let mut axes = added(root)?;
     let kept: Vec<i64> = (0..root.output(0)?.rank()? as i64).filter(|axis| !axes.contains(axis)).collect();
     axes.extend(added(first)?.into_iter().map(|axis| kept[axis as usize]));
@@ -82,7 +86,7 @@ fn constant_target(root: NodeRef<'_>, from: &[Dim], to: &[Dim]) -> Option<Vec<i6
 
 fn reshape_directly(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (input, to) = (root.input(0).filter(|_| is_reshape(root))?, root.output(0)?.shape()?);
-    let is_computed = root.is("Reshape") && root.input(1)?.constant().is_none();
+    let is_computed = is_op!(root, Reshape) && root.input(1)?.constant().is_none();
     reshaped(input).into_iter().chain(is_computed.then_some(input)).find_map(|source| {
         let target = constant_target(root, source.shape()?, to)?;
         replace_with(b, &b.apply("Reshape", &[source.name(), &b.ints(&target)]))
@@ -90,7 +94,7 @@ fn reshape_directly(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 }
 
 fn expand_directly(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    root.only("Expand")?.input(1).filter(|shape| shape.constant().is_none())?;
+    root.only_op::<Expand>()?.input(1).filter(|shape| shape.constant().is_none())?;
     let (x, to) = (root.input(0)?, root.output(0)?.shape()?);
     let (from, added) = (x.shape()?, to.len().checked_sub(x.rank()?)?);
     let entry = |(axis, size): (usize, &Dim)| {
@@ -102,7 +106,7 @@ fn expand_directly(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 
 /// Two slices of different axes are one.
 fn merge_slices(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
-    let first = root.only("Slice")?.input(0)?.single_use()?.made_by("Slice")?;
+    let first = root.only_op::<Slice>()?.input(0)?.single_use()?.made_by_op::<Slice>()?;
     let rank = root.output(0)?.rank().filter(|&rank| rank > 0)? as i64;
     let arguments = |node: NodeRef<'_>| {
         let (starts, ends) = (ints(node.input(1)?)?, ints(node.input(2)?)?);

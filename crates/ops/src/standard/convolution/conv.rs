@@ -4,10 +4,11 @@ use crate::fused::{self, Filter, ProductInputs};
 use crate::support::prelude::*;
 use crate::support::window::{Window, image_rank, to_channels_first, to_channels_last};
 
-pub(super) struct Conv(fused::Conv);
+/// A convolution as a model writes it, with its channels first.
+pub struct Conv(pub fused::Conv);
 
 impl Conv {
-    pub fn parse(attrs: &Attrs, transposed: bool) -> Result<Self> {
+    pub(super) fn parse(attrs: &Attrs, transposed: bool) -> Result<Self> {
         Ok(Self(fused::Conv::new(Window::parse(attrs)?, Filter::parse(attrs, transposed)?)))
     }
 }

@@ -6,7 +6,7 @@ mod deform;
 mod pool;
 mod scatter;
 
-use conv::Conv;
+pub use conv::Conv;
 use pool::{GlobalPool, Pool, Pooled};
 
 use crate::support::prelude::*;

@@ -15,7 +15,9 @@ pub(super) fn register(dialect: &mut Dialect) {
     }
 }
 
-enum Formula {
+/// An element-wise operator that expands to others.
+#[allow(missing_docs, reason = "the variants are named after the operators")]
+pub enum Formula {
     Mish,
     Selu {
         alpha: f32,

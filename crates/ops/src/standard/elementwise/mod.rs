@@ -12,7 +12,9 @@ mod unary;
 
 pub use binary::{Binary, BinaryFunction};
 pub use clip::Clip;
+pub use composites::Formula;
 pub use pow::Pow;
+pub use predicate::{Classify, Invert};
 pub use select::Where;
 pub use unary::Unary;
 

@@ -20,8 +20,9 @@ pub(super) fn register(dialect: &mut Dialect) {
 
 /// Finds NaN, or the infinities of either sign.
 #[derive(Clone, Copy)]
-struct Classify {
-    nan: bool,
+pub struct Classify {
+    /// Whether it finds NaN.
+    pub nan: bool,
     negative: bool,
     positive: bool,
 }
@@ -64,7 +65,7 @@ impl Op for Classify {
 }
 
 /// Flips a `bool`, or every bit of an integer.
-struct Invert {
+pub struct Invert {
     logical: bool,
 }
 

@@ -4,7 +4,7 @@ use crate::fused;
 use crate::support::prelude::*;
 
 /// NumPy's `matmul`.
-pub(super) struct MatMul;
+pub struct MatMul;
 
 impl Composite for MatMul {
     fn expand(&self, inputs: &Operands, b: &Builder) -> Result<()> {
@@ -26,7 +26,7 @@ impl Composite for MatMul {
 }
 
 /// `alpha·A·B + beta·C`.
-pub(super) struct Gemm {
+pub struct Gemm {
     alpha: f32,
     beta: f32,
     transposed: [bool; 2],
@@ -35,7 +35,7 @@ pub(super) struct Gemm {
 }
 
 impl Gemm {
-    pub fn parse(attrs: &Attrs) -> Result<Self> {
+    pub(super) fn parse(attrs: &Attrs) -> Result<Self> {
         let transposed = [attrs.or("transA", false)?, attrs.or("transB", false)?];
         Ok(Self {
             alpha: attrs.or("alpha", 1.0)?,
