@@ -162,7 +162,7 @@ CONV = "c = Conv<pads=[1,1,1,1]>(x, K)"
         (f"{CONV} z = Pad(c, pads, one) y = Conv(z, K)", ["Pad"]),
         (f"{CONV} z = Slice(c, i1, end, i2, i2) y = Conv(z, P)", ["Slice"]),
         (f"{CONV} z = Sub(c, plane) y = ConvTranspose<strides=[2,2]>(z, K, b)", ["Sub"]),
-        (f"{CONV} u, v = Split<axis=2, num_outputs=2>(c) z = Max(u, v) y = Conv(z, P)", ["Split", "Max"]),
+        (f"{CONV} u, v = Split<axis=2, num_outputs=2>(c) z = Max(u, v) y = Conv(z, P)", ["Chain"]),
         (f"{CONV} s = Reshape(c, halves) t = Transpose<perm=[0,2,1,3,4]>(s) z = Reshape(t, whole) y = Conv(z, P)", ["Transpose"]),
         (f"{CONV} d = Concat<axis=1>(c, c) n = BatchNormalization(d, b8, b8, b8, var8) z = Relu(n) y = Conv<strides=[2,2]>(z, Q)", ["Concat", "Conv"]),
         (f"{CONV} u = ConvTranspose<strides=[3,3]>(c, K, b) z = Tanh(u) y = Conv(z, P)", ["MatMul", "Transpose"]),

@@ -29,6 +29,8 @@ pub(crate) struct Base(pub NonNull<u8>);
 
 // SAFETY: this is only an address; the memory is reached through it by whoever holds the arena exclusively.
 unsafe impl Send for Base {}
+// SAFETY: as above.
+unsafe impl Sync for Base {}
 
 impl Default for Base {
     fn default() -> Self {

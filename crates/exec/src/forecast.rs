@@ -177,10 +177,6 @@ impl Plan {
         usage.arena_bytes = usage.arena_bytes.saturating_add(inner_arena);
         Ok(())
     }
-
-    fn is_in_arena(&self, store: StoreId) -> bool {
-        matches!(self.stores[store], Store::Arena)
-    }
 }
 
 impl Step {

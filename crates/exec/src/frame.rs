@@ -8,7 +8,9 @@ use crate::arena::Base;
 use crate::delivery::{Route, Uses};
 use crate::guard::broken_requirement;
 use crate::layout::{Layout, Place};
-use crate::plan::{Plan, Segment, ShapeId, Store};
+use crate::plan::{Plan, Segment, ShapeId, Step, Store};
+use crate::sharing::Lane;
+use crate::views::Tenancy;
 
 /// What a run of one plan keeps. Using it again saves every allocation, and all size arithmetic if the
 /// input shapes are the same.
@@ -25,6 +27,7 @@ pub struct Frame {
     pub(crate) uses: Option<Uses>,
     pub(crate) bodies: Vec<Option<Frame>>,
     pub(crate) spare: Spare,
+    pub(crate) lanes: Vec<Lane>,
 }
 
 /// Empty vectors whose allocations every step borrows.
@@ -37,6 +40,14 @@ pub(crate) struct Spare {
     pub buffers: Vec<Option<TensorBuf>>,
 }
 
+/// Whether a run calls a step's kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Turn {
+    Called,
+    /// Its outputs are views of its input.
+    Skipped,
+}
+
 /// The numbers behind a plan's formulas, and the offsets that follow from them.
 pub(crate) struct Sizes {
     pub registers: Registers,
@@ -46,6 +57,10 @@ pub(crate) struct Sizes {
     pub params: Vec<i64>,
     /// The place of each arena store.
     pub places: Vec<Place>,
+    pub tenancies: Vec<Tenancy>,
+    pub turns: Vec<Turn>,
+    /// For each step that starts a group, how many steps share its region. Most groups have one.
+    pub group_lens: Vec<u8>,
     /// The allocator as each segment leaves it.
     layouts: Vec<Layout>,
     /// How many segments have been worked out for the symbols as they now are.
@@ -71,6 +86,9 @@ impl Frame {
             counts: vec![0; schedule.shapes.len()],
             params: vec![0; schedule.params.len()],
             places: vec![Place::default(); plan.stores.len()],
+            tenancies: vec![Tenancy::default(); plan.stores.len()],
+            turns: vec![Turn::Called; plan.steps.len()],
+            group_lens: vec![1; plan.steps.len()],
             layouts: schedule.segments.iter().map(layout).collect(),
             settled: 0,
         };
@@ -83,6 +101,7 @@ impl Frame {
             uses: None,
             bodies: (0..plan.body_count).map(|_| None).collect(),
             spare: Spare::default(),
+            lanes: Vec::new(),
         }
     }
 }
@@ -165,19 +184,32 @@ impl Sizes {
     fn lay_out(&mut self, plan: &Plan, index: usize) -> Result<()> {
         let mut layout = std::mem::take(&mut self.layouts[index]);
         layout.restart(self.layouts[..index].last());
-        let in_arena = |store: usize| matches!(plan.stores[store], Store::Arena);
-        for step in &plan.steps[plan.schedule.segments[index].steps.clone()] {
-            let new_outputs = step.outputs.iter().skip(usize::from(step.overwritten.is_some())).flatten();
-            for slot in new_outputs.map(|&slot| plan.slots[slot]).filter(|slot| in_arena(slot.store)) {
-                let bytes = slot.layout.map_or(0, |layout| self.bytes(layout));
-                self.places[slot.store] = layout.allocate(bytes).ok_or(OutOfMemory { bytes })?;
+        let mut steps = plan.schedule.segments[index].steps.clone();
+        while !steps.is_empty() {
+            let group = steps.start..steps.start + self.group_len(plan, steps.clone());
+            (self.group_lens[group.start], steps.start) = (group.len() as u8, group.end);
+            for position in group.clone() {
+                self.turns[position] = self.place_outputs(plan, &plan.steps[position], &mut layout)?;
             }
-            step.frees
-                .iter()
-                .filter(|&&store| in_arena(store))
-                .for_each(|&store| layout.release(self.places[store]));
+            let freed = plan.steps[group].iter().flat_map(|step| &step.frees);
+            for &store in freed.filter(|&&store| plan.is_in_arena(store)) {
+                self.vacate(store).into_iter().for_each(|place| layout.release(place));
+            }
         }
         self.layouts[index] = layout;
         Ok(())
+    }
+
+    fn place_outputs(&mut self, plan: &Plan, step: &Step, layout: &mut Layout) -> Result<Turn> {
+        if self.place_views(plan, step).is_some() {
+            return Ok(Turn::Skipped);
+        }
+        let new_outputs = step.outputs.iter().skip(usize::from(step.overwritten.is_some())).flatten();
+        for slot in new_outputs.map(|&slot| plan.slots[slot]).filter(|slot| plan.is_in_arena(slot.store)) {
+            let bytes = slot.layout.map_or(0, |layout| self.bytes(layout));
+            self.places[slot.store] = layout.allocate(bytes).ok_or(OutOfMemory { bytes })?;
+            self.tenancies[slot.store] = Tenancy { owner: slot.store, others: 0 };
+        }
+        Ok(Turn::Called)
     }
 }

@@ -21,7 +21,9 @@ mod plan;
 mod planner;
 mod run;
 mod schedule;
+mod sharing;
 mod values;
+mod views;
 
 pub use arena::Arena;
 pub use delivery::Delivery;

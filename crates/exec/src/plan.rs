@@ -8,6 +8,8 @@ use sardonyx_ir::{Constant, Descriptor, Kernel, LastLowering, Name, Origin, Requ
 use sardonyx_target::KernelId;
 use sardonyx_tensor::{DType, Value};
 
+use crate::views::View;
+
 pub(crate) type SlotId = usize;
 pub(crate) type StoreId = usize;
 pub(crate) type ShapeId = usize;
@@ -41,7 +43,7 @@ pub(crate) struct Slot {
 /// The memory behind a value and its aliases.
 pub(crate) enum Store {
     Input(usize),
-    Constant(Value),
+    Constant(Box<Value>),
     Arena,
     /// A graph output, or something whose size is not known beforehand.
     Heap,
@@ -64,6 +66,12 @@ pub struct Step {
     /// The inputs that the first output may overwrite, and the one that it does.
     pub(crate) overwritable: Vec<usize>,
     pub(crate) overwritten: Option<usize>,
+    /// How to find the outputs in the first input, if the step may be skipped for them.
+    pub(crate) view: Option<View>,
+    /// Whether it may run on another thread, beside others.
+    pub(crate) is_shareable: bool,
+    /// The first step that may run at the same time as this one and all between them.
+    pub(crate) independent_from: usize,
     /// The stores that no later step reads.
     pub(crate) frees: Vec<StoreId>,
     /// The position, type and shape of each constant that the kernel took in at load.
@@ -125,6 +133,10 @@ impl Plan {
     /// The steps, in order.
     pub fn steps(&self) -> &[Step] {
         &self.steps
+    }
+
+    pub(crate) fn is_in_arena(&self, store: StoreId) -> bool {
+        matches!(self.stores[store], Store::Arena)
     }
 }
 

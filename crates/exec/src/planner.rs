@@ -7,9 +7,11 @@ use sardonyx_ir::claims::claim_nodes;
 use sardonyx_ir::elements::write_ints;
 use sardonyx_ir::model::{AttributeValue, Node};
 use sardonyx_ir::{
-    Body, Constant, Content, Direct, ErrorKind, Form, Io, Kernel, Lowered, Name, NameMap, Origin,
+    Body, Constant, Content, Descriptor, Direct, ErrorKind, Form, Io, Kernel, Lowered, Name, NameMap, Origin,
 };
-use sardonyx_ir::{Inference, Prepared, Result, ShapedGraph, ShapedNode, TensorDescriptor, bail};
+use sardonyx_ir::{
+    INTERNAL_DOMAIN, Inference, Prepared, Result, ShapedGraph, ShapedNode, TensorDescriptor, bail,
+};
 use sardonyx_target::KernelId;
 use sardonyx_tensor::DType;
 
@@ -17,6 +19,8 @@ use crate::lifetimes::assign_lifetimes;
 use crate::lowering::{Task, lower_all};
 use crate::plan::{Action, BodyPlan, Plan, Slot, SlotId, Step, Store};
 use crate::schedule::ScheduleBuilder;
+use crate::sharing::find_independent_steps;
+use crate::views::{View, keep_safe_views};
 
 impl Plan {
     /// Chooses the kernels for a model's graph, packs its weights and decides what shares memory.
@@ -76,6 +80,8 @@ impl<'g> Planner<'g> {
             estimated_weight_bytes,
         };
         assign_lifetimes(&mut plan);
+        keep_safe_views(&mut plan);
+        find_independent_steps(&mut plan);
         Ok(plan)
     }
 
@@ -132,7 +138,7 @@ impl<'g> Planner<'g> {
         match self.context.describe(name).as_tensor().map(|tensor| &tensor.content) {
             Some(Content::Constant(constant)) => {
                 let tensor = self.context.scope().weights().load(constant)?;
-                let slot = self.add_slot(Store::Constant(tensor.into()), None, name);
+                let slot = self.add_slot(Store::Constant(Box::new(tensor.into())), None, name);
                 self.define(name, slot);
             }
             Some(Content::Dims(values)) if values.iter().all(|dim| self.schedule.is_ready(dim)) => {
@@ -210,7 +216,7 @@ impl<'g> Planner<'g> {
 
     fn can_alias(&self, input: &Name, output: &Name) -> bool {
         let (from, to) = (self.context.describe(input), self.context.describe(output));
-        self.layout(output).is_some() || from.shape() == to.shape()
+        self.layout(output).is_some() || from.shape() == to.shape() || matches!(to, Descriptor::Optional(_))
     }
 
     fn add_alias(&mut self, input: &Name, output: &Name) -> Result<()> {
@@ -282,6 +288,11 @@ impl<'g> Planner<'g> {
             described,
             overwritable: prepared.overwritable,
             overwritten: None,
+            view: prepared.locate.map(View::new),
+            // Only of our own kernels is it known that their sizes tell their cost.
+            is_shareable: (prepared.kernel_id.is_some() || node.domain == INTERNAL_DOMAIN)
+                && !prepared.has_opaque_weights,
+            independent_from: self.steps.len(),
             frees: Vec::new(),
         });
         for (name, slot) in node.outputs.iter().zip(outputs) {

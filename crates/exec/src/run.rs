@@ -1,17 +1,22 @@
 //! Running a plan's steps.
 
+use std::ops::Range;
 use std::time::Instant;
 
-use sardonyx_cpu::{Collector, Executor};
+use sardonyx_cpu::{Collector, Executor, prefetch, prefetch_all};
 use sardonyx_ir::{ActionHandler, ActionKind, Io, Output, Result, bail, check_cancelled};
 use sardonyx_tensor::{Budget, BufferPool, Charge, DType, Value, ValueRef};
 
 use crate::call::{call_kernel, run_late};
 use crate::delivery::{Delivery, Uses};
+use crate::frame::Turn;
 use crate::observer::{Observer, StepRecord};
 use crate::plan::{Action, Plan, Step, StoreId};
 use crate::values::Values;
 use crate::{Arena, Frame};
+
+/// Fewer steps than this, as in the body of a loop, mostly stay in cache.
+const LONG_PLAN: usize = 32;
 
 /// What a run works with.
 pub struct Resources<'a> {
@@ -89,19 +94,66 @@ impl Plan {
             }
             frame.bases[index] = resources.arena.reserve(extent_len)?;
             reserved.add(extent_len);
-            for position in segment.steps.clone() {
-                let step = &self.steps[position];
-                if let Some(handler) = self.scope.actions() {
-                    self.run_as_action(handler, position, frame, inputs, resources)?;
-                } else if resources.observer.is_some() || sardonyx_target::counting() {
-                    self.run_observed(position, frame, inputs, resources)?;
-                } else {
-                    self.run_step(step, frame, inputs, resources)?;
-                }
-                step.frees.iter().for_each(|&store| frame.heap[store] = Value::None);
-            }
+            self.run_steps(segment.steps.clone(), frame, inputs, resources)?;
         }
         delivery.finish(self.values(frame, inputs), resources.pool).map(Some)
+    }
+
+    fn run_steps(
+        &self,
+        mut steps: Range<usize>,
+        frame: &mut Frame,
+        inputs: &[ValueRef<'_>],
+        resources: &mut Resources<'_>,
+    ) -> Result<()> {
+        let is_observed = resources.observer.is_some() || sardonyx_target::counting();
+        let is_long = steps.len() >= LONG_PLAN;
+        while !steps.is_empty() {
+            let group = steps.start..steps.start + usize::from(frame.sizes.group_lens[steps.start]);
+            steps.start = group.end;
+            if is_long {
+                self.prefetch_steps(steps.clone(), frame);
+            }
+            // Steps that are watched, or charged to this thread's budget, take turns.
+            if group.len() > 1 && !(is_observed || self.scope.actions().is_some() || Budget::is_installed()) {
+                self.run_group(group.clone(), frame, inputs, resources)?;
+            } else {
+                for position in group.clone() {
+                    match self.scope.actions() {
+                        Some(handler) => self.run_as_action(handler, position, frame, inputs, resources)?,
+                        None if is_observed => self.run_observed(position, frame, inputs, resources)?,
+                        None => self.run_step(position, frame, inputs, resources)?,
+                    }
+                }
+            }
+            let freed = self.steps[group].iter().flat_map(|step| &step.frees);
+            freed
+                .filter(|&&store| !self.is_in_arena(store))
+                .for_each(|&store| frame.heap[store] = Value::None);
+        }
+        Ok(())
+    }
+
+    /// Weights stream through the caches and push the plan out of them, so that a step would begin with a chain of
+    /// misses. Each call therefore follows that chain one link further for each of the next three steps.
+    #[inline]
+    fn prefetch_steps(&self, later: Range<usize>, frame: &Frame) {
+        let [next, second, third, ..] = &self.steps[later] else { return };
+        prefetch_all(third);
+        [&second.inputs, &second.outputs]
+            .into_iter()
+            .for_each(|slots| prefetch_all(&slots[..slots.len().min(8)]));
+        prefetch(second.frees.as_ptr());
+        if let Action::Kernel(kernel, _) = &second.action {
+            prefetch(std::ptr::from_ref(&**kernel).cast::<u8>());
+        }
+        // Slots and stores are numbered as they are made, so the inputs are mostly near the last step's outputs.
+        if let Some(&Some(slot)) = next.outputs.first() {
+            let store = self.slots[slot].store;
+            prefetch(self.slots.as_ptr().wrapping_add(slot + 4));
+            prefetch(&self.stores[store]);
+            prefetch(&frame.sizes.places[store]);
+        }
     }
 
     fn values<'a>(&'a self, frame: &'a Frame, inputs: &'a [ValueRef<'a>]) -> Values<'a> {
@@ -142,7 +194,7 @@ impl Plan {
         let step = &self.steps[position];
         let number = resources.observer.as_mut().and_then(|observer| observer.step_begins(step));
         let (enclosing, start) = (Collector::set_node(number.or(position.try_into().ok())), Instant::now());
-        let result = self.run_step(step, frame, inputs, resources);
+        let result = self.run_step(position, frame, inputs, resources);
         let elapsed = start.elapsed();
         Collector::set_node(enclosing);
         result?;
@@ -168,14 +220,19 @@ impl Plan {
         Ok(())
     }
 
+    #[inline]
     fn run_step(
         &self,
-        step: &Step,
+        position: usize,
         frame: &mut Frame,
         inputs: &[ValueRef<'_>],
         resources: &mut Resources<'_>,
     ) -> Result<()> {
-        self.perform(&step.action, step, frame, inputs, resources)
+        let step = &self.steps[position];
+        match frame.sizes.turns[position] {
+            Turn::Called => self.perform(&step.action, step, frame, inputs, resources),
+            Turn::Skipped => Ok(()),
+        }
     }
 
     fn perform(

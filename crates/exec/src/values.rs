@@ -102,7 +102,7 @@ impl<'a> Values<'a> {
     pub fn take_output(&self, slot: SlotId, pool: &BufferPool) -> Result<Value> {
         let (view, store) = (self.get(slot)?, self.plan.slots[slot].store);
         let shared =
-            if let Store::Constant(value) = &self.plan.stores[store] { value } else { &self.heap[store] };
+            if let Store::Constant(value) = &self.plan.stores[store] { &**value } else { &self.heap[store] };
         match (shared, view) {
             (Value::Tensor(tensor), ValueRef::Tensor(view)) if tensor.shape() == view.shape() => {
                 Ok(shared.clone())

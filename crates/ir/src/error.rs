@@ -90,6 +90,14 @@ impl Error {
         Self(Box::new(Details { kind, message: message.into(), location, notes }))
     }
 
+    /// What [`error!`](crate::error) calls. It is compiled once, rather than at each of a thousand places.
+    #[doc(hidden)]
+    #[cold]
+    #[inline(never)]
+    pub fn formatted(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
+        Self::new(kind, fmt::format(message))
+    }
+
     /// A failure to read or write `path`.
     pub fn io(path: &Path, error: &std::io::Error) -> Self {
         match error.kind() {
@@ -199,7 +207,7 @@ impl From<TensorError> for Error {
 #[macro_export]
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+        $crate::Error::formatted($crate::ErrorKind::$kind, format_args!($($message)+))
     };
 }
 

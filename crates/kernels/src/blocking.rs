@@ -28,9 +28,32 @@ pub(crate) fn wanted_pieces(executor: &Executor) -> usize {
     executor.threads() * executor.threads().min(8)
 }
 
-/// The grain for `total` iterations, of which `grain` are worth starting a region for. Threads that are in a region
-/// anyway take pieces down to a quarter of that, if there would otherwise be too few to go round.
+/// The grain for `total` iterations, of which `grain` are worth starting a region for.
+///
+/// Threads that are in a region anyway take pieces down to an eighth of that, if there would otherwise be too few to go
+/// round. Where each gets only a few, all get equally many.
 #[inline]
-pub(crate) fn shared_grain(executor: &Executor, total: usize, grain: usize) -> usize {
-    if total <= grain { grain } else { (total / wanted_pieces(executor)).clamp(grain.div_ceil(4), grain) }
+pub fn shared_grain(executor: &Executor, total: usize, grain: usize) -> usize {
+    if total <= grain {
+        return grain;
+    }
+    let size = (total / wanted_pieces(executor)).clamp(grain.div_ceil(4), grain);
+    let (threads, pieces) = (executor.threads(), total.div_ceil(size));
+    if threads <= 2 || pieces >= 8 * threads {
+        return size;
+    }
+    total.div_ceil(pieces.next_multiple_of(threads)).max(grain.div_ceil(8))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_pieces_are_a_multiple_of_the_threads() {
+        let pieces =
+            |threads, total: usize| total.div_ceil(shared_grain(&Executor::simulated(threads), total, 1000));
+        assert_eq!([900, 2400, 6000, 9000].map(|total| pieces(16, total)), [1, 16, 32, 48]);
+        assert_eq!(pieces(64, 2400), 20, "pieces do not shrink without limit");
+    }
 }

@@ -71,6 +71,8 @@ pub struct ChainInput<'a> {
     pub bytes: Option<&'a [u8]>,
     /// Whether it varies along each of the output's three axes.
     pub varies: [bool; 3],
+    /// The elements from one of its rows to the next, if it is some columns of a wider matrix.
+    pub stride: Option<usize>,
 }
 
 impl Chain {
@@ -112,8 +114,12 @@ impl Chain {
         for link in &self.links {
             for source in link.sources() {
                 let &Source::Input(index) = source else { continue };
-                let ChainInput { bytes, varies } = inputs[index];
-                let len = volume((0..3).filter(|&axis| varies[axis]).map(|axis| sizes[axis]));
+                let ChainInput { bytes, varies, stride } = inputs[index];
+                let mut len = volume((0..3).filter(|&axis| varies[axis]).map(|axis| sizes[axis]));
+                if let Some(stride) = stride {
+                    assert!(bytes.is_some() && varies == [true; 3], "this input cannot have a stride");
+                    len = volume([len / sizes[2] - 1, stride]).saturating_add(sizes[2]);
+                }
                 let size = if matches!(link, Link::Dequantize(..)) { 1 } else { 4 };
                 assert!(holds(bytes.unwrap_or(output), len, size), "an input differs from its shape");
                 let may_broadcast = bytes.is_some() && matches!(link, Link::Binary(..));
@@ -168,7 +174,7 @@ impl Call<'_> {
         let ([_, height, width], Chain { links, slots }) = (self.sizes, self.chain);
         let memory = Scratch::<f32>::new(slots.iter().max().map_or(0, |most| most + 1) * BLOCK);
         while !elements.is_empty() {
-            // A block is part of one row, or whole rows of one matrix; either way it is contiguous.
+            // A block is part of one row, or whole rows of one matrix; either way its results are contiguous.
             let (line, column) = (elements.start / width, elements.start % width);
             let (index, room) = ([line / height, line % height, column], elements.len().min(BLOCK));
             let columns = room.min(width - column);
@@ -185,21 +191,27 @@ impl Call<'_> {
                     Grid::new(self.output.at(0, elements.start * self.chain.result_bytes()).cast(), columns);
                 let (from, to) =
                     (sides[0].grid, if position + 1 == links.len() { result } else { slot(position) });
-                let (cpu, len) = (self.cpu, rows * columns);
+                let (cpu, is_dense) = (self.cpu, from.stride == columns);
+                let (lines, len) = if is_dense { (1, rows * columns) } else { (rows, columns) };
                 // SAFETY: each grid holds the block. Slots that a link reads are not the one that it writes,
                 // and an overwritten input is the output itself.
                 unsafe {
                     match *link {
-                        Link::Unary(function, _) => map_rows(cpu, function, from, to, 1, len),
+                        Link::Unary(function, _) => map_rows(cpu, function, from, to, lines, len),
                         Link::Binary(function, _) => {
                             zip_rows(cpu, function, &sides[0], &sides[1], to, rows, columns)
                         }
                         Link::Quantize(codes, _) => {
-                            quantize_rows(cpu, codes, from, Grid::new(to.ptr.cast(), 0), 1, len)
+                            quantize_rows(cpu, codes, from, Grid::new(to.ptr.cast(), columns), lines, len)
                         }
-                        Link::Dequantize(codes, _) => {
-                            dequantize_rows(cpu, codes, Grid::new(from.ptr.cast(), 0), to, 1, len)
-                        }
+                        Link::Dequantize(codes, _) => dequantize_rows(
+                            cpu,
+                            codes,
+                            Grid::new(from.ptr.cast(), from.stride),
+                            to,
+                            lines,
+                            len,
+                        ),
                     }
                 }
             }
@@ -209,11 +221,12 @@ impl Call<'_> {
 
     /// An input of elements of `size` bytes, from the given index of the output on.
     fn input(&self, input: usize, index: [usize; 3], size: usize) -> Side {
-        let ChainInput { bytes, varies } = self.inputs[input];
+        let ChainInput { bytes, varies, stride } = self.inputs[input];
+        let lengths = [self.sizes[0], self.sizes[1], stride.unwrap_or(self.sizes[2])];
         let offset =
-            (0..3).filter(|&axis| varies[axis]).fold(0, |outer, axis| outer * self.sizes[axis] + index[axis]);
+            (0..3).filter(|&axis| varies[axis]).fold(0, |outer, axis| outer * lengths[axis] + index[axis]);
         let start = bytes.map_or(self.output.ptr.cast_const(), <[u8]>::as_ptr).wrapping_add(offset * size);
-        let stride = usize::from(varies[1]) * if varies[2] { self.sizes[2] } else { 1 };
+        let stride = usize::from(varies[1]) * if varies[2] { lengths[2] } else { 1 };
         Side { grid: Grid::new(start.cast(), stride), splat: !varies[2] }
     }
 }

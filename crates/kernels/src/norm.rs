@@ -83,7 +83,7 @@ impl Normalize {
             inverse_deviation: write(norm.inverse_deviation, 1),
             output,
         };
-        let grain = shared_grain(executor, rows, self.cpu.element_grain(2 * len + 32));
+        let grain = shared_grain(executor, rows, self.cpu.element_grain(3 * len + 32));
         // SAFETY: the operands were checked, and each row is written by one thread.
         executor
             .parallel_for("normalize", rows, grain, |rows| unsafe { normalize_rows(self.cpu, &call, rows) });

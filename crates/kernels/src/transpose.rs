@@ -5,6 +5,7 @@ use sardonyx_cpu::Executor;
 use crate::blocking::{blocks, shared_grain};
 use crate::cpu::Cpu;
 use crate::family::{Members, kernel, probe_values};
+use crate::planes::{has_few_planes, regroup};
 use crate::simd::{each_vector, vectorized};
 use crate::view::{Grid, check_disjoint, check_extent, volume};
 
@@ -117,6 +118,12 @@ impl Transpose {
                 // SAFETY: both extents were checked, and no two elements share a destination.
                 unsafe {
                     match bytes {
+                        1 if has_few_planes(&rows, &columns) => {
+                            regroup(self.cpu, false, from, to, &rows, &columns)
+                        }
+                        4 if has_few_planes(&rows, &columns) && (from.addr() | to.addr()) % 4 == 0 => {
+                            regroup(self.cpu, true, from, to, &rows, &columns)
+                        }
                         1 if across && columns.to == 1 && rows.size.min(columns.size) >= 8 => {
                             transpose_bytes(from, to, rows, columns)
                         }

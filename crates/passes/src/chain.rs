@@ -3,7 +3,7 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Mark, Name, NodeRef, Rule, Val};
 use sardonyx_kernels::{Link, Source};
-use sardonyx_ops::fused::chain::{Chain, MOST_LINKS, Runs};
+use sardonyx_ops::fused::chain::{Chain, MOST_LINKS, Parts, Runs};
 use sardonyx_ops::standard::elementwise::{Binary, Pow};
 
 use crate::matching::{dequantized, f32_result, function, quantized, replace_with};
@@ -11,21 +11,22 @@ use crate::matching::{dequantized, f32_result, function, quantized, replace_with
 pub const RULES: &[Rule] = &[Rule("joining element-wise nodes", join_producer)];
 
 /// With fewer elements than this between broadcasts, vectors would be mostly empty.
-const NARROWEST: i64 = 8;
+pub const NARROWEST: i64 = 8;
 
 /// What an element-wise node computes.
-struct Program<'g> {
-    inputs: Vec<Val<'g>>,
+pub struct Program<'g> {
+    pub inputs: Vec<Val<'g>>,
     links: Vec<Link>,
 }
 
 impl<'g> Program<'g> {
-    fn of(node: NodeRef<'g>) -> Option<Self> {
+    pub fn of(node: NodeRef<'g>) -> Option<Self> {
         let (x, output, first) = (node.input(0)?, node.output(0)?, [Source::Input(0)]);
-        if let Some(Chain(chain)) = node.op::<Chain>() {
+        if let Some(Chain { functions, parts }) = node.op::<Chain>() {
+            parts.is_none().then_some(())?;
             let inputs =
                 (0..node.node().inputs.len()).map(|index| node.input(index)).collect::<Option<_>>()?;
-            return Some(Self { inputs, links: chain.links().to_vec() });
+            return Some(Self { inputs, links: functions.links().to_vec() });
         }
         let (inputs, link) = if let Some((_, codes)) = quantized(output) {
             (vec![x], Link::Quantize(codes, first))
@@ -58,8 +59,15 @@ impl<'g> Program<'g> {
         }
     }
 
-    /// Emits the program, if its inputs broadcast to `shape` in a way that a chain can follow.
-    fn emit(&self, root: NodeRef<'_>, shape: &[Dim], b: &Builder<'_>) -> Option<()> {
+    /// Emits the program, if its inputs broadcast to `shape` in a way that a chain can follow. Each that is one of
+    /// the `parts` is read from the first input of its producer.
+    pub fn emit(
+        &self,
+        root: NodeRef<'_>,
+        shape: &[Dim],
+        parts: Option<Parts>,
+        b: &Builder<'_>,
+    ) -> Option<()> {
         let lined_up = |input: &Val<'_>| {
             let own = input.shape()?;
             let padded = std::iter::repeat_n(&Dim::ONE, shape.len().checked_sub(own.len())?).chain(own);
@@ -72,7 +80,11 @@ impl<'g> Program<'g> {
             padded.zip(shape).map(size).collect::<Option<Vec<Dim>>>()
         };
         let shapes = self.inputs.iter().map(lined_up).collect::<Option<Vec<_>>>()?;
-        let runs = Runs::of(&Vec::from_iter(shapes.iter().map(Vec::as_slice)), shape)?;
+        let runs = Runs::of(
+            &Vec::from_iter(shapes.iter().map(Vec::as_slice)),
+            shape,
+            parts.as_ref().map(|own| own.axis),
+        )?;
         let is_narrow = runs.width().as_const().is_some_and(|width| width < NARROWEST)
             && *runs.width() != Dim::product(shape);
         (!is_narrow && self.links.len() <= MOST_LINKS).then_some(())?;
@@ -80,8 +92,14 @@ impl<'g> Program<'g> {
             true => input.name().clone(),
             false => b.reshape(input.name(), shape),
         };
-        let inputs: Vec<Name> = self.inputs.iter().zip(&shapes).map(name).collect();
-        let chain = b.emit(Chain(sardonyx_kernels::Chain::new(self.links.clone())?), inputs);
+        let mut inputs: Vec<Name> = self.inputs.iter().zip(&shapes).map(name).collect();
+        for (index, _) in
+            parts.iter().flat_map(|own| own.starts.iter().enumerate()).filter(|(_, start)| start.is_some())
+        {
+            inputs[index] = self.inputs[index].producer()?.input(0)?.name().clone();
+        }
+        let chain =
+            b.emit(Chain { functions: sardonyx_kernels::Chain::new(self.links.clone())?, parts }, inputs);
         let is_moved = root.node().has_mark(Mark::ChannelsLast);
         replace_with(b, &if is_moved { chain.marked(Mark::ChannelsLast) } else { chain }.out())
     }
@@ -98,7 +116,7 @@ fn join_producer(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
         let mut joined = Program { inputs: Vec::new(), links: Vec::new() };
         joined.append(&Program::of(value.producer()?)?, None);
         joined.append(&later, Some(value));
-        joined.emit(root, shape, b)
+        joined.emit(root, shape, None, b)
     })
 }
 

@@ -25,11 +25,7 @@ fn parts(node: NodeRef<'_>) -> Option<Vec<Selection>> {
             node.input(1).and_then(Val::constant),
         )?]);
     };
-    let part = |index: usize| Selection {
-        axis: split.axis,
-        start: Dim::sum(&split.lengths[..index]),
-        length: split.lengths[index].clone(),
-    };
+    let part = |index| Selection::part_of(split, index);
     (split.lengths.len() <= MOST_PARTS).then(|| (0..split.lengths.len()).map(part).collect())
 }
 

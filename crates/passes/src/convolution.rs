@@ -131,7 +131,7 @@ fn enlargement_as_overlap_add(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> 
     if conv.epilogue.activation != Unary::Identity {
         let activation =
             sardonyx_kernels::Chain::new(vec![Link::Unary(conv.epilogue.activation, [Source::Input(0)])])?;
-        y = b.emit(Chain(activation), vec![y]).out();
+        y = b.emit(Chain::new(activation), vec![y]).out();
     }
     replace_with(b, &b.transpose(&y, &to_channels_last(shape.len())))
 }

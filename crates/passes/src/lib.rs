@@ -20,6 +20,7 @@ mod matching;
 mod norm;
 mod operators;
 mod padding;
+mod parts;
 mod pooling;
 mod precision;
 mod products;
@@ -83,10 +84,14 @@ pub fn fuse(graph: ShapedGraph, padding: Padding) -> ShapedGraph {
             graph = rewrite_for(Goal::AsWritten, graph, &[&[&weight_only::RULE]]);
         }
         graph = apply_rewrites(graph, &stages.each_ref().map(Vec::as_slice));
-        match padding::Compaction::prepare(&mut graph, padding) {
-            Some(compaction) => apply_rewrites(graph, &[&[&compaction], &[&duplicates::RULES[0]]]),
-            None => graph,
+        if let Some(compaction) = padding::Compaction::prepare(&mut graph, padding) {
+            graph = apply_rewrites(graph, &[&[&compaction], &[&duplicates::RULES[0]]]);
         }
+        // This comes last, since no other rule sees through a chain that reads parts.
+        if parts::may_apply(&graph) {
+            graph = apply_rewrites(graph, &[&[&parts::RULES[0], &parts::RULES[1]]]);
+        }
+        graph
     });
     if is_skipped { prune(graph) } else { graph }
 }

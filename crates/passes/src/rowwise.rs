@@ -20,17 +20,10 @@ pub type Shapes<'a> = &'a dyn Fn(&Name) -> Option<&'a [Dim]>;
 
 /// Whether each element of a node's output depends only on the matching elements of its inputs.
 pub fn is_elementwise(node: &ShapedNode) -> bool {
-    let kinds = [
-        is_op!(node, Unary),
-        is_op!(node, Binary),
-        is_op!(node, Chain),
-        is_op!(node, Cast),
-        is_op!(node, Clip),
-        is_op!(node, Pow),
-        is_op!(node, Where),
-    ];
+    let is_whole_chain = node.op::<Chain>().is_some_and(|chain| chain.parts.is_none());
     // Before opset 7 this attribute aligned the operands by an axis.
-    kinds.contains(&true) && node.node.attribute("broadcast").is_none()
+    (is_whole_chain || is_op!(node, Unary | Binary | Cast | Clip | Pow | Where))
+        && node.node.attribute("broadcast").is_none()
 }
 
 /// If each position on `axis` of a node's outputs needs only that position of its inputs: the inputs that have such an

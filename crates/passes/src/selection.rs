@@ -4,7 +4,7 @@ use sardonyx_dim::Dim;
 use sardonyx_ir::elements::to_floats;
 use sardonyx_ir::{Builder, Constant, Name, ShapedNode};
 use sardonyx_ops::standard::index::Gather;
-use sardonyx_ops::standard::movement::Slice;
+use sardonyx_ops::standard::movement::{Slice, SplitGeometry};
 
 /// Consecutive positions on one axis.
 pub struct Selection {
@@ -26,6 +26,15 @@ impl Selection {
         let mut cut = axes.filter(|(axis, own)| own.length != shape[*axis] || own.step != 1);
         let (axis, own) = cut.next().filter(|(_, own)| own.step == 1 && cut.next().is_none())?;
         Some(Self { axis, start: own.start.clone(), length: own.length.clone() })
+    }
+
+    /// What one output of a Split takes.
+    pub fn part_of(split: &SplitGeometry, index: usize) -> Self {
+        Self {
+            axis: split.axis,
+            start: Dim::sum(&split.lengths[..index]),
+            length: split.lengths[index].clone(),
+        }
     }
 
     /// Emits these positions of `value` on `axis`.

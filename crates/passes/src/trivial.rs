@@ -3,17 +3,22 @@
 use sardonyx_ir::{Builder, NodeRef, Rule};
 use sardonyx_kernels::Unary;
 use sardonyx_ops::standard::cast::Cast;
+use sardonyx_ops::standard::elementwise::Binary;
 use sardonyx_ops::standard::elementwise::BinaryFunction::Mul;
+use sardonyx_ops::standard::generate::ConstantOfShape;
 use sardonyx_ops::standard::movement::{Concat, Expand, Slice, Tile, Transpose};
 
 use crate::matching::{
-    applied, f32_result, is_power_of_two, is_reshape, is_rounding_of, replace_with, roughly_scaled, scaled,
-    shifted, times,
+    applied, f32_result, inputs_of, is_power_of_two, is_reshape, is_rounding_of, made_as, rebuilt,
+    replace_with, roughly_scaled, scaled, shifted, times,
 };
 use crate::operators::{MatchNode, MatchValue, is_op};
 
-pub const RULES: &[Rule] =
-    &[Rule("dropping a no-op", drop_no_op), Rule("merging scale factors", merge_factors)];
+pub const RULES: &[Rule] = &[
+    Rule("dropping a no-op", drop_no_op),
+    Rule("merging scale factors", merge_factors),
+    Rule("using a fill value as a scalar", use_fill_value),
+];
 
 fn drop_no_op(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let output = root.output(0)?;
@@ -49,6 +54,18 @@ fn merge_factors(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     (is_exact && keeps_overflow).then(|| b.define(0, &times(b, x.name(), first * second)))
 }
 
+/// Exporters write `zeros_like(x)` and `full_like(x, c)` as whole tensors, where one number would do.
+fn use_fill_value(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    root.only_op::<Binary>().filter(|root| root.node().attribute("broadcast").is_none())?;
+    (0..2).find_map(|side| {
+        let (_, fill) = made_as::<ConstantOfShape>(root.input(side)?)?;
+        root.same_shape(root.input(1 - side)?.shape()?, root.output(0)?.shape()?).then_some(())?;
+        let mut inputs = inputs_of(root, 2);
+        inputs[side] = b.constant(fill.value.clone().reshaped(&[]).ok()?);
+        replace_with(b, &rebuilt(b, root, &inputs).out())
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use crate::testing::rule;
@@ -64,6 +81,18 @@ mod tests {
             .into("Softmax")
             .but_not_with("{0}, int64[1] end = {9}, int64[1] step = {1}", "{3}, int64[1] end = {-9}, int64[1] step = {-1}")
             .but_not_with("{9}", "{3}");
+    }
+
+    #[test]
+    fn a_filled_tensor_is_not_made_unless_it_gives_the_shape() {
+        rule("using a fill value as a scalar")
+            .turns(
+                "(float[n, 4] x, float[n, 1] z) => (y) {
+                    s = Shape(x)  f = ConstantOfShape<value = float[1] {3}>(s)  y = Sub(f, x)
+                }",
+            )
+            .into("Sub")
+            .but_not_with("Sub(f, x)", "Sub(f, z)");
     }
 
     #[test]

@@ -9,9 +9,13 @@ pub fn try_reserve<T>(list: &mut Vec<T>, more: usize) -> Result<(), TensorError>
         return Ok(());
     }
     let bytes = more.max(list.len()).saturating_mul(size_of::<T>());
+    grow(bytes, &mut || list.try_reserve(more).is_ok())
+}
+
+fn grow(bytes: usize, allocate: &mut dyn FnMut() -> bool) -> Result<(), TensorError> {
     Budget::admit(bytes)?;
     try_claim(bytes)?;
-    Ok(list.try_reserve(more).map_err(|_| OutOfMemory { bytes })?)
+    if allocate() { Ok(()) } else { Err(OutOfMemory { bytes }.into()) }
 }
 
 /// [`Vec::push`].

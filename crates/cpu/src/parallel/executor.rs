@@ -156,26 +156,28 @@ impl Executor {
             return body(0..total);
         }
         let location = Location::caller();
-        Ambient::with_copy(|ambient| {
+        let event = Ambient::with_copy(|ambient| {
             let start_ns = ambient.collector().map_or(0, Collector::now_ns);
             let attendance = self.divide(total, grain, ambient, body);
-            if let Some(collector) = ambient.collector() {
-                collector.record(RegionEvent {
-                    label,
-                    location,
-                    total_iterations: total,
-                    grain_size: grain,
-                    requested_threads: self.threads,
-                    admitted_threads: attendance.admitted,
-                    observed_threads: attendance.observed,
-                    start_ns,
-                    wall_time_ns: collector.now_ns().saturating_sub(start_ns),
-                    executor_instance_id: self.id,
-                    nested_inline: ambient.is_nested(),
-                    node: ambient.node,
-                });
-            }
+            ambient.collector().map(|collector| RegionEvent {
+                label,
+                location,
+                total_iterations: total,
+                grain_size: grain,
+                requested_threads: self.threads,
+                admitted_threads: attendance.admitted,
+                observed_threads: attendance.observed,
+                start_ns,
+                wall_time_ns: collector.now_ns().saturating_sub(start_ns),
+                executor_instance_id: self.id,
+                nested_inline: ambient.is_nested(),
+                node: ambient.node,
+            })
         });
+        // The event's slot is rarely in cache. Dropping the copy after it was written would wait for it.
+        if let Some(event) = event {
+            Ambient::with(|ambient| ambient.collector().map(|collector| collector.record(event)));
+        }
     }
 
     fn divide(&self, total: usize, grain: usize, ambient: &Ambient, body: Body) -> Attendance {

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::{Composite, Infer, Lower, Lowered, Op, Operands};
-use crate::{Builder, Result, bail, ensure};
+use crate::{Builder, Error, Result, bail, error};
 
 pub(crate) type Geometry = Arc<dyn Any + Send + Sync>;
 
@@ -13,16 +13,19 @@ pub(crate) trait Instance: Send + Sync {
     fn expand(&self, inputs: &Operands<'_>, builder: &Builder<'_>) -> Result<()>;
 
     fn infer(&self, cx: &mut Infer<'_>) -> Result<Geometry> {
-        ensure!(
-            cx.node().outputs.first().is_some_and(|name| !name.is_empty()),
-            InvalidModel,
-            "output 0 is required"
-        );
-        bail!(Internal, "the expansion defined no output")
+        Err(nothing_defined(cx))
     }
 
     fn lower(&self, _geometry: &Geometry, _cx: &mut Lower<'_>) -> Result<Lowered> {
         bail!(Internal, "a composite operator has no kernel")
+    }
+}
+
+/// Why a composite operator has no expansion.
+fn nothing_defined(cx: &Infer<'_>) -> Error {
+    match cx.node().outputs.first() {
+        Some(name) if !name.is_empty() => error!(Internal, "the expansion defined no output"),
+        _ => error!(InvalidModel, "output 0 is required"),
     }
 }
 

@@ -118,6 +118,35 @@ impl<'a> Io<'a> {
         )?)
     }
 
+    /// An input as a value that outlives the call. A copy, if one is needed, is in memory that the session reuses.
+    #[doc(hidden)]
+    pub fn kept(&self, index: usize) -> Result<Value> {
+        Ok(match (self.value(index), self.pool) {
+            (ValueRef::Tensor(tensor), Some(pool)) => tensor.to_pooled_tensor(pool)?.into(),
+            (value, _) => value.to_value()?,
+        })
+    }
+
+    /// Has `write` fill an output that need not have an inferred shape: in its planned memory if it has any.
+    #[doc(hidden)]
+    pub fn fill(
+        &mut self,
+        index: usize,
+        (dtype, shape): (DType, &[usize]),
+        write: &mut dyn FnMut(TensorViewMut<'_>) -> Result<()>,
+    ) -> Result<()> {
+        match self.outputs.get_mut(index) {
+            Some(Output::Shaped(place)) if (place.dtype(), place.shape()) == (dtype, shape) => {
+                write(place.reborrow())
+            }
+            _ => {
+                let mut buffer = self.buffer(dtype, shape)?;
+                write(buffer.view_mut())?;
+                self.set(index, buffer)
+            }
+        }
+    }
+
     /// The number of inputs, counting any that are skipped or released.
     pub fn input_count(&self) -> usize {
         self.inputs.len()

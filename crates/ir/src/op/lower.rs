@@ -41,6 +41,24 @@ pub struct Params(pub(crate) usize, pub(crate) usize);
 #[derive(Clone, Copy, Debug)]
 pub struct Scratch(pub(crate) usize);
 
+/// The sizes of a run, as a [`Locate`] sees them.
+pub struct Sizing<'a> {
+    /// The shape of the first input.
+    pub shape: &'a [usize],
+    /// The values of all the kernel's formulas.
+    pub params: &'a [i64],
+}
+
+impl Sizing<'_> {
+    /// The values of a list of formulas.
+    pub fn params(&self, params: Params) -> &[i64] {
+        &self.params[params.0..params.1]
+    }
+}
+
+/// The element of the first input at which an output starts, if it is one contiguous part of that input.
+pub type Locate = Box<dyn Fn(&Sizing<'_>, usize) -> Option<usize> + Send + Sync>;
+
 /// What a kernel asked for while it was being lowered.
 #[derive(Default)]
 #[non_exhaustive]
@@ -61,6 +79,8 @@ pub struct Prepared {
     pub overwritable: Vec<usize>,
     /// Whether the kernel sets its outputs, so that no memory is to be planned for them.
     pub supplies_outputs: bool,
+    /// Where its outputs may lie in its first input already.
+    pub locate: Option<Locate>,
 }
 
 /// What an operator lowers itself with.
@@ -137,6 +157,13 @@ impl<'a> Lower<'a> {
     /// [`Io::overwritten`] tells it when it is to.
     pub fn may_overwrite(&mut self, index: usize) {
         self.prepared.overwritable.push(index);
+    }
+
+    /// Says that at some sizes the outputs are contiguous parts of the first input. The run may then leave them
+    /// there, and not call the kernel.
+    #[doc(hidden)]
+    pub fn may_view(&mut self, locate: impl Fn(&Sizing<'_>, usize) -> Option<usize> + Send + Sync + 'static) {
+        self.prepared.locate = Some(Box::new(locate));
     }
 
     /// Says that the kernel [`set`](Io::set)s every output to memory of its own, which is then not copied.

@@ -16,7 +16,7 @@ pub(crate) use instance::{AsComposite, AsOp, Geometry, Instance};
 pub(crate) use internal::InternalOp;
 pub use internal::{Inputs, Internal, Mark};
 pub use io::{Bodies, Io, Output, Updated, check_cancelled};
-pub use lower::{Kernel, Lower, Lowered, Packing, Param, Params, Prepared, Scratch};
+pub use lower::{Kernel, Locate, Lower, Lowered, Packing, Param, Params, Prepared, Scratch, Sizing};
 pub use operands::Operands;
 pub use schema::{Moves, Schema};
 

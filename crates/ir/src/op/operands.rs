@@ -92,6 +92,10 @@ impl<'a> Operands<'a> {
 
     /// An input's element type, which `allowed` must accept.
     pub fn dtype_in(&self, index: usize, allowed: impl Fn(DType) -> bool) -> Result<DType> {
+        self.checked_dtype(index, &allowed)
+    }
+
+    fn checked_dtype(&self, index: usize, allowed: &dyn Fn(DType) -> bool) -> Result<DType> {
         let dtype = self.dtype(index)?;
         ensure!(allowed(dtype), InvalidModel, "input `{}` cannot be {dtype}", self.name(index));
         Ok(dtype)

@@ -1,6 +1,7 @@
 //! The work of one call: scores, softmax and weighted values, band by band.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sardonyx_cpu::{Cancel, Executor};
 
@@ -132,7 +133,7 @@ impl Call<'_> {
         }
     }
 
-    /// Attends to each span of keys separately, and then merges the softmaxes.
+    /// Attends to each span of keys separately, and has the thread that ends a head merge its softmaxes.
     ///
     /// # Safety
     /// That of [`Self::run`]. `rows` must be the number of rows of one key head, and at most [`BAND`].
@@ -142,6 +143,7 @@ impl Call<'_> {
         let states = Scratch::<Row>::new(heads * spans * rows);
         let totals = Scratch::new(heads * spans * rows * padded);
         let (states, totals) = (Grid::new(states.ptr(), rows), Grid::new(totals.ptr(), padded));
+        let finished = [const { AtomicUsize::new(0) }; FEW_HEADS];
         executor.parallel_for(
             "attention",
             heads * spans,
@@ -156,24 +158,33 @@ impl Call<'_> {
                     };
                     // SAFETY: each unit has its own room.
                     unsafe { self.attend(unit / spans, 0..rows, rows, keys, room) };
+                    if finished[unit / spans].fetch_add(1, Ordering::AcqRel) + 1 == spans {
+                        let first = unit / spans * spans;
+                        // SAFETY: the count shows that every span of the head is written, to this thread alone.
+                        unsafe {
+                            self.merge_spans(states.from(first, 0), totals.from(first * rows, 0), spans)
+                        };
+                    }
                 }
             },
         );
-        // A cancelled region leaves units undone.
-        if Cancel::requested() {
-            return;
-        }
-        for first in (0..heads).map(|head| head * spans) {
-            // SAFETY: every unit has written its rows and their totals.
-            unsafe {
-                let (merged, sums) =
-                    (std::slice::from_raw_parts_mut(states.at(first, 0), rows), totals.from(first * rows, 0));
-                for unit in first + 1..first + spans {
-                    let others = std::slice::from_raw_parts(states.at(unit, 0), rows);
-                    merge(self.cpu, merged, sums, others, totals.from(unit * rows, 0));
-                }
-                write_rows(self.cpu, self, merged, sums);
+    }
+
+    /// Merges the softmaxes of a head's spans, in their order, and writes its output.
+    ///
+    /// # Safety
+    /// That of [`Self::run`]. `states` must have a line of the head's rows for each span, and `totals` their totals.
+    /// No other thread may touch either.
+    unsafe fn merge_spans(&self, states: Grid<Row>, totals: Grid, spans: usize) {
+        let rows = states.stride;
+        // SAFETY: the caller's contract.
+        unsafe {
+            let merged = std::slice::from_raw_parts_mut(states.ptr, rows);
+            for span in 1..spans {
+                let others = std::slice::from_raw_parts(states.at(span, 0), rows);
+                merge(self.cpu, merged, totals, others, totals.from(span * rows, 0));
             }
+            write_rows(self.cpu, self, merged, totals);
         }
     }
 

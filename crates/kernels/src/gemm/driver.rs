@@ -15,6 +15,8 @@ use crate::view::{Grid, Matrix};
 
 /// From this many rows on, a product is bound by arithmetic rather than by reading its right-hand side.
 pub(super) const MANY_ROWS: usize = 36;
+/// A tile of fewer rows has too few sums to hide their latency.
+const LOWEST_TILE: usize = 4;
 /// The most rows in a block.
 const TALLEST_BLOCK: usize = 192;
 /// How much of the right-hand side fewer rows take at a time.
@@ -85,6 +87,13 @@ impl Work {
             } else {
                 break;
             }
+        }
+        // With a tile or two for each thread, lower tiles can end sooner by coming out even.
+        if height <= cpu.tile_rows() && executor.threads() > 2 && cpu.microkernel().unit.is_none() {
+            let across = self.batches * self.columns.div_ceil(width);
+            let time =
+                |own: &usize| (across * self.rows.div_ceil(*own)).div_ceil(executor.threads()) * (own + 1);
+            height = (LOWEST_TILE.min(height)..=height).rev().min_by_key(time).unwrap_or(height);
         }
         (height, width)
     }

@@ -63,28 +63,13 @@ impl Strip<'_> {
         let residual =
             self.epilogue.map_or(Grid::ABSENT, |(epilogue, first)| epilogue.residual.from(0, first));
         for top in (self.row..).step_by(R).take(count) {
-            let (mut sums, mut panel, output) = ([[V::zero(); W]; R], self.panel, self.output.at(top, 0));
-            macro_rules! each_sum {
-                (|$sum:ident, $place:ident, $count:ident| $body:expr) => {
-                    let mut line = output;
-                    unrolled!(long row in 0..R => {
-                        unrolled!(vector in 0..W => {
-                            let ($sum, $place) =
-                                (&mut sums[row][vector], line.wrapping_add(vector * V::LANES));
-                            let $count = live_lanes::<V, W>(columns, vector);
-                            $body;
-                        });
-                        line = line.wrapping_add(self.output.stride);
-                    });
-                    let _ = line;
-                };
-            }
+            let (mut sums, mut panel, output) = ([[V::zero(); W]; R], self.panel, self.output.from(top, 0));
             // SAFETY: the contract covers the table, the panels and the output.
             unsafe {
                 if self.resume {
-                    each_sum!(|sum, place, count| *sum = V::load_some(place, count));
+                    unrolled!(long row in 0..R => load_row(&mut sums[row], output.at(row, 0), columns));
                 } else {
-                    prefetch_tile::<V, R, W>(self.output.from(top, 0));
+                    prefetch_tile::<V, R, W>(output);
                 }
                 if residual.present() {
                     prefetch_tile::<V, R, W>(residual.from(top, 0));
@@ -144,11 +129,27 @@ impl Strip<'_> {
                 {
                     epilogue.head(&mut sums, top, first, columns);
                 }
-                each_sum!(|sum, place, count| sum.store_some(place, count));
+                unrolled!(long row in 0..R => store_row(&sums[row], output.at(row, 0), columns));
             }
         }
         (self.row, self.ahead.start) = (self.row + R * count, ahead);
     }
+}
+
+/// # Safety
+/// `from` must be readable for `columns` elements, which reach into the last two of the `W` vectors.
+#[inline(always)]
+unsafe fn load_row<V: Vector, const W: usize>(sums: &mut [V; W], from: *const f32, columns: usize) {
+    // SAFETY: the caller's contract.
+    unrolled!(at in 0..W => sums[at] = unsafe { V::load_some(from.wrapping_add(at * V::LANES), live_lanes::<V, W>(columns, at)) });
+}
+
+/// # Safety
+/// That of [`load_row`], and `to` must be writable.
+#[inline(always)]
+unsafe fn store_row<V: Vector, const W: usize>(sums: &[V; W], to: *mut f32, columns: usize) {
+    // SAFETY: the caller's contract.
+    unrolled!(at in 0..W => unsafe { sums[at].store_some(to.wrapping_add(at * V::LANES), live_lanes::<V, W>(columns, at)) });
 }
 
 /// Stops the compiler from moving later loads before this point. On Arm it would load for several depths at once, for
@@ -197,19 +198,19 @@ unsafe fn multiply_add<V: Vector, const FORMAT: u8, const P: usize, const R: usi
                 _ => V::load_i8_pairs(from.cast::<i8>().add(2 * lane)),
             };
         });
-        unrolled!(long row in 0..R => {
-            let word = rows[row].add(depth).read_unaligned();
-            let left = V::splat(word);
-            unrolled!(vector in 0..W => {
-                let sum = &mut sums[row][vector];
-                *sum = match FORMAT {
-                    I8_PAIRS | I16_PAIRS => sum.add_dot_i16(left, right[vector]),
-                    I8_QUADS | I8_OCTETS => sum.add_dot_word(word, right[vector]),
-                    _ => left.mul_add(right[vector], *sum),
-                };
-            });
-        });
+        unrolled!(long row in 0..R => add_row::<V, FORMAT, W>(&mut sums[row], rows[row].add(depth).read_unaligned(), &right));
     }
+}
+
+/// Adds the products of one word of the left-hand side to a row of sums.
+#[inline(always)]
+fn add_row<V: Vector, const FORMAT: u8, const W: usize>(sums: &mut [V; W], word: f32, right: &[V; W]) {
+    let left = V::splat(word);
+    unrolled!(vector in 0..W => sums[vector] = match FORMAT {
+        I8_PAIRS | I16_PAIRS => sums[vector].add_dot_i16(left, right[vector]),
+        I8_QUADS | I8_OCTETS => sums[vector].add_dot_word(word, right[vector]),
+        _ => left.mul_add(right[vector], sums[vector]),
+    });
 }
 
 /// Adds the terms of two depths of quads, the first of them even, to a tile's sums.

@@ -7,6 +7,7 @@
 //! A vector type is named only by [`vectorized!`], behind a match on a [`Cpu`](crate::cpu::Cpu), which exists only
 //! for instruction sets that the processor has. That is why arithmetic on vectors is safe.
 
+pub(crate) use sardonyx_cpu::prefetch;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
 /// Implements the operator traits from a list of expressions.
@@ -374,22 +375,6 @@ pub(crate) trait Vector:
     fn minimum(self, other: Self) -> Self {
         other.equal(other).select(self.at_most(other), other)
     }
-}
-
-/// Asks for a cache line. The address need not be valid.
-#[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
-    };
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags))
-    };
-    let _ = address;
 }
 
 /// The live lanes of one of `W` vectors that hold `len` elements. All but the last two must be whole.

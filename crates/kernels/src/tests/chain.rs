@@ -4,6 +4,11 @@ use super::*;
 use crate::Source::{Input, Link as After};
 use crate::{Binary, Chain, ChainInput, Codes, Elementwise, Link};
 
+/// The rows of `width` elements, with `gap` others between them.
+fn with_gaps<T: Copy + Default>(values: &[T], width: usize, gap: usize) -> Vec<T> {
+    Vec::from_iter(values.chunks(width)).join(&vec![T::default(); gap][..])
+}
+
 #[test]
 fn chains_match_their_functions_one_by_one() {
     let random = &mut Random(21);
@@ -33,9 +38,12 @@ fn chains_match_their_functions_one_by_one() {
             steps / 64.0 * ((number(bytes[index]) - zero) / 64.0) + difference
         };
         let (chain, in_place) = (Chain::new(links).unwrap(), random.flip());
-        let whole = |bytes| ChainInput { bytes, varies: [true; 3] };
-        let first = whole((!in_place).then(|| cast_slice(&x)));
-        let inputs = [first, ChainInput { bytes: Some(cast_slice(&spread)), varies }, whole(Some(&bytes))];
+        let whole = |bytes| ChainInput { bytes, varies: [true; 3], stride: None };
+        let gap = random.below(3);
+        let (apart, bytes) = (with_gaps(&x, sizes[2], gap), with_gaps(&bytes, sizes[2], gap));
+        let part = |bytes| ChainInput { stride: (gap > 0).then_some(sizes[2] + gap), ..whole(Some(bytes)) };
+        let first = if in_place { whole(None) } else { part(cast_slice(&apart)) };
+        let inputs = [first, ChainInput { varies, ..whole(Some(cast_slice(&spread))) }, part(&bytes)];
         for kernel in Elementwise::supported() {
             let output = on_any_threads(kernel, |kernel, executor| {
                 let mut output = if in_place { x.clone() } else { vec![GAP; len] };

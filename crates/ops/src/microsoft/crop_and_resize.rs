@@ -1,5 +1,7 @@
 //! CropAndResize, TensorFlow's way of cutting boxes out of images.
 
+use smallvec::SmallVec;
+
 use crate::standard::image::check_image;
 use crate::support::indexed::copy_grain;
 use crate::support::prelude::*;
@@ -56,14 +58,21 @@ impl CropAndResize {
             unit,
             copy_grain(8 * unit),
             |first, y| {
+                // All channels of a box have the same samples.
+                let (mut downs, mut acrosses) = (SmallVec::<[_; 32]>::new(), SmallVec::<[_; 32]>::new());
+                claim_table::<Option<Sample>>(rows + columns);
                 for (index, crop) in (first..).zip(y.chunks_exact_mut(unit)) {
                     let (region, channel) = (index / channels, index % channels);
+                    if index == first || channel == 0 {
+                        let [top, left, bottom, right] = boxes.as_chunks().0[region];
+                        downs = (0..rows).map(|row| self.sample([top, bottom], row, rows, height)).collect();
+                        acrosses =
+                            (0..columns).map(|at| self.sample([left, right], at, columns, width)).collect();
+                    }
                     let plane = &x[(images[region] as usize * channels + channel) * height * width..];
-                    let [top, left, bottom, right] = boxes.as_chunks().0[region];
-                    for (row, y) in crop.chunks_exact_mut(columns).enumerate() {
-                        let down = self.sample([top, bottom], row, rows, height);
-                        for (column, y) in y.iter_mut().enumerate() {
-                            let sample = down.zip(self.sample([left, right], column, columns, width));
+                    for (down, y) in downs.iter().zip(crop.chunks_exact_mut(columns)) {
+                        for (across, y) in acrosses.iter().zip(y) {
+                            let sample = down.zip(*across);
                             *y = sample
                                 .map_or(self.outside, |(down, across)| self.read(plane, width, down, across));
                         }

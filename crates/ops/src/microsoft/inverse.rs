@@ -1,6 +1,9 @@
 //! Inverse.
 
+use sardonyx_kernels::Temporary;
+
 use crate::standard::linear::{choose_pivot, square_matrices};
+use crate::support::indexed::copy_grain;
 use crate::support::prelude::*;
 
 pub(super) fn register(dialect: &mut Dialect) {
@@ -20,23 +23,30 @@ impl Op for Inverse {
     }
 
     fn lower(&self, side: &Dim, cx: &mut Lower) -> Result<Lowered> {
-        let (scratch, side) = (cx.scratch(DType::F64, side * side * 2), cx.param(side));
+        let side = cx.param(side);
         by_real!(cx.dtype(0)?, T => cx.kernel(move |io| {
             let (side, x, y) = (io.param(side) as usize, io.read::<T>(0)?, io.write::<T>(0)?);
-            let (pair, mut cancel_check) = (io.scratch::<f64>(scratch)?, CancelCheck::default());
-            for (x, y) in x.chunks_exact(side * side).zip(y.chunks_exact_mut(side * side)) {
-                pair.fill(0.0);
-                for (index, (row, x)) in pair.chunks_exact_mut(2 * side).zip(x.chunks_exact(side)).enumerate() {
-                    row.iter_mut().zip(x).for_each(|(to, from)| *to = from.as_f64());
-                    row[side + index] = 1.0;
-                }
-                eliminate(pair, side, &mut cancel_check);
-                for (row, y) in pair.chunks_exact(2 * side).zip(y.chunks_exact_mut(side)) {
-                    y.iter_mut().zip(&row[side..]).for_each(|(to, &from)| *to = T::from_f64(from));
-                }
-            }
+            let size = side * side;
+            io.executor().parallel_chunks("inverse", y, size, copy_grain(size * side), |first, y| {
+                invert(&x[first * size..], side, y)
+            });
             Ok(())
         }))
+    }
+}
+
+fn invert<T: Real>(x: &[T], side: usize, y: &mut [T]) {
+    let (mut pair, mut cancel_check) = (Temporary::<f64>::zeros(2 * side * side), CancelCheck::default());
+    for (x, y) in x.chunks_exact(side * side).zip(y.chunks_exact_mut(side * side)) {
+        pair.fill(0.0);
+        for (index, (row, x)) in pair.chunks_exact_mut(2 * side).zip(x.chunks_exact(side)).enumerate() {
+            row.iter_mut().zip(x).for_each(|(to, from)| *to = from.as_f64());
+            row[side + index] = 1.0;
+        }
+        eliminate(&mut pair, side, &mut cancel_check);
+        for (row, y) in pair.chunks_exact(2 * side).zip(y.chunks_exact_mut(side)) {
+            y.iter_mut().zip(&row[side..]).for_each(|(to, &from)| *to = T::from_f64(from));
+        }
     }
 }
 

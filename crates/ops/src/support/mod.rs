@@ -7,6 +7,7 @@ pub mod emit;
 pub mod formulas;
 pub mod indexed;
 pub mod narrow;
+pub(crate) mod neighbours;
 pub mod number;
 pub mod prelude;
 pub mod quantized;

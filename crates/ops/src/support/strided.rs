@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use sardonyx_cpu::Executor;
 pub use sardonyx_kernels::CopyAxis;
+use sardonyx_kernels::shared_grain;
+use sardonyx_tensor::Value;
 use smallvec::SmallVec;
 
 use super::prelude::*;
@@ -14,6 +16,11 @@ pub type CopyAxes = SmallVec<[CopyAxis; 12]>;
 /// From so many rows on, tensors are joined in bands of about this size, which stay in cache.
 const MANY_ROWS: usize = 2048;
 const BAND_BYTES: usize = 192 << 10;
+/// A few parts whose rows are this long on average are joined row by row.
+const LONG_RUN_BYTES: usize = 256;
+const FEW_PARTS: usize = 64;
+/// The most that one thread copies without starting a region.
+const PARALLEL_BYTES: usize = 64 << 10;
 
 /// The strides of a dense tensor, in elements.
 pub fn strides(shape: &[usize]) -> Shape {
@@ -141,7 +148,14 @@ impl Mover {
             self.join_in_bands(executor, &parts, [outer, bytes], to.into_bytes());
             return Ok(());
         }
-        for part in parts.filter(|part| !part.is_empty()) {
+        let parts: SmallVec<[_; 8]> = parts.filter(|part| !part.is_empty()).collect();
+        if bytes > 0 && parts.len() <= FEW_PARTS && size * inner * bytes >= LONG_RUN_BYTES * parts.len() {
+            let runs: SmallVec<[_; 8]> =
+                parts.iter().map(|part| (part.as_bytes(), part.len() / outer * bytes)).collect();
+            join_runs(executor, &runs, to.into_bytes());
+            return Ok(());
+        }
+        for part in parts {
             let run = part.len() / outer;
             let axes = [
                 CopyAxis { size: outer, from: run as isize, to: size * inner },
@@ -187,8 +201,17 @@ impl Mover {
         );
     }
 
-    /// Joins tensors whose shapes have not been checked, along an axis that they have or, if `stack`, a new one.
-    pub fn joined(self, executor: &Executor, parts: &[TensorView], axis: i64, stack: bool) -> Result<Tensor> {
+    /// Makes an output of values whose shapes have not been checked, joined along an axis that they have or, if
+    /// `stack`, a new one.
+    pub fn join_into(
+        self,
+        io: &mut Io,
+        output: usize,
+        items: &[Value],
+        axis: i64,
+        stack: bool,
+    ) -> Result<()> {
+        let parts = &try_collect_results(items.iter().map(|item| item.view().tensor()))?;
         let Some(first) = parts.first() else { bail!(InvalidInput, "there are no tensors to join") };
         let axis = resolve_axis(axis, first.rank() + usize::from(stack))?;
         let mut shape = Shape::from(first.shape());
@@ -212,10 +235,29 @@ impl Mover {
             InvalidInput,
             "tensors of several types cannot be joined"
         );
-        let mut joined = TensorBuf::zeros(dtype, &shape)?;
-        self.join(executor, &mut parts.iter().copied(), axis, joined.view_mut())?;
-        Ok(joined.into())
+        let executor = io.executor();
+        io.fill(output, (dtype, &shape), &mut |to| self.join(executor, &mut parts.iter().copied(), axis, to))
     }
+}
+
+/// Joins matrices side by side in one region. Each comes with the bytes of its rows.
+fn join_runs(executor: &Executor, parts: &[(&[u8], usize)], to: &mut [u8]) {
+    const LINE: usize = 64;
+    let width: usize = parts.iter().map(|(_, run)| run).sum();
+    let grain = shared_grain(executor, to.len().div_ceil(LINE), PARALLEL_BYTES / LINE);
+    executor.parallel_chunks("join", to, LINE, grain, |first, mut to| {
+        let (mut row, mut skipped) = (first * LINE / width, first * LINE % width);
+        while !to.is_empty() {
+            for &(part, run) in parts {
+                let from = &part[row * run..][skipped.min(run)..run];
+                let place;
+                (place, to) = to.split_at_mut(from.len().min(to.len()));
+                place.copy_from_slice(&from[..place.len()]);
+                skipped = skipped.saturating_sub(run);
+            }
+            row += 1;
+        }
+    });
 }
 
 fn copy_strings(axes: &[CopyAxis], from: &[String], origin: usize, to: &mut [String]) {

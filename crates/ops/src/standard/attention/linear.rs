@@ -1,5 +1,7 @@
 //! LinearAttention: a recurrence on a matrix of state for each head.
 
+use sardonyx_kernels::{Recurrence, Token};
+
 use crate::support::prelude::*;
 
 const PAST: usize = 3;
@@ -113,11 +115,13 @@ impl Op for LinearAttention {
     fn lower(&self, [key_size, value_size]: &[Dim; 2], cx: &mut Lower) -> Result<Lowered> {
         let (op, [batch, tokens, _], keeps_states) = (*self, cx.shape_of_rank::<3>(0)?, cx.wants(2));
         let (heads, group) = (op.state_heads, op.output_heads() / op.state_heads);
-        // Each head has its state, an update, and a record of outputs and perhaps the state for each token.
+        // Each head has its state, what its rows fade by, and a record of outputs and perhaps the state for each token.
         let record =
             value_size * Dim::from(group) + if keeps_states { key_size * value_size } else { Dim::ZERO };
-        let room = (key_size + 1) * value_size + tokens * &record;
+        let room = key_size * (value_size + 1) + tokens * &record;
         let scratch = cx.scratch(DType::F32, batch * Dim::from(heads) * &room);
+        let kernel = Recurrence::select(cx.target());
+        cx.uses(kernel.id());
         let sizes = cx.params([tokens, key_size, value_size, &record, &room]);
         cx.kernel(move |io| {
             let [tokens, key_size, value_size, record, room] =
@@ -138,7 +142,8 @@ impl Op for LinearAttention {
                 |first, rooms| {
                     for (index, room) in (first..).zip(rooms.chunks_exact_mut(room)) {
                         let (state, rest) = room.split_at_mut(state_len);
-                        let (update, records) = rest.split_at_mut(value_size);
+                        let (fading, records) = rest.split_at_mut(key_size);
+                        fading.fill(1.0);
                         match past {
                             Some(past) => state.copy_from_slice(&past[index * state_len..][..state_len]),
                             None => state.fill(0.0),
@@ -149,19 +154,21 @@ impl Op for LinearAttention {
                             // An input's part for this token and head, when it has `count` heads.
                             let part =
                                 |data, count: usize| part_of(data, rows, row, count, index % heads, heads);
-                            let step = Step {
+                            match decay.map(|decay| part(decay, heads)) {
+                                Some([logarithm]) => fading.fill(logarithm.exp()),
+                                Some(each) => fading.iter_mut().zip(each).for_each(|(own, x)| *own = x.exp()),
+                                None => {}
+                            }
+                            let token = Token {
                                 key: part(key, key.len() / rows / key_size),
                                 value: &value[at * value_size..][..value_size],
-                                decay: decay.map(|decay| part(decay, heads)),
+                                fading,
                                 beta: beta.map(|beta| part(beta, beta.len() / rows)[0]),
+                                queries: part(query, op.query_heads.min(heads)),
+                                scale,
                             };
-                            step.apply(state, update);
                             let (outputs, kept) = record.split_at_mut(group * value_size);
-                            let queries = part(query, op.query_heads.min(heads)).chunks_exact(key_size);
-                            for (query, output) in queries.zip(outputs.chunks_exact_mut(value_size)) {
-                                read_state(state, query, output);
-                                output.iter_mut().for_each(|element| *element *= scale);
-                            }
+                            kernel.step(&token, state, outputs);
                             kept.copy_from_slice(&state[..kept.len()]);
                         }
                     }
@@ -173,7 +180,7 @@ impl Op for LinearAttention {
                 {
                     let (index, token) = (at / heads / tokens * heads + at % heads, at / heads % tokens);
                     to.copy_from_slice(
-                        &rooms[index * room + state_len + value_size + token * record + start..][..len],
+                        &rooms[index * room + state_len + key_size + token * record + start..][..len],
                     );
                 }
             }
@@ -191,45 +198,4 @@ impl Op for LinearAttention {
 fn part_of(data: &[f32], rows: usize, row: usize, count: usize, head: usize, heads: usize) -> &[f32] {
     let len = data.len() / rows / count;
     &data[(row * count + head / (heads / count)) * len..][..len]
-}
-
-/// `output = vectorᵀ·state`.
-fn read_state(state: &[f32], vector: &[f32], output: &mut [f32]) {
-    output.fill(0.0);
-    for (row, weight) in state.chunks_exact(output.len()).zip(vector) {
-        output.iter_mut().zip(row).for_each(|(sum, element)| *sum += weight * element);
-    }
-}
-
-/// What one token does to one head's state.
-struct Step<'a> {
-    key: &'a [f32],
-    value: &'a [f32],
-    /// One logarithm, or one for each row of the state.
-    decay: Option<&'a [f32]>,
-    beta: Option<f32>,
-}
-
-impl Step<'_> {
-    fn apply(&self, state: &mut [f32], update: &mut [f32]) {
-        if let Some(decay) = self.decay {
-            for (part, factor) in
-                state.chunks_exact_mut(state.len() / decay.len()).zip(decay.iter().map(|x| x.exp()))
-            {
-                part.iter_mut().for_each(|element| *element *= factor);
-            }
-        }
-        if let Some(beta) = self.beta {
-            read_state(state, self.key, update);
-            update
-                .iter_mut()
-                .zip(self.value)
-                .for_each(|(recalled, value)| *recalled = beta * (value - *recalled));
-        } else {
-            update.copy_from_slice(self.value);
-        }
-        for (row, weight) in state.chunks_exact_mut(update.len()).zip(self.key) {
-            row.iter_mut().zip(&*update).for_each(|(element, update)| *element += weight * update);
-        }
-    }
 }

@@ -64,6 +64,7 @@ impl Op for If {
     }
 
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
+        cx.supplies_outputs();
         cx.kernel(|io| {
             let outputs = io.run_body(if is_true(io.input(0)?)? { THEN } else { ELSE }, &[])?;
             outputs.into_iter().enumerate().try_for_each(|(index, value)| io.set(index, value))

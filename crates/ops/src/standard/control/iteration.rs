@@ -3,7 +3,6 @@
 
 use std::ops::Range;
 
-use sardonyx_cpu::Executor;
 use sardonyx_ir::Params;
 use sardonyx_ir::model::{DeclaredDim, Type, ValueInfo};
 use sardonyx_tensor::{Charge, Value, ValueRef};
@@ -124,13 +123,10 @@ impl Stacker {
         if !io.wants(self.output) {
             return Ok(());
         }
-        let stacked = if items.is_empty() { self.empty(io)? } else { self.stack(io.executor(), items)? };
-        io.set(self.output, stacked)
-    }
-
-    fn stack(&self, executor: &Executor, items: &[Value]) -> Result<Tensor> {
-        let views = try_collect_results(items.iter().map(|item| item.view().tensor()))?;
-        self.mover.joined(executor, &views, self.axis, true)
+        if items.is_empty() {
+            return io.set(self.output, self.empty(io)?);
+        }
+        self.mover.join_into(io, self.output, items, self.axis, true)
     }
 
     fn empty(&self, io: &Io) -> Result<Tensor> {
@@ -213,7 +209,7 @@ impl Progress {
         }
         let mut latest = self.latest.into_iter();
         for (index, input) in self.initial.enumerate() {
-            io.set(index, latest.next().map_or_else(|| io.value(input).to_value(), Ok)?)?;
+            io.set(index, latest.next().map_or_else(|| io.kept(input), Ok)?)?;
         }
         stacked.iter().zip(&self.items).try_for_each(|(output, items)| output.finish(io, items))
     }

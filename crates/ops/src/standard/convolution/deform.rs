@@ -3,6 +3,8 @@
 use sardonyx_ir::Scratch;
 use sardonyx_kernels::WindowAxis;
 
+use crate::support::indexed::copy_grain;
+use crate::support::neighbours::{NOWHERE, Neighbour, interpolate};
 use crate::support::prelude::*;
 use crate::support::window::{Sliding, SlidingAxis, Window, WindowParams, image_rank};
 
@@ -100,12 +102,6 @@ impl Op for DeformedPatches {
 /// Each point has two neighbours on every axis.
 const MOST_AXES: usize = 8;
 
-/// The place in a plane of one neighbour of a point, and the bits of its `f64` weight.
-type Corner = [u64; 2];
-
-/// A neighbour that is outside the image, or has no weight.
-const NO_CORNER: Corner = [u64::MAX, 0];
-
 /// The channels of a group share their points, so the neighbours of those are found first.
 fn sample_patches<T: Real>(
     io: &mut Io,
@@ -117,51 +113,50 @@ fn sample_patches<T: Real>(
         (io.read::<T>(0)?, io.read::<T>(2)?, io.read_optional::<T>(3)?, io.output(0)?);
     let &[_, channels, taps, pixels] = y.shape() else { bail!(Internal, "the patches have four axes") };
     let (plane_len, each) = (window.iter().map(|axis| axis.input).product::<usize>(), 1 << window.len());
-    let (corners, executor) = (io.scratch::<u64>(corners)?.as_chunks_mut::<2>().0, io.executor());
+    let (corners, executor) = (bytemuck::cast_slice_mut(io.scratch::<u64>(corners)?), io.executor());
     executor.parallel_chunks("deform", corners, each, 256, |first, points| {
         for (point, corners) in (first..).zip(points.chunks_exact_mut(each)) {
             let (field, pixel) = (point / pixels, point % pixels);
             let offset = |axis: usize| offsets[(field * window.len() + axis) * pixels + pixel].as_f64();
-            find_corners(window, pixel, field % taps, offset, corners);
+            find_corners::<T>(window, pixel, field % taps, offset, corners);
         }
     });
-    executor.parallel_chunks("deform", y.into_slice::<T>()?, pixels, 1 + 4096 / pixels, |first, rows| {
-        for (row, samples) in (first..).zip(rows.chunks_exact_mut(pixels)) {
-            let (plane, field) = (row / taps, row / taps / (channels / groups) * taps + row % taps);
-            let (plane, points) = (&x[plane * plane_len..][..plane_len], &corners[field * pixels * each..]);
-            for (pixel, (sample, corners)) in samples.iter_mut().zip(points.chunks_exact(each)).enumerate() {
-                let term = |&[place, weight]: &Corner| {
-                    Some(plane.get(place as usize)?.as_f64() * f64::from_bits(weight))
-                };
-                let scale = mask.map_or(1.0, |mask| mask[field * pixels + pixel].as_f64());
-                *sample = T::from_f64(scale * corners.iter().filter_map(term).sum::<f64>());
-            }
+    let (points, own_channels) = (taps * pixels, channels / groups);
+    for (group, y) in y.into_slice::<T>()?.chunks_exact_mut(own_channels * points).enumerate() {
+        let planes = &x[group * own_channels * plane_len..][..own_channels * plane_len];
+        interpolate(executor, planes, &corners[group * points * each..][..points * each], each, y);
+        if let Some(mask) = mask {
+            executor.parallel_chunks("deform", y, points, copy_grain(points), |_, y| {
+                for y in y.chunks_exact_mut(points) {
+                    y.iter_mut().zip(&mask[group * points..]).for_each(|(y, &scale)| *y *= scale);
+                }
+            });
         }
-    });
+    }
     Ok(())
 }
 
 /// Lists the neighbours between which one tap of one output pixel is interpolated linearly.
-fn find_corners(
+fn find_corners<T: Real>(
     window: &[WindowAxis],
     mut pixel: usize,
     mut tap: usize,
     offset: impl Fn(usize) -> f64,
-    corners: &mut [Corner],
+    corners: &mut [Neighbour],
 ) {
-    corners[0] = [0, 1f64.to_bits()];
+    corners[0] = Neighbour::new(0, T::one());
     let (mut found, mut stride) = (1, 1);
     for (index, axis) in window.iter().enumerate().rev() {
         let start =
             (pixel % axis.output * axis.stride + tap % axis.kernel * axis.dilation) as isize - axis.pad_begin;
         let position = start as f64 + offset(index);
         let below = position.floor();
-        let moved = |[place, weight]: Corner, to: f64, share: f64| match place != u64::MAX
+        let moved = |own: Neighbour, to: f64, share: f64| match own.place != NOWHERE
             && share > 0.0
             && (0.0..axis.input as f64).contains(&to)
         {
-            true => [place + to as u64 * stride, (f64::from_bits(weight) * share).to_bits()],
-            false => NO_CORNER,
+            true => Neighbour::new(own.place + to as u64 * stride, own.weight::<T>() * T::from_f64(share)),
+            false => Neighbour::new(NOWHERE, T::zero()),
         };
         for own in 0..found {
             corners[found + own] = moved(corners[own], below + 1.0, position - below);

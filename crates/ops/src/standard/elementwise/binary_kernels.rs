@@ -28,6 +28,8 @@ pub(super) fn lower(function: BinaryFunction, cx: &mut Lower) -> Result<Lowered>
         (Xor | BitwiseXor, _) => |x, y| zip(x, y, |a: u8, b: u8| a ^ b),
         (_, DType::Bool) => of_numbers::<u8>(function),
         (Div | FloorMod | TruncMod, DType::F32 | DType::F64) => by_real!(dtype, T => of_reals::<T>(function)),
+        // A `float64` quotient of such integers is never rounded across a whole number, and takes half as long.
+        (Div, DType::I32) => |x, y| zip(x, y, |a: i32, b: i32| (f64::from(a) / f64::from(b)) as i64 as i32),
         (Div | FloorMod | TruncMod | ShiftLeft | ShiftRight, _) => {
             by_integer!(dtype, T => of_integers::<T>(function))
         }
@@ -37,7 +39,7 @@ pub(super) fn lower(function: BinaryFunction, cx: &mut Lower) -> Result<Lowered>
     let checks_divisor = function.divides() && dtype.is_integer();
     cx.kernel(move |io| {
         let by_zero =
-            checks_divisor && by_size!(dtype, T => io.input(1)?.items::<T>()?.contains(&T::default()));
+            checks_divisor && by_size!(dtype, T => io.input(1)?.items::<T>()?.iter().fold(false, |any, x| any | (*x == T::default())));
         ensure!(!by_zero, InvalidInput, "an integer is divided by zero");
         for_each_piece(io, 2, pacing, &piece)
     })

@@ -1,6 +1,7 @@
 //! ConstantOfShape.
 
 use sardonyx_ir::elements::{is_trackable, to_ints};
+use sardonyx_kernels::shared_grain;
 
 use crate::support::broadcast::GRAIN;
 use crate::support::prelude::*;
@@ -56,7 +57,8 @@ fn fill<T: Item>(value: &Tensor, cx: &mut Lower) -> Result<Lowered> {
     let value = value.view().items::<T>()?[0].clone();
     cx.kernel(move |io| {
         let y = io.output(0)?.into_items::<T>()?;
-        io.executor().parallel_chunks("fill", y, 1, 2 * GRAIN, |_, chunk| chunk.fill(value.clone()));
+        let grain = shared_grain(io.executor(), y.len(), 2 * GRAIN);
+        io.executor().parallel_chunks("fill", y, 1, grain, |_, chunk| chunk.fill(value.clone()));
         Ok(())
     })
 }

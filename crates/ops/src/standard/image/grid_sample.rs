@@ -1,11 +1,12 @@
 //! GridSample.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use sardonyx_ir::Scratch;
 
 use super::interpolated_as;
 use super::resize::sampling::cubic_weight;
 use crate::support::indexed::copy_grain;
+use crate::support::neighbours::{NOWHERE, Neighbour, interpolate};
 use crate::support::prelude::*;
 
 /// Reads an image at the points of a grid, whose coordinates run from -1 to 1.
@@ -22,30 +23,6 @@ enum Outside {
     Zeros,
     Border,
     Reflection,
-}
-
-/// The place of a neighbour that counts as zero.
-const NOWHERE: u64 = u64::MAX;
-
-/// A place in a channel that a point reads, and its weight.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Neighbour {
-    place: u64,
-    /// It starts with the weight, in the image's type.
-    room: [u8; 8],
-}
-
-impl Neighbour {
-    fn new<T: Pod>(place: u64, weight: T) -> Self {
-        let mut room = [0; 8];
-        room[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&weight));
-        Self { place, room }
-    }
-
-    fn weight<T: Pod>(&self) -> T {
-        bytemuck::pod_read_unaligned(&self.room[..size_of::<T>()])
-    }
 }
 
 impl GridSample {
@@ -146,22 +123,13 @@ impl GridSample {
                         .for_each(|(point, own)| self.locate(point, sizes, own));
                 },
             );
-            let neighbours = &*neighbours;
-            io.executor().parallel_chunks("grid sample", y, points, copy_grain(points * taps), |first, y| {
-                for (channel, y) in (image * channels + first..).zip(y.chunks_exact_mut(points)) {
-                    let x = &x[channel * plane..][..plane];
-                    let term = |own: &Neighbour| {
-                        x.get(own.place as usize).map_or(T::zero(), |&value| value * own.weight())
-                    };
-                    if taps == 4 {
-                        let sum = |[a, b, c, d]: &[Neighbour; 4]| term(a) + term(b) + (term(c) + term(d));
-                        y.iter_mut().zip(neighbours.as_chunks().0).for_each(|(y, own)| *y = sum(own));
-                    } else {
-                        let sum = |own: &[Neighbour]| own.iter().map(term).fold(T::zero(), T::add);
-                        y.iter_mut().zip(neighbours.chunks_exact(taps)).for_each(|(y, own)| *y = sum(own));
-                    }
-                }
-            });
+            interpolate(
+                io.executor(),
+                &x[image * channels * plane..][..channels * plane],
+                neighbours,
+                taps,
+                y,
+            );
         }
         Ok(())
     }

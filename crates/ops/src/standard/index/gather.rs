@@ -35,10 +35,16 @@ impl Op for Gather {
     }
 
     fn lower(&self, &axis: &usize, cx: &mut Lower) -> Result<Lowered> {
-        let takes_the_only_one =
-            cx.values(1).is_some_and(|values| matches!(&values[..], [x] if *x == 0 || *x == -1));
-        if takes_the_only_one && cx.shape(0)?[axis] == 1 {
-            return Ok(Lowered::Alias(0));
+        if let Some([index]) = cx.values(1).as_deref() {
+            if (*index == 0 || *index == -1) && cx.shape(0)?[axis] == 1 {
+                return Ok(Lowered::Alias(0));
+            }
+            let index = cx.params([index]);
+            cx.may_view(move |x, _| {
+                let ((outer, size, run), index) = (around_axis(x.shape, axis), x.params(index)[0]);
+                let position = usize::try_from(if index < 0 { index + size as i64 } else { index }).ok()?;
+                (outer == 1 && position < size).then(|| position * run)
+            });
         }
         cx.kernel(move |io| {
             let (data, count, indices) = (io.input(0)?, io.input(1)?.len(), Indices::new(io.input(1)?)?);

@@ -1,5 +1,6 @@
 //! Pack and Unpack.
 
+use crate::support::indexed::copy_grain;
 use crate::support::prelude::*;
 
 /// How codes are stored along an axis: each `group` of them is a number in base `radix`, and these numbers,
@@ -127,7 +128,10 @@ impl Op for Unpack {
     }
 
     fn lower(&self, &axis: &usize, cx: &mut Lower) -> Result<Lowered> {
-        let Coding { radix, group, width, .. } = self.0;
+        let (Coding { radix, group, width, .. }, is_last) = (self.0, axis + 1 == cx.rank(0)?);
+        if is_last && group == 1 && radix == 1 << width && matches!(width, 2 | 4) {
+            return cx.kernel(if width == 4 { unpack_rows::<2> } else { unpack_rows::<4> });
+        }
         cx.kernel(move |io| {
             let (x, y) = (io.input(0)?, io.output(0)?);
             let ((outer, _, inner), shape, codes) = (around_axis(x.shape(), axis), y.shape(), y.into_bytes());
@@ -154,4 +158,20 @@ impl Op for Unpack {
             Ok(())
         })
     }
+}
+
+/// Unpacks rows whose every byte holds `N` codes, as quantised weights do.
+fn unpack_rows<const N: usize>(io: &mut Io) -> Result<()> {
+    let (x, y) = (io.input(0)?, io.output(0)?);
+    let len = y.shape()[x.rank() - 1];
+    let (stride, x) = (x.as_bytes().len() / (y.len() / len), x.as_bytes());
+    let codes = |byte: u8| std::array::from_fn::<u8, N, _>(|at| byte >> (8 / N * at) & ((1 << (8 / N)) - 1));
+    io.executor().parallel_chunks("unpack", y.into_bytes(), len, copy_grain(len), |first, rows| {
+        for (row, bytes) in rows.chunks_exact_mut(len).zip(x[first * stride..].chunks_exact(stride)) {
+            let (whole, rest) = row.as_chunks_mut::<N>();
+            whole.iter_mut().zip(bytes).for_each(|(own, &byte)| *own = codes(byte));
+            rest.iter_mut().enumerate().for_each(|(at, code)| *code = codes(bytes[whole.len()])[at]);
+        }
+    });
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Cropping and padding, for every element type.
 
 use sardonyx_cpu::Executor;
+use sardonyx_kernels::shared_grain;
 use smallvec::SmallVec;
 
 use super::PadMode;
@@ -88,7 +89,8 @@ fn pad<T: Item>(
 ) {
     let Some((axis, outer)) = axes.split_last() else { return };
     let (x_row, y_row) = (axis.input * inner, axis.output * inner);
-    executor.parallel_chunks("pad", y, inner, position_grain(axis.output, y_row), |first, y| {
+    let grain = shared_grain(executor, y.len() / inner.max(1), position_grain(axis.output, y_row));
+    executor.parallel_chunks("pad", y, inner, grain, |first, y| {
         for (row, positions, y) in row_pieces(first, y, [axis.output, inner]) {
             let Some(source) = source_row(mode, outer, row) else {
                 y.fill(value.clone());

@@ -72,6 +72,18 @@ fn slice_axis(cx: &mut Infer, size: &Dim, start: &Dim, end: &Dim, step: &Dim) ->
     Ok(SliceAxis { start: cx.simplify(&Dim::select(&forwards, start, last)), step, length })
 }
 
+/// The first element of a slice, if all the others follow it.
+fn contiguous_start(shape: &[usize], [starts, steps, lengths]: [&[i64]; 3]) -> Option<usize> {
+    let (mut start, mut stride, mut taken) = (0, 1, 1);
+    for axis in (0..shape.len()).rev() {
+        let adjoins = lengths[axis] == 1 || (lengths[axis] > 1 && steps[axis] == 1 && taken == stride);
+        adjoins.then_some(())?;
+        start += starts[axis] as usize * stride;
+        (stride, taken) = (stride * shape[axis], taken * lengths[axis] as usize);
+    }
+    Some(start)
+}
+
 impl Op for Slice {
     type Geometry = Vec<SliceAxis>;
 
@@ -113,6 +125,8 @@ impl Op for Slice {
         }
         let starts = cx.params(geometry.iter().map(|axis| &axis.start));
         let steps = cx.params(geometry.iter().map(|axis| &axis.step));
+        let lengths = cx.params(geometry.iter().map(|axis| &axis.length));
+        cx.may_view(move |x, _| contiguous_start(x.shape, [starts, steps, lengths].map(|own| x.params(own))));
         let mover = Mover::new(cx);
         cx.kernel(move |io| {
             let (x, y) = (io.input(0)?, io.output(0)?);

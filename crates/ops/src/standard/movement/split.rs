@@ -86,6 +86,10 @@ impl Op for Split {
             return Ok(Lowered::Alias(0));
         }
         let (axis, lengths, mover) = (geometry.axis, cx.params(&geometry.lengths), Mover::new(cx));
+        cx.may_view(move |x, output| {
+            let (outer, _, inner) = around_axis(x.shape, axis);
+            (outer == 1).then(|| x.params(lengths)[..output].iter().sum::<i64>() as usize * inner)
+        });
         cx.kernel(move |io| {
             let (x, mut start) = (io.input(0)?, 0);
             for (index, &length) in io.params(lengths).iter().enumerate() {

@@ -34,7 +34,8 @@ impl Op for Transpose {
         if perm.iter().filter(|&&axis| shape[axis] != 1).is_sorted() {
             return Ok(Lowered::Alias(0));
         }
-        let mover = Mover::new(cx);
+        let (mover, order) = (Mover::new(cx), perm.clone());
+        cx.may_view(move |x, _| order.iter().filter(|&&axis| x.shape[axis] != 1).is_sorted().then_some(0));
         cx.kernel(move |io| {
             let x = io.input(0)?;
             mover.permute(io.executor(), x.shape(), &perm, x, io.output(0)?)

@@ -1,5 +1,7 @@
 //! Unique.
 
+use foldhash::HashMap;
+
 use crate::support::number::is_number;
 use crate::support::prelude::*;
 
@@ -59,29 +61,49 @@ fn order_keys(x: TensorView) -> Result<Vec<u64>> {
     }
 }
 
+/// Some equal slices.
+struct Group {
+    first: usize,
+    count: i64,
+}
+
+/// Groups slices of `width` keys, in their order or else as they first appear. `numbers` gets each one's group.
+fn group(keys: &[u64], width: usize, sorted: bool, numbers: &mut [i64]) -> Result<Vec<Group>> {
+    let slice = |index: usize| &keys[index * width..][..width];
+    let (mut known, mut groups) = (HashMap::default(), Vec::new());
+    claim_table::<(&[u64], usize)>(numbers.len());
+    for (index, number) in numbers.iter_mut().enumerate() {
+        let own = *known.entry(slice(index)).or_insert(groups.len());
+        if own == groups.len() {
+            try_push(&mut groups, Group { first: index, count: 0 })?;
+        }
+        (*number, groups[own].count) = (own as i64, groups[own].count + 1);
+    }
+    if sorted {
+        groups.sort_unstable_by_key(|group| slice(group.first));
+        let mut ranks = try_filled(0, groups.len())?;
+        groups.iter().zip(0..).for_each(|(group, rank)| ranks[numbers[group.first] as usize] = rank);
+        numbers.iter_mut().for_each(|number| *number = ranks[*number as usize]);
+    }
+    Ok(groups)
+}
+
 fn unique(io: &mut Io, axis: Option<usize>, sorted: bool) -> Result<()> {
     let x = io.input(0)?;
     let mut shape = if axis.is_some() { x.shape().to_vec() } else { vec![x.len()] };
     let axis = axis.unwrap_or(0);
     let ((outer, len, inner), keys) = (around_axis(&shape, axis), order_keys(x)?);
     let width = keys.len() / (outer * len).max(1);
-    let slice = |index: i64| {
-        let keys = &keys;
-        (0..outer).map(move |block| &keys[(block * len + index as usize) * width..][..width])
+    let keys = match outer {
+        1 => keys,
+        _ => {
+            let runs = (0..len * outer).map(|at| &keys[(at % outer * len + at / outer) * width..][..width]);
+            try_collect(runs.flatten().copied())?
+        }
     };
-
-    let (mut order, mut inverse) = (try_collect(0..len as i64)?, TensorBuf::zeros(DType::I64, &[len])?);
-    let numbers = inverse.as_mut_slice::<i64>()?;
-    claim(size_of_val(&order[..]));
-    order.sort_by(|&a, &b| slice(a).cmp(slice(b)));
-    let mut groups = try_collect(order.chunk_by(|&a, &b| slice(a).eq(slice(b))))?;
-    if !sorted {
-        groups.sort_unstable_by_key(|group| group[0]);
-    }
-    for (group, number) in groups.iter().zip(0..) {
-        group.iter().for_each(|&index| numbers[index as usize] = number);
-    }
-    let firsts = try_collect(groups.iter().map(|group| group[0]))?;
+    let mut inverse = TensorBuf::zeros(DType::I64, &[len])?;
+    let groups = group(&keys, outer * width, sorted, inverse.as_mut_slice()?)?;
+    let firsts = try_collect(groups.iter().map(|group| group.first as i64))?;
 
     shape[axis] = groups.len();
     let mut y = TensorBuf::zeros(x.dtype(), &shape)?;
@@ -94,6 +116,6 @@ fn unique(io: &mut Io, axis: Option<usize>, sorted: bool) -> Result<()> {
     });
     io.set(0, y)?;
     io.set(1, Tensor::vector(firsts))?;
-    io.set(3, Tensor::vector(try_collect(groups.iter().map(|group| group.len() as i64))?))?;
+    io.set(3, Tensor::vector(try_collect(groups.iter().map(|group| group.count))?))?;
     io.set(2, inverse)
 }

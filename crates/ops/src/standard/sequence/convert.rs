@@ -49,10 +49,7 @@ impl Op for ConcatFromSequence {
 
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
         let (axis, stack, mover) = (self.axis, self.stack, Mover::new(cx));
-        cx.kernel(move |io| {
-            let items = try_collect_results(io.value(0).sequence()?.iter().map(|item| item.view().tensor()))?;
-            io.set(0, mover.joined(io.executor(), &items, axis, stack)?)
-        })
+        cx.kernel(move |io| mover.join_into(io, 0, io.value(0).sequence()?, axis, stack))
     }
 }
 

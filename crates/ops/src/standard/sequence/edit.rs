@@ -63,7 +63,7 @@ impl Op for SequenceConstruct {
 
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
         cx.kernel(|io| {
-            let items = io.inputs.iter().map(|input| input.to_value()).collect::<Result<Vec<Value>, _>>()?;
+            let items = (0..io.input_count()).map(|index| io.kept(index)).collect::<Result<Vec<Value>>>()?;
             io.set(0, items)
         })
     }
@@ -103,7 +103,7 @@ impl Op for SequenceInsert {
         cx.kernel(|io| {
             let items = io.value(0).sequence()?;
             let (before, after) = items.split_at(place(io, 2, items.len(), true)?);
-            let item = Value::from(io.input(1)?.to_tensor()?);
+            let item = io.input(1).and_then(|_| io.kept(1))?;
             io.set(0, try_collect(before.iter().chain([&item]).chain(after).cloned())?)
         })
     }

@@ -2,7 +2,7 @@
 
 use sardonyx_ir::declared_descriptor;
 use sardonyx_ir::model::Type;
-use sardonyx_tensor::ValueRef;
+use sardonyx_tensor::{Value, ValueRef};
 
 use crate::support::prelude::*;
 
@@ -31,7 +31,7 @@ impl Op for Optional {
     }
 
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
-        cx.kernel(|io| io.set(0, io.value(0).to_value()?))
+        if cx.has(0) { Ok(Lowered::Alias(0)) } else { cx.kernel(|io| io.set(0, Value::None)) }
     }
 }
 
@@ -52,7 +52,7 @@ impl Op for OptionalGetElement {
     fn lower(&self, _: &(), cx: &mut Lower) -> Result<Lowered> {
         cx.kernel(|io| {
             ensure!(!matches!(io.value(0), ValueRef::None), InvalidInput, "the optional holds nothing");
-            io.set(0, io.value(0).to_value()?)
+            io.set(0, io.kept(0)?)
         })
     }
 }

@@ -42,17 +42,18 @@ fn fill(io: &mut Io, length: f64) -> Result<()> {
     let [low, high] = [lowest, highest].map(|hertz| (hertz / 700.0).ln_1p());
     let corner =
         |index: usize| bin(700.0 * (low + index as f64 * (high - low) / (filters + 2) as f64).exp_m1());
-    let (corners, mut index) = (try_collect((0..filters + 2).map(corner))?, 0);
-    Conversion::fill(y, || {
-        let (bin, [left, centre, right]) =
-            ((index / filters) as f64, [0, 1, 2].map(|at| corners[index % filters + at]));
-        index += 1;
-        match bin {
-            _ if bin == centre => 1.0,
-            _ if (left..centre).contains(&bin) => (bin - left) / (centre - left),
-            _ if (centre..right).contains(&bin) => (right - bin) / (right - centre),
-            _ => 0.0,
+    let (corners, mut weights) = (try_collect((0..filters + 2).map(corner))?, try_filled(0.0, y.len())?);
+    for (filter, &[left, centre, right]) in corners.array_windows().enumerate() {
+        for row in left.min(centre) as usize..y.shape()[0].min((right.max(centre) as usize).saturating_add(1))
+        {
+            weights[row * filters + filter] = match row as f64 {
+                bin if bin == centre => 1.0,
+                bin if (left..centre).contains(&bin) => (bin - left) / (centre - left),
+                bin if (centre..right).contains(&bin) => (right - bin) / (right - centre),
+                _ => 0.0,
+            };
         }
-    });
+    }
+    Conversion::new(DType::F64, y.dtype()).apply(bytemuck::cast_slice::<f64, u8>(&weights), y.into_bytes());
     Ok(())
 }

@@ -49,7 +49,8 @@ impl Op for Window {
             let (step, mut index) = (TAU / (y.len() - usize::from(!periodic)) as f64, -1.0);
             Conversion::fill(y, || {
                 index += 1.0;
-                constant - first * (index * step).cos() + second * (2.0 * index * step).cos()
+                let cosine = (index * step).cos();
+                constant - first * cosine + second * (2.0 * cosine * cosine - 1.0)
             });
             Ok(())
         })

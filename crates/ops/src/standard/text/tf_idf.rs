@@ -1,10 +1,11 @@
 //! TfIdfVectorizer.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use sardonyx_ir::elements::to_ints;
 
+use crate::support::indexed::copy_grain;
 use crate::support::prelude::*;
 
 /// Counts the known n-grams in each row of tokens.
@@ -52,7 +53,7 @@ impl TfIdfVectorizer {
         );
         weights.resize(outputs.len(), 1.0);
 
-        let (mut edges, mut columns) = (HashMap::new(), vec![None]);
+        let (mut edges, mut columns) = (HashMap::default(), vec![None]);
         let mut next_output = outputs.iter().copied().zip(weights);
         for (length, &start) in (1..).zip(&starts) {
             let grams = pool
@@ -123,11 +124,20 @@ impl Op for TfIdfVectorizer {
                 )?,
                 None => to_ints(x)?,
             };
-            y.fill(0.0);
-            let mut cancel_check = CancelCheck::default();
-            let rows = tokens.chunks(x.shape().last().map_or(1, |&length| length.max(1)));
-            rows.zip(y.chunks_exact_mut(vocabulary.width))
-                .for_each(|(tokens, counts)| vocabulary.count(tokens, counts, &mut cancel_check));
+            let (length, width) = (x.shape().last().copied().unwrap_or(1), vocabulary.width);
+            io.executor().parallel_chunks(
+                "n-grams",
+                y,
+                width,
+                copy_grain(16 * length + width / 4),
+                |first, rows| {
+                    rows.fill(0.0);
+                    let mut cancel_check = CancelCheck::default();
+                    for (row, counts) in (first..).zip(rows.chunks_exact_mut(width)) {
+                        vocabulary.count(&tokens[row * length..][..length], counts, &mut cancel_check);
+                    }
+                },
+            );
             Ok(())
         })
     }
