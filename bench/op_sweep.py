@@ -2,140 +2,22 @@
 """The operators and element types that `op_race.py` leaves out, timed in the same way and with the same arguments."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
-from op_race import Case, Fixed, main, node
+from op_race import Case, main
+from sweep import classical, control, microsoft, standard
 
-rng = np.random.default_rng(0)
-
-
-def values(dtype: Any, *shape: int) -> np.ndarray:
-    """From 0.1 to 0.9 for floats, and from 1 to 9 for integers, which every operator accepts."""
-    kind = np.dtype(dtype).kind
-    if kind == "f":
-        return rng.uniform(0.1, 0.9, shape).astype(dtype)
-    return rng.integers(0, 2, shape).astype(bool) if kind == "b" else rng.integers(1, 10, shape).astype(dtype)
-
-
-def f(*shape: int) -> np.ndarray:
-    return rng.standard_normal(shape).astype(np.float32)
-
-
-def c(value: Any, dtype: Any = np.float32) -> Fixed:
-    return Fixed(np.array(value, dtype))
-
-
-def elementwise(rows: int) -> Iterator[Case]:
-    unary = {
-        "float32": "Abs Acos Asin Atanh Ceil Cosh Gelu HardSigmoid HardSwish LeakyRelu Neg Relu Shrink ThresholdedRelu "
-        "Hardmax Identity",
-        "float16": "Abs Erf Exp Gelu Log Relu Sigmoid Softmax Sqrt Tanh",
-        "float64": "Abs Floor Log LogSoftmax Neg Reciprocal Relu Sigmoid Sin Sqrt",
-        "int32": "Abs BitwiseNot Neg Relu Sign",
-        "bool": "Not",
-    }
-    binary = {
-        "float32": "Add Div Equal Greater LessOrEqual Mean Min Mul Sub Sum",
-        "float16": "Add Div Less Max Mul",
-        "float64": "Div Less Max Mul Pow",
-        "int32": "Add BitwiseXor Div Equal Less Max Mod Mul Pow",
-        "int64": "Greater Min Sub",
-        "uint8": "Add BitwiseOr Equal Max",
-        "bool": "Equal Or Xor",
-    }
-    for count, table in ((1, unary), (2, binary)):
-        for dtype, names in table.items():
-            for op in names.split():
-                yield node(f"{op} {dtype}", *(values(dtype, rows, 768) for _ in range(count)))
-    for dtype in ("float16", "float64", "int32", "int64", "uint8"):
-        x = values(dtype, rows, 768)
-        yield node(f"Clip {dtype}", x, c(0, dtype), c(5, dtype))
-        yield node(f"Where {dtype}", values(bool, rows, 768), x, x[::-1].copy())
-    yield node("BitShift", values("uint32", rows, 768), c(3, np.uint32), direction="LEFT")
-
-
-def reductions_and_movement(rows: int) -> Iterator[Case]:
-    for op in ("ReduceL1", "ReduceLogSum", "ReduceMin", "ReduceSumSquare"):
-        yield node(op, values("float32", rows, 768), [1])
-    for dtype in ("float16", "float64", "int32", "int64"):
-        x = values(dtype, rows, 768)
-        for op in ("ReduceMax", "ReduceMean"):
-            yield node(f"{op} {dtype} last axis", x, [1])
-            yield node(f"{op} {dtype} first axis", x, [0])
-        yield node(f"ArgMin {dtype}", x, axis=1)
-        yield node(f"CumSum {dtype}", x, 1)
-        yield node(f"TopK {dtype}", x, [5], outputs=2)
-    for dtype in ("float16", "int64", "uint8"):
-        x = values(dtype, rows, 768)
-        yield node(f"Transpose {dtype}", x)
-        yield node(f"Gather {dtype}", x, rng.integers(0, 768, 300), axis=1)
-        yield node(f"Pad {dtype}", x, [1, 2, 1, 2])
-        yield node(f"Concat {dtype}", x, x[::-1].copy(), axis=1)
-    yield node(
-        "ConstantOfShape", np.array([rows, 768]), value=numpy_helper.from_array(np.ones(1, np.float32))
-    )
-    yield node("Range", np.array(0), np.array(rows * 768), np.array(1))
-    yield node("EyeLike", f(rows, rows))
-    yield node("CenterCropPad", f(3, 480, 640), [3, 448, 700])
-    yield node("ReverseSequence", f(rows, 16, 48), rng.integers(1, rows, 16))
-
-
-def layers(rows: int) -> Iterator[Case]:
-    image, table, labels = f(1, 64, 80, 80), f(rows, 768), rng.integers(0, 768, rows)
-    for dtype in ("float16", "float64"):
-        x, scale = table.astype(dtype), Fixed(values(dtype, 768))
-        yield node(f"LayerNormalization {dtype}", x, scale, scale)
-        yield node(f"Gemm {dtype}", x[:64], Fixed(values(dtype, 256, 768)), transB=1)
-    yield node("MatMul int32", values("int32", 128, 128), values("int32", 128, 128))
-    yield node("Conv float16", image.astype("float16"), Fixed(values("float16", 64, 64, 3, 3)))
-    yield node("MaxPool bytes", values("uint8", 1, 64, 80, 80), kernel_shape=[3, 3], strides=[2, 2])
-    yield node("GlobalMaxPool", image)
-    yield node("GlobalLpPool", image)
-    yield node("LpPool", image, kernel_shape=[3, 3], strides=[2, 2])
-    yield node("MeanVarianceNormalization", image)
-    yield node("RMSNormalization", table, Fixed(f(768)), opset=23)
-    yield node("RotaryEmbedding", f(1, 12, rows, 64), f(1, rows, 32), f(1, rows, 32), opset=23)
-    yield node("Attention causal", *(f(1, 8, rows, 64) for _ in range(3)), is_causal=1, opset=23)
-    yield node("RNN", f(200, 4, 128), Fixed(f(1, 128, 128) / 20), Fixed(f(1, 128, 128) / 20), hidden_size=128)
-    yield node("AffineGrid", f(4, 2, 3), [4, 3, 160, 160])
-    yield node("DFT", f(64, 1024, 1), None, 1)
-    yield node("DeformConv", f(1, 32, 40, 40), Fixed(f(32, 32, 3, 3)), f(1, 18, 38, 38))
-    yield node("SoftmaxCrossEntropyLoss", table, labels)
-    yield node("NegativeLogLikelihoodLoss", table, labels)
-
-    step, zero, signed_zero = c(0.05), c(128, np.uint8), c(0, np.int8)
-    yield node("QuantizeLinear", table, step, zero)
-    yield node("QuantizeLinear per axis", table, c(np.full(768, 0.05)), c(np.zeros(768), np.int8), axis=1)
-    for name, x, weights in (
-        ("QLinearMatMul", (rows, 768), (768, 768)),
-        ("QLinearConv", (1, 64, 56, 56), (64, 64, 3, 3)),
-    ):
-        codes = Fixed(rng.integers(-60, 60, weights).astype(np.int8))
-        yield node(
-            name, rng.integers(0, 255, x).astype(np.uint8), step, zero, codes, step, signed_zero, c(9), zero
-        )
-
-
-def classical(rows: int) -> Iterator[Case]:
-    table, ml = f(10 * rows, 64), {"domain": "ai.onnx.ml"}
-    words = np.array([f"some Word{i % 500}" for i in range(10 * rows)], object)
-    yield node("Binarizer", table, **ml)
-    yield node("Normalizer", table, norm="L2", **ml)
-    yield node("Imputer", table, imputed_value_floats=[0.0], replaced_value_float=float("nan"), **ml)
-    yield node("ArrayFeatureExtractor", table, [3, 9, 27, 40], **ml)
-    yield node("FeatureVectorizer", table, table[::-1].copy(), inputdimensions=[64, 64], **ml)
-    yield node("LinearRegressor", table, coefficients=f(64).tolist(), intercepts=[0.0], **ml)
-    yield node("CategoryMapper", words, cats_strings=list(words[:500]), cats_int64s=list(range(500)), **ml)
-    yield node("StringConcat", words, words[::-1].copy())
-    yield node("StringSplit", words, outputs=2)
-    yield node("RegexFullMatch", words, pattern=r"\w+ \w+1\d")
+FAMILIES = (
+    *(standard.elementwise, standard.reductions_and_movement, standard.layers),
+    *(standard.rarer, standard.withdrawn, standard.random, control.control),
+    *(classical.classical, classical.maps, classical.support_vectors, classical.forests),
+    *(microsoft.fusions, microsoft.language, microsoft.quantized, microsoft.others),
+)
 
 
 def cases(seed: int) -> Iterator[Case]:
     rows = round(512 * np.random.default_rng(seed).uniform(0.67, 1.33)) if seed else 512
-    for family in (elementwise, reductions_and_movement, layers, classical):
+    for family in FAMILIES:
         yield from family(rows)
 
 
