@@ -2,11 +2,15 @@
 
 use sardonyx_cpu::Executor;
 
-use crate::blocking::shared_grain;
+use crate::blocking::{blocks, shared_grain};
 use crate::family::{Members, kernel, probe_values};
 use crate::reduce::Reduction;
 use crate::simd::{each_vector, vectorized};
 use crate::view::Grid;
+
+/// The most rows that are normalised together, and the most elements that they have.
+const BAND: usize = 8;
+const BAND_ELEMENTS: usize = 2048;
 
 kernel! {
     /// Layer and RMS normalisation, over rows of `f32`.
@@ -102,39 +106,44 @@ vectorized! {
     /// outputs.
     unsafe fn normalize_rows<V>(call: &Call, rows: std::ops::Range<usize>) {
         let Call { len, residual, scale, bias, .. } = *call;
-        for row in rows {
-            let (mut x, output) = (call.input.at(row, 0), call.output.at(row, 0));
-            // SAFETY: the operands that are present hold this row.
+        let is_summed = residual.present() || call.sum.present();
+        let x = if call.sum.present() { call.sum } else if is_summed { call.output } else { call.input };
+        // Each stage takes several short rows, so that none waits for its own sums.
+        for rows in blocks(rows, (BAND_ELEMENTS / len).clamp(1, BAND)) {
+            let (mut means, mut factors) = ([0.0; BAND], [0.0; BAND]);
+            // SAFETY: the operands that are present hold these rows.
             unsafe {
-                if residual.present() || call.sum.present() {
-                    let sum = if call.sum.present() { call.sum.at(row, 0) } else { output };
-                    each_vector!(V, len, |at, count| {
-                        let mut value = V::load_some(x.add(at), count);
-                        if residual.present() {
-                            value = value + V::load_some(residual.at(row, at), count);
-                        }
-                        value.store_some(sum.add(at), count)
-                    });
-                    x = sum;
+                for (row, mean) in rows.clone().zip(&mut means) {
+                    if is_summed {
+                        each_vector!(V, len, |at, count| {
+                            let mut value = V::load_some(call.input.at(row, at), count);
+                            if residual.present() {
+                                value = value + V::load_some(residual.at(row, at), count);
+                            }
+                            value.store_some(x.at(row, at), count)
+                        });
+                    }
+                    if !call.rms {
+                        *mean = Reduction::Mean.over(len, #[inline(always)] |at, count| V::load_some(x.at(row, at), count));
+                    }
                 }
                 // The variance is taken about the mean, in a pass of its own, so nothing cancels.
-                let mean = match call.rms {
-                    true => 0.0,
-                    false => Reduction::Mean.over(len, #[inline(always)] |at, count| V::load_some(x.add(at), count)),
-                };
-                let centre = V::splat(mean);
-                let squares = Reduction::SumOfSquares
-                    .over(len, #[inline(always)] |at, count| V::load_some(x.add(at), count) - centre);
-                let inverse_deviation = 1.0 / (squares / len as f32 + call.epsilon).sqrt();
-                each_vector!(V, len, |at, count| {
-                    let value = (V::load_some(x.add(at), count) - centre) * V::splat(inverse_deviation);
-                    let scale = if scale.present() { V::load_some(scale.at(0, at), count) } else { V::splat(1.0) };
-                    let bias = if bias.present() { V::load_some(bias.at(0, at), count) } else { V::splat(-0.0) };
-                    value.mul_add(scale, bias).store_some(output.add(at), count)
-                });
-                for (grid, value) in [(call.mean, mean), (call.inverse_deviation, inverse_deviation)] {
-                    if grid.present() {
-                        *grid.at(row, 0) = value;
+                for ((row, mean), factor) in rows.clone().zip(means).zip(&mut factors) {
+                    let squares = Reduction::SumOfSquares
+                        .over(len, #[inline(always)] |at, count| V::load_some(x.at(row, at), count) - V::splat(mean));
+                    *factor = 1.0 / (squares / len as f32 + call.epsilon).sqrt();
+                }
+                for ((row, mean), factor) in rows.zip(means).zip(factors) {
+                    each_vector!(V, len, |at, count| {
+                        let value = (V::load_some(x.at(row, at), count) - V::splat(mean)) * V::splat(factor);
+                        let scale = if scale.present() { V::load_some(scale.at(0, at), count) } else { V::splat(1.0) };
+                        let bias = if bias.present() { V::load_some(bias.at(0, at), count) } else { V::splat(-0.0) };
+                        value.mul_add(scale, bias).store_some(call.output.at(row, at), count)
+                    });
+                    for (grid, value) in [(call.mean, mean), (call.inverse_deviation, factor)] {
+                        if grid.present() {
+                            *grid.at(row, 0) = value;
+                        }
                     }
                 }
             }

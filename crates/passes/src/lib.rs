@@ -9,6 +9,7 @@
 mod activation;
 mod attention;
 mod blocked;
+mod branches;
 mod carried;
 mod chain;
 mod columns;
@@ -63,6 +64,7 @@ pub fn fuse(graph: ShapedGraph, padding: Padding) -> ShapedGraph {
             carried::RULES,
             products::RULES,
             quantized::CONVOLVE,
+            branches::RULES,
             epilogue::RULES,
             columns::RULES,
             rotary::RULES,

@@ -104,7 +104,7 @@ impl Limits {
             && let Some((_, Reverse(at))) = candidates.pop()
         {
             let extent = self.extent(boxes[at]);
-            if !strips.near(&extent).any(|other| overlap(&extent, other) > self.overlap) {
+            if !strips.near(&extent).any(|others| others.overlap(&extent, self.overlap)) {
                 try_push(&mut picked, at)?;
                 strips.add(extent)?;
             }
@@ -124,7 +124,34 @@ struct Strips {
     origin: f32,
     strips_per_unit: f32,
     /// The ends between which a strip's boxes lie on that axis, and the boxes.
-    strips: Vec<([f32; 2], Vec<Extent>)>,
+    strips: Vec<([f32; 2], Vec<Bundle>)>,
+}
+
+/// A few boxes with each coordinate in an array, so that they are compared at once. Those not yet given overlap nothing.
+#[derive(Clone, Default)]
+struct Bundle {
+    ends: [[[f32; Self::SIZE]; 2]; 2],
+    len: usize,
+}
+
+impl Bundle {
+    const SIZE: usize = 8;
+
+    /// Whether the intersection over union of `extent` and any of them is above `limit`, which is not negative.
+    fn overlap(&self, extent: &Extent, limit: f32) -> bool {
+        let area = |extent: &Extent| (extent[0][1] - extent[0][0]) * (extent[1][1] - extent[1][0]);
+        (0..Self::SIZE).fold(false, |any, index| {
+            let other = self.ends.each_ref().map(|[low, high]| [low[index], high[index]]);
+            let shared = |axis: usize| {
+                let ([low, high], [other_low, other_high]) = (extent[axis], other[axis]);
+                let length = (if other_high < high { other_high } else { high })
+                    - (if other_low > low { other_low } else { low });
+                if length > 0.0 { length } else { 0.0 }
+            };
+            let both = shared(0) * shared(1);
+            any | ((both > 0.0) & (both / (area(extent) + area(&other) - both) > limit))
+        })
+    }
 }
 
 impl Strips {
@@ -146,20 +173,22 @@ impl Strips {
             (((extent[0][0] - self.origin) * self.strips_per_unit) as usize).min(self.strips.len() - 1);
         let ([low, high], boxes) = &mut self.strips[index];
         (*low, *high) = (low.min(extent[0][0]), high.max(extent[0][1]));
-        try_push(boxes, extent)
+        if boxes.last().is_none_or(|last| last.len == Bundle::SIZE) {
+            try_push(boxes, Bundle::default())?;
+        }
+        if let Some(Bundle { ends, len }) = boxes.last_mut() {
+            ends.as_flattened_mut()
+                .iter_mut()
+                .zip(extent.as_flattened())
+                .for_each(|(all, &own)| all[*len] = own);
+            *len += 1;
+        }
+        Ok(())
     }
 
     /// The boxes that may overlap `extent`.
-    fn near(&self, &[[start, end], _]: &Extent) -> impl Iterator<Item = &Extent> {
+    fn near(&self, &[[start, end], _]: &Extent) -> impl Iterator<Item = &Bundle> {
         let strips = self.strips.iter().filter(move |([low, high], _)| *low < end && start < *high);
         strips.flat_map(|(_, boxes)| boxes)
     }
-}
-
-/// Intersection over union.
-fn overlap(a: &Extent, b: &Extent) -> f32 {
-    let area = |extent: &Extent| (extent[0][1] - extent[0][0]) * (extent[1][1] - extent[1][0]);
-    let shared = |axis: usize| (a[axis][1].min(b[axis][1]) - a[axis][0].max(b[axis][0])).max(0.0);
-    let both = shared(0) * shared(1);
-    if both > 0.0 { both / (area(a) + area(b) - both) } else { 0.0 }
 }
