@@ -1,6 +1,5 @@
 """The conversions that the native module leaves to NumPy."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -72,8 +71,3 @@ def text_of(item: object, expected: bool) -> str:
     if not expected and not isinstance(item, str):
         raise TypeError("an array of object holds neither strings nor numbers of an ONNX type")
     return str(item)
-
-
-def string_array(strings: Sequence[str], shape: Sequence[int]) -> NDArray[np.object_]:
-    """An array of Python strings."""
-    return np.array(strings, dtype=object).reshape(shape)

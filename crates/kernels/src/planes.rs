@@ -46,9 +46,8 @@ unsafe fn copy<T: Copy, const N: usize>(from: *const T, to: *mut T, rows: CopyAx
             }
         } else {
             for pixel in 0..columns.size {
-                let channels = from.add(pixel * N).cast::<[T; N]>().read();
                 for plane in 0..N {
-                    *to.add(plane * rows.to + pixel) = channels[plane];
+                    *to.add(plane * rows.to + pixel) = *from.add(pixel * N + plane);
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::ptr;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
-use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyString};
@@ -170,9 +170,10 @@ pub fn array_at<'py>(
 pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     let (dtype, shape) = (tensor.dtype(), Shape::from(tensor.shape()));
     if let Ok(strings) = tensor.as_slice::<String>() {
-        let list = PyList::empty(py);
-        strings.iter().try_for_each(|text| list.append(PyString::from_bytes(py, text.as_bytes())?))?;
-        return helpers(py)?.call_method1("string_array", (list, shape.as_slice()));
+        let objects = collect(
+            strings.iter().map(|text| Ok(PyString::from_bytes(py, text.as_bytes())?.into_any().unbind())),
+        )?;
+        return PyArray1::from_vec(py, objects).call_method1("reshape", (shape.as_slice(),));
     }
     let Some(bytes) = tensor.into_bytes() else { unreachable!("only strings have no bytes") };
     let shared = match if bytes.len() > COPIED_BYTES { bytes.into_buffer() } else { Err(bytes) } {

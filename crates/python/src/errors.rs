@@ -3,7 +3,7 @@
 use pyo3::{PyErr, PyResult, import_exception};
 use sardonyx::ort::Code;
 use sardonyx::{Error, ErrorKind};
-use sardonyx_tensor::try_push;
+use sardonyx_tensor::{try_push, try_with_capacity};
 
 import_exception!(sardonyx.errors, Fail);
 import_exception!(sardonyx.errors, InvalidArgument);
@@ -36,7 +36,7 @@ pub fn invalid(message: String) -> PyErr {
 
 /// Collects as many items as Python gives, raising if there is no memory for them.
 pub fn collect<T>(items: impl Iterator<Item = PyResult<T>>) -> PyResult<Vec<T>> {
-    let mut list = Vec::new();
+    let mut list = try_with_capacity(items.size_hint().0).map_err(raise)?;
     for item in items {
         try_push(&mut list, item?).map_err(raise)?;
     }

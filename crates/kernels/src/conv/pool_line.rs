@@ -47,28 +47,73 @@ impl Lines<'_> {
         let grain = self.cpu.element_grain(volume([2, channels, axis.stride])).max(span / axis.stride);
         let grain = shared_grain(executor, output.len() / channels, grain);
         executor.parallel_chunks("pool", output, channels, grain, |mut next, mut rest| {
-            let room = volume([(most - 1) * axis.stride + span, channels]);
+            let padded = volume([(most - 1) * axis.stride + span, channels]);
+            let together = if axis.stride == 1 && most == axis.output { (BLOCK / padded).max(1) } else { 1 };
+            let room = together * padded;
             let (mut values, mut results) = (Temporary::<f32>::zeros(room), Temporary::<f32>::zeros(room));
             while !rest.is_empty() && !Cancel::requested() {
                 let (line, first) = (next / axis.output, next % axis.output);
+                let lines = together.min(rest.len() / (axis.output * channels));
+                if first == 0 && lines > 1 {
+                    let to = rest.split_off_mut(..lines * axis.output * channels).unwrap_or_default();
+                    self.pool_short_lines(line, &mut values[..lines * padded], &mut results, to);
+                    next += lines * axis.output;
+                    continue;
+                }
                 for own in blocks(first..axis.output.min(first + rest.len() / channels), most) {
                     let to = rest.split_off_mut(..own.len() * channels).unwrap_or_default();
                     let values = &mut values[..((own.len() - 1) * axis.stride + span) * channels];
                     self.read(line, axis.walk().position(own.start, 0), values);
-                    pool_block(
-                        self.cpu,
-                        self.pooling == Pooling::Max,
-                        &axis,
-                        channels,
-                        values,
-                        &mut results,
-                        to,
-                    );
+                    self.pool_block(values, &mut results, to);
                     next += own.len();
                     self.divide(own, to);
                 }
             }
         });
+    }
+
+    /// The combination of the window at each of the first `len` of `values`; see [`double_up`].
+    fn windows_at<'a>(&self, len: usize, values: &'a mut [f32], results: &'a mut [f32]) -> &'a [f32] {
+        let (is_max, axis) = (self.pooling == Pooling::Max, self.axis.trimmed());
+        if double_up(self.cpu, is_max, &axis, self.channels, len, values, results) {
+            &values[..len]
+        } else {
+            &results[..len]
+        }
+    }
+
+    /// Fills `to` with the maxima or the sums of the windows that just cover `values`. Both that and `results`, which
+    /// must be as long, are overwritten.
+    fn pool_block(&self, values: &mut [f32], results: &mut [f32], to: &mut [f32]) {
+        let (axis, channels) = (self.axis.trimmed(), self.channels);
+        let pitch = axis.stride * channels;
+        if axis.stride > SMALL_STRIDE && axis.dilation * channels == 1 {
+            return reduce_windows(self.cpu, self.pooling == Pooling::Max, axis.kernel, pitch, values, to);
+        }
+        let positions = self.windows_at((to.len() / channels - 1) * pitch + channels, values, results);
+        match (channels, axis.stride) {
+            (_, 1) => to.copy_from_slice(positions),
+            (1, _) => to.iter_mut().zip(positions.iter().step_by(pitch)).for_each(|(to, from)| *to = *from),
+            _ => to
+                .chunks_exact_mut(channels)
+                .zip(positions.chunks(pitch))
+                .for_each(|(to, from)| to.copy_from_slice(&from[..channels])),
+        }
+    }
+
+    /// Pools whole lines with a stride of 1, as if they were one. `values` has room for them with their padding.
+    fn pool_short_lines(&self, first: usize, values: &mut [f32], results: &mut [f32], to: &mut [f32]) {
+        let (axis, width) = (self.axis.trimmed(), self.axis.output * self.channels);
+        let padded = values.len() / (to.len() / width);
+        for (line, values) in (first..).zip(values.chunks_exact_mut(padded)) {
+            self.read(line, axis.walk().position(0, 0), values);
+        }
+        let len = values.len() - (padded - width);
+        let pooled = self.windows_at(len, values, results);
+        for (to, pooled) in to.chunks_exact_mut(width).zip(pooled.chunks(padded)) {
+            to.copy_from_slice(&pooled[..width]);
+            self.divide(0..axis.output, to);
+        }
     }
 
     /// Fills `values` with the pixels of a line from `start` on, padding included.
@@ -121,24 +166,26 @@ unsafe fn combine<V: Vector>(is_max: bool, a: *const f32, b: *const f32, to: *mu
 }
 
 vectorized! {
-    /// Fills `to` with the maxima or the sums of the windows that just cover `values`. Both that and `results`, which
-    /// must be as long, are overwritten.
-    fn pool_block<V>(is_max: bool, axis: &WindowAxis, channels: usize, values: &mut [f32], results: &mut [f32], to: &mut [f32]) {
-        let (kernel, step, pitch) = (axis.kernel, axis.dilation * channels, axis.stride * channels);
-        let len = (to.len() / channels - 1) * pitch + channels;
-        assert!(values.len() == len + (kernel - 1) * step && results.len() >= values.len());
-        if axis.stride > SMALL_STRIDE && step == 1 {
-            for (to, window) in to.iter_mut().zip(values.windows(kernel).step_by(pitch)) {
-                // SAFETY: `over` asks only for elements of the window.
-                *to = unsafe {
-                    match is_max {
-                        true => Reduction::Max.over(kernel, #[inline(always)] |at, count| V::load_some(window.as_ptr().add(at), count)),
-                        false => Reduction::Sum.over(kernel, #[inline(always)] |at, count| V::load_some(window.as_ptr().add(at), count)),
-                    }
-                };
-            }
-            return;
+    /// Fills `to` with the maximum or the sum of each window of `kernel` values, which start `pitch` apart.
+    fn reduce_windows<V>(is_max: bool, kernel: usize, pitch: usize, values: &[f32], to: &mut [f32]) {
+        for (to, window) in to.iter_mut().zip(values.windows(kernel).step_by(pitch)) {
+            // SAFETY: `over` asks only for elements of the window.
+            *to = unsafe {
+                match is_max {
+                    true => Reduction::Max.over(kernel, #[inline(always)] |at, count| V::load_some(window.as_ptr().add(at), count)),
+                    false => Reduction::Sum.over(kernel, #[inline(always)] |at, count| V::load_some(window.as_ptr().add(at), count)),
+                }
+            };
         }
+    }
+}
+
+vectorized! {
+    /// Combines the window that starts at each of the first `len` of `values`, which those windows just cover. The
+    /// results are then at the start of `results`, or of `values` if this gives `true`. Both are overwritten.
+    fn double_up<V>(is_max: bool, axis: &WindowAxis, channels: usize, len: usize, values: &mut [f32], results: &mut [f32]) -> bool {
+        let (kernel, step) = (axis.kernel, axis.dilation * channels);
+        assert!(values.len() == len + (kernel - 1) * step && results.len() >= values.len());
         let (all, sums) = (Grid::new(values.as_mut_ptr(), step), results.as_mut_ptr());
         let (mut width, mut taken, mut so_far) = (1, 0, all.ptr);
         // Each element holds the window of `width` taps that starts at it. The result takes one such window for each
@@ -161,12 +208,6 @@ vectorized! {
             }
             width *= 2;
         }
-        // SAFETY: both arrays hold `len` elements, and nothing writes them any more.
-        let positions = unsafe { std::slice::from_raw_parts(so_far, len) };
-        match (channels, axis.stride) {
-            (_, 1) => to.copy_from_slice(positions),
-            (1, _) => to.iter_mut().zip(positions.iter().step_by(pitch)).for_each(|(to, from)| *to = *from),
-            _ => to.chunks_exact_mut(channels).zip(positions.chunks(pitch)).for_each(|(to, from)| to.copy_from_slice(&from[..channels])),
-        }
+        so_far == all.ptr
     }
 }

@@ -62,7 +62,7 @@ impl Matrices {
         let (bytes, signed) = (if is_in_order { bytes } else { reordered.as_bytes() }, quantization.signed);
         let pack = |group: usize| {
             let matrix = Matrix::new(&bytes[group * columns * depth..], columns, depth).transposed();
-            PackedIntegers::build(executor, cpu, &Unpacked { matrix, signed })
+            PackedIntegers::build(executor, cpu, &Unpacked::new(cpu, matrix, signed))
         };
         let groups = (0..groups / joined).map(pack).collect::<Result<_, _>>()?;
         Ok(Self { groups, depth, signed, zero_points: quantization.zero_points.to_vec() })

@@ -29,14 +29,12 @@ microkernel! {
 }
 
 microkernel! {
-    /// Bytes are multiplied exactly. Pairs serve only the right-hand sides that are not packed beforehand.
+    /// Bytes are multiplied exactly.
     mod vnni: I32 on AvxVnni {
         vector: crate::simd::avx2::Avx2<true>,
         compile: #[target_feature(enable = "avx2,fma,f16c")],
         panel_vectors: 2,
         formats: [I8Quads],
         tiles: {6: [2, 1], 5: [2, 1], 4: [2], 3: [2], 2: [2, 4], 1: [2, 4, 8]},
-        formats: [I8Pairs],
-        tiles: {6: [2], 5: [2], 4: [2], 3: [2], 2: [2], 1: [2]},
     }
 }

@@ -29,14 +29,12 @@ microkernel! {
 }
 
 microkernel! {
-    /// Bytes are multiplied exactly. Pairs serve only the right-hand sides that are not packed beforehand.
+    /// Bytes are multiplied exactly.
     mod vnni: I32 on Avx512Vnni {
         vector: crate::simd::avx512::Avx512<true>,
         compile: #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")],
         panel_vectors: 2,
         formats: [I8Quads],
         tiles: {6: [4, 3, 2, 1], 5: [4, 3, 2, 1], 4: [4, 2], 3: [4, 2], 2: [4, 2], 1: [8, 4, 2]},
-        formats: [I8Pairs],
-        tiles: {6: [4, 2], 5: [4, 2], 4: [4, 2], 3: [4, 2], 2: [4, 2], 1: [4, 2]},
     }
 }

@@ -27,15 +27,13 @@ microkernel! {
 }
 
 microkernel! {
-    /// Bytes are multiplied exactly. Pairs serve only the right-hand sides that are not packed beforehand.
+    /// Bytes are multiplied exactly.
     mod dot: I32 on NeonDot {
         vector: crate::simd::neon::Neon<true>,
         compile: #[inline(never)],
         panel_vectors: 2,
         formats: [I8Quads],
         tiles: {6: [2, 1], 5: [2, 1], 4: [2], 3: [2], 2: [2, 4], 1: [2, 4, 8]},
-        formats: [I8Pairs],
-        tiles: {6: [2, 1], 5: [2, 1], 4: [2], 3: [2], 2: [2], 1: [2]},
     }
 }
 

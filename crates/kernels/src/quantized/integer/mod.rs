@@ -65,7 +65,7 @@ impl IntegerGemm {
         signed: bool,
     ) -> Result<PackedIntegers, OutOfMemory> {
         b.check([]);
-        PackedIntegers::build(executor, self.cpu, &Unpacked { matrix: b, signed })
+        PackedIntegers::build(executor, self.cpu, &Unpacked::new(self.cpu, b, signed))
     }
 
     /// Multiplies the two sides, each less its zero points.
@@ -78,7 +78,7 @@ impl IntegerGemm {
             }
             IntegerMatrix::Plain(matrix) => {
                 matrix.check([]);
-                (Rights::Plain(Unpacked { matrix, signed }), matrix.rows, matrix.columns)
+                (Rights::Plain(Unpacked::new(self.cpu, matrix, signed)), matrix.rows, matrix.columns)
             }
         };
         assert_eq!(a.columns, depth, "the inner dimensions differ");

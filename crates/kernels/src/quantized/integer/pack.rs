@@ -138,11 +138,40 @@ impl PackedIntegers {
 pub(crate) struct Unpacked<'a> {
     pub matrix: Matrix<'a, u8>,
     pub signed: bool,
+    /// That of the panels which products build of it.
+    pub format: Format,
+}
+
+impl<'a> Unpacked<'a> {
+    pub fn new(cpu: Cpu, matrix: Matrix<'a, u8>, signed: bool) -> Self {
+        let are_quads_exact = cpu.has_byte_dot() && cpu.microkernel().tiles(Format::I8Quads).is_some();
+        Self { matrix, signed, format: if are_quads_exact { Format::I8Quads } else { Format::I8Pairs } }
+    }
+}
+
+vectorized! {
+    /// Adds up each of the columns from `first` on, as `i8`.
+    pub(super) fn sum_columns<V>(source: &Unpacked, first: usize, sums: &mut [i32]) {
+        let Matrix { data, rows, row_stride, column_stride, .. } = source.matrix;
+        let flip = if source.signed { 0 } else { 0x80 };
+        let number = |byte: &u8| i32::from((byte ^ flip) as i8);
+        if column_stride == 1 {
+            for row in 0..rows {
+                let line = &data[row * row_stride + first..][..sums.len()];
+                sums.iter_mut().zip(line).for_each(|(sum, byte)| *sum = sum.wrapping_add(number(byte)));
+            }
+        } else {
+            for (column, sum) in (first..).zip(sums) {
+                let bytes = (0..rows).map(|row| &data[row * row_stride + column * column_stride]);
+                *sum = bytes.map(number).fold(0, i32::wrapping_add);
+            }
+        }
+    }
 }
 
 impl RightOperand for Unpacked<'_> {
     fn depth(&self) -> usize {
-        self.matrix.rows.div_ceil(2)
+        self.matrix.rows.div_ceil(self.format.bytes())
     }
 
     unsafe fn panels(
@@ -153,11 +182,11 @@ impl RightOperand for Unpacked<'_> {
         _: usize,
         spare: *mut f32,
     ) -> Panels {
-        let (step, format) = (2 * cpu.panel_width(), Format::I8Pairs);
+        let (step, format) = (self.format.bytes() * cpu.panel_width(), self.format);
         Panels::build(cpu, format, depth.len(), columns, spare, |column, to| {
-            // SAFETY: `spare` has room for twice as much.
+            // SAFETY: `spare` has room for four bytes at each depth.
             let panel = unsafe { std::slice::from_raw_parts_mut(to.cast(), depth.len() * step) };
-            interleave(cpu, self, format, 2 * depth.start, column, panel)
+            interleave(cpu, self, format, format.bytes() * depth.start, column, panel)
         })
     }
 }

@@ -5,14 +5,14 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 
 use super::left::{Left, LeftForm, sum_rows};
-use super::pack::{PackedIntegers, Unpacked};
+use super::pack::{PackedIntegers, Unpacked, sum_columns};
 use super::sink::Sink;
 use crate::blocking::blocks;
 use crate::cpu::Cpu;
 use crate::gemm::driver::{Block, RightOperand, Work};
 use crate::gemm::operands::Format;
 use crate::quantized::Quantization;
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, Temporary};
 use crate::simd::{MAX_LANES, vectorized};
 use crate::view::Grid;
 
@@ -45,6 +45,8 @@ struct Part<'a> {
     form: LeftForm,
     right: &'a dyn RightOperand,
     packed: Option<&'a PackedIntegers>,
+    /// The sum of each of its columns, unless the form of the rows needs none.
+    column_sums: &'a [i32],
     /// The output's column for the product's first.
     origin: usize,
     rows: Range<usize>,
@@ -61,24 +63,43 @@ impl Products<'_> {
     pub unsafe fn run(&self, executor: &Executor) {
         let (cpu, Left { rows, depth, .. }) = (self.cpu, self.left);
         let packed = if let Rights::Packed(all) = self.rights { all } else { &[] };
-        let form =
-            |group: usize| LeftForm::new(cpu, packed.get(group).map_or(Format::I8Pairs, |b| b.format), depth);
+        let form = |group: usize| match &self.rights {
+            Rights::Packed(all) => {
+                LeftForm::new(cpu, all.get(group).map_or(Format::I8Pairs, |b| b.format), depth)
+            }
+            Rights::Plain(plain) => LeftForm::new(cpu, plain.format, depth),
+        };
         let zero_points = self.quantization.zero_points.len().max(1);
         let needs_row_sums = (0..zero_points).any(|column| self.quantization.zero(column) != 128);
         let (batches, prepacked) = (packed.len().max(1), !packed.is_empty());
         let work = Work { batches, rows, columns: self.columns, depth: form(0).words, prepacked };
         work.divide(executor, "integer gemm", cpu, &|group, rows, columns| {
-            let view;
-            let right: &dyn RightOperand = match &self.rights {
-                Rights::Plain(plain) => plain,
+            let (view, mut sums);
+            let (right, column_sums): (&dyn RightOperand, &[i32]) = match &self.rights {
                 Rights::Packed(all) => {
                     view = all[group].view();
-                    &view
+                    (&view, &all[group].column_sums[columns.clone()])
+                }
+                // Wide rows have had their zero point taken off.
+                Rights::Plain(plain) if plain.format == Format::I8Pairs => (plain, &[]),
+                Rights::Plain(plain) => {
+                    sums = Temporary::zeros(columns.len());
+                    sum_columns(cpu, plain, columns.start, &mut sums);
+                    (plain, &sums)
                 }
             };
             let (left, form, origin) = (self.left.of_group(group), form(group), group * self.columns);
-            let part =
-                Part { all: self, left, form, right, packed: packed.get(group), origin, rows, columns };
+            let part = Part {
+                all: self,
+                left,
+                form,
+                right,
+                packed: packed.get(group),
+                column_sums,
+                origin,
+                rows,
+                columns,
+            };
             // SAFETY: the caller's contract, and blocks are disjoint.
             unsafe { part.run(needs_row_sums) }
         });
@@ -125,10 +146,8 @@ impl Part<'_> {
         let (&Products { cpu, sink, .. }, rows, quantization) =
             (self.all, &self.rows, self.left.quantization);
         let placed = |columns: &Range<usize>| self.origin + columns.start..self.origin + columns.end;
-        let shared_zero = self
-            .packed
-            .filter(|_| quantization.zero_points.len() <= 1)
-            .map(|b| (&b.column_sums[self.columns.clone()], self.form.remaining_zero(quantization.zero(0))));
+        let shared_zero = (!self.column_sums.is_empty() && quantization.zero_points.len() <= 1)
+            .then(|| (self.column_sums, self.form.remaining_zero(quantization.zero(0))));
         let strip = if self.columns.len() < 2 * STRIP { self.columns.len() } else { STRIP };
         let memory = Scratch::<f32>::new(rows.len() * strip.next_multiple_of(MAX_LANES));
         sink.with_tables(placed(&self.columns), shared_zero, |tables| {
@@ -191,9 +210,9 @@ vectorized! {
                     (None, zero) => line.iter_mut().for_each(|sum| add(sum, zero)),
                 }
             }
-            if let Some(b) = part.packed.filter(|_| left.zero_points.len() > 1) {
+            if !part.column_sums.is_empty() && left.zero_points.len() > 1 {
                 let zero = part.form.remaining_zero(left.zero(row));
-                for (sum, total) in line.iter_mut().zip(&b.column_sums[columns.clone()]) {
+                for (sum, total) in line.iter_mut().zip(&part.column_sums[columns.start - part.columns.start..]) {
                     *sum = sum.wrapping_sub(total.wrapping_mul(zero));
                 }
             }

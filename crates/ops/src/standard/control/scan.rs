@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use sardonyx_cpu::Executor;
 use sardonyx_ir::LATEST_OPSET;
 use sardonyx_ir::model::{AttributeValue, Graph, Initializer, Node, ValueInfo};
-use sardonyx_tensor::ValueRef;
+use smallvec::SmallVec;
 
 use super::body;
 use super::iteration::{BODY, Progress, Stacked, solve};
@@ -153,14 +154,19 @@ impl Op for Scan {
         cx.kernel(move |io| {
             let (runs, mut progress) =
                 (io.input(states)?.shape()[walks[0].0], Progress::new(0..states, stacked.len()));
+            let mut slicers = (states..)
+                .zip(&walks)
+                .map(|(index, &(axis, _))| Ok(Slicer::new(io.input(index)?, axis)))
+                .collect::<Result<Vec<_>>>()?;
             for run in 0..runs {
-                let slice = |(index, &(axis, backwards))| {
-                    let at = if backwards { runs - 1 - run } else { run };
-                    mover.part(io.executor(), io.input(index)?, axis, at..at + 1, false)
-                };
-                let slices = (states..).zip(&walks).map(slice).collect::<Result<Vec<_>>>()?;
-                let inputs: Vec<_> = progress.carried(io).chain(slices.iter().map(ValueRef::from)).collect();
+                let mut inputs: SmallVec<[_; 8]> = progress.carried(io).collect();
+                for (slicer, &(_, backwards)) in slicers.iter_mut().zip(&walks) {
+                    inputs.push(
+                        slicer.at(if backwards { runs - 1 - run } else { run }, mover, io.executor())?.into(),
+                    );
+                }
                 let outputs = io.run_body(BODY, &inputs)?;
+                drop(inputs);
                 progress.advance(outputs.into_iter());
             }
             progress
@@ -171,5 +177,33 @@ impl Op for Scan {
                 .for_each(|(items, _)| items.reverse());
             progress.finish(io, &stacked)
         })
+    }
+}
+
+/// Gives the slices of a tensor along an axis: where they lie if they are contiguous, and otherwise as a copy.
+struct Slicer<'a> {
+    whole: TensorView<'a>,
+    axis: usize,
+    shape: Shape,
+    copy: Option<Tensor>,
+}
+
+impl<'a> Slicer<'a> {
+    fn new(whole: TensorView<'a>, axis: usize) -> Self {
+        let mut shape = Shape::from(whole.shape());
+        shape.remove(axis);
+        Self { whole, axis, shape, copy: None }
+    }
+
+    fn at(&mut self, position: usize, mover: Mover, executor: &Executor) -> Result<TensorView<'_>> {
+        let ((outer, _, inner), dtype) = (around_axis(self.whole.shape(), self.axis), self.whole.dtype());
+        if outer == 1 && dtype != DType::String {
+            let bytes = &self.whole.as_bytes()[position * inner * dtype.size()..][..inner * dtype.size()];
+            return Ok(TensorView::from_bytes(dtype, &self.shape, bytes)?);
+        }
+        Ok(self
+            .copy
+            .insert(mover.part(executor, self.whole, self.axis, position..position + 1, false)?)
+            .view())
     }
 }

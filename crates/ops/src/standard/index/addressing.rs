@@ -95,6 +95,10 @@ impl Addressing {
                 values.check(sizes)?;
                 apply(product(&data[batch_axes + columns..]), &|first, places| {
                     by_rows(first, places, rows_per_batch, |batch, range, places| {
+                        if let (&[size], &[stride]) = (sizes, strides) {
+                            let at = batch * rows_per_batch + range.start;
+                            return values.place(at, size, [batch * batch_len, 0, stride], places);
+                        }
                         for (row, place) in range.zip(places) {
                             let coordinates =
                                 ((batch * rows_per_batch + row) * columns..).zip(sizes).zip(strides);

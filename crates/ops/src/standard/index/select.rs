@@ -43,10 +43,11 @@ impl Op for NonZero {
             let mut found = nonzero(x)?;
             let mut y = TensorBuf::zeros(DType::I64, &[x.rank(), found.len()])?;
             let rows = y.as_mut_slice::<i64>()?.chunks_exact_mut(found.len().max(1));
-            for (row, &size) in rows.zip(x.shape()).rev() {
-                row.iter_mut()
-                    .zip(&mut found)
-                    .for_each(|(out, rest)| (*out, *rest) = ((*rest % size) as i64, *rest / size));
+            for (axis, (row, &size)) in rows.zip(x.shape()).enumerate().rev() {
+                let split = |rest: usize| {
+                    if axis == 0 { (rest as i64, 0) } else { ((rest % size) as i64, rest / size) }
+                };
+                row.iter_mut().zip(&mut found).for_each(|(out, rest)| (*out, *rest) = split(*rest));
             }
             io.set(0, y)
         })

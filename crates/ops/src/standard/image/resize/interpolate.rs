@@ -160,7 +160,7 @@ fn resample<T: Real>(
         match weights[window.weights..][..window.len] {
             [] => y.fill(outside),
             // The colours of a pixel are too few for a loop.
-            [u, v] if inner == 3 => y.copy_from_slice(&[0, 1, 2].map(|i| x[i] * u + x[3 + i] * v)),
+            [u, v] if inner == 3 => (0..3).for_each(|i| y[i] = x[i] * u + x[3 + i] * v),
             [u, v] => {
                 y.iter_mut().zip(x.iter().zip(&x[inner..])).for_each(|(y, (&a, &b))| *y = a * u + b * v)
             }
