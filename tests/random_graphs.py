@@ -355,6 +355,33 @@ class Generator:
 
     step_another_conv = step_conv
 
+    def step_halves(self, x):
+        """Splits a value, and combines its parts, perhaps with the whole again."""
+        shape, axis = list(self.shapes[x]), self.axis(x, -1)
+        if shape[axis] % 2 or not shape[axis]:
+            return None
+        shape[axis] //= 2
+        a, b = self.named(shape), self.named(shape)
+        self.nodes.append(helper.make_node("Split", [x], [a, b], axis=axis, num_outputs=2))
+        y = self.either_way(self.random.choice(["Mul", "Add", "Sub"]), self.step_activation(a), b)
+        if self.chance(0.7):
+            return y
+        return self.node("Add", x, self.node("Concat", y, b, shape=self.shapes[x], axis=axis))
+
+    def step_parallel(self, x):
+        """Adds two convolutions of one value, and perhaps its batch norm."""
+        if not self.is_image(x) or self.shapes[x][1] > 100:
+            return None
+        channels, spatial = self.shapes[x][1], len(self.shapes[x]) - 2
+        groups, branches = self.random.choice([1, channels]), []
+        for taps in self.random.choices([1, 2, 3], k=2):
+            before = self.random.randrange(taps)
+            weights = self.operand([channels, channels // groups, *[taps] * spatial], 0.2)
+            pads = [before] * spatial + [taps - 1 - before] * spatial
+            branches.append(self.node("Conv", x, weights, shape=self.shapes[x], pads=pads, group=groups))
+        y = self.node("Add", *branches)
+        return self.either_way("Add", y, self.step_batch_norm(x)) if self.chance(0.5) else y
+
     def step_along_axis(self, x):
         shape, axis = list(self.shapes[x]), self.axis(x, 1)
         resized = lambda size: [*shape[:axis], size, *shape[axis + 1 :]]
