@@ -19,25 +19,26 @@ import zoo
 
 # Each with the side of its images.
 TIMM = {
-    "convnext_atto": 224,
-    "efficientnet_b0": 224,
-    "ghostnet_100": 224,
-    "levit_128s": 224,
-    "mobilevit_xs": 256,
-    "poolformer_s12": 192,
-    "repvgg_a0": 160,
-    "resnext26ts": 192,
-    "deit_tiny_patch16_224": 224,
+    "dla34": 192,
+    "edgenext_xx_small": 256,
+    "efficientformer_l1": 224,
+    "fastvit_t8": 256,
+    "hrnet_w18_small": 192,
+    "lcnet_100": 224,
+    "pvt_v2_b0": 224,
+    "res2net50_26w_4s": 160,
+    "rexnet_100": 224,
+    "xcit_nano_12_p16_224": 224,
 }
-TORCHVISION = {"densenet121": 160, "googlenet": 224, "shufflenet_v2_x1_0": 224, "squeezenet1_1": 224}
+TORCHVISION = {"mnasnet1_0": 224, "resnet18": 224, "vgg11": 128}
 WIDTHS = {"vocab_size": 20000, "hidden_size": 256, "num_hidden_layers": 3, "num_attention_heads": 4}
 TEXT = {
-    "albert": WIDTHS | {"intermediate_size": 1024},
-    "gemma2": WIDTHS | {"intermediate_size": 768, "num_key_value_heads": 2, "head_dim": 64},
-    "gpt2": WIDTHS,
-    "gpt_neox": WIDTHS | {"intermediate_size": 1024},
-    "gptj": WIDTHS | {"rotary_dim": 32},
-    "mpnet": WIDTHS | {"intermediate_size": 1024},
+    "bloom": WIDTHS,
+    "electra": WIDTHS | {"intermediate_size": 1024},
+    "opt": WIDTHS | {"ffn_dim": 1024, "word_embed_proj_dim": 256},
+    "phi": WIDTHS | {"intermediate_size": 1024},
+    "qwen3": WIDTHS | {"intermediate_size": 768, "num_key_value_heads": 2, "head_dim": 64},
+    "roformer": WIDTHS | {"intermediate_size": 1024},
 }
 Make = Callable[[Path], zoo.Cases]
 
@@ -49,8 +50,7 @@ def named(name: str, make: Make) -> Make:
 
 def classifier(name: str, side: int) -> Make:
     def make(to: Path) -> zoo.Cases:
-        options = {"aux_logits": False, "init_weights": False} if name == "googlenet" else {}
-        model = timm.create_model(name) if name in TIMM else torchvision.models.get_model(name, **options)
+        model = timm.create_model(name) if name in TIMM else torchvision.models.get_model(name)
         return wide_zoo.single(
             zoo.untrained(model), f"1x{side}", zoo.normal(1, 3, side, side), to, {0: "batch"}
         )
@@ -68,8 +68,8 @@ def text(name: str, sizes: dict[str, int]) -> Make:
 
 
 def segmenter(to: Path) -> zoo.Cases:
-    """DeepLab, whose pyramid has dilations as large as its maps."""
-    model = torchvision.models.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None)
+    """LR-ASPP, which enlarges its classes to the size of the picture."""
+    model = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
     image = zoo.normal(1, 3, 320, 320)
     return wide_zoo.single(zoo.calling(zoo.untrained(model), lambda m, x: m(x)["out"]), "320", image, to, {})
 

@@ -29,6 +29,8 @@ pub struct StepRecord<'a> {
     pub elapsed: Duration,
     /// Its arithmetic, where its shape rule gives that.
     pub operations: Option<u64>,
+    /// Whether it was skipped, since its outputs lie in its input.
+    pub is_view: bool,
     /// The inputs that it was passed.
     pub inputs: &'a [ValueRef<'a>],
     /// Its outputs.

@@ -211,6 +211,7 @@ impl Plan {
                 start,
                 elapsed,
                 operations,
+                is_view: frame.sizes.turns[position] == Turn::Skipped,
                 inputs: &read,
                 outputs: &written,
                 placed_bytes: placed.map(|&slot| bytes(self.slots[slot].store)).sum(),

@@ -4,12 +4,15 @@ use std::ffi::c_int;
 use std::ptr;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
-use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{
+    PyArray1, PyArrayDescr, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArray,
+    PyUntypedArrayMethods,
+};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyString};
 use sardonyx::{DType, Tensor, TensorError, TensorView};
-use sardonyx_tensor::{Buffer, Destination, Shape, byte_count, try_claim};
+use sardonyx_tensor::{Buffer, Destination, Shape, byte_count, try_claim, try_with_capacity};
 
 use crate::errors::{collect, invalid, raise};
 
@@ -193,8 +196,31 @@ pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     }
 }
 
+fn copy_string(item: &Bound<'_, PyString>) -> PyResult<String> {
+    let text = item.to_str()?;
+    try_claim(text.len()).map_err(raise)?;
+    Ok(text.to_owned())
+}
+
+/// A copy of a dense array that holds nothing but `str`. No Python code runs meanwhile, which could change it.
+fn plain_strings(array: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
+    let objects =
+        array.cast_exact::<PyArrayDyn<Py<PyAny>>>().ok().filter(|objects| objects.is_c_contiguous());
+    let Some(objects) = objects.and_then(|objects| objects.try_readonly().ok()) else { return Ok(None) };
+    let Ok(items) = objects.as_slice() else { return Ok(None) };
+    let mut strings = try_with_capacity(items.len()).map_err(raise)?;
+    for item in items {
+        let Ok(item) = item.bind(array.py()).cast_exact() else { return Ok(None) };
+        strings.push(copy_string(item)?);
+    }
+    Tensor::new(objects.shape(), strings).map(Some).map_err(raise)
+}
+
 /// A copy of an array of strings. Where strings are `expected`, any other object is taken as its text.
 pub fn string_tensor(array: &Bound<'_, PyAny>, expected: bool) -> PyResult<Tensor> {
+    if let Some(tensor) = plain_strings(array)? {
+        return Ok(tensor);
+    }
     let (items, shape): (Bound<'_, PyList>, Vec<usize>) =
         helpers(array.py())?.call_method1("objects_of", (array,))?.extract()?;
     let strings = collect(items.iter().map(|item| {
@@ -202,9 +228,7 @@ pub fn string_tensor(array: &Bound<'_, PyAny>, expected: bool) -> PyResult<Tenso
             true => item,
             false => helpers(array.py())?.call_method1("text_of", (item, expected))?,
         };
-        let text = item.cast::<PyString>()?.to_cow()?;
-        try_claim(text.len()).map_err(raise)?;
-        Ok(text.into_owned())
+        copy_string(item.cast()?)
     }))?;
     Tensor::new(&shape, strings).map_err(raise)
 }

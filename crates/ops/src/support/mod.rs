@@ -6,6 +6,7 @@ pub mod cancel;
 pub mod emit;
 pub mod formulas;
 pub mod indexed;
+mod join;
 pub mod narrow;
 pub(crate) mod neighbours;
 pub mod number;

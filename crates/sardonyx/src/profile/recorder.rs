@@ -151,8 +151,10 @@ impl Observer for Recorder {
         }
         node.calls += 1;
         node.time_ns += wall_time_ns.saturating_sub(open.subgraph_time_ns);
-        node.bytes += node.weight_bytes
-            + positions().filter_map(passed).chain(outputs.clone()).map(touched).sum::<u64>();
+        if !record.is_view {
+            node.bytes += node.weight_bytes
+                + positions().filter_map(passed).chain(outputs.clone()).map(touched).sum::<u64>();
+        }
         node.operations = record.operations.map(|more| more.saturating_add(node.operations.unwrap_or(0)));
         if let Some(parent) = self.open.last_mut() {
             parent.subgraph_time_ns += wall_time_ns;

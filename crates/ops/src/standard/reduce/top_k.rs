@@ -61,6 +61,8 @@ type Candidate = (u64, usize);
 
 /// Up to this count, candidates are kept in order as they come. More are collected, and pruned now and then.
 const FEW: usize = 8;
+/// The longest line that is searched anew for each result, as the scores of a mixture's experts are.
+const SHORT: usize = 32;
 /// How many neighbouring elements are tested at once.
 const BLOCK: usize = 16;
 
@@ -120,6 +122,24 @@ impl Selection {
     }
 }
 
+/// The positions of up to [`SHORT`] keys, from the best on. In so few, a branch on each would mostly be mispredicted.
+fn best_of_few(keys: &[u64]) -> impl Iterator<Item = usize> {
+    let mut taken = 0u64;
+    (0..keys.len()).map(move |_| {
+        let first = taken.trailing_ones() as usize;
+        let mut best = (keys[first], first);
+        for (position, &key) in keys.iter().enumerate() {
+            best = std::hint::select_unpredictable(
+                (key < best.0) & (taken >> position & 1 == 0),
+                (key, position),
+                best,
+            );
+        }
+        taken |= 1 << best.1;
+        best.1
+    })
+}
+
 fn top_k<T: Number>(io: &mut Io, axis: usize, count: usize, flip: u64, positions: &mut [i64]) -> Result<()> {
     let ((_, len, inner), x) = (around_axis(io.input(0)?.shape(), axis), io.read::<T>(0)?);
     let (block, room) = (count * inner, len.min(2 * count + 32));
@@ -128,6 +148,14 @@ fn top_k<T: Number>(io: &mut Io, axis: usize, count: usize, flip: u64, positions
         let mut selection = Selection { candidates, count, room, to_beat: None };
         for (x, positions) in x[first * len * inner..].chunks(len * inner).zip(chunk.chunks_mut(block)) {
             for column in 0..inner {
+                if len <= SHORT && count <= FEW / 2 {
+                    let (line, to) =
+                        (x[column..].iter().step_by(inner), positions[column..].iter_mut().step_by(inner));
+                    let mut keys = [0; SHORT];
+                    keys.iter_mut().zip(line).for_each(|(key, x)| *key = x.order_key() ^ flip);
+                    to.zip(best_of_few(&keys[..len])).for_each(|(to, position)| *to = position as i64);
+                    continue;
+                }
                 selection.to_beat = None;
                 selection.offer_all(&x[column..], inner, flip);
                 selection.candidates.sort_unstable();
