@@ -30,7 +30,7 @@ TIMM = {
     "rexnet_100": 224,
     "xcit_nano_12_p16_224": 224,
 }
-TORCHVISION = {"mnasnet1_0": 224, "resnet18": 224, "vgg11": 128}
+TORCHVISION = {"mnasnet1_0": 224, "resnet18": 224, "vgg11": 224}
 WIDTHS = {"vocab_size": 20000, "hidden_size": 256, "num_hidden_layers": 3, "num_attention_heads": 4}
 TEXT = {
     "bloom": WIDTHS,

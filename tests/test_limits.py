@@ -205,7 +205,12 @@ LONG = {
     "plain pool": lambda: long_kernel("MaxPool", (1, 1, 900, 900), kernel_shape=[300, 300], outputs=2),
     "determinant": lambda: one_node("Det", normal(2000, 2000)),
     "response": lambda: long_kernel("LRN", (1, 200_000, 1, 1), size=199_999),
-    "suppression": lambda: long_kernel("NonMaxSuppression", (1, 200_000, 4), (1, 1, 200_000), ints(200_000)),
+    "suppression": lambda: long_kernel(
+        "NonMaxSuppression",
+        np.float32([[[0, i, 1, i + 1] for i in range(200_000)]]),
+        (1, 1, 200_000),
+        ints(200_000),
+    ),
     "aligned regions": lambda: long_kernel(
         "RoiAlign", (1, 9, 8, 8), (1, 4), ints(0), sampling_ratio=200, output_height=300, output_width=300
     ),

@@ -34,6 +34,10 @@ def test_resize_is_the_same_channels_last(mode):
     assert_same(run(model, feed, threads=2), [want.transpose(0, 2, 3, 1)])
 
 
+def test_many_planes_are_enlarged_a_few_at_a_time():
+    check(*one_node("Resize", normal(2, 7, 100, 120), None, np.float32([1, 1, 2, 4]), mode="linear"))
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_old_resizing(mode):
     x = normal(1, 2, 5, 4)

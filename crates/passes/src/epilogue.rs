@@ -8,7 +8,9 @@ use sardonyx_ops::fused::{Conv, Epilogue, MatMul, ProductInputs, epilogue_of, wi
 use sardonyx_ops::standard::elementwise::BinaryFunction::{Add, Div, Mul};
 use sardonyx_tensor::Tensor;
 
-use crate::matching::{f32_result, function, is_moderate, replace_with, roughly_scaled, scaled, times};
+use crate::matching::{
+    f32_result, function, is_moderate, replace_with, reshaped, roughly_scaled, scaled, times,
+};
 use crate::operators::MatchNode;
 
 pub const RULES: &[Rule] = &[
@@ -83,10 +85,16 @@ impl<'g> Product<'g> {
 
 fn fuse_activation(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let activation = function(root)?;
-    let mut product = Product::computing(root.input(0)?)?;
+    let x = root.input(0)?;
+    let unshaped = x.single_use().and_then(reshaped);
+    let mut product = Product::computing(unshaped.unwrap_or(x))?;
     (product.epilogue.activation == Unary::Identity && product.ends_by_activation()).then_some(())?;
     product.epilogue.activation = activation;
-    product.finish(b)
+    if unshaped.is_none() {
+        return product.finish(b);
+    }
+    let result = with_epilogue(b, product.node.shaped(), product.epilogue, product.inputs)?.out();
+    replace_with(b, &b.reshape(&result, x.shape()?))
 }
 
 /// One number joins `alpha`. A constant for each column, as batch normalisation leaves, joins the weights.
@@ -167,6 +175,11 @@ mod tests {
             .into("MatMul")
             .but_not_with("(y)", "(y, p)")
             .but_not_with("p = MatMul(x, W)", "m = MatMul(x, W)  p = Mul(m, x)");
+        rule("fusing an activation into a product")
+            .turns("(float[n, 8] x, float[8, 8] W) => (y) { p = MatMul(x, W)  f = Flatten<axis = 0>(p)  y = Relu(f) }")
+            .into("MatMul")
+            .but_not_with("(y)", "(y, f)")
+            .but_not_with("(y)", "(y, p)");
     }
 
     #[test]

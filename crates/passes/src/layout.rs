@@ -134,6 +134,8 @@ fn sink_through_axes(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
 fn resized_channels_last(root: NodeRef<'_>, x: &Name, rank: usize, b: &Builder<'_>) -> Option<Name> {
     let mut inputs = inputs_of(root.only_op::<Resize>().filter(|_| root.node().inputs.len() > 2)?, 0);
     root.node().attribute("axes").is_none().then_some(())?;
+    // A result that only the caller reads is mostly an enlargement, as of a segmentation, so the input is less to transpose.
+    root.output(0)?.users().next()?;
     inputs[0] = x.clone();
     let order: Vec<i64> = to_channels_last(rank).into_iter().map(|axis| axis as i64).collect();
     for (index, input) in inputs.iter_mut().enumerate().skip(1) {

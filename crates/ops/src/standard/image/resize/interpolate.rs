@@ -7,10 +7,16 @@ use std::ops::Range;
 
 use sardonyx_cpu::Executor;
 use sardonyx_kernels::Temporary;
+use smallvec::SmallVec;
 
-use super::sampling::{Axis, Sampling, output_positions};
+use super::sampling::{Axis, Coordinates, Sampling, output_positions};
 use crate::support::indexed::{position_grain, row_pieces};
 use crate::support::prelude::*;
+
+/// Positions of fewer elements than this do not fill a vector.
+const NARROW: usize = 8;
+/// The most elements that are held between two passes.
+const MOST_STRETCHED: usize = 1 << 20;
 
 /// The input positions that make one output position; none if it is cropped from outside.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -63,9 +69,46 @@ pub fn resize<T: Real + bytemuck::Pod>(
     x: TensorView,
     y: TensorViewMut,
 ) -> Result<()> {
-    let (inner, last) = (x.shape()[axes.len()..].iter().product::<usize>(), axes[axes.len() - 1]);
-    let (x, y, x_row, y_row) =
-        (x.as_slice::<T>()?, y.into_slice::<T>()?, last.input * inner, last.output * inner);
+    let (inner, x, y) = (x.shape()[axes.len()..].iter().product(), x.as_slice::<T>()?, y.into_slice::<T>()?);
+    // The axes within a plane, and the last of them.
+    let (within, last) = (
+        &axes[axes.iter().take_while(|axis| axis.is_unchanged()).count().min(axes.len() - 1)..],
+        axes[axes.len() - 1],
+    );
+    let across = &within[..within.len() - 1];
+    let rows = |of: fn(&Axis) -> usize| across.iter().map(of).product::<usize>();
+    let (rows, new_rows, row) = (rows(|axis| axis.input), rows(|axis| axis.output), last.output * inner);
+    let is_enlarged = rows > 0 && new_rows >= 2 * rows && sampling.coordinates != Coordinates::CropAndResize;
+    if !is_enlarged || inner >= NARROW || rows * row > MOST_STRETCHED {
+        in_one_pass(executor, sampling, axes, inner, x, y);
+        return Ok(());
+    }
+    // Resampling along a narrow row is the slow part, so it is done first, while the rows are few.
+    let (planes, plane_len) = ((MOST_STRETCHED / 4 / (rows * row)).max(1), rows * last.input * inner);
+    let mut stretched = Temporary::<T>::zeros(planes.min(y.len() / (new_rows * row)) * rows * row);
+    for (first, y) in (0..).step_by(planes).zip(y.chunks_mut(planes * new_rows * row)) {
+        let (count, unchanged) = (y.len() / (new_rows * row), |size| Axis::new(size, size, None));
+        let (x, stretched) =
+            (&x[first * plane_len..][..count * plane_len], &mut stretched[..count * rows * row]);
+        in_one_pass(executor, sampling, &[unchanged(count * rows), last], inner, x, stretched);
+        let axes: SmallVec<[Axis; 6]> =
+            [unchanged(count)].into_iter().chain(across.iter().copied()).collect();
+        in_one_pass(executor, sampling, &axes, row, stretched, y);
+    }
+    Ok(())
+}
+
+/// Resizes along `axes`, each of whose last positions holds `inner` elements.
+fn in_one_pass<T: Real + bytemuck::Pod>(
+    executor: &Executor,
+    sampling: &Sampling,
+    axes: &[Axis],
+    inner: usize,
+    x: &[T],
+    y: &mut [T],
+) {
+    let last = axes[axes.len() - 1];
+    let (x_row, y_row) = (last.input * inner, last.output * inner);
     let room = axes.iter().map(|axis| axis.output.saturating_mul(sampling.most_weights(axis)));
     let mut windows = Temporary::zeros(axes.iter().map(|axis| axis.output).sum());
     let mut exact = Temporary::zeros(room.fold(0, usize::saturating_add));
@@ -115,7 +158,6 @@ pub fn resize<T: Real + bytemuck::Pod>(
             }
         }
     });
-    Ok(())
 }
 
 /// The input positions that `windows` read.
