@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Architectures that no kernel or rule was tuned on: `unseen_zoo.py [NAME...]`.
+"""Architectures that no kernel was tuned on: `unseen_zoo.py [NAME...]`.
 
 They land in ~/.cache/onnx-zoo-unseen; time them with `ZOO_DIR=~/.cache/onnx-zoo-unseen race.py`. Weights are random,
 and the batches of text are padded, as real ones are.
