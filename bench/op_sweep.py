@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 from op_race import Case, main
-from sweep import classical, control, microsoft, standard
+from sweep import classical, control, converted, microsoft, standard
 
 FAMILIES = (
     *(standard.elementwise, standard.reductions_and_movement, standard.layers),
     *(standard.rarer, standard.withdrawn, standard.random, control.control),
     *(classical.classical, classical.maps, classical.support_vectors, classical.forests),
     *(microsoft.fusions, microsoft.language, microsoft.quantized, microsoft.others),
+    *(converted.searches, converted.blocked),
 )
 
 

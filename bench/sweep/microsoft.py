@@ -93,6 +93,10 @@ def language(rows: int) -> Iterator[Case]:
         "QMoE", x, router, up, c(np.full((8, 1024), 0.01)), None, down, c(np.full((8, 256), 0.01)), **mixing
     )
     yield ms("NGramRepeatBlock", rng.integers(0, 50, (8, rows)), f(8, 32000), ngram_size=3)
+    step, source = f(4, 1, 768), [f(4, 12, rows, 64) for _ in range(2)]
+    yield ms("DecoderMaskedMultiHeadAttention", step, *source, num_heads=12)
+    text = rng.integers(0, 50, rows)
+    yield ms("BifurcationDetector", text, text[:64], np.array([64]), np.append(text[64:], 2), outputs=2)
     yield ms("DynamicTimeWarping", f(64, rows))
 
 
@@ -114,6 +118,18 @@ def quantized(rows: int) -> Iterator[Case]:
     yield ms("QLinearConcat", c(0.1), step[1], x, *step, codes(rows, 768), *step, axis=1)
     yield ms("QLinearAveragePool", pixels, *step, *step, kernel_shape=[3, 3], strides=[2, 2], channels_last=1)
     yield ms("QLinearGlobalAveragePool", pixels, *step, *step, channels_last=1)
+    tables = [Fixed(codes(*shape)) for shape in ((1000, 768), (512, 768), (2, 768), (768,), (768,))]
+    tokens = int32(rng.integers(0, 1000, (4, rows // 4)))
+    yield ms(
+        "QEmbedLayerNormalization",
+        tokens,
+        tokens % 2,
+        *tables,
+        tokens * 0 + 1,
+        *[step[0]] * 5,
+        *[step[1]] * 5,
+        outputs=2,
+    )
     yield ms("NhwcMaxPool", pixels, kernel_shape=[3, 3], strides=[2, 2])
     filters = Fixed(codes(64, 64, 3, 3, dtype=np.int8))
     yield ms("QLinearConv", pixels, *step, filters, *signed, c(0.5), step[1], channels_last=1)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from onnx import helper, parser
+from onnx import helper, numpy_helper, parser
 from op_race import Case, Fixed
 
 rng = np.random.default_rng(0)
@@ -35,10 +35,14 @@ def codes(*shape: int, dtype: Any = np.uint8) -> np.ndarray:
     return rng.integers(*((0, 256) if dtype == np.uint8 else (-64, 64)), shape).astype(dtype)
 
 
-def graph(name: str, nodes: str, **feed: np.ndarray) -> Case:
+def graph(name: str, nodes: str, **operands: np.ndarray | Fixed) -> Case:
     """Nodes in ONNX's text syntax, which compute `y`."""
-    imports = '["": 21, "ai.onnx.ml": 3, "com.microsoft.nchwc": 1]'
+    imports = '["": 21, "ai.onnx.ml": 3]'
     model = parser.parse_model(f"<ir_version: 10, opset_import: {imports}> case () => (y) {{ {nodes} }}")
+    feed = {key: x for key, x in operands.items() if not isinstance(x, Fixed)}
+    model.graph.initializer.extend(
+        numpy_helper.from_array(x.value, key) for key, x in operands.items() if isinstance(x, Fixed)
+    )
     for key, x in feed.items():
         model.graph.input.append(
             helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
