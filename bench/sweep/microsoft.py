@@ -1,6 +1,7 @@
 """The operators of `com.microsoft`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,22 @@ def language(rows: int) -> Iterator[Case]:
         yield ms(
             f"GroupQueryAttention {name}", *fresh, *cache, *lengths, outputs=3, num_heads=12, kv_num_heads=4
         )
+    # Each block of 64 queries sees the first block of keys and its own.
+    layout = int32([[0, 1, 3, 5, 7]]), int32([[0, 0, 1, 0, 2, 0, 3]])
+    fresh, cache = [f(1, 256, size) for size in (768, 256, 256)], (f(1, 4, 256, 64), f(1, 4, 256, 64))
+    sparse = ms(
+        "SparseAttention",
+        *fresh,
+        *cache,
+        *layout,
+        int32(256),
+        int32([256]),
+        outputs=3,
+        num_heads=12,
+        kv_num_heads=4,
+        sparse_block_size=64,
+    )
+    yield replace(sparse, in_place={"y1": "x3", "y2": "x4"})
     positions, tables = np.arange(tokens)[None], (w(2048, 32), w(2048, 32))
     yield ms("RotaryEmbedding", q, positions, *tables)
     yield ms(

@@ -106,7 +106,8 @@ def rarer(rows: int) -> Iterator[Case]:
     yield node("Acosh", np.abs(table) + 1)
     yield node("GreaterOrEqual", table, f(rows, 768))
     yield node("CastLike", table, c(0, np.float16))
-    yield node("Dropout", table)
+    for op in ("Dropout", "MemcpyFromHost", "MemcpyToHost"):
+        yield node(op, table)
     yield node("Swish", table, opset=24)
     yield node("BitCast", table, to=6, opset=26)
     yield node("CumProd", 1 + table / 100, 1, opset=26)
