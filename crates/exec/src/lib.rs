@@ -19,6 +19,7 @@ mod lowering;
 mod observer;
 mod plan;
 mod planner;
+mod prefetch;
 mod run;
 mod schedule;
 mod sharing;

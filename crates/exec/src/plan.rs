@@ -8,6 +8,7 @@ use sardonyx_ir::{Constant, Descriptor, Kernel, LastLowering, Name, Origin, Requ
 use sardonyx_target::KernelId;
 use sardonyx_tensor::{DType, Value};
 
+use crate::prefetch::Prefetches;
 use crate::views::View;
 
 pub(crate) type SlotId = usize;
@@ -30,6 +31,7 @@ pub struct Plan {
     pub(crate) upper_bounds: Vec<(Dim, Dim)>,
     /// The size in the file of the weights that operators keep in forms of their own.
     pub(crate) estimated_weight_bytes: usize,
+    pub(crate) prefetches: Prefetches,
 }
 
 /// A value: the memory that holds it, and how to see that memory.
@@ -77,6 +79,8 @@ pub struct Step {
     /// The position, type and shape of each constant that the kernel took in at load.
     pub(crate) packed: Vec<(usize, DType, Vec<usize>)>,
     pub(crate) packed_bytes: Option<usize>,
+    /// The addresses of the structs that hold them.
+    pub(crate) packed_headers: Vec<Range<usize>>,
 }
 
 pub(crate) enum Action {

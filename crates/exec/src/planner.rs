@@ -18,6 +18,7 @@ use sardonyx_tensor::DType;
 use crate::lifetimes::assign_lifetimes;
 use crate::lowering::{Task, lower_all};
 use crate::plan::{Action, BodyPlan, Plan, Slot, SlotId, Step, Store};
+use crate::prefetch::Prefetches;
 use crate::schedule::ScheduleBuilder;
 use crate::sharing::find_independent_steps;
 use crate::views::{View, keep_safe_views};
@@ -78,10 +79,12 @@ impl<'g> Planner<'g> {
             body_count,
             upper_bounds: graph.shapes.upper_bounds().to_vec(),
             estimated_weight_bytes,
+            prefetches: Prefetches::default(),
         };
         assign_lifetimes(&mut plan);
         keep_safe_views(&mut plan);
         find_independent_steps(&mut plan);
+        plan.prefetches = Prefetches::of(&plan);
         Ok(plan)
     }
 
@@ -277,6 +280,7 @@ impl<'g> Planner<'g> {
         self.steps.push(Step {
             packed: packed.collect(),
             packed_bytes: prepared.packed_bytes,
+            packed_headers: prepared.packed_headers,
             node: node.clone(),
             action,
             kernel_id: prepared.kernel_id.unwrap_or_else(portable),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use sardonyx_cpu::{Collector, Executor, prefetch, prefetch_all};
+use sardonyx_cpu::{Collector, Executor};
 use sardonyx_ir::{ActionHandler, ActionKind, Io, Output, Result, bail, check_cancelled};
 use sardonyx_tensor::{Budget, BufferPool, Charge, DType, Value, ValueRef};
 
@@ -14,9 +14,6 @@ use crate::observer::{Observer, StepRecord};
 use crate::plan::{Action, Plan, Step, StoreId};
 use crate::values::Values;
 use crate::{Arena, Frame};
-
-/// Fewer steps than this, as in the body of a loop, mostly stay in cache.
-const LONG_PLAN: usize = 32;
 
 /// What a run works with.
 pub struct Resources<'a> {
@@ -107,13 +104,10 @@ impl Plan {
         resources: &mut Resources<'_>,
     ) -> Result<()> {
         let is_observed = resources.observer.is_some() || sardonyx_target::counting();
-        let is_long = steps.len() >= LONG_PLAN;
         while !steps.is_empty() {
             let group = steps.start..steps.start + usize::from(frame.sizes.group_lens[steps.start]);
             steps.start = group.end;
-            if is_long {
-                self.prefetch_steps(steps.clone(), frame);
-            }
+            (group.start + 1..=group.end).for_each(|position| self.prefetches.fetch(position));
             // Steps that are watched, or charged to this thread's budget, take turns.
             if group.len() > 1 && !(is_observed || self.scope.actions().is_some() || Budget::is_installed()) {
                 self.run_group(group.clone(), frame, inputs, resources)?;
@@ -132,28 +126,6 @@ impl Plan {
                 .for_each(|&store| frame.heap[store] = Value::None);
         }
         Ok(())
-    }
-
-    /// Weights stream through the caches and push the plan out of them, so that a step would begin with a chain of
-    /// misses. Each call therefore follows that chain one link further for each of the next three steps.
-    #[inline]
-    fn prefetch_steps(&self, later: Range<usize>, frame: &Frame) {
-        let [next, second, third, ..] = &self.steps[later] else { return };
-        prefetch_all(third);
-        [&second.inputs, &second.outputs]
-            .into_iter()
-            .for_each(|slots| prefetch_all(&slots[..slots.len().min(8)]));
-        prefetch(second.frees.as_ptr());
-        if let Action::Kernel(kernel, _) = &second.action {
-            prefetch(std::ptr::from_ref(&**kernel).cast::<u8>());
-        }
-        // Slots and stores are numbered as they are made, so the inputs are mostly near the last step's outputs.
-        if let Some(&Some(slot)) = next.outputs.first() {
-            let store = self.slots[slot].store;
-            prefetch(self.slots.as_ptr().wrapping_add(slot + 4));
-            prefetch(&self.stores[store]);
-            prefetch(&frame.sizes.places[store]);
-        }
     }
 
     fn values<'a>(&'a self, frame: &'a Frame, inputs: &'a [ValueRef<'a>]) -> Values<'a> {

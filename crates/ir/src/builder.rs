@@ -142,7 +142,7 @@ impl<'a> Builder<'a> {
         values.iter().enumerate().for_each(|(output, value)| self.define(output, value));
     }
 
-    /// Makes `value` stand for `existing`, which the node being replaced or a later one defines.
+    /// Makes `value` stand for `existing`, which no node before the one being replaced may read.
     pub fn redefine(&self, existing: &Name, value: &Name) {
         if !existing.is_empty() {
             self.results.borrow_mut().push((existing.clone(), value.clone()));

@@ -22,6 +22,22 @@ pub(crate) fn blocks(
     })
 }
 
+/// Cuts units, of which each `run` in turn make a group, into each group's index and its part of the run.
+#[inline]
+pub(crate) fn runs(
+    mut units: std::ops::Range<usize>,
+    run: usize,
+) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+    std::iter::from_fn(move || {
+        (!units.is_empty()).then(|| {
+            let (group, first) = (units.start / run, units.start % run);
+            let count = units.len().min(run - first);
+            units.start += count;
+            (group, first..first + count)
+        })
+    })
+}
+
 /// How many pieces a region should offer, so that the threads end at about the same time.
 #[inline]
 pub(crate) fn wanted_pieces(executor: &Executor) -> usize {

@@ -32,13 +32,14 @@ mod scratch;
 mod simd;
 mod softmax;
 mod stored;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod transpose;
 mod unary;
 mod view;
 
-pub use attention::{Attention, AttentionSpec, Heads, KeysAndValues, Mask, TokenSpan};
+pub use attention::{Attention, AttentionSpec, GrowingCache, Heads, KeysAndValues, Mask, TokenSpan};
 pub use binary::{Binary, Operand};
 pub use blocking::shared_grain;
 pub use chain::{Chain, ChainInput, Link, Source};

@@ -4,7 +4,7 @@ use sardonyx_cpu::Executor;
 
 use crate::blocking::{blocks, shared_grain};
 use crate::family::{Members, kernel, probe_values};
-use crate::simd::{Vector, each_vector, vectorized};
+use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
 use crate::view::{Grid, volume};
 
 kernel! {
@@ -56,7 +56,10 @@ impl Reduce {
                 },
             );
         }
-        let width = WAYS * self.cpu.lanes();
+        // Narrower strips, of at least a cache line, go round more threads.
+        let is_narrow =
+            executor.threads() > 2 && outer * inner < executor.threads() * WAYS * self.cpu.lanes();
+        let width = if is_narrow { MAX_LANES } else { WAYS * self.cpu.lanes() };
         let (across, output) = (inner.div_ceil(width), Grid::new(output.as_mut_ptr(), inner));
         let grain = shared_grain(executor, outer * across, self.cpu.element_grain(len * width));
         executor.parallel_for("reduce", outer * across, grain, |units| {

@@ -2,6 +2,7 @@
 
 use sardonyx_cpu::Executor;
 
+use crate::blocking::shared_grain;
 use crate::family::{Members, kernel, probe_values};
 use crate::math::exp_nonpositive;
 use crate::reduce::Reduction;
@@ -41,7 +42,7 @@ impl Softmax {
             "softmax",
             output,
             len,
-            self.cpu.element_grain(4 * len + 32),
+            shared_grain(executor, output.len() / len.max(1), self.cpu.element_grain(4 * len + 128)),
             |first, chunk| {
                 let to = chunk.as_mut_ptr();
                 let from = input.map_or(to.cast_const(), |input| input[first * len..].as_ptr());

@@ -1,10 +1,13 @@
-//! Appending to a cache in place.
+//! Appending to a cache: in place, or as attention reads it.
 //!
 //! A stateful session keeps a growing value with its growing axis first, so that the old rows are a prefix of
 //! the new ones, and gives the model a transpose of it. Attention then reads through that transpose.
 
+use sardonyx_dim::Dim;
 use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, ShapedGraph, ShapedNode, Val};
-use sardonyx_ops::fused::{Append, AppendInputs, Carried, Extend};
+use sardonyx_ops::fused::{
+    Append, AppendInputs, Attention, Carried, Extend, GrowingAttention, GrowingInputs,
+};
 use sardonyx_ops::standard::cast::Cast;
 use sardonyx_ops::standard::movement::Concat;
 use sardonyx_tensor::DType;
@@ -18,6 +21,9 @@ pub const RULES: &[Rule] = &[
     Rule("appending to a 16-bit cache", append_halves),
     Rule("storing a 16-bit cache as it is", drop_round_trip),
 ];
+
+/// For a cache that is not carried, once attention has its final form.
+pub const LAST: &[Rule] = &[Rule("joining a cache while attending to it", join_while_attending)];
 
 /// The input that a node's result starts with, and the axis along which it goes on, if the node appends.
 fn appended(node: &ShapedNode) -> Option<(usize, usize)> {
@@ -78,6 +84,31 @@ fn drop_round_trip(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     replace_with(b, halves_of(root.input(0)?)?.name())
 }
 
+fn join_while_attending(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let attention = *root.op::<Attention>().filter(|op| op.axes[1..3] == [[0, 1, 2, 3]; 2])?;
+    let mut inputs = GrowingInputs { attention: Inputs::of(root.node()), ..Default::default() };
+    let (items, mut earlier) = (&root.input(0)?.shape()?[attention.axes[0][0]], None);
+    for side in 0..2 {
+        let present = root.input(1 + side).filter(|present| present.dtype() == Some(DType::F32))?;
+        let join = present.made_by_op::<Concat>().filter(|join| appended(join.shaped()) == Some((0, 2)))?;
+        let (past, new) = (join.input(0)?, join.input(1)?);
+        let [_, heads, rows, size] = new.shape()? else { return None };
+        let earlier = *earlier.get_or_insert(past.shape()?.get(2)?);
+        // A Concat with a part that is always empty costs nothing as it is.
+        let fits = [earlier, rows].iter().all(|rows| **rows != Dim::ZERO)
+            && [(past, earlier), (new, rows)].iter().all(|(part, rows)| {
+                let wanted = [items, heads, rows, size].map(Dim::clone);
+                part.shape().is_some_and(|shape| root.same_shape(shape, &wanted))
+            });
+        (fits && present.users().all(|user| user == root)).then_some(())?;
+        (inputs.past[side], inputs.attention.operands[1 + side]) = (past.name().clone(), new.name().clone());
+    }
+    (root.input(1) != root.input(2) && inputs.attention.tokens.positions.is_empty()).then_some(())?;
+    let results = b.emit(GrowingAttention(attention), inputs).outs(3);
+    (1..3).for_each(|side| b.redefine(&root.node().inputs[side], &results[side]));
+    replace_with(b, &results[0])
+}
+
 #[cfg(test)]
 mod tests {
     use crate::testing::rule;
@@ -106,6 +137,25 @@ mod tests {
             )
             .into("Extend Cast")
             .but_not_with("<rounds = 1>", "");
+    }
+
+    #[test]
+    fn attention_joins_its_own_cache() {
+        for (queries, past) in [(1, 3), (2, 70), (1, 300), (13, 40)] {
+            rule("joining a cache while attending to it")
+                .turns(&format!(
+                    "(float[2, 4, {queries}, 16] q, float[2, 2, {past}, 16] pk, float[2, 2, {past}, 5] pv,
+                      float[2, 2, {queries}, 16] nk, float[2, 2, {queries}, 5] nv) => (y, k, v) {{
+                        k = Concat<axis = 2>(pk, nk)  v = Concat<axis = 2>(pv, nv)  y = Attention(q, k, v)
+                    }}"
+                ))
+                .into("GrowingAttention")
+                .but_not_with(
+                    "(y, k, v) {\n                        k = Concat<axis = 2>(pk, nk)",
+                    "(y, z) { k = Concat<axis = 2>(pk, nk)  z = Neg(k)",
+                )
+                .but_not_with("(pv, nv)", "(nv, pv)");
+        }
     }
 
     #[test]

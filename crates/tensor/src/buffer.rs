@@ -1,8 +1,10 @@
 //! Owned, aligned, writable memory.
 
+use std::ptr::NonNull;
+
 use bytemuck::Pod;
 
-use crate::pool::Lent;
+use crate::pool::{Lent, LentBlock};
 use crate::slab::Part;
 use crate::stored::Extent;
 use crate::{OutOfMemory, Pages, refuse, try_claim};
@@ -15,31 +17,78 @@ pub(crate) const MAPPED_FROM: usize = 256 << 10;
 
 /// Initialised memory aligned to [`ALIGNMENT`]. Failing to allocate it is an error, not an abort.
 #[derive(Debug)]
-pub struct Buffer(Memory);
+pub struct Buffer {
+    /// The bytes in `memory`, which stay where they are when it moves. Reading them then follows no other pointer.
+    bytes: NonNull<[u8]>,
+    memory: Memory,
+}
+
+// SAFETY: `bytes` is only a shortcut into `memory`, which is `Send` and `Sync`, and is written through `&mut self`.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
 
 #[derive(Debug)]
 enum Memory {
-    Heap {
-        block: Box<[u8]>,
-        start: usize,
-        len: usize,
-    },
+    /// From [`zeroed_block`].
+    Heap(Vec<u8>),
     Mapped(Pages),
     Lent(Lent),
+    LentBlock(LentBlock),
     Shared(Part),
     /// Packed weights in a file of the cache. Writing to them makes a copy.
     Cached(Extent),
 }
 
+/// Zeros on the heap, among which `bytes` are [`aligned`]. That is several times faster than asking the allocator for the
+/// alignment.
+pub(crate) fn zeroed_block(bytes: usize) -> Result<Vec<u8>, OutOfMemory> {
+    let mut block = Vec::new();
+    try_claim(bytes)?;
+    block.try_reserve_exact(bytes + ALIGNMENT).map_err(|_| OutOfMemory { bytes })?;
+    block.resize(bytes + ALIGNMENT, 0);
+    Ok(block)
+}
+
+fn aligned(block: &mut [u8], len: usize) -> &mut [u8] {
+    let address = block.as_ptr().addr();
+    &mut block[address.next_multiple_of(ALIGNMENT) - address..][..len]
+}
+
+impl Buffer {
+    fn new(mut memory: Memory) -> Self {
+        let bytes = match &mut memory {
+            Memory::Heap(block) => {
+                let len = block.len() - ALIGNMENT;
+                NonNull::from(aligned(block, len))
+            }
+            Memory::LentBlock(lent) => aligned(&mut lent.block, lent.len).into(),
+            Memory::Mapped(pages) => pages.as_mut_bytes().into(),
+            Memory::Shared(part) => part.as_mut_bytes().into(),
+            Memory::Cached(extent) => extent.as_bytes().into(),
+            Memory::Lent(Lent { pages, len, .. }) => {
+                pages.as_mut().map_or(&mut [][..], |pages| &mut pages.as_mut_bytes()[..*len]).into()
+            }
+        };
+        Self { bytes, memory }
+    }
+}
+
 impl From<Extent> for Buffer {
     fn from(extent: Extent) -> Self {
-        Self(Memory::Cached(extent))
+        Self::new(Memory::Cached(extent))
+    }
+}
+
+impl From<LentBlock> for Buffer {
+    fn from(lent: LentBlock) -> Self {
+        Self::new(Memory::LentBlock(lent))
     }
 }
 
 impl From<Lent> for Buffer {
     fn from(lent: Lent) -> Self {
-        Self(Memory::Lent(lent))
+        Self::new(Memory::Lent(lent))
     }
 }
 
@@ -53,22 +102,15 @@ impl Buffer {
 
     fn fresh(bytes: usize) -> Result<Self, OutOfMemory> {
         if bytes >= MAPPED_FROM {
-            return Ok(Self(Memory::Mapped(Pages::new(bytes)?)));
+            return Ok(Self::new(Memory::Mapped(Pages::new(bytes)?)));
         }
-        // Over-allocating is several times faster than asking the allocator for the alignment.
-        let mut block = Vec::new();
-        try_claim(bytes)?;
-        block.try_reserve_exact(bytes + ALIGNMENT).map_err(|_| OutOfMemory { bytes })?;
-        block.resize(bytes + ALIGNMENT, 0);
-        let block = block.into_boxed_slice();
-        let start = block.as_ptr().addr().next_multiple_of(ALIGNMENT) - block.as_ptr().addr();
-        Ok(Self(Memory::Heap { block, start, len: bytes }))
+        Ok(Self::new(Memory::Heap(zeroed_block(bytes)?)))
     }
 
     /// Allocates `bytes` zeros for something that is kept and read often, such as packed weights. Such
     /// buffers share huge pages, which spares most page faults and misses in the address cache.
     pub fn long_lived(bytes: usize) -> Result<Self, OutOfMemory> {
-        Part::new(bytes).map_or_else(|| Self::fresh(bytes), |part| Ok(Self(Memory::Shared(part))))
+        Part::new(bytes).map_or_else(|| Self::fresh(bytes), |part| Ok(Self::new(Memory::Shared(part))))
     }
 
     /// Allocates a copy of `bytes`.
@@ -92,32 +134,18 @@ impl Buffer {
     /// The memory.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
-        match &self.0 {
-            Memory::Heap { block, start, len } => &block[*start..][..*len],
-            Memory::Mapped(pages) => pages.as_bytes(),
-            Memory::Shared(part) => part.as_bytes(),
-            Memory::Cached(extent) => extent.as_bytes(),
-            Memory::Lent(Lent { pages, len, .. }) => {
-                pages.as_ref().map_or(&[], |pages| &pages.as_bytes()[..*len])
-            }
-        }
+        // SAFETY: the bytes are initialised, and belong to the memory that this owns.
+        unsafe { self.bytes.as_ref() }
     }
 
     /// The memory, for writing.
     #[inline]
     pub fn as_mut_bytes(&mut self) -> &mut [u8] {
-        if let Memory::Cached(_) = self.0 {
+        if let Memory::Cached(_) = self.memory {
             self.make_own();
         }
-        match &mut self.0 {
-            Memory::Heap { block, start, len } => &mut block[*start..][..*len],
-            Memory::Mapped(pages) => pages.as_mut_bytes(),
-            Memory::Shared(part) => part.as_mut_bytes(),
-            Memory::Cached(_) => unreachable!("it was just copied"),
-            Memory::Lent(Lent { pages, len, .. }) => {
-                pages.as_mut().map_or(&mut [], |pages| &mut pages.as_mut_bytes()[..*len])
-            }
-        }
+        // SAFETY: as in `as_bytes`. All other kinds of memory are writable, and this buffer's alone.
+        unsafe { self.bytes.as_mut() }
     }
 
     #[cold]
@@ -126,6 +154,7 @@ impl Buffer {
     }
 
     /// The memory as the whole number of `T` that fits in it.
+    #[inline]
     pub fn as_slice<T: Pod>(&self) -> &[T] {
         let bytes = self.as_bytes();
         bytemuck::cast_slice(&bytes[..bytes.len() - bytes.len() % size_of::<T>()])

@@ -81,6 +81,7 @@ impl DType {
     }
 
     /// The bytes that one element takes in memory; 0 for strings, which live on the heap.
+    #[inline]
     pub const fn size(self) -> usize {
         self.bits().div_ceil(8)
     }

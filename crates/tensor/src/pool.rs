@@ -6,10 +6,16 @@ use std::sync::{Arc, Weak};
 
 use sardonyx_cpu::Lock;
 
-use crate::buffer::MAPPED_FROM;
-use crate::{Buffer, OutOfMemory, Pages};
+use crate::buffer::{MAPPED_FROM, zeroed_block};
+use crate::{ALIGNMENT, Buffer, OutOfMemory, Pages};
 
 type Free = Lock<VecDeque<Pages>>;
+type FreeBlocks = Lock<VecDeque<Vec<u8>>>;
+
+/// A smaller buffer is cleared as fast as it would be found.
+const LEAST_BLOCK: usize = 16 << 10;
+/// The most blocks of the heap that a pool keeps.
+const MOST_BLOCKS: usize = 128;
 
 /// The largest buffer that [`BufferPool::recycle_during`] serves. All have this room, so that any fits any use.
 const RECYCLED_BYTES: usize = 16 << 20;
@@ -21,7 +27,15 @@ thread_local! {
 /// Hands out buffers that come back to it when they are dropped, which saves a page fault for every 4 KiB
 /// of the next one. It holds no more than has been in use at one time.
 #[derive(Debug, Default)]
-pub struct BufferPool(Arc<Free>);
+pub struct BufferPool(Arc<Free>, Arc<FreeBlocks>);
+
+/// A block of the heap that belongs to a pool.
+#[derive(Debug)]
+pub(crate) struct LentBlock {
+    pub block: Vec<u8>,
+    pub len: usize,
+    home: Weak<FreeBlocks>,
+}
 
 /// Pages that belong to a pool.
 #[derive(Debug)]
@@ -35,7 +49,7 @@ impl BufferPool {
     /// A buffer of `bytes` with unspecified contents.
     pub fn take(&self, bytes: usize) -> Result<Buffer, OutOfMemory> {
         if bytes < MAPPED_FROM {
-            return Buffer::zeroed(bytes);
+            return if bytes < LEAST_BLOCK { Buffer::zeroed(bytes) } else { self.take_block(bytes) };
         }
         let mut free = self.0.lock();
         let fit = free.iter().rposition(|pages| (bytes..=bytes.saturating_mul(2)).contains(&pages.len()));
@@ -56,6 +70,16 @@ impl BufferPool {
         Ok(Lent { pages: Some(pages), len: bytes, home: Arc::downgrade(&self.0) }.into())
     }
 
+    fn take_block(&self, bytes: usize) -> Result<Buffer, OutOfMemory> {
+        let mut free = self.1.lock();
+        let fit = free.iter().rposition(|block| (bytes..=2 * bytes).contains(&(block.len() - ALIGNMENT)));
+        // A block that does not fit makes way for the new one.
+        let found = free.remove(fit.unwrap_or(0)).filter(|_| fit.is_some());
+        drop(free);
+        let block = found.map_or_else(|| zeroed_block(bytes + bytes / 8), Ok)?;
+        Ok(LentBlock { block, len: bytes, home: Arc::downgrade(&self.1) }.into())
+    }
+
     /// Has this pool serve the large buffers that `work` allocates on this thread, which should be temporary.
     pub fn recycle_during<T>(&self, work: impl FnOnce() -> T) -> T {
         struct Restore(Option<Arc<Free>>);
@@ -71,6 +95,7 @@ impl BufferPool {
     /// Frees the buffers that have come back.
     pub fn clear(&self) {
         self.0.lock().clear();
+        self.1.lock().clear();
     }
 }
 
@@ -97,17 +122,30 @@ impl Drop for Lent {
     }
 }
 
+impl Drop for LentBlock {
+    fn drop(&mut self) {
+        if let Some(home) = self.home.upgrade() {
+            let mut free = home.lock();
+            if free.len() < MOST_BLOCKS {
+                free.push_back(std::mem::take(&mut self.block));
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_dropped_buffer_serves_a_slightly_larger_request() {
-        let pool = BufferPool::default();
-        pool.take(1 << 20).unwrap().as_mut_bytes()[0] = 7;
-        let again = pool.take((1 << 20) + 4096).unwrap();
-        assert_eq!((again.as_bytes()[0], again.len()), (7, (1 << 20) + 4096));
-        assert_eq!(pool.take(1 << 20).unwrap().as_bytes()[0], 0, "a buffer in use is not handed out");
+        for bytes in [40_000, 1 << 20] {
+            let pool = BufferPool::default();
+            pool.take(bytes).unwrap().as_mut_bytes()[0] = 7;
+            let again = pool.take(bytes + 4096).unwrap();
+            assert_eq!((again.as_bytes()[0], again.len()), (7, bytes + 4096));
+            assert_eq!(pool.take(bytes).unwrap().as_bytes()[0], 0, "a buffer in use is not handed out");
+        }
     }
 
     #[test]

@@ -46,13 +46,8 @@ impl Part {
         })
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
-        // SAFETY: the range lies in the slab, and belongs to this part alone.
-        unsafe { std::slice::from_raw_parts(self.slab.start().as_ptr().add(self.offset), self.len) }
-    }
-
     pub fn as_mut_bytes(&mut self) -> &mut [u8] {
-        // SAFETY: as in `as_bytes`.
+        // SAFETY: the range lies in the slab, and belongs to this part alone.
         unsafe { std::slice::from_raw_parts_mut(self.slab.start().as_ptr().add(self.offset), self.len) }
     }
 }

@@ -9,9 +9,30 @@ pub(super) struct Ambient {
     pub own_collector: Option<Collector>,
     pub own_cancel: Option<Cancel>,
     pub node: Option<u32>,
-    /// The state of the region that the thread is running a piece of, or null. It is borrowed rather than cloned,
-    /// since every thread would otherwise write to the same reference counts.
+    /// Whether the thread is running a piece of a divided region.
+    pub is_nested: bool,
+    /// The state of the region that the thread is in, or null. It is borrowed rather than cloned, since every thread
+    /// would otherwise write to the same reference counts.
     outer: *const Ambient,
+}
+
+/// Holds a state that changes places with the thread's, and changes back when dropped.
+struct Swapped(Ambient);
+
+impl Swapped {
+    #[inline]
+    fn new(state: Ambient) -> Self {
+        let mut swapped = Self(state);
+        Ambient::with(|ambient| mem::swap(ambient, &mut swapped.0));
+        swapped
+    }
+}
+
+impl Drop for Swapped {
+    #[inline]
+    fn drop(&mut self) {
+        Ambient::with(|ambient| mem::swap(ambient, &mut self.0));
+    }
 }
 
 #[cfg(not(loom))]
@@ -20,7 +41,8 @@ thread_local!(static AMBIENT: RefCell<Ambient> = const { RefCell::new(Ambient::N
 loom::thread_local!(static AMBIENT: RefCell<Ambient> = RefCell::new(Ambient::NONE));
 
 impl Ambient {
-    const NONE: Self = Self { own_collector: None, own_cancel: None, node: None, outer: ptr::null() };
+    const NONE: Self =
+        Self { own_collector: None, own_cancel: None, node: None, is_nested: false, outer: ptr::null() };
 
     /// Gives access to this thread's state, which is empty once the thread is ending.
     #[inline]
@@ -30,25 +52,21 @@ impl Ambient {
             .unwrap_or_else(|_| access(&mut { Self::NONE }))
     }
 
-    /// Calls `work` with a copy of this thread's state, so that it may change the original.
+    /// Calls `work` with this thread's state. Meanwhile the thread has a stand-in, which sees the same collector and
+    /// token, and whose changes end with the call.
     #[inline]
-    pub fn with_copy<R>(work: impl FnOnce(&Self) -> R) -> R {
-        work(&Self::with(|ambient| Self {
-            own_collector: ambient.own_collector.as_ref().map(Collector::share),
-            own_cancel: ambient.own_cancel.clone(),
-            ..*ambient
-        }))
+    pub fn lend<R>(work: impl FnOnce(&Self) -> R) -> R {
+        let own = Swapped::new(Self::NONE);
+        Self::with(|ambient| {
+            (ambient.node, ambient.is_nested, ambient.outer) = (own.0.node, own.0.is_nested, &own.0)
+        });
+        work(&own.0)
     }
 
     fn outer(&self) -> Option<&Self> {
-        // SAFETY: only `run_nested` sets the pointer, to a state that it borrows until it has taken the pointer out
-        // again. A copy is made and dropped within one call, so within that time too.
+        // SAFETY: only `lend` and `run_nested` set the pointer, to a state that outlives their call, and the state
+        // that has the pointer is dropped within that call.
         unsafe { self.outer.as_ref() }
-    }
-
-    /// Whether the thread is running a piece of a region.
-    pub fn is_nested(&self) -> bool {
-        !self.outer.is_null()
     }
 
     pub fn collector(&self) -> Option<&Collector> {
@@ -62,19 +80,7 @@ impl Ambient {
     /// Runs a piece of a region under this state, then restores the thread's own, also on panic.
     #[inline]
     pub fn run_nested<R>(&self, piece: impl FnOnce() -> R) -> R {
-        struct Swap(Ambient);
-        impl Swap {
-            fn swap(&mut self) {
-                Ambient::with(|ambient| mem::swap(ambient, &mut self.0));
-            }
-        }
-        impl Drop for Swap {
-            fn drop(&mut self) {
-                self.swap();
-            }
-        }
-        let mut guard = Swap(Self { node: self.node, outer: self, ..Self::NONE });
-        guard.swap();
+        let _own = Swapped::new(Self { node: self.node, is_nested: true, outer: self, ..Self::NONE });
         piece()
     }
 }

@@ -94,7 +94,10 @@ impl<T: Copy> Log<T> {
     }
 
     fn push(&self, event: T) {
-        if let Some(slot) = self.slots.get(self.reserved.fetch_add(1, Relaxed)) {
+        let index = self.reserved.fetch_add(1, Relaxed);
+        // A later event would otherwise wait for its slot, within the time that is being measured.
+        self.slots.get(index + 2).into_iter().for_each(crate::prefetch_all);
+        if let Some(slot) = self.slots.get(index) {
             // SAFETY: the counter gave this index to us alone, and readers need `&mut Log`.
             slot.with_mut(|slot| unsafe { *slot = Some(event) });
         }
@@ -167,7 +170,7 @@ impl Collector {
 
     /// Calls `inspect` with the collector that is installed on this thread.
     pub fn with_current<R>(inspect: impl FnOnce(Option<&Self>) -> R) -> R {
-        Ambient::with_copy(|ambient| inspect(ambient.collector()))
+        inspect(Ambient::with(|ambient| ambient.collector().map(Self::share)).as_ref())
     }
 
     /// Sets the node to which this thread's next regions belong, and returns the previous one.
@@ -180,7 +183,7 @@ impl Collector {
     }
 
     /// Another handle to the same slots. None may outlive the scope that it was made for.
-    pub(super) fn share(&self) -> Self {
+    fn share(&self) -> Self {
         Self(self.0.clone())
     }
 

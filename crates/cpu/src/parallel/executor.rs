@@ -3,7 +3,7 @@
 use std::{fmt, ops::Range, panic::Location, sync::Arc};
 
 use super::{
-    Collector, RegionEvent,
+    RegionEvent,
     ambient::Ambient,
     board::{Attendance, Body},
     handle::{PoolHandle, new_id},
@@ -156,10 +156,11 @@ impl Executor {
             return body(0..total);
         }
         let location = Location::caller();
-        let event = Ambient::with_copy(|ambient| {
-            let start_ns = ambient.collector().map_or(0, Collector::now_ns);
+        Ambient::lend(|ambient| {
+            let timed = ambient.collector().map(|collector| (collector, collector.now_ns()));
             let attendance = self.divide(total, grain, ambient, body);
-            ambient.collector().map(|collector| RegionEvent {
+            let Some((collector, start_ns)) = timed else { return };
+            collector.record(RegionEvent {
                 label,
                 location,
                 total_iterations: total,
@@ -170,14 +171,10 @@ impl Executor {
                 start_ns,
                 wall_time_ns: collector.now_ns().saturating_sub(start_ns),
                 executor_instance_id: self.id,
-                nested_inline: ambient.is_nested(),
+                nested_inline: ambient.is_nested,
                 node: ambient.node,
             })
-        });
-        // The event's slot is rarely in cache. Dropping the copy after it was written would wait for it.
-        if let Some(event) = event {
-            Ambient::with(|ambient| ambient.collector().map(|collector| collector.record(event)));
-        }
+        })
     }
 
     fn divide(&self, total: usize, grain: usize, ambient: &Ambient, body: Body) -> Attendance {
@@ -196,7 +193,7 @@ impl Executor {
             Some(cancel) => cancel.run_in_pieces(claimed, |piece| body(scale(piece, chunk, total))),
             None => body(scale(claimed, chunk, total)),
         };
-        let pool = self.pool.as_ref().filter(|_| !ambient.is_nested());
+        let pool = self.pool.as_ref().filter(|_| !ambient.is_nested);
         pool.and_then(|pool| pool.get().run(pool.limits(self.threads), chunks, ambient, &run)).unwrap_or_else(
             || {
                 ambient.run_nested(|| run(0..chunks));

@@ -73,6 +73,8 @@ pub struct Prepared {
     pub released: Vec<usize>,
     /// The memory of the weights that it has packed, where their form tells.
     pub packed_bytes: Option<usize>,
+    /// The addresses of the structs that hold them, which the kernel starts by reading.
+    pub packed_headers: Vec<std::ops::Range<usize>>,
     /// Whether it has packed weights in a form that does not tell.
     pub has_opaque_weights: bool,
     /// The inputs whose memory may be used for the first output.
@@ -210,6 +212,8 @@ impl<'a> Lower<'a> {
         let (weights, stored_id) = (self.scope.weights(), || ConstantId::of(&(id, self.target().identity())));
         let packed = weights.get_or_make(id, || weights.through_store(stored_id, make))?;
         self.prepared.released.extend(inputs);
+        let header = Arc::as_ptr(&packed).addr();
+        self.prepared.packed_headers.push(header..header + size_of::<T>().min(256));
         match packed.packed_bytes() {
             Some(0) => {}
             Some(bytes) => *self.prepared.packed_bytes.get_or_insert(0) += bytes,

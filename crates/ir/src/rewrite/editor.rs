@@ -318,7 +318,14 @@ impl Editor {
         Ok(ids)
     }
 
-    /// The nodes that `patch` takes the place of, if it can stand where the first of them does.
+    /// Whether nothing that the sweep has passed needs a node's results, so that they can be computed at the root.
+    fn can_wait(&self, node: NodeRef<'_>) -> bool {
+        (0..node.node().outputs.len()).filter_map(|index| node.output(index)).all(|output| {
+            self.shapes.origins(output.name()).is_empty() && output.users().all(|user| !self.passed[user.id])
+        })
+    }
+
+    /// The nodes that `patch` takes the place of, if it can stand where the root does.
     fn replaced_by(&self, patch: &Patch) -> Result<Vec<NodeId>> {
         let own: NameSet = patch.nodes.iter().flat_map(|node| &node.outputs).cloned().collect();
         for name in patch.nodes.iter().flat_map(|node| &node.inputs).filter(|name| !own.contains(name)) {
@@ -326,9 +333,10 @@ impl Editor {
         }
         let mut replaced = Vec::new();
         for name in &patch.defined {
-            let node = self.producers.get(name).filter(|&&id| !self.passed[id]).and_then(|&id| self.node(id));
-            let node =
-                node.ok_or_else(|| error!(Internal, "`{name}` is computed before the node being replaced"))?;
+            let node = self.producers.get(name).and_then(|&id| self.node(id));
+            let node = node
+                .filter(|node| !self.passed[node.id] || self.can_wait(*node))
+                .ok_or_else(|| error!(Internal, "`{name}` is needed before the node being replaced"))?;
             for output in (0..node.node().outputs.len()).filter_map(|index| node.output(index)) {
                 let is_needed = output.is_pinned() || output.users().next().is_some();
                 ensure!(

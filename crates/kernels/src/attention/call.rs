@@ -1,11 +1,10 @@
 //! The work of one call: scores, softmax and weighted values, band by band.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use sardonyx_cpu::{Cancel, Executor};
 
-use super::weights::{Row, merge, overlap, weigh, write_rows};
+use super::weights::{Row, overlap, weigh, write_rows};
 use super::{AttentionSpec, Heads, KeysAndValues, decode};
 use crate::blocking::{balanced_block, blocks, shared_grain};
 use crate::cpu::Cpu;
@@ -18,7 +17,7 @@ use crate::scratch::Scratch;
 use crate::view::{Grid, volume};
 
 /// The most rows whose scores exist at once.
-const BAND: usize = 24;
+pub(super) const BAND: usize = 24;
 const _: () = assert!(MOST_ROWS <= BAND);
 /// The most bands that share one packing of the keys and values.
 const BANDS_PER_PACKING: usize = 16;
@@ -28,22 +27,25 @@ const PREPACKED_ELEMENTS: usize = 1 << 20;
 const FEW_HEADS: usize = 16;
 
 /// A checked call.
+#[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
     pub cpu: Cpu,
     pub spec: &'a AttentionSpec<'a>,
     pub query: Heads<'a>,
     pub cache: KeysAndValues<'a>,
+    /// The key that the cache starts with. Earlier ones must not be asked for.
+    pub first_key: usize,
     pub output: Grid,
     pub output_strides: [usize; 3],
 }
 
 /// The memory for some rows of one head.
 #[derive(Clone, Copy)]
-struct Workspace {
-    states: *mut Row,
-    totals: Grid,
+pub(super) struct Workspace {
+    pub states: *mut Row,
+    pub totals: Grid,
     /// A row for each block of the head's keys, if they are packed already.
-    prepacked: Grid,
+    pub prepacked: Grid,
 }
 
 /// The shortest range that has every key which one of these rows sees.
@@ -72,13 +74,11 @@ impl Call<'_> {
         let (spec, padded) = (self.spec, self.padded());
         let (heads, rows) = (spec.batch * spec.key_heads, spec.queries * self.group());
         let band = balanced_block(rows, BAND, self.cpu.tile_rows());
-        let (bands, key_cost) = (rows.div_ceil(band), band * (spec.head_size + spec.value_size + 16));
+        let (bands, key_cost) = (rows.div_ceil(band), spec.key_cost(band));
         let span = spec.keys.div_ceil(32).next_multiple_of(64).max(64);
         if bands == 1 && heads < FEW_HEADS && spec.keys >= 2 * span {
             // SAFETY: the caller's contract.
-            return unsafe {
-                self.run_in_spans(executor, rows, span, self.cpu.product_grain(volume([span, key_cost])))
-            };
+            return unsafe { self.run_in_spans(executor, spec.keys.div_ceil(span), None) };
         }
         // Keys that would be packed several times over are packed beforehand, for a few heads at a time.
         let (block, room) = self.blocks();
@@ -133,61 +133,6 @@ impl Call<'_> {
         }
     }
 
-    /// Attends to each span of keys separately, and has the thread that ends a head merge its softmaxes.
-    ///
-    /// # Safety
-    /// That of [`Self::run`]. `rows` must be the number of rows of one key head, and at most [`BAND`].
-    unsafe fn run_in_spans(&self, executor: &Executor, rows: usize, span: usize, grain: usize) {
-        let (spec, padded) = (self.spec, self.padded());
-        let (heads, spans) = (spec.batch * spec.key_heads, spec.keys.div_ceil(span));
-        let states = Scratch::<Row>::new(heads * spans * rows);
-        let totals = Scratch::new(heads * spans * rows * padded);
-        let (states, totals) = (Grid::new(states.ptr(), rows), Grid::new(totals.ptr(), padded));
-        let finished = [const { AtomicUsize::new(0) }; FEW_HEADS];
-        executor.parallel_for(
-            "attention",
-            heads * spans,
-            shared_grain(executor, heads * spans, grain),
-            |units| {
-                for unit in units {
-                    let keys = unit % spans * span..(unit % spans + 1) * span;
-                    let room = Workspace {
-                        states: states.at(unit, 0),
-                        totals: totals.from(unit * rows, 0),
-                        prepacked: Grid::ABSENT,
-                    };
-                    // SAFETY: each unit has its own room.
-                    unsafe { self.attend(unit / spans, 0..rows, rows, keys, room) };
-                    if finished[unit / spans].fetch_add(1, Ordering::AcqRel) + 1 == spans {
-                        let first = unit / spans * spans;
-                        // SAFETY: the count shows that every span of the head is written, to this thread alone.
-                        unsafe {
-                            self.merge_spans(states.from(first, 0), totals.from(first * rows, 0), spans)
-                        };
-                    }
-                }
-            },
-        );
-    }
-
-    /// Merges the softmaxes of a head's spans, in their order, and writes its output.
-    ///
-    /// # Safety
-    /// That of [`Self::run`]. `states` must have a line of the head's rows for each span, and `totals` their totals.
-    /// No other thread may touch either.
-    unsafe fn merge_spans(&self, states: Grid<Row>, totals: Grid, spans: usize) {
-        let rows = states.stride;
-        // SAFETY: the caller's contract.
-        unsafe {
-            let merged = std::slice::from_raw_parts_mut(states.ptr, rows);
-            for span in 1..spans {
-                let others = std::slice::from_raw_parts(states.at(span, 0), rows);
-                merge(self.cpu, merged, totals, others, totals.from(span * rows, 0));
-            }
-            write_rows(self.cpu, self, merged, totals);
-        }
-    }
-
     fn row(&self, [item, key_head]: [usize; 2], row: usize, keys: &Range<usize>) -> Row {
         let (spec, group) = (self.spec, self.group());
         let (query, length) =
@@ -206,7 +151,7 @@ impl Call<'_> {
     /// That of [`Self::run`]. `head` and `range` must be the call's, `range` not empty, and `band` at most [`BAND`].
     /// The workspace must have a state and a padded row of totals for each row, which no other thread touches. If it
     /// has prepacked blocks, they must be all of this head's, and `span` must start at zero.
-    unsafe fn attend(
+    pub unsafe fn attend(
         &self,
         head: usize,
         range: Range<usize>,

@@ -6,9 +6,11 @@
 
 mod call;
 mod decode;
+mod growing;
 mod masked;
 mod packed;
 mod sides;
+mod spans;
 mod weights;
 
 use std::ops::Range;
@@ -17,6 +19,7 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::f16;
 
 use self::call::Call;
+pub use self::growing::GrowingCache;
 pub use self::packed::TokenSpan;
 use crate::family::{Members, kernel, probe_values};
 use crate::gemm::microkernel::Sums;
@@ -116,6 +119,11 @@ pub struct AttentionSpec<'a> {
 }
 
 impl AttentionSpec<'_> {
+    /// About how many multiply-adds one key costs so many rows.
+    fn key_cost(&self, rows: usize) -> usize {
+        rows * (self.head_size + self.value_size + 16)
+    }
+
     /// The position of the first query of an item that has `length` keys.
     fn first_position_among(&self, length: usize) -> isize {
         let earlier = length as isize - self.queries as isize;
@@ -176,7 +184,13 @@ fn check_operands(
     let [per_item, per_head, per_row] = output_strides;
     let mut axes = [(batch, per_item), (query_heads, per_head), (queries, per_row), (value_size, 1)];
     check_extent(output_len, axes);
-    axes.sort_unstable_by_key(|axis| axis.1);
+    // Three axes are in order after three comparisons. The columns are next to each other, so they come first.
+    axes.rotate_right(1);
+    for at in [1, 2, 1] {
+        if axes[at].1 > axes[at + 1].1 {
+            axes.swap(at, at + 1);
+        }
+    }
     check_disjoint(axes);
 }
 
@@ -198,7 +212,9 @@ impl Attention {
         check_operands(spec, query, cache, output.len(), output_strides);
         let output = Grid::new(output.as_mut_ptr(), 0);
         // SAFETY: the operands were just checked.
-        unsafe { Call { cpu: self.cpu, spec, query, cache, output, output_strides }.run(executor) };
+        unsafe {
+            Call { cpu: self.cpu, spec, query, cache, first_key: 0, output, output_strides }.run(executor)
+        };
     }
 
     fn probe(self) -> Vec<f32> {

@@ -79,6 +79,7 @@ impl Attention {
                 spec: &own,
                 query: query.from([0, first * group, row, 0]),
                 cache: KeysAndValues::Floats([key, value].map(|side| side.from([0, first, row, 0]))),
+                first_key: 0,
                 output: output.from(0, first * group * output_strides[1] + row * output_strides[2]),
                 output_strides,
             };

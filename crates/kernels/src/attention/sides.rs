@@ -42,14 +42,11 @@ impl Call<'_> {
         (block, block.min(self.spec.keys).next_multiple_of(self.cpu.panel_width()))
     }
 
-    /// The item and the head of one key head of the batch, and those of `keys` that it has.
+    /// The item and the head of one key head of the batch, and the rows of the cache with those of `keys` that it has.
     fn locate(&self, head: usize, keys: Range<usize>) -> ([usize; 2], Range<usize>) {
         let (spec, head) = (self.spec, [head / self.spec.key_heads, head % self.spec.key_heads]);
-        (
-            head,
-            keys.start
-                ..spec.key_lengths.map_or(spec.keys, |lengths| lengths[head[0]]).clamp(keys.start, keys.end),
-        )
+        let end = spec.key_lengths.map_or(spec.keys, |lengths| lengths[head[0]]).clamp(keys.start, keys.end);
+        (head, keys.start - self.first_key..end - self.first_key)
     }
 
     /// Passes `body` the transposed keys and the values of one key head of the batch, for those of `keys` that it has.

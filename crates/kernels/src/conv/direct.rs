@@ -8,6 +8,7 @@ use super::window::{Walk, WindowAxis, Windows};
 use super::{Call, ConvWeights, few_outputs, groups};
 use crate::blocking::{balanced_block, blocks, shared_grain};
 use crate::gemm::driver::{Block, Work};
+use crate::gemm::long_sums::Cut;
 use crate::gemm::pack::PackedMatrix;
 use crate::scratch::Scratch;
 use crate::view::{Grid, volume};
@@ -163,6 +164,22 @@ impl Call<'_> {
                     pixels.start = end;
                 }
             });
+        }
+        if let Some(cut) = Cut::of([pixels, matrix.rows(), outputs], 16)
+            && pointwise
+            && weights.groups == 1
+            && !scattered
+        {
+            // SAFETY: the operands were checked, and each pixel of the input is a row of the product.
+            return unsafe {
+                cut.multiply(
+                    (executor, "conv"),
+                    cpu,
+                    self.input,
+                    &matrix.view(0),
+                    (self.output, &self.epilogue),
+                )
+            };
         }
         // Narrow groups take turns on a few pixels, which they read through one table while those are in cache.
         let width = cpu.panel_width();

@@ -6,7 +6,7 @@ use sardonyx_cpu::Executor;
 
 use super::operands::{Panels, RowTable, Stream};
 use super::pass::Pass;
-use crate::blocking::{balanced_block, blocks, shared_grain, wanted_pieces};
+use crate::blocking::{balanced_block, blocks, runs, shared_grain, wanted_pieces};
 use crate::cpu::Cpu;
 use crate::epilogue::CheckedEpilogue;
 use crate::scratch::Scratch;
@@ -68,7 +68,7 @@ pub(crate) type BlockBody<'a> = &'a (dyn Fn(usize, Range<usize>, Range<usize>) +
 
 impl Work {
     /// The multiply-adds of a block. Short blocks are bound by reading the right-hand side, as if they had a few rows more.
-    fn cost(&self, height: usize, width: usize) -> usize {
+    pub fn cost(&self, height: usize, width: usize) -> usize {
         height.min(self.rows).max(4) * width * (self.depth + 8)
     }
 
@@ -98,13 +98,8 @@ impl Work {
         (height, width)
     }
 
-    /// Calls `body` in parallel on disjoint blocks that cover the output. Their columns start at
-    /// multiples of the panel width.
-    #[track_caller]
-    pub fn divide(&self, executor: &Executor, label: &'static str, cpu: Cpu, body: BlockBody) {
-        if self.rows == 0 || self.columns == 0 {
-            return;
-        }
+    /// The height and the width of the blocks, for the caches and the threads. The product must not be empty.
+    pub fn block_size(&self, executor: &Executor, cpu: Cpu) -> (usize, usize) {
         let (tuning, tile_rows) = (cpu.tuning, cpu.tile_rows());
         let depth = balanced_block(self.depth, tuning.depth_block, 1);
         let mut limit = (tuning.row_block_bytes / (4 * depth)).min(TALLEST_BLOCK);
@@ -117,19 +112,26 @@ impl Work {
         if !self.prepacked && self.depth <= SHALLOW {
             limit = limit.min(4 * tile_rows);
         }
-        let (height, width) = self.refined(executor, cpu, balanced_block(self.rows, limit, tile_rows));
+        self.refined(executor, cpu, balanced_block(self.rows, limit, tile_rows))
+    }
+
+    /// Calls `body` in parallel on disjoint blocks that cover the output. Their columns start at
+    /// multiples of the panel width.
+    #[track_caller]
+    pub fn divide(&self, executor: &Executor, label: &'static str, cpu: Cpu, body: BlockBody) {
+        if self.rows == 0 || self.columns == 0 {
+            return;
+        }
+        let (height, width) = self.block_size(executor, cpu);
         let (down, across) = (self.rows.div_ceil(height), self.columns.div_ceil(width));
         let grain = cpu.product_grain(self.cost(height, width));
         let grain = if 2 * grain >= across && down > 8 { grain.next_multiple_of(across) } else { grain };
         let grain = shared_grain(executor, self.batches * down * across, grain);
-        executor.parallel_for(label, self.batches * down * across, grain, |mut units| {
-            while !units.is_empty() {
-                let (band, first) = (units.start / across, units.start % across);
-                let count = units.len().min(across - first);
-                let top = band % down * height;
-                let columns = first * width..self.columns.min((first + count) * width);
+        executor.parallel_for(label, self.batches * down * across, grain, |units| {
+            for (band, own) in runs(units, across) {
+                let (top, columns) =
+                    (band % down * height, own.start * width..self.columns.min(own.end * width));
                 body(band / down, top..self.rows.min(top + height), columns);
-                units.start += count;
             }
         });
     }

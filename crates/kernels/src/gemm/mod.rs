@@ -5,7 +5,7 @@ pub(crate) mod double;
 pub(crate) mod driver;
 #[cfg(target_arch = "aarch64")]
 mod lane_tile;
-mod long_sums;
+pub(crate) mod long_sums;
 #[cfg(target_arch = "aarch64")]
 mod matrix_tile;
 pub(crate) mod microkernel;
@@ -21,13 +21,14 @@ use sardonyx_cpu::Executor;
 use sardonyx_tensor::OutOfMemory;
 
 use self::driver::{Block, Work};
+use self::long_sums::Cut;
 use self::pack::{PackedMatrix, pack_panel};
 use self::siblings::{Family, PackedWeights, Sibling};
 use crate::cpu::Cpu;
 use crate::epilogue::Epilogue;
 use crate::family::{Members, kernel, probe_values};
 use crate::gemm::microkernel::Sums;
-use crate::view::{Matrix, RowsMut, volume};
+use crate::view::{Grid, Matrix, RowsMut, volume};
 
 kernel! {
     /// Matrix products in `f32`.
@@ -82,9 +83,9 @@ impl Gemm {
         c: RowsMut,
         epilogue: &Epilogue,
     ) {
-        if !long_sums::are_cut(&a, b.columns()) {
+        let Some((cut, left)) = cut_of(&a, b.columns()) else {
             return self.multiply_siblings(executor, a, [Sibling::new(b, c, *epilogue)]);
-        }
+        };
         assert!(
             b.extent() == (self.cpu, a.columns, b.columns()),
             "the weights were packed for another kernel or depth"
@@ -92,7 +93,7 @@ impl Gemm {
         a.check([]);
         let (output, epilogue) = (c.checked(a.rows, b.columns()), epilogue.checked(a.rows, b.columns()));
         // SAFETY: the operands were checked.
-        unsafe { long_sums::multiply(executor, self.cpu, a, (&b.view(0), b.columns()), output, &epilogue) }
+        unsafe { cut.multiply((executor, "gemm"), self.cpu, left, &b.view(0), (output, &epilogue)) }
     }
 
     /// Computes several products of `a`, whose weights were packed by this kernel.
@@ -126,9 +127,9 @@ impl Gemm {
         let batches = volume(batch.iter().map(|axis| axis.size));
         let all_rows = volume([batches, a.rows]);
         let (output, epilogue) = (c.checked(all_rows, b.columns), epilogue.checked(all_rows, b.columns));
-        if batches == 1 && long_sums::are_cut(&a, b.columns) {
+        if let Some((cut, left)) = cut_of(&a, b.columns).filter(|_| batches == 1) {
             // SAFETY: the operands were checked.
-            return unsafe { long_sums::multiply(executor, self.cpu, a, (&b, b.columns), output, &epilogue) };
+            return unsafe { cut.multiply((executor, "gemm"), self.cpu, left, &b, (output, &epilogue)) };
         }
         let work = Work { batches, rows: a.rows, columns: b.columns, depth: a.columns, prepacked: false };
         work.divide(executor, "gemm", self.cpu, &|index, rows, columns| {
@@ -152,6 +153,12 @@ impl Gemm {
         }
         output
     }
+}
+
+/// How the sums of `a` times so many columns are cut, if they are, and the rows of `a`.
+fn cut_of(a: &Matrix, columns: usize) -> Option<(Cut, Grid)> {
+    let cut = Cut::of([a.rows, a.columns, columns], 16).filter(|_| a.column_stride == 1)?;
+    Some((cut, Grid::new(a.data.as_ptr(), a.row_stride)))
 }
 
 impl PackedWeights for PackedMatrix {

@@ -86,6 +86,12 @@ impl<'a, W: PackedWeights> Family<'a, W> {
         Self { cpu, members: siblings.into_iter().map(check).collect() }
     }
 
+    /// The weights, the output and the epilogue, if there is just one product.
+    pub fn only(&self) -> Option<(&'a W, Grid, &CheckedEpilogue)> {
+        let [Checked { weights, output, epilogue, gate: None, .. }] = &self.members[..] else { return None };
+        Some((weights, *output, epilogue))
+    }
+
     /// Has `compute` write some `rows` of all products, in parallel. `depth` and `prepacked` are those of [`Work`].
     pub fn divide(
         &self,

@@ -19,6 +19,7 @@ use crate::cpu::Cpu;
 use crate::epilogue::Epilogue;
 use crate::family::{Members, kernel, probe_values};
 use crate::gemm::driver::RightOperand;
+use crate::gemm::long_sums::Cut;
 use crate::gemm::operands::{Format, Panels, Stream};
 use crate::gemm::siblings::{Family, PackedWeights, Sibling};
 use crate::scratch::Scratch;
@@ -69,8 +70,16 @@ pub struct PackedBlocks {
     columns: usize,
 }
 
-/// Writes the sums of some rows and a panel. Its last argument is that part of the output.
-type PanelProduct<'a> = &'a (dyn Fn(&Layout, Range<usize>, *const f32, Grid, Grid) + Sync);
+/// Some whole blocks of a panel.
+struct PanelPart {
+    /// Its depth is theirs.
+    layout: Layout,
+    first_block: usize,
+    records: *const f32,
+}
+
+/// Writes the sums of some rows and a part of a panel. Its last argument is where they will go in the output.
+type PanelProduct<'a> = &'a (dyn Fn(&PanelPart, Range<usize>, Grid, Grid) + Sync);
 
 impl PackedWeights for PackedBlocks {
     fn extent(&self) -> (Cpu, usize, usize) {
@@ -94,6 +103,30 @@ impl PackedBlocks {
         depth: usize,
         multiply: PanelProduct,
     ) {
+        if let Some((weights, output, epilogue)) = family.only()
+            && let Some(cut) = Cut::of([rows.len(), depth, weights.columns], weights.layout.block)
+        {
+            let (cpu, width, output) = (weights.cpu, weights.cpu.panel_width(), output.from(rows.start, 0));
+            let sizes = [rows.len(), width, cut.work(2, false).cost(rows.len(), width)];
+            let body = |depth, _, columns: Range<usize>, sums| {
+                multiply(
+                    &weights.part(columns.start, depth),
+                    rows.clone(),
+                    sums,
+                    output.from(0, columns.start),
+                )
+            };
+            // SAFETY: the family was checked, and `multiply` writes whole rows of a panel.
+            return unsafe {
+                cut.divide(
+                    (executor, "block gemm"),
+                    cpu,
+                    sizes,
+                    (output, &epilogue.from(rows.start, 0)),
+                    &body,
+                )
+            };
+        }
         family.divide(
             executor,
             "block gemm",
@@ -105,12 +138,20 @@ impl PackedBlocks {
                 let sums = Grid::new(memory.ptr(), width);
                 for columns in blocks(columns, width) {
                     let (epilogue, output) = (epilogue.from(0, columns.start), output.from(0, columns.start));
-                    multiply(&weights.layout, rows.clone(), weights.panel(columns.start), sums, output);
+                    multiply(&weights.part(columns.start, 0..depth), rows.clone(), sums, output);
                     // SAFETY: the family was checked, and blocks are disjoint.
                     unsafe { epilogue.apply(cpu, sums, output, rows.len(), columns.len()) };
                 }
             },
         );
+    }
+
+    /// The blocks of a column's panel at `depth`, which starts with one.
+    fn part(&self, column: usize, depth: Range<usize>) -> PanelPart {
+        let first_block = depth.start >> self.layout.block.ilog2();
+        let skipped = first_block * self.layout.record_rows() * self.cpu.panel_width();
+        let layout = Layout { depth: depth.len(), ..self.layout };
+        PanelPart { layout, first_block, records: self.panel(column).wrapping_add(skipped) }
     }
 
     fn panel(&self, column: usize) -> *const f32 {
@@ -255,18 +296,13 @@ impl BlockGemm {
             let to = unsafe { std::slice::from_raw_parts_mut(prescaled.at(row, 0), len) };
             prescale_row(&layout, |depth| a.data[row * a.row_stride + depth * a.column_stride], to);
         }
-        PackedBlocks::by_panels(
-            &family,
-            executor,
-            0..a.rows,
-            layout.depth,
-            &|layout, rows, panel, sums, _| {
-                for (index, row) in rows.enumerate() {
-                    // SAFETY: the row was just written for blocks of this size, and `sums` has room for it.
-                    unsafe { multiply_row(cpu, layout, prescaled.at(row, 0), panel, sums.at(index, 0)) }
-                }
-            },
-        )
+        PackedBlocks::by_panels(&family, executor, 0..a.rows, layout.depth, &|part, rows, sums, _| {
+            for (index, row) in rows.enumerate() {
+                let row = prescaled.at(row, part.first_block * (layout.block + 1));
+                // SAFETY: the row was just written for blocks of this size, and `sums` has room for it.
+                unsafe { multiply_row(cpu, &part.layout, row, part.records, sums.at(index, 0)) }
+            }
+        })
     }
 
     /// Like [`Self::multiply`], but first rounds each block of each row of `a` to 8 bits, with a scale of its own.
@@ -301,14 +337,14 @@ impl BlockGemm {
                 executor,
                 band.clone(),
                 layout.depth,
-                &|layout, rows, panel, sums, output| {
+                &|part, rows, sums, output| {
                     let activations = Activations {
-                        rows: rounded.from(rows.start - band.start, 0),
+                        rows: rounded.from(rows.start - band.start, part.first_block * layout.block_words()),
                         count: rows.len(),
                         output,
                     };
                     // SAFETY: the rows were just written for blocks of this size, and `sums` has room for them.
-                    unsafe { multiply_panel(cpu, layout, &activations, panel, sums.ptr) }
+                    unsafe { multiply_panel(cpu, &part.layout, &activations, part.records, sums.ptr) }
                 },
             )
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::blocking::blocks;
 use crate::math::ROUNDER;
 use crate::simd::prefetch;
-use crate::simd::{MAX_LANES, Vector, each_vector, vectorized};
+use crate::simd::{MAX_LANES, Vector, vectorized};
 use crate::view::Grid;
 
 /// The rows of a full tile, for vectors of so many lanes.
@@ -32,7 +32,7 @@ sardonyx_tensor::stored!(struct Layout { depth, block, planes, zero_points });
 
 impl Layout {
     pub fn blocks(&self) -> usize {
-        self.depth.div_ceil(self.block)
+        (self.depth + self.block - 1) >> self.block.trailing_zeros()
     }
 
     pub fn header_rows(&self) -> usize {
@@ -51,9 +51,14 @@ impl Layout {
         self.block.min(MAX_CHUNK)
     }
 
-    /// The words of a rounded row. Each chunk is its bytes, its scale, and its sum as a float.
+    /// The words of a rounded block. Each chunk is its bytes, its scale, and its sum as a float.
+    pub fn block_words(&self) -> usize {
+        self.block.div_ceil(MAX_CHUNK) * (self.chunk() / 4 + 2)
+    }
+
+    /// The words of a rounded row.
     pub fn activation_words(&self) -> usize {
-        self.blocks() * (self.block / self.chunk()) * (self.chunk() / 4 + 2)
+        self.blocks() * self.block_words()
     }
 
     /// Where the negated zero points of one vector of a record are. Choosing an address rather than a vector
@@ -113,32 +118,91 @@ vectorized! {
     /// # Safety
     /// `from` must be readable for `layout.depth` elements, and `to` writable for [`Layout::activation_words`].
     pub(super) unsafe fn quantize_row<V>(layout: &Layout, from: *const f32, to: *mut f32) {
-        let (chunk, mut to) = (layout.chunk(), to);
-        for first in (0..layout.depth).step_by(layout.block) {
-            // SAFETY: the caller vouches for both rows.
-            unsafe {
-                let (from, len) = (from.add(first), layout.block.min(layout.depth - first));
-                // A NaN or an infinity makes the scale NaN, and so reaches the results.
-                let (mut peak, mut poison) = (V::zero(), V::zero());
-                each_vector!(V, len, |at, count| {
-                    let value = V::load_some(from.add(at), count);
-                    (peak, poison) = (value.abs().at_least(peak), value.mul_add(V::zero(), poison))
-                });
-                let peak = peak.largest() + poison.sum();
-                let factor = V::splat(if peak > 127.0 / f32::MAX { 127.0 / peak } else { 0.0 });
-                for start in (0..layout.block).step_by(chunk) {
-                    let mut sum = V::zero();
-                    for at in (0..chunk).step_by(V::LANES) {
-                        let count = len.saturating_sub(start + at).min(V::LANES);
-                        let value = if count > 0 { V::load_some(from.add(start + at), count) } else { V::zero() };
-                        let rounded = value * factor + V::splat(ROUNDER);
-                        rounded.store_low_bytes(to.cast::<u8>().add(at));
-                        sum = sum + (rounded - V::splat(ROUNDER));
+        // SAFETY: the caller's contract.
+        unsafe {
+            if layout.block == MAX_CHUNK && layout.depth.is_multiple_of(MAX_CHUNK) {
+                // The usual case, with its loops known.
+                quantize_blocks::<V, true>(Layout { block: MAX_CHUNK, ..*layout }, from, to)
+            } else {
+                quantize_blocks::<V, false>(*layout, from, to)
+            }
+        }
+    }
+}
+
+/// The vector at `at` in a row of `len` elements that is followed by zeros.
+///
+/// # Safety
+/// The row must be readable. If `WHOLE`, the vector must be within it.
+#[inline(always)]
+unsafe fn load_or_zero<V: Vector, const WHOLE: bool>(row: *const f32, len: usize, at: usize) -> V {
+    // SAFETY: the caller's contract.
+    unsafe {
+        match len.saturating_sub(at) {
+            _ if WHOLE => V::load(row.add(at)),
+            0 => V::zero(),
+            left => V::load_some(row.add(at), left.min(V::LANES)),
+        }
+    }
+}
+
+/// Takes as many blocks at a time as there are lanes, so that their peaks and their sums are found side by side.
+///
+/// # Safety
+/// That of [`quantize_row`]. If `WHOLE`, the row must be whole blocks.
+#[inline(always)]
+unsafe fn quantize_blocks<V: Vector, const WHOLE: bool>(layout: Layout, from: *const f32, to: *mut f32) {
+    let (chunk, mut poison) = (layout.chunk(), V::zero());
+    // SAFETY: the caller vouches for both rows.
+    unsafe {
+        for own in blocks(0..layout.blocks(), V::LANES) {
+            let mut vectors = [V::zero(); MAX_LANES];
+            for (peak, block) in vectors.iter_mut().zip(own.clone()) {
+                let mut spoilt = V::zero();
+                for at in 0..layout.block / V::LANES {
+                    let value =
+                        load_or_zero::<V, WHOLE>(from, layout.depth, block * layout.block + at * V::LANES);
+                    (*peak, spoilt) = (value.abs().at_least(*peak), value.mul_add(V::zero(), spoilt));
+                }
+                poison = poison | spoilt;
+            }
+            let peaks = V::fold_each(
+                vectors,
+                #[inline(always)]
+                |a, b| a.at_least(b),
+            );
+            let factors =
+                V::splat(127.0 / f32::MAX).less(peaks).select(V::splat(127.0) / peaks, V::zero()).lanes();
+            let scales = (peaks / V::splat(127.0)).lanes();
+            for index in 0..layout.block / chunk {
+                let place = |block: usize| to.add(block * layout.block_words() + index * (chunk / 4 + 2));
+                for ((sum, block), factor) in vectors.iter_mut().zip(own.clone()).zip(factors) {
+                    *sum = V::zero();
+                    for at in 0..chunk / V::LANES {
+                        let value = load_or_zero::<V, WHOLE>(
+                            from,
+                            layout.depth,
+                            block * layout.block + index * chunk + at * V::LANES,
+                        );
+                        let rounded = value * V::splat(factor) + V::splat(ROUNDER);
+                        rounded.store_low_bytes(place(block).cast::<u8>().add(at * V::LANES));
+                        *sum = *sum + (rounded - V::splat(ROUNDER));
                     }
-                    to.add(chunk / 4).cast::<[f32; 2]>().write([peak / 127.0, sum.sum()]);
-                    to = to.add(chunk / 4 + 2);
+                }
+                let sums = V::fold_each(
+                    vectors,
+                    #[inline(always)]
+                    |a, b| a + b,
+                )
+                .lanes();
+                for (lane, block) in own.clone().enumerate() {
+                    place(block).add(chunk / 4).cast::<[f32; 2]>().write([scales[lane], sums[lane]]);
                 }
             }
+        }
+        // After a NaN or an infinity, one scale that is NaN reaches all results of the row.
+        if poison.sum().is_nan() {
+            to.add(chunk / 4).write(f32::NAN);
         }
     }
 }

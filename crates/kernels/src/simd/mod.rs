@@ -332,6 +332,21 @@ pub(crate) trait Vector:
         lanes[0]
     }
 
+    /// Combines the lanes of each of the first `LANES` vectors, into the lane of its index.
+    #[inline(always)]
+    fn fold_each(mut vectors: [Self; MAX_LANES], combine: impl Fn(Self, Self) -> Self) -> Self {
+        unrolled!(level in 0..4 => if Self::LANES >> level > 1 {
+            // Of two vectors, the even one goes on in the lanes that lack this bit, and the odd one in the others.
+            let has_bit = std::array::from_fn(|lane| f32::from_bits(0u32.wrapping_sub((lane >> level & 1) as u32)));
+            let is_odd = Self::from_lanes(&has_bit);
+            for index in 0..Self::LANES >> (level + 1) {
+                let (even, odd) = (vectors[2 * index], vectors[2 * index + 1]);
+                vectors[index] = combine(is_odd.select(odd, even), is_odd.select(even, odd).exchange_lanes(1 << level));
+            }
+        });
+        vectors[0]
+    }
+
     #[inline(always)]
     fn sum(self) -> f32 {
         self.fold(|a, b| a + b)

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Attention, AttentionSpec, Heads, KeysAndValues, Mask, TokenSpan};
+use crate::{Attention, AttentionSpec, GrowingCache, Heads, KeysAndValues, Mask, TokenSpan};
 
 fn floats([query, key, value]: [Heads; 3]) -> (Heads, KeysAndValues) {
     (query, KeysAndValues::Floats([key, value]))
@@ -132,6 +132,50 @@ fn attention_matches_naive_attention() {
                 &(kernel, AttentionSpec { mask: Mask::None, kept: None, ..spec }),
             );
         }
+        let new_keys = random.pick(&[1, queries, 20]);
+        if spec.suits_growing(new_keys) {
+            check_growing(&spec, &inputs, new_keys, [per_item, per_head, per_row], &expected);
+        }
+    }
+}
+
+/// Checks attention that is given the last `new_keys` apart from the others.
+fn check_growing(
+    spec: &AttentionSpec,
+    inputs: &[Heads; 3],
+    new_keys: usize,
+    strides: [usize; 3],
+    expected: &[f64],
+) {
+    let dense = |side: usize, keys: std::ops::Range<usize>| {
+        let shape = [spec.batch, spec.key_heads, keys.len(), [spec.head_size, spec.value_size][side]];
+        Vec::from_iter((0..shape.iter().product()).map(|index| {
+            let [item, head, key, column] = unravel(index, &shape).try_into().unwrap();
+            at(&inputs[1 + side], [item, head, keys.start + key, column])
+        }))
+    };
+    let [past, new, whole] = [0..spec.keys - new_keys, spec.keys - new_keys..spec.keys, 0..spec.keys]
+        .map(|keys| [0, 1].map(|side| dense(side, keys.clone())));
+    for kernel in Attention::supported() {
+        let output = on_any_threads(kernel, |kernel, executor| {
+            let (mut output, mut joined) =
+                (vec![GAP; expected.len()], whole.each_ref().map(|side| vec![GAP; side.len()]));
+            let [keys, values] = &mut joined;
+            let sides = [(0, keys), (1, values)].map(|(side, present)| GrowingCache {
+                past: &past[side],
+                new: &new[side],
+                present,
+            });
+            kernel.attend_growing(executor, spec, (inputs[0], sides, new_keys), &mut output, strides);
+            assert!(joined == whole, "{kernel:?} joined the cache wrongly");
+            output
+        });
+        assert_close(
+            &output,
+            expected,
+            1e-5,
+            &(kernel, new_keys, AttentionSpec { mask: Mask::None, kept: None, ..*spec }),
+        );
     }
 }
 

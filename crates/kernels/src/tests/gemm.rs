@@ -68,7 +68,7 @@ fn products_match_naive_ones_packed_or_not() {
 #[test]
 fn long_sums_of_few_outputs_are_cut_into_parts() {
     let random = &mut Random(16);
-    for [m, n, k] in [[1, 19, 4096], [7, 3, 4501], [13, 33, 6200]] {
+    for [m, n, k] in [[1, 19, 4096], [1, 241, 961], [1, 700, 300], [7, 3, 4501], [13, 33, 6200]] {
         let (a, b, epilogue) = (random.values(m * k), random.values(k * n), OwnedEpilogue::new(random, m, n));
         let (a, b) = (Matrix::new(&a, m, k), Matrix::new(&b, k, n));
         let expected =

@@ -192,9 +192,12 @@ fn round_blocks(row: &[f32], block: usize) -> impl Iterator<Item = f64> {
 #[test]
 fn block_products_match_those_of_dequantised_weights() {
     let random = &mut Random(15);
-    for _ in cases(200) {
-        let (m, n, k) =
-            (random.pick(&ROWS[..12]), random.pick(&COLUMNS), random.pick(&[0usize, 1, 16, 45, 64, 300]));
+    for case in cases(200) {
+        // These have their sums cut into parts, and more blocks than a vector has lanes.
+        let [m, n, k] = match case % 10 {
+            3 => random.pick(&[[1, 130, 576], [1, 97, 1000], [3, 40, 4100]]),
+            _ => [random.pick(&ROWS[..12]), random.pick(&COLUMNS), random.pick(&[0, 1, 16, 45, 64, 300])],
+        };
         let (bits, block) = (random.pick(&[4, 8]), random.pick(&[16, 32, 32, 64, 256]));
         let count = k.div_ceil(block);
         let (codes, zero_codes) =
@@ -246,21 +249,22 @@ fn block_products_match_those_of_dequantised_weights() {
 
 #[test]
 fn rounded_activations_keep_nan_and_zero() {
+    const DEPTH: usize = 640;
     let weights = BlockWeights {
-        depth: 32,
+        depth: DEPTH,
         columns: 1,
         bits: 4,
         block: 32,
-        codes: &[0x99; 16],
-        scales: &[1.0],
+        codes: &[0x99; DEPTH / 2],
+        scales: &[1.0; DEPTH / 32],
         zero_points: BlockZeroPoints::Middle,
     };
-    let mut a = [0.0; 3 * 32];
-    (a[35], a[70]) = (f32::NAN, f32::INFINITY);
-    for kernel in BlockGemm::supported() {
+    for (kernel, at) in BlockGemm::supported().flat_map(|kernel| [3, 70, 639].map(|at| (kernel, at))) {
+        let mut a = [0.0; 3 * DEPTH];
+        (a[DEPTH + at], a[2 * DEPTH + at]) = (f32::NAN, f32::INFINITY);
         let (b, mut c) = (kernel.pack(Executor::serial(), &weights).unwrap(), [GAP; 3]);
         let product = crate::Sibling::new(&b, RowsMut::new(&mut c, 1), Epilogue::default());
-        kernel.multiply_rounded(Executor::serial(), Matrix::new(&a, 3, 32), [product]);
+        kernel.multiply_rounded(Executor::serial(), Matrix::new(&a, 3, DEPTH), [product]);
         assert!(c[0] == 0.0 && c[1].is_nan() && c[2].is_nan(), "{c:?}");
     }
 }

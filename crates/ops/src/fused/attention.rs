@@ -1,11 +1,11 @@
 //! `sardonyx.Attention`: scaled dot-product attention on operands in any order of axes.
 
+use sardonyx_ir::Param;
 use sardonyx_kernels::{self as kernels, AttentionSpec, Heads, KeysAndValues, Mask, TokenSpan};
 use smallvec::SmallVec;
 
 use super::Tokens;
 use crate::support::prelude::*;
-use crate::support::strided::strides;
 
 /// The position of [`AttentionInputs::mask`].
 pub const MASK: usize = 3;
@@ -16,6 +16,8 @@ const SINKS: usize = 6;
 /// The position of [`AttentionInputs::kept`].
 pub const KEPT: usize = 7;
 const TOKENS: usize = 8;
+/// The first position after those of [`AttentionInputs`].
+pub(super) const FIRST_FREE_INPUT: usize = TOKENS + 2;
 
 inputs! {
     /// What an [`Attention`] reads. All but the first three are optional.
@@ -81,9 +83,12 @@ impl Attention {
 
 /// The sizes and strides of a tensor's batch, head, row and column. Missing axes and those of 1 broadcast.
 pub(super) fn layout(shape: &[usize], axes: [usize; 4]) -> ([usize; 4], [usize; 4]) {
-    let (steps, own) = (strides(shape), axes.map(|axis| (axis + shape.len()).checked_sub(4)));
-    let sizes = own.map(|axis| axis.map_or(1, |axis| shape[axis]));
-    (sizes, own.map(|axis| axis.filter(|&axis| shape[axis] != 1).map_or(0, |axis| steps[axis])))
+    let (mut sizes, mut steps, mut step) = ([1; 4], [0; 4], 1);
+    for (axis, &size) in (0..4).rev().zip(shape.iter().rev()) {
+        (sizes[axis], steps[axis]) = (size, if size == 1 { 0 } else { step });
+        step *= size;
+    }
+    (axes.map(|axis| sizes[axis]), axes.map(|axis| steps[axis]))
 }
 
 /// The sizes that the kernel needs besides those of its operands.
@@ -110,6 +115,44 @@ impl Op for Attention {
     type Geometry = AttentionGeometry;
 
     fn infer(&self, cx: &mut Infer) -> Result<AttentionGeometry> {
+        self.infer_after(cx, &Dim::ZERO)
+    }
+
+    fn lower(&self, geometry: &AttentionGeometry, cx: &mut Lower) -> Result<Lowered> {
+        let (call, padded) =
+            (self.call(geometry, cx), geometry.padded.as_ref().map(|sizes| cx.params(sizes)));
+        cx.kernel(move |io| {
+            let (op, kernel, output) = (&call.op, call.kernel, io.output(0)?);
+            let ([_, key_heads, keys, _], _) = layout(io.input(1)?.shape(), op.axes[1]);
+            let cache = match op.reads_halves {
+                true => KeysAndValues::Halves([operand(io, 1, op.axes[1])?.1, operand(io, 2, op.axes[2])?.1]),
+                false => {
+                    KeysAndValues::Floats([operand(io, 1, op.axes[1])?.1, operand(io, 2, op.axes[2])?.1])
+                }
+            };
+            let padded = padded.map(|sizes| [0, 1].map(|axis| io.params(sizes)[axis] as usize));
+            let keys = padded.map_or(keys, |[_, length]| length);
+            let mut lengths = KeyLengths::new();
+            let (spec, query, strides) = call.spec(io, [key_heads, keys], output.shape(), &mut lengths)?;
+            let output = output.into_slice()?;
+            if let (Some([batch, length]), KeysAndValues::Floats([key, value])) = (padded, cache) {
+                let positions = io.read::<i64>(TOKENS)?;
+                claim_table::<TokenSpan>(batch);
+                let spans: SmallVec<[_; 64]> =
+                    (0..batch).map(|item| Tokens::span(positions, length, item)).collect();
+                let spec = AttentionSpec { batch, queries: length, ..spec };
+                kernel.attend_within(io.executor(), &spec, &spans, [query, key, value], output, strides);
+            } else {
+                kernel.attend(io.executor(), &spec, (query, cache), output, strides);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Attention {
+    /// The shape rule, where so many `earlier_keys` come before those of K and V.
+    pub(super) fn infer_after(&self, cx: &mut Infer, earlier_keys: &Dim) -> Result<AttentionGeometry> {
         let dtype = cx.dtype_in(0, |dtype| dtype == DType::F32 || dtype.is_half())?;
         let has_halves = self.reads_halves && self.axes[1][3] == 3 && self.axes[2][3] == 3 && !cx.has(TOKENS);
         cx.dtype_in(1, |own| own == if has_halves { DType::F16 } else { dtype })?;
@@ -131,7 +174,7 @@ impl Op for Attention {
             let divides = heads.equals(heads.floor_div(key_heads.max(1)) * &key_heads);
             cx.require(divides, "the key heads must divide the query heads")?;
         }
-        let keys = cx.require_equal(key[2], value[2], "each key must have a value")?;
+        let keys = cx.require_equal(key[2], value[2], "each key must have a value")? + earlier_keys;
         let depth = cx.require_equal(depth, key[3], "the queries and the keys must have one head size")?;
         let mut scores = [batch.clone(), heads.clone(), queries.clone(), keys];
         let mut work = Dim::product(&scores) * (depth + value[3]) * 2;
@@ -173,80 +216,79 @@ impl Op for Attention {
         Ok(AttentionGeometry { first_position, padded })
     }
 
-    fn lower(&self, geometry: &AttentionGeometry, cx: &mut Lower) -> Result<Lowered> {
-        let (op, kernel) = (*self, kernels::Attention::select(cx.target()));
-        let first_position = geometry.first_position.as_ref().map(|position| cx.param(position));
-        let padded = geometry.padded.as_ref().map(|sizes| cx.params(sizes));
+    /// Chooses the kernel of the node that is being lowered.
+    pub(super) fn call(&self, geometry: &AttentionGeometry, cx: &mut Lower) -> AttentionCall {
+        let kernel = kernels::Attention::select(cx.target());
         cx.uses(kernel.id());
-        cx.kernel(move |io| {
-            let ([.., head_size], query) = operand(io, 0, op.axes[0])?;
-            let ([_, key_heads, keys, _], _) = layout(io.input(1)?.shape(), op.axes[1]);
-            let cache = match op.reads_halves {
-                true => KeysAndValues::Halves([operand(io, 1, op.axes[1])?.1, operand(io, 2, op.axes[2])?.1]),
-                false => {
-                    KeysAndValues::Floats([operand(io, 1, op.axes[1])?.1, operand(io, 2, op.axes[2])?.1])
-                }
-            };
-            let padded = padded.map(|sizes| [0, 1].map(|axis| io.params(sizes)[axis] as usize));
-            let keys = padded.map_or(keys, |[_, length]| length);
-            let mask = match io.optional(MASK).map(|mask| (mask, layout(mask.shape(), [0, 1, 2, 3]).1)) {
-                None => Mask::None,
-                Some((mask, strides)) if mask.dtype() == DType::Bool => {
-                    Mask::Boolean(Heads { data: mask.as_bytes(), strides })
-                }
-                Some((mask, strides)) => Mask::Additive(Heads { data: mask.as_slice()?, strides }),
-            };
-            let (given, mut lengths) =
-                (io.read_optional::<i64>(KEY_LENGTHS)?, SmallVec::<[usize; 64]>::new());
-            claim_table::<usize>(given.map_or(0, <[i64]>::len));
-            for &length in given.unwrap_or_default() {
-                ensure!(
-                    (0..=keys as i64).contains(&length),
-                    InvalidInput,
-                    "an item cannot have {length} of {keys} keys"
-                );
-                lengths.push(length as usize);
+        let first_position = geometry.first_position.as_ref().map(|position| cx.param(position));
+        AttentionCall { op: *self, kernel, first_position }
+    }
+}
+
+/// Room for the number of keys of each item.
+pub(super) type KeyLengths = SmallVec<[usize; 64]>;
+
+/// What a lowered [`Attention`] keeps.
+pub(super) struct AttentionCall {
+    op: Attention,
+    pub kernel: kernels::Attention,
+    first_position: Option<Param>,
+}
+
+impl AttentionCall {
+    /// The kernel's options for one run, its queries, and the strides of an output of this shape.
+    pub fn spec<'s, 'a: 's>(
+        &self,
+        io: &Io<'a>,
+        [key_heads, keys]: [usize; 2],
+        output: &[usize],
+        lengths: &'s mut KeyLengths,
+    ) -> Result<(AttentionSpec<'s>, Heads<'s>, [usize; 3])> {
+        let op = &self.op;
+        let ([.., head_size], query) = operand(io, 0, op.axes[0])?;
+        let mask = match io.optional(MASK).map(|mask| (mask, layout(mask.shape(), [0, 1, 2, 3]).1)) {
+            None => Mask::None,
+            Some((mask, strides)) if mask.dtype() == DType::Bool => {
+                Mask::Boolean(Heads { data: mask.as_bytes(), strides })
             }
-            let output = io.output(0)?;
-            let ([batch, query_heads, queries, value_size], [per_item, per_head, per_row, _]) =
-                layout(output.shape(), op.axes[3]);
-            let spec = AttentionSpec {
-                batch,
-                query_heads,
-                key_heads,
-                queries,
-                keys,
-                head_size,
-                value_size,
-                mask,
-                kept: io.optional(KEPT).map(|kept| Heads {
-                    data: kept.as_bytes(),
-                    strides: layout(kept.shape(), [0, 1, 2, 3]).1,
-                }),
-                scale: op.scale.unwrap_or_else(|| (head_size.max(1) as f32).sqrt().recip()),
-                softcap: op.softcap,
-                key_lengths: given.map(|_| &lengths[..]),
-                first_position: first_position.map(|position| io.param(position) as isize),
-                right_padded: op.right_padded,
-                look_back: op.look_back,
-                look_ahead: op.look_ahead,
-                sinks: io.read_optional(SINKS)?,
-                zero_if_masked: op.zero_if_masked,
-                zero_if_nan: op.zero_if_nan,
-            };
-            let (output, strides) = (output.into_slice()?, [per_item, per_head, per_row]);
-            if let (Some([batch, length]), KeysAndValues::Floats([key, value])) = (padded, cache) {
-                let positions = io.read::<i64>(TOKENS)?;
-                claim_table::<TokenSpan>(batch);
-                let spans: SmallVec<[_; 64]> =
-                    (0..batch).map(|item| Tokens::span(positions, length, item)).collect();
-                let spec = AttentionSpec { batch, queries: length, ..spec };
-                kernel.attend_within(io.executor(), &spec, &spans, [query, key, value], output, strides);
-            } else {
-                kernel.attend(io.executor(), &spec, (query, cache), output, strides);
-            }
-            Ok(())
-        })
+            Some((mask, strides)) => Mask::Additive(Heads { data: mask.as_slice()?, strides }),
+        };
+        let given = io.read_optional::<i64>(KEY_LENGTHS)?;
+        claim_table::<usize>(given.map_or(0, <[i64]>::len));
+        for &length in given.unwrap_or_default() {
+            ensure!(
+                (0..=keys as i64).contains(&length),
+                InvalidInput,
+                "an item cannot have {length} of {keys} keys"
+            );
+            lengths.push(length as usize);
+        }
+        let ([batch, query_heads, queries, value_size], [per_item, per_head, per_row, _]) =
+            layout(output, op.axes[3]);
+        let spec = AttentionSpec {
+            batch,
+            query_heads,
+            key_heads,
+            queries,
+            keys,
+            head_size,
+            value_size,
+            mask,
+            kept: io
+                .optional(KEPT)
+                .map(|kept| Heads { data: kept.as_bytes(), strides: layout(kept.shape(), [0, 1, 2, 3]).1 }),
+            scale: op.scale.unwrap_or_else(|| (head_size.max(1) as f32).sqrt().recip()),
+            softcap: op.softcap,
+            key_lengths: given.map(|_| &lengths[..]),
+            first_position: self.first_position.map(|position| io.param(position) as isize),
+            right_padded: op.right_padded,
+            look_back: op.look_back,
+            look_ahead: op.look_ahead,
+            sinks: io.read_optional(SINKS)?,
+            zero_if_masked: op.zero_if_masked,
+            zero_if_nan: op.zero_if_nan,
+        };
+        Ok((spec, query, [per_item, per_head, per_row]))
     }
 }
 

@@ -7,6 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use sardonyx_cpu::Executor;
 use sardonyx_ir::{Io, Result};
 use sardonyx_kernels::Operand;
+use sardonyx_kernels::shared_grain;
 use sardonyx_tensor::{Shape, TensorView};
 use smallvec::SmallVec;
 
@@ -189,7 +190,8 @@ pub fn for_each_piece(
         let (spread, buffered) = source(tensor);
         Some(Source { bytes: tensor.as_bytes(), size: tensor.dtype().size(), spread, buffered })
     });
-    drive(io.executor(), &sources, output.into_bytes(), size, GRAIN / pacing.cost, function);
+    let grain = shared_grain(io.executor(), output.len(), GRAIN / pacing.cost).next_multiple_of(64);
+    drive(io.executor(), &sources, output.into_bytes(), size, grain, function);
     Ok(())
 }
 

@@ -23,7 +23,10 @@ pub fn copy_grain(row_len: usize) -> usize {
 /// The grain, in positions, for rows that have `positions` and touch `row_len` elements. Short rows stay
 /// whole, and a long one is divided.
 pub fn position_grain(positions: usize, row_len: usize) -> usize {
-    if row_len <= GRAIN { copy_grain(row_len) * positions } else { positions.div_ceil(row_len / GRAIN) }
+    match row_len <= GRAIN / 8 {
+        true => copy_grain(row_len) * positions,
+        false => positions.saturating_mul(GRAIN).div_ceil(row_len),
+    }
 }
 
 /// Cuts `y`, which starts at position `first`, where rows end. A row has `positions` of `inner` elements. Each

@@ -6,10 +6,12 @@ use fastrand::Rng;
 use sardonyx_ir::elements::to_floats;
 
 use crate::standard::cast::Conversion;
-use crate::support::broadcast::GRAIN;
 use crate::support::number::{is_number, is_real};
 use crate::support::prelude::*;
 use crate::support::random::Generator;
+
+/// The normal numbers that a thread draws at a time.
+const BLOCK: usize = 256;
 
 pub(super) fn register(dialect: &mut Dialect) {
     let mut add = |name, since, inputs, parse: fn(&Attrs) -> Result<Distribution>| {
@@ -91,21 +93,32 @@ impl Op for Random {
     }
 }
 
+/// A generator of the next [`BLOCK`] fractions, which `random` skips. Skipping is one addition, so threads can draw
+/// the blocks side by side.
+fn take_block(random: &mut Rng) -> Rng {
+    let start = random.clone();
+    (0..BLOCK).for_each(|_| _ = random.u64(..));
+    start
+}
+
 fn draw(io: &mut Io, distribution: Distribution, mut random: Rng) -> Result<()> {
     let y = io.output(0)?;
     match distribution {
         Distribution::Normal { mean, scale } => {
-            let mut pairs = try_collect((0..y.len().div_ceil(2)).map(|_| [random.f64(), random.f64()]))?;
-            // Box and Muller's transform turns two uniform numbers into two normal ones.
-            io.executor().parallel_chunks("random", &mut pairs, 1, GRAIN / 64, |_, pairs| {
-                for pair in pairs {
-                    let (radius, (sine, cosine)) =
-                        ((-2.0 * (1.0 - pair[0]).ln()).sqrt(), (TAU * pair[1]).sin_cos());
-                    *pair = [cosine, sine].map(|own| f64::from(mean) + f64::from(scale) * (radius * own));
+            let starts = try_collect((0..y.len().div_ceil(BLOCK)).map(|_| take_block(&mut random)))?;
+            let (conversion, size) = (Conversion::new(DType::F64, y.dtype()), y.dtype().size());
+            io.executor().parallel_chunks("random", y.into_bytes(), BLOCK * size, 2, |first, y| {
+                for (y, start) in y.chunks_mut(BLOCK * size).zip(&starts[first..]) {
+                    let (mut random, mut pairs) = (start.clone(), [[0.0; 2]; BLOCK / 2]);
+                    // Box and Muller's transform turns two uniform numbers into two normal ones.
+                    for pair in &mut pairs[..(y.len() / size).div_ceil(2)] {
+                        let radius = (-2.0 * (1.0 - random.f64()).ln()).sqrt();
+                        let (sine, cosine) = (TAU * random.f64()).sin_cos();
+                        *pair = [cosine, sine].map(|own| f64::from(mean) + f64::from(scale) * (radius * own));
+                    }
+                    conversion.apply(bytemuck::cast_slice(&pairs.as_flattened()[..y.len() / size]), y);
                 }
             });
-            let numbers = &pairs.as_flattened()[..y.len()];
-            Conversion::new(DType::F64, y.dtype()).apply(bytemuck::cast_slice(numbers), y.into_bytes());
         }
         Distribution::Uniform { low, high } => {
             // A fraction with no more bits than the output has is not rounded up to 1.
@@ -142,4 +155,17 @@ fn draw(io: &mut Io, distribution: Distribution, mut random: Rng) -> Result<()> 
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_continue_one_stream() {
+        let (mut whole, mut skipping) = (Rng::with_seed(5), Rng::with_seed(5));
+        for mut block in [(); 3].map(|()| take_block(&mut skipping)) {
+            assert!((0..BLOCK).all(|_| block.f64() == whole.f64()));
+        }
+    }
 }
