@@ -8,7 +8,7 @@ use sardonyx_tensor::{Budget, Destination, TensorBuf, TensorView, TensorViewMut,
 
 use crate::delivery::Delivery;
 use crate::frame::{Frame, Spare};
-use crate::plan::{BodyPlan, Slot, Step, Store};
+use crate::plan::{BodyPlan, Slot, Step};
 use crate::run::{Resources, recycle};
 use crate::values::Values;
 
@@ -45,39 +45,42 @@ pub(crate) fn call_kernel(
 ) -> Result<()> {
     let Values { plan, sizes, .. } = values;
     let slots = || step.outputs.iter().map(|slot| slot.map(|slot| plan.slots[slot]));
-    let first_route = slots().next().flatten().and_then(|slot| values.route(step, slot));
-    let overwritten = step.overwritten.or(first_route.and_then(|route| route.overwritten));
     let mut views: Vec<ValueRef<'_>> = recycle(std::mem::take(&mut spare.inputs));
     values.get_all(&step.inputs, &mut views)?;
-    overwritten.into_iter().for_each(|position| views[position] = ValueRef::None);
 
+    let mut overwritten = step.overwritten;
     spare.buffers.clear();
-    for slot in slots() {
-        let needs_buffer = |slot: &Slot| {
-            matches!(plan.stores[slot.store], Store::Heap) && values.route(step, *slot).is_none()
+    for (index, slot) in slots().enumerate() {
+        let Some(slot @ Slot { layout: Some((dtype, shape)), .. }) =
+            slot.filter(|slot| !plan.is_in_arena(slot.store))
+        else {
+            continue;
         };
-        let layout = slot.filter(needs_buffer).and_then(|slot| slot.layout);
-        let buffer = layout
-            .map(|(dtype, shape)| TensorBuf::from_pool(resources.pool, dtype, sizes.shape(plan, shape)));
-        spare.buffers.push(buffer.transpose()?);
+        match values.route(step, slot) {
+            Some(route) => overwritten = overwritten.or(route.overwritten),
+            None => spare
+                .buffers
+                .push((index, TensorBuf::from_pool(resources.pool, dtype, sizes.shape(plan, shape))?)),
+        }
     }
+    overwritten.into_iter().for_each(|position| views[position] = ValueRef::None);
     let mut outputs: Vec<Output<'_>> = recycle(std::mem::take(&mut spare.outputs));
-    for (slot, buffer) in slots().zip(&mut spare.buffers) {
-        outputs.push(match (slot, slot.and_then(|slot| slot.layout), buffer) {
-            (_, _, Some(buffer)) => Output::Shaped(buffer.view_mut()),
-            (Some(slot), Some(layout @ (dtype, shape)), None) => {
-                let memory = match values.routes.get(slot.store) {
-                    Some(Some(route)) => route.memory(),
-                    _ => values.memory(slot.store, sizes.bytes(layout))?,
-                };
+    let mut buffers = spare.buffers.iter_mut().peekable();
+    for (index, slot) in slots().enumerate() {
+        outputs.push(match (slot, buffers.next_if(|(own, _)| *own == index)) {
+            (_, Some((_, buffer))) => Output::Shaped(buffer.view_mut()),
+            (Some(Slot { store, layout: Some(layout @ (dtype, shape)) }), None) => {
+                let route = if plan.is_in_arena(store) { None } else { values.routes[store] };
+                let memory = route
+                    .map_or_else(|| values.memory(store, sizes.bytes(layout)), |route| Ok(route.memory()))?;
                 // SAFETY: the step is under way, so its extent is reserved. Each output has a store of its own,
                 // and a route overlaps no other, and no input that is passed to this step or a later one. So this is
                 // the only reference to these bytes that is used until the kernel returns.
                 let bytes = unsafe { &mut *memory };
                 Output::Shaped(TensorViewMut::from_bytes(dtype, sizes.shape(plan, shape), bytes)?)
             }
-            (Some(_), None, None) => Output::Open,
-            (None, ..) => Output::Absent,
+            (Some(_), None) => Output::Open,
+            (None, None) => Output::Absent,
         });
     }
 
@@ -88,11 +91,7 @@ pub(crate) fn call_kernel(
     let mut io = Io { inputs, outputs, params, overwritten, executor, bodies: &mut bodies, pool };
     io.call(kernel, step.node.outputs.len(), &mut spare.results)?;
     (spare.outputs, spare.inputs) = (recycle(io.outputs), recycle(views));
-    for (result, buffer) in
-        spare.results.iter_mut().zip(spare.buffers.drain(..)).filter(|(_, buffer)| buffer.is_some())
-    {
-        *result = buffer.map(Value::from);
-    }
+    spare.buffers.drain(..).for_each(|(index, buffer)| spare.results[index] = Some(buffer.into()));
     Ok(())
 }
 

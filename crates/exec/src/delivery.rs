@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use sardonyx_ir::{Descriptor, Result, error};
-use sardonyx_tensor::{BufferPool, DType, Destination, Value, ValueRef};
+use sardonyx_tensor::{BufferPool, DType, Destination, TensorBuf, Value, ValueRef};
 
 use crate::arena::Base;
 use crate::lifetimes::last_uses;
@@ -38,6 +38,13 @@ pub(crate) struct Route {
 }
 
 impl Route {
+    /// A route into a numeric `buffer`, which must be kept, and not otherwise touched, for as long as the route is.
+    pub fn to_own(buffer: &mut TensorBuf) -> Self {
+        let view = buffer.view_mut();
+        let (dtype, bytes) = (view.dtype(), NonNull::from(view.into_bytes()));
+        Self { start: Base(bytes.cast()), len: bytes.len(), dtype, overwritten: None }
+    }
+
     pub fn memory(&self) -> *mut [u8] {
         NonNull::slice_from_raw_parts(self.start.0, self.len).as_ptr()
     }

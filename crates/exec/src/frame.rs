@@ -8,7 +8,7 @@ use crate::arena::Base;
 use crate::delivery::{Route, Uses};
 use crate::guard::broken_requirement;
 use crate::layout::{Layout, Place};
-use crate::plan::{Plan, Segment, ShapeId, Step, Store};
+use crate::plan::{Plan, Segment, ShapeId, Step, Store, StoreId};
 use crate::sharing::Lane;
 use crate::views::Tenancy;
 
@@ -21,8 +21,10 @@ pub struct Frame {
     pub(crate) bases: Vec<Base>,
     /// What each heap store holds.
     pub(crate) heap: Vec<Value>,
-    /// For each store, the caller's memory that it may be written into; empty in a run without any.
+    /// For each store, the memory that it may be written into, the caller's or of `allocated`; empty in a run without any.
     pub(crate) routes: Vec<Option<Route>>,
+    /// The outputs that were allocated before their steps.
+    pub(crate) allocated: Vec<(StoreId, TensorBuf)>,
     /// Worked out for the first run that has such memory.
     pub(crate) uses: Option<Uses>,
     pub(crate) bodies: Vec<Option<Frame>>,
@@ -37,7 +39,8 @@ pub(crate) struct Spare {
     pub body_inputs: Vec<ValueRef<'static>>,
     pub outputs: Vec<Output<'static>>,
     pub results: Vec<Option<Value>>,
-    pub buffers: Vec<Option<TensorBuf>>,
+    /// The outputs that need memory of their own, by position.
+    pub buffers: Vec<(usize, TensorBuf)>,
 }
 
 /// Whether a run calls a step's kernel.
@@ -98,6 +101,7 @@ impl Frame {
             bases: vec![Base::default(); schedule.segments.len()],
             heap: vec![Value::None; plan.stores.len()],
             routes: Vec::new(),
+            allocated: Vec::new(),
             uses: None,
             bodies: (0..plan.body_count).map(|_| None).collect(),
             spare: Spare::default(),

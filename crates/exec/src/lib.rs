@@ -17,6 +17,7 @@ mod layout;
 mod lifetimes;
 mod lowering;
 mod observer;
+mod outputs;
 mod plan;
 mod planner;
 mod prefetch;

@@ -122,6 +122,8 @@ pub(crate) struct Segment {
     pub shapes: Range<usize>,
     pub params: Range<usize>,
     pub steps: Range<usize>,
+    /// The plan's outputs that are allocated before those steps.
+    pub outputs: Vec<Slot>,
 }
 
 /// A symbol that is read off a value.

@@ -17,6 +17,7 @@ use sardonyx_tensor::DType;
 
 use crate::lifetimes::assign_lifetimes;
 use crate::lowering::{Task, lower_all};
+use crate::outputs::list_outputs;
 use crate::plan::{Action, BodyPlan, Plan, Slot, SlotId, Step, Store};
 use crate::prefetch::Prefetches;
 use crate::schedule::ScheduleBuilder;
@@ -84,6 +85,7 @@ impl<'g> Planner<'g> {
         assign_lifetimes(&mut plan);
         keep_safe_views(&mut plan);
         find_independent_steps(&mut plan);
+        list_outputs(&mut plan);
         plan.prefetches = Prefetches::of(&plan);
         Ok(plan)
     }

@@ -56,6 +56,7 @@ impl Plan {
     ) -> Result<Option<Vec<Value>>> {
         assert!(frame.is_for(self), "the frame is another plan's");
         frame.routes.clear();
+        frame.allocated.clear();
         if !delivery.destinations.is_empty() {
             delivery.route(self, frame.uses.get_or_insert_with(|| Uses::of(self)), inputs, &mut frame.routes);
         }
@@ -64,7 +65,10 @@ impl Plan {
         resources.arena.rewind(mark);
         match outputs {
             Ok(_) => self.outputs.iter().for_each(|&slot| frame.heap[self.slots[slot].store] = Value::None),
-            Err(_) => frame.heap.fill(Value::None),
+            Err(_) => {
+                frame.heap.fill(Value::None);
+                frame.allocated.clear();
+            }
         }
         outputs
     }
@@ -91,8 +95,10 @@ impl Plan {
             }
             frame.bases[index] = resources.arena.reserve(extent_len)?;
             reserved.add(extent_len);
+            frame.allocate_outputs(self, index, resources.pool)?;
             self.run_steps(segment.steps.clone(), frame, inputs, resources)?;
         }
+        frame.share_outputs();
         delivery.finish(self.values(frame, inputs), resources.pool).map(Some)
     }
 

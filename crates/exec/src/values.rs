@@ -48,8 +48,12 @@ impl<'a> Values<'a> {
     }
 
     /// A value that has been computed and not yet freed.
-    #[inline]
     pub fn get(&self, slot: SlotId) -> Result<ValueRef<'a>> {
+        self.find(slot)
+    }
+
+    #[inline(always)]
+    fn find(&self, slot: SlotId) -> Result<ValueRef<'a>> {
         let slot = self.plan.slots[slot];
         let stored = match (&self.plan.stores[slot.store], slot.layout) {
             (Store::Input(index), _) => self.inputs[*index],
@@ -81,7 +85,7 @@ impl<'a> Values<'a> {
 
     pub fn get_all(&self, slots: &[Option<SlotId>], into: &mut Vec<ValueRef<'a>>) -> Result<()> {
         for slot in slots {
-            into.push(slot.map_or(Ok(ValueRef::None), |slot| self.get(slot))?);
+            into.push(if let Some(slot) = *slot { self.find(slot)? } else { ValueRef::None });
         }
         Ok(())
     }

@@ -73,7 +73,7 @@ pub fn fuse(graph: ShapedGraph, padding: Padding) -> ShapedGraph {
         &[epilogue::FLUSH, attention::LAST, pooling::FIRST],
         &[requantize::RULES, separable::RULES, pooling::RULES],
         &[convolution::LAST],
-        &[chain::RULES, siblings::RULES, carried::LAST],
+        &[chain::RULES, siblings::RULES, carried::LAST, rotary::LAST],
     ];
     let always = [trivial::RULES, reshaping::RULES, duplicates::RULES];
     let stages = stages.map(|own| {

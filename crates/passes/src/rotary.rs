@@ -4,8 +4,9 @@
 //! `x·cos + join(−x₂, x₁)·sin`, or `join(x₁·cos − x₂·sin, x₂·cos + x₁·sin)`, perhaps on only the first part of a head.
 
 use sardonyx_dim::Dim;
-use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
+use sardonyx_ir::{Builder, Inputs, NodeRef, Rule, Val};
 use sardonyx_kernels::Unary;
+use sardonyx_ops::fused::rotary::TWIN;
 use sardonyx_ops::fused::{Rotary, RotaryInputs};
 use sardonyx_ops::standard::elementwise::BinaryFunction::{Add, Mul, Sub};
 use sardonyx_ops::standard::index::Gather;
@@ -20,6 +21,12 @@ pub const RULES: &[Rule] = &[
     Rule("rotating part of a head in place", absorb_rest),
     Rule("rotating before transposing", rotate_first),
 ];
+
+/// For when no other rule needs to see each by itself.
+pub const LAST: &[Rule] = &[Rule("rotating the queries with the keys", join_twins)];
+
+/// How many readers of a table are looked through.
+const MOST_READERS: usize = 1024;
 
 /// Evenly spaced elements of each row of `whole`.
 struct Part<'g> {
@@ -95,12 +102,8 @@ fn emit(
             (is_shared && &own[2] * (2 - i64::from(per_element)) == shape[3])
                 .then(|| b.reshape(table.name(), &own))
         });
-        let inputs = RotaryInputs {
-            x: x.name().clone(),
-            cosines: cosines?,
-            sines: sines?,
-            positions: Name::default(),
-        };
+        let inputs =
+            RotaryInputs { x: x.name().clone(), cosines: cosines?, sines: sines?, ..Default::default() };
         replace_with(
             b,
             &b.emit(Rotary { heads_first: head_axis == 1, interleaved, per_element }, inputs).out(),
@@ -158,6 +161,26 @@ fn rotate_first(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     let (x, perm) = transposed(root.input(0)?.single_use()?).filter(|(_, perm)| *perm == [0, 2, 1, 3])?;
     let inputs = RotaryInputs { x: x.name().clone(), ..Inputs::of(root.node()) };
     replace_with(b, &b.transpose(&b.emit(Rotary { heads_first: false, ..*rotary }, inputs).out(), perm))
+}
+
+/// Takes in the rotation that last read the same tables, if nothing has needed its result yet.
+fn join_twins(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let (rotary, own) = (*root.op::<Rotary>()?, RotaryInputs::of(root.node()));
+    let is_twin = |node: &NodeRef<'_>| {
+        node.op::<Rotary>() == Some(&rotary)
+            && node.input(TWIN).is_none()
+            && (1..TWIN).all(|table| node.input(table) == root.input(table))
+    };
+    let has_run = |node: &NodeRef<'_>| node.output(0).is_some_and(Val::is_available);
+    let can_wait = |node: &NodeRef<'_>| {
+        node.output(0).is_some_and(|result| !result.users().any(|user| user == root || has_run(&user)))
+    };
+    let mut earlier = root.input(1).filter(|_| is_twin(&root))?.users().take(MOST_READERS).filter(has_run);
+    let twin = earlier.find(|node| is_twin(node) && can_wait(node))?;
+    let inputs = RotaryInputs { x: twin.input(0)?.name().clone(), twin: own.x.clone(), ..own };
+    let results = b.emit(rotary, inputs).outs(2);
+    b.redefine(twin.output(0)?.name(), &results[0]);
+    replace_with(b, &results[1])
 }
 
 #[cfg(test)]
@@ -234,5 +257,20 @@ mod tests {
             )
             .into("Rotary Transpose")
             .but_not_with("(y)", "(y, t)");
+    }
+
+    #[test]
+    fn queries_and_keys_turn_in_one_step() {
+        rule("rotating the queries with the keys")
+            .turns(
+                "(float[2, 3, n, 8] q, float[2, 1, n, 8] k, float[2, n, 4] cos, float[2, n, 4] sin) => (y, z) {
+                    y = RotaryEmbedding(q, cos, sin)  z = RotaryEmbedding(k, cos, sin)
+                }",
+            )
+            .into("Rotary")
+            .but_not_with("(k, cos, sin)", "(k, cos, cos)")
+            .but_not_with("(k, cos", "(y, cos")
+            .but_not_with("z = RotaryEmbedding", "z = RotaryEmbedding<interleaved = 1>")
+            .but_not_with("z = RotaryEmbedding(k", "t = Neg(y)  z = RotaryEmbedding(t");
     }
 }

@@ -3,7 +3,9 @@
 use sardonyx_dim::Dim;
 use sardonyx_ir::{Name, ShapedNode};
 use sardonyx_ops::fused::epilogue::{ADDEND, GATE, RESIDUAL};
-use sardonyx_ops::fused::{BlockMatMul, Chain, Conv, IntegerMatMul, MatMul, MatMuls, Norm, Rotary, norm};
+use sardonyx_ops::fused::{
+    BlockMatMul, Chain, Conv, IntegerMatMul, MatMul, MatMuls, Norm, Rotary, norm, rotary,
+};
 use sardonyx_ops::standard::cast::Cast;
 use sardonyx_ops::standard::elementwise::{Binary, Clip, Pow, Unary, Where};
 use sardonyx_ops::standard::index::Gather;
@@ -53,7 +55,8 @@ pub fn row_inputs(node: &ShapedNode, axis: usize, shapes: Shapes<'_>) -> Option<
     if let Some(rotary) = node.op::<Rotary>() {
         let tables: &[usize] = if given().any(|position| position == 3) { &[3] } else { &[1, 2] };
         let own = [0, 1 + usize::from(rotary.heads_first)].iter().position(|&own| own == axis)?;
-        return Some(tables.iter().map(|&table| (table, own)).chain([(0, axis)]).collect());
+        let turned = given().filter(|position| [0, rotary::TWIN].contains(position)).map(|x| (x, axis));
+        return Some(tables.iter().map(|&table| (table, own)).chain(turned).collect());
     }
     if let Some(&joined) = node.geometry::<Concat>() {
         return aligned(&Vec::from_iter(given())).filter(|_| joined != axis);

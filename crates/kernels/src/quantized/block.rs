@@ -325,13 +325,19 @@ impl BlockGemm {
         ) {
             let memory = Scratch::<f32>::new(band.len() * words);
             let rounded = Grid::new(memory.ptr(), words);
-            let grain = shared_grain(executor, band.len(), cpu.element_grain(2 * layout.depth));
-            executor.parallel_for("round", band.len(), grain, |rows| {
+            let round = |rows: Range<usize>| {
                 // SAFETY: `a` was checked, and each row has its own room.
                 rows.for_each(|row| unsafe {
                     quantize_row(cpu, &layout, a.at(band.start + row, 0), rounded.at(row, 0))
                 })
-            });
+            };
+            match band.len() {
+                1 => round(0..1),
+                len => {
+                    let grain = shared_grain(executor, len, cpu.element_grain(2 * layout.depth));
+                    executor.parallel_for("round", len, grain, round)
+                }
+            }
             PackedBlocks::by_panels(
                 &family,
                 executor,

@@ -20,7 +20,7 @@ mod padding;
 mod pool;
 mod product;
 mod real_tokens;
-mod rotary;
+pub mod rotary;
 mod separable;
 pub mod siblings;
 mod unfold;

@@ -49,7 +49,12 @@ impl Rotation {
         let [cosines, sines, positions] = tables.map(Name::clone);
         let rotary =
             Rotary { heads_first: !x.tokens_first, interleaved: self.interleaved, per_element: false };
-        Heads { name: b.emit(rotary, RotaryInputs { x: x.name, cosines, sines, positions }).out(), ..x }
+        Heads {
+            name: b
+                .emit(rotary, RotaryInputs { x: x.name, cosines, sines, positions, ..Default::default() })
+                .out(),
+            ..x
+        }
     }
 }
 
