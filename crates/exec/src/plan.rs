@@ -79,8 +79,8 @@ pub struct Step {
     /// The position, type and shape of each constant that the kernel took in at load.
     pub(crate) packed: Vec<(usize, DType, Vec<usize>)>,
     pub(crate) packed_bytes: Option<usize>,
-    /// The addresses of the structs that hold them.
-    pub(crate) packed_headers: Vec<Range<usize>>,
+    /// The addresses of what else the kernel starts by reading.
+    pub(crate) first_reads: Vec<Range<usize>>,
 }
 
 pub(crate) enum Action {

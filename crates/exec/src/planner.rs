@@ -282,7 +282,7 @@ impl<'g> Planner<'g> {
         self.steps.push(Step {
             packed: packed.collect(),
             packed_bytes: prepared.packed_bytes,
-            packed_headers: prepared.packed_headers,
+            first_reads: prepared.first_reads,
             node: node.clone(),
             action,
             kernel_id: prepared.kernel_id.unwrap_or_else(portable),

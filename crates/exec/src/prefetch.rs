@@ -1,7 +1,10 @@
 //! Fetching what a step will need while the one before it runs.
 //!
 //! Weights stream through the caches and push the plan out of them, so that each step would begin with a chain of
-//! misses. The plan lists the cache lines of that chain, and a run asks for them all at once.
+//! misses. The plan lists the cache lines of that chain, and a run asks for them all at once: a step early, and again
+//! when the step starts, in case the one before was long enough to push them out.
+
+use std::ops::Range;
 
 use sardonyx_cpu::prefetch;
 
@@ -23,10 +26,9 @@ pub(crate) struct Prefetches {
     starts: Vec<usize>,
 }
 
-/// The cache lines that a value starts with.
-fn lines_of<T: ?Sized>(value: &T) -> std::ops::Range<usize> {
-    let (start, len) = (std::ptr::from_ref(value).addr(), size_of_val(value).min(MOST_BYTES));
-    if len == 0 { 0..0 } else { start / LINE..(start + len).div_ceil(LINE) }
+fn addresses<T: ?Sized>(value: &T) -> Range<usize> {
+    let start = std::ptr::from_ref(value).addr();
+    start..start + size_of_val(value)
 }
 
 impl Prefetches {
@@ -47,21 +49,25 @@ impl Prefetches {
     }
 
     fn add(&mut self, plan: &Plan, step: &Step) {
-        let mut add = |lines: std::ops::Range<usize>| self.lines.extend(lines.map(|line| line * LINE));
-        [lines_of(step), lines_of(&*step.inputs), lines_of(&*step.outputs), lines_of(&*step.frees)]
-            .into_iter()
-            .for_each(&mut add);
+        let mut add = |Range { start, end }| {
+            let lines = start / LINE..usize::min(end, start + MOST_BYTES).div_ceil(LINE);
+            self.lines.extend(lines.filter(|_| start < end).map(|line| line * LINE));
+        };
+        let lists =
+            [addresses(step), addresses(&*step.inputs), addresses(&*step.outputs), addresses(&*step.frees)];
+        lists.into_iter().chain(step.first_reads.iter().cloned()).for_each(&mut add);
         if let Action::Kernel(kernel, _) = &step.action {
-            add(lines_of(&**kernel));
+            add(addresses(&**kernel));
         }
-        step.packed_headers.iter().for_each(|header| add(header.start / LINE..header.end.div_ceil(LINE)));
         for &slot in step.outputs.iter().chain(&step.inputs).flatten().take(MOST_OPERANDS) {
             let (slot, store) = (&plan.slots[slot], &plan.stores[plan.slots[slot].store]);
-            [lines_of(slot), lines_of(store)].into_iter().for_each(&mut add);
+            [addresses(slot), addresses(store)].into_iter().for_each(&mut add);
+            slot.layout.inspect(|&(_, shape)| add(addresses(&plan.schedule.shapes[shape].0)));
             if let Store::Constant(value) = store {
-                add(lines_of(&**value));
+                add(addresses(&**value));
+                // Of a large constant, such as a table of embeddings, the start is no likelier than the rest.
                 let bytes = value.tensor().map_or(&[][..], |tensor| tensor.as_bytes());
-                add(lines_of(if bytes.len() <= 4 * MOST_BYTES { bytes } else { &[] }));
+                add(addresses(if bytes.len() <= 4 * MOST_BYTES { bytes } else { &[] }));
             }
         }
     }

@@ -207,6 +207,7 @@ impl Plan {
         inputs: &[ValueRef<'_>],
         resources: &mut Resources<'_>,
     ) -> Result<()> {
+        self.prefetches.fetch(position);
         let step = &self.steps[position];
         match frame.sizes.turns[position] {
             Turn::Called => self.perform(&step.action, step, frame, inputs, resources),

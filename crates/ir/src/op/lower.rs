@@ -73,8 +73,8 @@ pub struct Prepared {
     pub released: Vec<usize>,
     /// The memory of the weights that it has packed, where their form tells.
     pub packed_bytes: Option<usize>,
-    /// The addresses of the structs that hold them, which the kernel starts by reading.
-    pub packed_headers: Vec<std::ops::Range<usize>>,
+    /// The addresses of what the kernel starts by reading, besides its operands and what it captures.
+    pub first_reads: Vec<std::ops::Range<usize>>,
     /// Whether it has packed weights in a form that does not tell.
     pub has_opaque_weights: bool,
     /// The inputs whose memory may be used for the first output.
@@ -212,14 +212,20 @@ impl<'a> Lower<'a> {
         let (weights, stored_id) = (self.scope.weights(), || ConstantId::of(&(id, self.target().identity())));
         let packed = weights.get_or_make(id, || weights.through_store(stored_id, make))?;
         self.prepared.released.extend(inputs);
-        let header = Arc::as_ptr(&packed).addr();
-        self.prepared.packed_headers.push(header..header + size_of::<T>().min(256));
+        self.reads_first(&*packed);
         match packed.packed_bytes() {
             Some(0) => {}
             Some(bytes) => *self.prepared.packed_bytes.get_or_insert(0) += bytes,
             None => self.prepared.has_opaque_weights = true,
         }
         Ok(Some(packed))
+    }
+
+    /// Says that the kernel starts by reading `value`, which lies on the heap, so that a run can ask for it early.
+    #[doc(hidden)]
+    pub fn reads_first<T: ?Sized>(&mut self, value: &T) {
+        let start = std::ptr::from_ref(value).addr();
+        self.prepared.first_reads.push(start..start + size_of_val(value));
     }
 
     /// The threads that the session works with.

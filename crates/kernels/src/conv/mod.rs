@@ -114,6 +114,11 @@ pub struct ConvWeights {
 sardonyx_tensor::stored!(struct ConvWeights { cpu, steps, groups, channels, transposed, phases, skips_padding });
 
 impl ConvWeights {
+    /// The lists that a call reads before any weight, so that they can be fetched early.
+    pub fn lists(&self) -> (&[impl Sized], &[impl Sized]) {
+        (&self.steps, &self.phases)
+    }
+
     /// The sizes of a layer that has `weights` weights, with nothing packed yet.
     #[track_caller]
     fn unpacked(cpu: Cpu, shape: &ConvShape, weights: usize) -> Self {

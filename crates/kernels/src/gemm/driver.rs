@@ -72,10 +72,10 @@ impl Work {
         height.min(self.rows).max(4) * width * (self.depth + 8)
     }
 
-    /// The height and the width of the blocks: `height` and the widest tile's, or less where the threads would
+    /// The height and the width of the blocks: `tallest` and the widest tile's, or less where the threads would
     /// otherwise have too few.
-    fn refined(&self, executor: &Executor, cpu: Cpu, mut height: usize) -> (usize, usize) {
-        let mut width = cpu.microkernel().widest(self.rows);
+    fn refined(&self, executor: &Executor, cpu: Cpu, tallest: usize) -> (usize, usize) {
+        let (mut height, mut width) = (tallest, cpu.microkernel().widest(self.rows));
         while self.batches * self.rows.div_ceil(height) * self.columns.div_ceil(width)
             < wanted_pieces(executor)
             && self.cost(height, width) >= cpu.tuning.parallel_products / 2
@@ -88,6 +88,10 @@ impl Work {
                 break;
             }
         }
+        // Blocks that go down a column are joined again by the thread that takes several, so they may as well be low.
+        if height < tallest && self.goes_down_columns(executor) {
+            height = height.min(cpu.tile_rows());
+        }
         // With a tile or two for each thread, lower tiles can end sooner by coming out even.
         if height <= cpu.tile_rows() && executor.threads() > 2 && cpu.microkernel().unit.is_none() {
             let across = self.batches * self.columns.div_ceil(width);
@@ -98,8 +102,19 @@ impl Work {
         (height, width)
     }
 
+    /// Whether a thread's blocks should lie in one column, rather than in one row, if the rows are cut for the threads'
+    /// sake. Each thread then reads a part of the larger operand, and all of the smaller.
+    fn goes_down_columns(&self, executor: &Executor) -> bool {
+        executor.threads() > 2 && self.columns >= self.rows
+    }
+
     /// The height and the width of the blocks, for the caches and the threads. The product must not be empty.
     pub fn block_size(&self, executor: &Executor, cpu: Cpu) -> (usize, usize) {
+        self.refined(executor, cpu, self.tallest(cpu))
+    }
+
+    /// The most rows that a block can have for the caches.
+    fn tallest(&self, cpu: Cpu) -> usize {
         let (tuning, tile_rows) = (cpu.tuning, cpu.tile_rows());
         let depth = balanced_block(self.depth, tuning.depth_block, 1);
         let mut limit = (tuning.row_block_bytes / (4 * depth)).min(TALLEST_BLOCK);
@@ -112,7 +127,7 @@ impl Work {
         if !self.prepacked && self.depth <= SHALLOW {
             limit = limit.min(4 * tile_rows);
         }
-        self.refined(executor, cpu, balanced_block(self.rows, limit, tile_rows))
+        balanced_block(self.rows, limit, tile_rows)
     }
 
     /// Calls `body` in parallel on disjoint blocks that cover the output. Their columns start at
@@ -122,9 +137,22 @@ impl Work {
         if self.rows == 0 || self.columns == 0 {
             return;
         }
-        let (height, width) = self.block_size(executor, cpu);
+        let tallest = self.tallest(cpu);
+        let (height, width) = self.refined(executor, cpu, tallest);
         let (down, across) = (self.rows.div_ceil(height), self.columns.div_ceil(width));
         let grain = cpu.product_grain(self.cost(height, width));
+        if height < tallest && self.goes_down_columns(executor) {
+            let grain = shared_grain(executor, self.batches * down * across, grain);
+            return executor.parallel_for(label, self.batches * down * across, grain, |units| {
+                for (strip, own) in runs(units, down) {
+                    let (left, rows) =
+                        (strip % across * width, own.start * height..self.rows.min(own.end * height));
+                    for rows in blocks(rows, tallest) {
+                        body(strip / across, rows, left..self.columns.min(left + width));
+                    }
+                }
+            });
+        }
         let grain = if 2 * grain >= across && down > 8 { grain.next_multiple_of(across) } else { grain };
         let grain = shared_grain(executor, self.batches * down * across, grain);
         executor.parallel_for(label, self.batches * down * across, grain, |units| {

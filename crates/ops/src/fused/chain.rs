@@ -139,6 +139,8 @@ impl Op for Chain {
     fn lower(&self, runs: &Runs, cx: &mut Lower) -> Result<Lowered> {
         let (kernel, op, varies) = (Elementwise::select(cx.target()), self.clone(), runs.varies.clone());
         cx.uses(kernel.id());
+        cx.reads_first(op.functions.links());
+        cx.reads_first(&*varies);
         for index in
             (0..varies.len()).filter(|&index| varies[index] == [true; 3] && self.part(index).is_none())
         {

@@ -172,6 +172,11 @@ impl Op for Conv {
         }
         let packed =
             cx.pack(&[1], output_pixels, |weights| pack(weights.executor(), weights.input(1)?.view()))?;
+        if let Some(PackedWeights::Direct(weights)) = packed.as_deref() {
+            let (steps, phases) = weights.lists();
+            cx.reads_first(steps);
+            cx.reads_first(phases);
+        }
         cx.kernel(move |io| {
             let executor = io.executor();
             let packed_now;

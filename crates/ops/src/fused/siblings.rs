@@ -116,6 +116,9 @@ impl Op for MatMuls {
             Internal,
             "the weights must be constants of one kind"
         );
+        cx.reads_first(&*op.members);
+        cx.reads_first(&*matrices);
+        cx.reads_first(&*quantized);
         cx.kernel(move |io| {
             let (x, executor) = (io.input(0)?, io.executor());
             let (&depth, outer) = x.shape().split_last().unwrap_or((&1, &[]));
