@@ -41,7 +41,13 @@ pub(crate) fn runs(
 /// How many pieces a region should offer, so that the threads end at about the same time.
 #[inline]
 pub(crate) fn wanted_pieces(executor: &Executor) -> usize {
-    executor.threads() * executor.threads().min(8)
+    executor.threads() * executor.threads().min(16)
+}
+
+/// How many will do, where more would take another way of computing, with more regions.
+#[inline]
+pub(crate) fn enough_pieces(executor: &Executor) -> usize {
+    wanted_pieces(executor).min(8 * executor.threads())
 }
 
 /// The grain for `total` iterations, of which `grain` are worth starting a region for.

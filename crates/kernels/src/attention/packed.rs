@@ -4,7 +4,7 @@ use sardonyx_cpu::Executor;
 
 use super::call::Call;
 use super::{Attention, AttentionSpec, Heads, KeysAndValues, Mask, check_masks, check_operands};
-use crate::blocking::wanted_pieces;
+use crate::blocking::enough_pieces;
 use crate::view::{Grid, volume};
 
 /// The consecutive tokens that are left of one item of a batch.
@@ -89,7 +89,7 @@ impl Attention {
             }
         };
         // A few items divide themselves among the threads; the heads of many are shared out whole.
-        if spec.batch * heads < 4 * wanted_pieces(executor) {
+        if spec.batch * heads < 4 * enough_pieces(executor) {
             return (0..spec.batch).for_each(|item| attend(executor, item, 0, heads));
         }
         let typical = rows.div_ceil(spec.batch);

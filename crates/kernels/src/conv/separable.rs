@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::stencil::{self, Stencil};
 use super::window::{Walk, WindowAxis, Windows};
 use super::{Conv, ConvWeights, checked_pixels};
-use crate::blocking::{balanced_block, blocks, shared_grain, wanted_pieces};
+use crate::blocking::{balanced_block, blocks, enough_pieces, shared_grain};
 use crate::cpu::Cpu;
 use crate::epilogue::{CheckedEpilogue, Epilogue};
 use crate::gemm::driver::{Block, Work};
@@ -229,7 +229,7 @@ impl Call<'_> {
         let is_small = volume([axis.input, line_in, width]) <= cache / 2
             && images * lines < 3 * least_lines * executor.threads();
         let pieces = images * if is_small { channels.div_ceil(width) } else { lines / least_lines };
-        if executor.threads() > FEW_THREADS && pieces < wanted_pieces(executor) / 2 {
+        if executor.threads() > FEW_THREADS && pieces < enough_pieces(executor) / 2 {
             // SAFETY: the caller's contract.
             return unsafe { self.in_stages(executor, images, channels) };
         }
