@@ -15,6 +15,8 @@ const LINE: usize = 64;
 const LEAST_WEIGHT_BYTES: usize = 1 << 20;
 /// The most that is fetched of one thing, such as a bias. Beyond it, the processor sees the pattern.
 const MOST_BYTES: usize = 2560;
+/// The most lines that are fetched for one step.
+const MOST_LINES: usize = 128;
 /// The most inputs and outputs of a step that are looked at.
 const MOST_OPERANDS: usize = 16;
 
@@ -40,8 +42,10 @@ impl Prefetches {
             return all;
         }
         for step in &plan.steps {
-            all.starts.push(all.lines.len());
+            let start = all.lines.len();
+            all.starts.push(start);
             all.add(plan, step);
+            all.lines.truncate(start + MOST_LINES);
         }
         all.starts.push(all.lines.len());
         all.lines.shrink_to_fit();

@@ -5,7 +5,8 @@ use sardonyx_cpu::Cancel;
 
 use super::window::{WindowAxis, Windows};
 use super::{Call, ConvShape};
-use crate::gemm::driver::{Block, Work};
+use crate::gemm::division::Work;
+use crate::gemm::driver::Block;
 use crate::gemm::operands::RowTable;
 use crate::gemm::pack::PackedMatrix;
 use crate::scratch::Scratch;

@@ -5,7 +5,8 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory, Packed};
 
-use super::driver::{Block, RightOperand, Work};
+use super::division::Work;
+use super::driver::{Block, RightOperand};
 use super::microkernel::Sums;
 use super::operands::{Format, Panels};
 use super::pack::PanelView;

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use sardonyx_cpu::Executor;
 
-use super::driver::{Block, RightOperand, Work};
+use super::division::Work;
+use super::driver::{Block, RightOperand};
 use crate::binary::{Binary, Side, zip_rows};
 use crate::blocking::{runs, shared_grain};
 use crate::cpu::Cpu;

@@ -1,5 +1,6 @@
 //! Matrix products in `f32`, and the driver that all products share.
 
+pub(crate) mod division;
 mod dots;
 pub(crate) mod double;
 pub(crate) mod driver;
@@ -20,7 +21,8 @@ pub(crate) mod strip;
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::OutOfMemory;
 
-use self::driver::{Block, Work};
+use self::division::Work;
+use self::driver::Block;
 use self::long_sums::Cut;
 use self::pack::{PackedMatrix, pack_panel};
 use self::siblings::{Family, PackedWeights, Sibling};

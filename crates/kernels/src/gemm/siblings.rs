@@ -5,7 +5,8 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 use smallvec::SmallVec;
 
-use super::driver::{Block, RightOperand, Work};
+use super::division::Work;
+use super::driver::{Block, RightOperand};
 use crate::blocking::blocks;
 use crate::cpu::Cpu;
 use crate::epilogue::{CheckedEpilogue, Epilogue};

@@ -10,9 +10,9 @@ use std::ops::Range;
 use sardonyx_cpu::Executor;
 use sardonyx_tensor::{Buffer, OutOfMemory};
 
+use super::block_rounding::quantize_row;
 use super::block_tile::{
-    Activations, Layout, dequantize_panel, multiply_panel, multiply_row, prescale_row, quantize_row,
-    tile_rows,
+    Activations, Layout, dequantize_panel, multiply_panel, multiply_row, prescale_row, tile_rows,
 };
 use crate::blocking::{balanced_block, blocks, shared_grain};
 use crate::cpu::Cpu;

@@ -1,6 +1,7 @@
 //! Kernels for 8-bit tensors and block-quantised weights.
 
 pub(crate) mod block;
+mod block_rounding;
 mod block_tile;
 pub(crate) mod convert;
 pub(crate) mod integer;

@@ -7,7 +7,8 @@ use sardonyx_tensor::{Buffer, OutOfMemory};
 
 use crate::blocking::{balanced_block, blocks, shared_grain};
 use crate::cpu::Cpu;
-use crate::gemm::driver::{Block, Work};
+use crate::gemm::division::Work;
+use crate::gemm::driver::Block;
 use crate::gemm::operands::Format;
 use crate::gemm::pack::{PanelView, flush_subnormals};
 use crate::scratch::Scratch;
