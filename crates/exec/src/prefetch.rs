@@ -1,8 +1,7 @@
 //! Fetching what a step will need while the one before it runs.
 //!
 //! Weights stream through the caches and push the plan out of them, so that each step would begin with a chain of
-//! misses. The plan lists the cache lines of that chain, and a run asks for them all at once: a step early, and again
-//! when the step starts, in case the one before was long enough to push them out.
+//! misses. The plan lists the cache lines of that chain, and a run asks for them all at once.
 
 use std::ops::Range;
 

@@ -95,6 +95,9 @@ impl Plan {
             }
             frame.bases[index] = resources.arena.reserve(extent_len)?;
             reserved.add(extent_len);
+            if index == 0 {
+                self.prefetches.fetch(0);
+            }
             frame.allocate_outputs(self, index, resources.pool)?;
             self.run_steps(segment.steps.clone(), frame, inputs, resources)?;
         }
@@ -207,7 +210,6 @@ impl Plan {
         inputs: &[ValueRef<'_>],
         resources: &mut Resources<'_>,
     ) -> Result<()> {
-        self.prefetches.fetch(position);
         let step = &self.steps[position];
         match frame.sizes.turns[position] {
             Turn::Called => self.perform(&step.action, step, frame, inputs, resources),

@@ -53,7 +53,7 @@ pub(crate) fn enough_pieces(executor: &Executor) -> usize {
 /// The grain for `total` iterations, of which `grain` are worth starting a region for.
 ///
 /// Threads that are in a region anyway take pieces down to an eighth of that, if there would otherwise be too few to go
-/// round. Where each gets only a few, all get equally many.
+/// round. All get equally many, as far as whole iterations allow.
 #[inline]
 pub fn shared_grain(executor: &Executor, total: usize, grain: usize) -> usize {
     if total <= grain {
@@ -61,7 +61,7 @@ pub fn shared_grain(executor: &Executor, total: usize, grain: usize) -> usize {
     }
     let size = (total / wanted_pieces(executor)).clamp(grain.div_ceil(4), grain);
     let (threads, pieces) = (executor.threads(), total.div_ceil(size));
-    if threads <= 2 || pieces >= 8 * threads {
+    if threads <= 2 {
         return size;
     }
     total.div_ceil(pieces.next_multiple_of(threads)).max(grain.div_ceil(8))

@@ -3,7 +3,7 @@
 use std::{fmt, ops::Range, panic::Location, sync::Arc};
 
 use super::{
-    RegionEvent,
+    Collector, RegionEvent,
     ambient::Ambient,
     board::{Attendance, Body},
     handle::{PoolHandle, new_id},
@@ -12,6 +12,7 @@ use super::{
 use crate::processor::Allowance;
 
 const MAX_THREADS: usize = 1024;
+const ALONE: Attendance = Attendance { admitted: 1, observed: 1 };
 
 /// Runs parallel regions on the calling thread and a pool of workers. Clones share the pool, and
 /// dropping its last executor ends the workers.
@@ -152,15 +153,19 @@ impl Executor {
             return;
         }
         let grain = grain.max(1);
-        if total <= grain && Ambient::with(|ambient| ambient.collector().is_none()) {
-            return body(0..total);
-        }
+        let start_ns = Ambient::with(|ambient| ambient.collector().map(Collector::now_ns));
+        let attendance = if total <= grain {
+            body(0..total);
+            ALONE
+        } else {
+            Ambient::lend(|ambient| self.divide(total, grain, ambient, body))
+        };
+        let Some(start_ns) = start_ns else { return };
         let location = Location::caller();
-        Ambient::lend(|ambient| {
-            let timed = ambient.collector().map(|collector| (collector, collector.now_ns()));
-            let attendance = self.divide(total, grain, ambient, body);
-            let Some((collector, start_ns)) = timed else { return };
+        Ambient::with(|ambient| {
+            let Some(collector) = ambient.collector() else { return };
             collector.record(RegionEvent {
+                wall_time_ns: collector.now_ns().saturating_sub(start_ns),
                 label,
                 location,
                 total_iterations: total,
@@ -169,7 +174,6 @@ impl Executor {
                 admitted_threads: attendance.admitted,
                 observed_threads: attendance.observed,
                 start_ns,
-                wall_time_ns: collector.now_ns().saturating_sub(start_ns),
                 executor_instance_id: self.id,
                 nested_inline: ambient.is_nested,
                 node: ambient.node,
@@ -178,11 +182,6 @@ impl Executor {
     }
 
     fn divide(&self, total: usize, grain: usize, ambient: &Ambient, body: Body) -> Attendance {
-        const ALONE: Attendance = Attendance { admitted: 1, observed: 1 };
-        if total <= grain {
-            body(0..total);
-            return ALONE;
-        }
         let (mut chunk, mut chunks) = (grain, total.div_ceil(grain));
         if chunks > MAX_CHUNKS {
             chunk *= chunks.div_ceil(MAX_CHUNKS);

@@ -12,7 +12,7 @@ use sardonyx_tensor::{Shape, TensorView};
 use smallvec::SmallVec;
 
 /// The fewest elements of cheap work that are worth a thread.
-pub const GRAIN: usize = 1 << 15;
+pub const GRAIN: usize = 1 << 14;
 
 /// Runs of at least this many elements are used where they lie; shorter ones are gathered.
 const LONG_RUN: usize = 128;

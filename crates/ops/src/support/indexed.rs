@@ -160,7 +160,8 @@ pub fn gather(
 }
 
 fn gather_items<T: Item>(executor: &Executor, from: &[T], to: &mut [T], run: usize, places: Places) {
-    executor.parallel_chunks("gather", to, run, copy_grain(run), |first, to| {
+    let grain = sardonyx_kernels::shared_grain(executor, to.len() / run.max(1), copy_grain(run));
+    executor.parallel_chunks("gather", to, run, grain, |first, to| {
         in_blocks(first, to.len() / run, places, &mut |done, places| {
             let to = &mut to[done * run..];
             if run == 1 {

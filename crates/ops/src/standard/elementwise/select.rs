@@ -27,7 +27,7 @@ impl Op for Where {
             8 => select::<u64>,
             _ => select::<[u64; 2]>,
         };
-        cx.kernel(move |io| for_each_piece(io, 3, Pacing { cost: 3, ..Pacing::CHEAP }, &function))
+        cx.kernel(move |io| for_each_piece(io, 3, Pacing { cost: 2, ..Pacing::CHEAP }, &function))
     }
 }
 

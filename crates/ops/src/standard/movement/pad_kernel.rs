@@ -89,7 +89,7 @@ fn pad<T: Item>(
 ) {
     let Some((axis, outer)) = axes.split_last() else { return };
     let (x_row, y_row) = (axis.input * inner, axis.output * inner);
-    let grain = shared_grain(executor, y.len() / inner.max(1), position_grain(axis.output, 2 * y_row));
+    let grain = shared_grain(executor, y.len() / inner.max(1), position_grain(axis.output, y_row));
     executor.parallel_chunks("pad", y, inner, grain, |first, y| {
         for (row, positions, y) in row_pieces(first, y, [axis.output, inner]) {
             let Some(source) = source_row(mode, outer, row) else {
