@@ -96,7 +96,7 @@ impl Plan {
             frame.bases[index] = resources.arena.reserve(extent_len)?;
             reserved.add(extent_len);
             if index == 0 {
-                self.prefetches.fetch(0);
+                self.prefetches.fetch(0, frame, inputs);
             }
             frame.allocate_outputs(self, index, resources.pool)?;
             self.run_steps(segment.steps.clone(), frame, inputs, resources)?;
@@ -116,7 +116,7 @@ impl Plan {
         while !steps.is_empty() {
             let group = steps.start..steps.start + usize::from(frame.sizes.group_lens[steps.start]);
             steps.start = group.end;
-            (group.start + 1..=group.end).for_each(|position| self.prefetches.fetch(position));
+            (group.start + 1..=group.end).for_each(|position| self.prefetches.fetch(position, frame, inputs));
             // Steps that are watched, or charged to this thread's budget, take turns.
             if group.len() > 1 && !(is_observed || self.scope.actions().is_some() || Budget::is_installed()) {
                 self.run_group(group.clone(), frame, inputs, resources)?;
@@ -210,6 +210,7 @@ impl Plan {
         inputs: &[ValueRef<'_>],
         resources: &mut Resources<'_>,
     ) -> Result<()> {
+        self.prefetches.refresh(position);
         let step = &self.steps[position];
         match frame.sizes.turns[position] {
             Turn::Called => self.perform(&step.action, step, frame, inputs, resources),

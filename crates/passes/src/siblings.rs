@@ -3,14 +3,15 @@
 use sardonyx_ir::{Builder, Inputs, Name, NodeRef, Rule, Val};
 use sardonyx_ops::fused::epilogue::GATE;
 use sardonyx_ops::fused::siblings::{MEMBER_INPUTS, Member};
-use sardonyx_ops::fused::{BlockInputs, BlockMatMul, MatMul, MatMuls};
+use sardonyx_ops::fused::{BlockInputs, BlockMatMul, MatMul, MatMuls, Norm, NormInputs};
 
-use crate::matching::{f32_result, replace_with};
+use crate::matching::{f32_result, made_as, replace_with};
 
 /// For when epilogues are complete.
 pub const RULES: &[Rule] = &[
     Rule("computing a gate with its product", join_gate),
     Rule("computing products of one input together", join_siblings),
+    Rule("normalising in the products that read the result", absorb_norm),
 ];
 
 const MOST_MEMBERS: usize = 4;
@@ -37,7 +38,7 @@ fn emit(root: NodeRef<'_>, nodes: &[NodeRef<'_>], is_gated: bool, b: &Builder<'_
     let (members, own): (Vec<_>, Vec<_>) = nodes.iter().map(|&node| member(node)).collect::<Option<_>>()?;
     members.iter().all(|member| member.goes_with(&members[0])).then_some(())?;
     let inputs = [root.input(0)?.name().clone()].into_iter().chain(own.into_iter().flatten()).collect();
-    Some(b.emit(MatMuls { members, is_gated }, inputs).outs(nodes.len() - usize::from(is_gated)))
+    Some(b.emit(MatMuls { members, is_gated, norm: None }, inputs).outs(nodes.len() - usize::from(is_gated)))
 }
 
 fn join_gate(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
@@ -69,6 +70,24 @@ fn join_siblings(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
     Some(())
 }
 
+/// For a few rows, a step of its own costs a norm more than its arithmetic does.
+fn absorb_norm(root: NodeRef<'_>, b: &Builder<'_>) -> Option<()> {
+    let products = root.op::<MatMuls>().filter(|op| op.norm.is_none())?;
+    let (node, &norm) = made_as::<Norm>(root.input(0)?.single_use()?)?;
+    let NormInputs { x, scale, bias, residual } = Inputs::of(node.node());
+    let is_last = *node.geometry::<Norm>()? + 1 == root.input(0)?.rank()?;
+    let is_alone = node.output(0) == root.input(0) && (1..4).all(|index| node.output(index).is_none());
+    (is_last && is_alone && residual.is_empty()).then_some(())?;
+    let mut inputs = root.node().inputs.clone();
+    inputs.resize(1 + products.members.len() * MEMBER_INPUTS, Name::default());
+    inputs[0] = x;
+    inputs.extend([scale, bias]);
+    b.define_all(
+        &b.emit(MatMuls { norm: Some(norm), ..products.clone() }, inputs).outs(root.node().outputs.len()),
+    );
+    Some(())
+}
+
 #[cfg(test)]
 mod tests {
     use crate::testing::rule;
@@ -96,6 +115,20 @@ mod tests {
             )
             .into("MatMuls")
             .but_not_with("MatMul(x, Q)  p = MatMul(x, K)  k = Add(p, B)", "MatMul(x, fed)  k = Neg(x)");
+    }
+
+    #[test]
+    fn a_norm_that_only_they_read_is_part_of_them() {
+        rule("normalising in the products that read the result")
+            .turns(
+                "(float[n, 8] x, float[8] Scale, float[8] Bias, float[8, 19] Q, float[8, 40] K) => (q, k) {
+                    h = LayerNormalization<axis = 1>(x, Scale, Bias)  q = MatMul(h, Q)  k = MatMul(h, K)
+                }",
+            )
+            .into("MatMuls")
+            .but_not_with("(q, k)", "(q, k, h)")
+            .but_not_with("axis = 1", "axis = 0")
+            .but_not_with("(q, k) {\n                    h =", "(q, k, mean) { h, mean =");
     }
 
     #[test]

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use sardonyx_kernels::{BlockGemm, Gemm, Matrix, RowsMut, Sibling};
+use sardonyx_kernels::{BlockGemm, Gemm, Matrix, Normalize, RowsMut, Sibling};
 use smallvec::SmallVec;
 
-use super::{BlockMatMul, Epilogue, MatMul};
+use super::{BlockMatMul, Epilogue, MatMul, Norm};
 use crate::support::prelude::*;
 
 /// The inputs of each member: its weights, bias, scales and zero points.
@@ -47,6 +47,8 @@ pub struct MatMuls {
     pub members: Vec<Member>,
     /// Whether there are two, and only one output: the second's result, gated by the first's.
     pub is_gated: bool,
+    /// What input 0 first goes through, along its last axis. Its optional scale and bias follow the members' inputs.
+    pub norm: Option<Norm>,
 }
 
 /// The position of one of a member's inputs.
@@ -82,6 +84,16 @@ impl Op for MatMuls {
             cx.output(if self.is_gated { 0 } else { index }, dtype, outer.iter().chain([&columns]));
             all_columns = all_columns + columns;
         }
+        for index in [0, 1].map(|which| input(self.members.len(), which)) {
+            if cx.has(index) {
+                cx.same_dtype(0, [index])?;
+                cx.require_equal(
+                    Dim::product(cx.shape(index)?),
+                    depth,
+                    "a norm needs a value for each column",
+                )?;
+            }
+        }
         cx.work(Dim::product(outer) * depth * all_columns * 2);
         Ok(())
     }
@@ -116,13 +128,24 @@ impl Op for MatMuls {
             Internal,
             "the weights must be constants of one kind"
         );
+        let (normalize, len) = (Normalize::select(cx.target()), Dim::product(cx.shape(0)?));
+        let norm = self.norm.map(|norm| (norm, cx.scratch(DType::F32, len)));
         cx.reads_first(&*op.members);
         cx.reads_first(&*matrices);
         cx.reads_first(&*quantized);
         cx.kernel(move |io| {
             let (x, executor) = (io.input(0)?, io.executor());
             let (&depth, outer) = x.shape().split_last().unwrap_or((&1, &[]));
-            let a = Matrix::new(x.as_slice()?, outer.iter().product(), depth);
+            let mut rows = x.as_slice()?;
+            if let Some((Norm { rms, epsilon, .. }, scratch)) = norm {
+                let [scale, bias] = [0, 1].map(|which| io.read_optional(input(op.members.len(), which)));
+                let (scale, bias, normalised) = (scale?, bias?, io.scratch(scratch)?);
+                let norm =
+                    sardonyx_kernels::Norm { len: depth, rms, epsilon, scale, bias, ..Default::default() };
+                normalize.normalize(executor, norm, Some(rows), normalised);
+                rows = normalised;
+            }
+            let a = Matrix::new(rows, outer.iter().product(), depth);
             match op.members[0] {
                 Member::Floats(_) => floats.multiply_siblings(executor, a, op.siblings(io, &matrices)?),
                 Member::Blocks(first) => {
