@@ -12,7 +12,8 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 /// How many allocations one run makes, and their bytes.
 fn allocations(session: &Session, inputs: &[(&str, &Tensor)]) -> (usize, usize) {
     let region = Region::new(ALLOCATOR);
-    let _outputs = session.run(inputs.iter().copied()).unwrap();
+    // Outputs that were dropped could serve a later run, which would then allocate even less.
+    std::mem::forget(session.run(inputs.iter().copied()).unwrap());
     let change = region.change();
     (change.allocations + change.reallocations, change.bytes_allocated)
 }
