@@ -24,6 +24,8 @@ mod prefetch;
 mod run;
 mod schedule;
 mod sharing;
+#[cfg(test)]
+mod testing;
 mod values;
 mod views;
 

@@ -61,10 +61,10 @@ impl Frame {
 #[cfg(test)]
 mod tests {
     use sardonyx_cpu::Executor;
-    use sardonyx_ir::{Assume, ContextBuilder, Inference, Scope};
     use sardonyx_tensor::{Destination, Tensor, Value};
 
     use super::*;
+    use crate::testing::plan_of;
     use crate::{Arena, Delivery, Resources};
 
     #[test]
@@ -77,13 +77,7 @@ mod tests {
                 y0 = Neg(x) {nodes} where = NonZero(y7)  found = Cast<to = 1>(where)
             }}"#
         );
-        let model = sardonyx_onnx::from_text(&text, None).unwrap();
-        let mut scope =
-            Scope::new(&sardonyx_ops::register(ContextBuilder::default()).build(), Executor::serial());
-        scope.import(&model);
-        let mut shapes = Inference::new(&scope, Assume::Names);
-        shapes.declare_inputs(&model.graph.inputs).unwrap();
-        let plan = Plan::new(&shapes.infer_graph(&model.graph, vec!["x".into()], true).unwrap()).unwrap();
+        let plan = plan_of(&text);
         assert_eq!(Vec::from_iter(plan.schedule.segments.iter().map(|own| own.outputs.len())), [8, 1]);
 
         let (arena, pool, frame) = (&mut Arena::default(), &BufferPool::default(), &mut Frame::new(&plan));

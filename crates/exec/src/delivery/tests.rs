@@ -2,9 +2,10 @@
 
 use proptest::prelude::*;
 use sardonyx_cpu::Executor;
-use sardonyx_ir::{Assume, ContextBuilder, Inference, Result, Scope};
+use sardonyx_ir::Result;
 use sardonyx_tensor::{BufferPool, DType, Destination, TensorView, Value};
 
+use crate::testing::plan_of;
 use crate::{Arena, Delivery, Frame, Plan, Resources};
 
 const LEN: usize = 4;
@@ -15,13 +16,7 @@ fn plan(nodes: &str) -> Plan {
         r#"<opset_import: ["": 23]> test (float[n] a, float[n] b) => (y, z)
         <int64[4] reversed = {{3, 2, 1, 0}}> {{ {nodes} }}"#
     );
-    let model = sardonyx_onnx::from_text(&text, None).unwrap();
-    let mut scope =
-        Scope::new(&sardonyx_ops::register(ContextBuilder::default()).build(), Executor::serial());
-    scope.import(&model);
-    let mut shapes = Inference::new(&scope, Assume::Names);
-    shapes.declare_inputs(&model.graph.inputs).unwrap();
-    Plan::new(&shapes.infer_graph(&model.graph, vec!["a".into(), "b".into()], true).unwrap()).unwrap()
+    plan_of(&text)
 }
 
 /// Runs with the inputs, and any outputs that have one, at these offsets in one block of memory. Gives the outputs,
